@@ -1,0 +1,1 @@
+//! A broker as a state machine, its journal, and the driver that joins the two.

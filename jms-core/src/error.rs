@@ -1,0 +1,173 @@
+//! The one error type.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of every fallible call in this library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for code to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call does not fit the object's state or mode, such as a send after `close`.
+    IllegalState,
+    /// A value is out of range or malformed.
+    InvalidArgument,
+    /// A URL or one of its parameters is malformed or unknown.
+    InvalidConfiguration,
+    /// The client id is malformed, or another connection has it.
+    InvalidClientId,
+    /// A destination or subscription is malformed, unknown or deleted.
+    InvalidDestination,
+    /// A selector does not parse.
+    InvalidSelector,
+    /// A body or value was read as a type that it does not convert to.
+    MessageFormat,
+    /// A read went past the end of a stream or bytes body.
+    MessageEof,
+    /// Text was read as a number and is not one, or is out of range.
+    NumberFormat,
+    /// A message, a transaction or a record is over its size limit.
+    LimitExceeded,
+    /// A destination, the memory budget or the disk is full.
+    ResourceAllocation,
+    /// Credentials were rejected, or the action is not allowed.
+    Security,
+    /// The transaction did not commit: nothing was sent, and what it received comes again.
+    TransactionRolledBack,
+    /// A send, acknowledgement or commit may or may not have taken effect.
+    OutcomeUnknown,
+    /// The processing deadline passed, and the message went back to its destination.
+    DeadlineExceeded,
+    /// The connection broke.
+    ConnectionLost,
+    /// The provider does not offer this; see [`Capabilities`](crate::Capabilities).
+    Unsupported,
+    /// The store's directory cannot be read or written, or is not a store of this version.
+    Storage,
+    /// Another process has the store's directory open.
+    StoreLocked,
+    /// Stored data fails its checksum or is missing.
+    StoreDamaged,
+    /// None of the above.
+    Other,
+}
+
+/// A failure: its [kind](Error::kind), a description that names the cause and the remedy, and
+/// whether [a retry can help](Error::is_retryable).
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("{description}")]
+struct Details {
+    kind: ErrorKind,
+    description: Cow<'static, str>,
+    retryable: bool,
+    code: Option<String>,
+    #[source]
+    #[serde(skip)]
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// Makes an error. It is retryable if errors of its kind usually are.
+    pub fn new(kind: ErrorKind, description: impl Into<Cow<'static, str>>) -> Self {
+        let retryable = matches!(
+            kind,
+            ErrorKind::ResourceAllocation
+                | ErrorKind::TransactionRolledBack
+                | ErrorKind::ConnectionLost
+                | ErrorKind::StoreLocked
+        );
+        Self(Box::new(Details {
+            kind,
+            description: description.into(),
+            retryable,
+            code: None,
+            source: None,
+        }))
+    }
+
+    /// Attaches the underlying cause.
+    #[must_use]
+    pub fn with_source(
+        mut self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        self.0.source = Some(source.into().into());
+        self
+    }
+
+    /// Attaches the provider's own code for the failure.
+    #[must_use]
+    pub fn with_code(mut self, code: impl Into<String>) -> Self {
+        self.0.code = Some(code.into());
+        self
+    }
+
+    /// Says whether a retry can help.
+    #[must_use]
+    pub fn with_retryable(mut self, retryable: bool) -> Self {
+        self.0.retryable = retryable;
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the same work may succeed later, and is safe to repeat.
+    pub fn is_retryable(&self) -> bool {
+        self.0.retryable
+    }
+
+    /// The provider's own code for the failure, if it has one.
+    pub fn code(&self) -> Option<&str> {
+        self.0.code.as_deref()
+    }
+}
+
+// Compact, because this is what `fn main() -> Result<()>` prints.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.description)
+    }
+}
+
+/// The source does not travel; descriptions are complete without it.
+impl Serialize for Error {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Box::deserialize(deserializer).map(Self)
+    }
+}
+
+impl From<bytes::TryGetError> for Error {
+    fn from(error: bytes::TryGetError) -> Self {
+        let bytes::TryGetError { requested, available } = error;
+        Self::new(
+            ErrorKind::MessageEof,
+            format!("cannot read {requested} bytes: only {available} are left in the body"),
+        )
+    }
+}
+
+/// Quotes a caller's text for an error description, cut short so that errors stay readable.
+pub(crate) fn quoted(text: &str) -> String {
+    const SHOWN_CHARS: usize = 60;
+    match text.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

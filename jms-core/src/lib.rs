@@ -1,0 +1,10 @@
+//! Messages, selectors, traits and the shared session layer of `jms-api`.
+
+mod destination;
+mod error;
+mod identifier;
+mod message;
+
+pub use destination::{Destination, DestinationKind};
+pub use error::{Error, ErrorKind, Result};
+pub use message::*;
