@@ -131,6 +131,27 @@ impl Error {
     pub fn code(&self) -> Option<&str> {
         self.0.code.as_deref()
     }
+
+    /// This error as the reason why a transaction did not commit.
+    pub(crate) fn into_rolled_back(self) -> Self {
+        if self.kind() == ErrorKind::TransactionRolledBack {
+            return self;
+        }
+        let retryable = self.is_retryable() || self.kind() == ErrorKind::DeadlineExceeded;
+        let description = format!("the transaction was rolled back: {self}");
+        Self::new(ErrorKind::TransactionRolledBack, description)
+            .with_retryable(retryable)
+            .with_source(self)
+    }
+
+    /// This error as the answer to a command that had already left.
+    pub(crate) fn into_unconfirmed(self) -> Self {
+        if self.kind() != ErrorKind::ConnectionLost {
+            return self;
+        }
+        let description = format!("the call may or may not have taken effect: {self}");
+        Self::new(ErrorKind::OutcomeUnknown, description).with_source(self)
+    }
 }
 
 // Compact, because this is what `fn main() -> Result<()>` prints.

@@ -1,12 +1,40 @@
 //! Messages, selectors, traits and the shared session layer of `jms-api`.
+//!
+//! Applications depend on `jms-api`, which re-exports all of this. Providers depend on this crate,
+//! and implement the traits in [`backend`].
 
+/// For types whose insides are of no use to a reader.
+macro_rules! opaque_debug {
+    ($($name:ident $(<$lifetime:lifetime>)?),*) => {$(
+        impl std::fmt::Debug for $name $(<$lifetime>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+mod api;
+pub mod backend;
+mod config;
 mod destination;
 mod error;
 mod identifier;
 mod message;
+mod runtime;
 mod selector;
+mod session;
 
+pub use api::*;
+/// For implementing [`MessageListener`] and the other traits.
+pub use async_trait::async_trait;
+pub use bytes::Bytes;
+pub use config::*;
 pub use destination::{Destination, DestinationKind};
 pub use error::{Error, ErrorKind, Result};
 pub use message::*;
 pub use selector::{Selector, SelectorIndex};
+pub use session::{
+    Closer, Completion, Context, Deliveries, Delivery, Listening, ReceiveFuture, SendFuture,
+    StartSend, TimedReceiveFuture,
+};

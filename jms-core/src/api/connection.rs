@@ -1,0 +1,171 @@
+//! Factories and connections.
+
+use std::fmt::Debug;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use futures::stream::{BoxStream, Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use super::{AckMode, Session};
+use crate::{Capabilities, ConnectionOptions, Error, Result, property_names};
+
+/// Makes connections to one provider.
+///
+/// An embedded store stays open while its factory or any of its connections does.
+#[async_trait]
+pub trait ConnectionFactory: Debug + Send + Sync {
+    /// Opens a connection. It is stopped: it can send, and delivers once
+    /// [started](Connection::start).
+    ///
+    /// Cancel safety: a connection that was made meanwhile is closed.
+    async fn create_connection(&self) -> Result<Arc<dyn Connection>> {
+        self.create_connection_with(ConnectionOptions::new()).await
+    }
+
+    /// As [`create_connection`](Self::create_connection), with settings over the factory's own.
+    async fn create_connection_with(
+        &self,
+        options: ConnectionOptions,
+    ) -> Result<Arc<dyn Connection>>;
+
+    /// Makes no more connections; those that are open stay so. If none is, this returns when an
+    /// embedded store is sealed and unlocked.
+    ///
+    /// Cancel safety: once begun, the close goes on.
+    async fn close(&self) -> Result<()>;
+}
+
+/// An open connection, which tasks can share.
+///
+/// Its sessions keep it alive. Dropping the last handle releases everything without waiting:
+/// unacknowledged messages return, and open transactions roll back.
+#[async_trait]
+pub trait Connection: Debug + Send + Sync {
+    /// Opens a session.
+    ///
+    /// Cancel safety: a session that was made meanwhile is closed.
+    async fn create_session(&self, mode: AckMode) -> Result<Box<dyn Session>>;
+
+    /// Starts or resumes delivery to all the connection's consumers.
+    ///
+    /// Cancel safety: it never waits.
+    async fn start(&self) -> Result<()>;
+
+    /// Pauses delivery, and returns when running listeners have finished. Sends go on, and so do
+    /// the timeouts of receives. A listener of this connection gets `IllegalState`.
+    ///
+    /// Cancel safety: delivery is paused from the first poll.
+    async fn stop(&self) -> Result<()>;
+
+    /// Waits for running listeners and pipelined sends, ends waiting receives, rolls back open
+    /// transactions and returns unacknowledged messages. Closing again does nothing.
+    ///
+    /// A listener of this connection gets `IllegalState`; it can call
+    /// [`Context::request_close`](crate::Context::request_close) instead.
+    ///
+    /// Cancel safety: the rest is done by the next `close`, or when the last handle is dropped.
+    async fn close(&self) -> Result<()>;
+
+    /// The client id, if the connection has one.
+    fn client_id(&self) -> Option<&str>;
+
+    /// Who the provider is, and what it offers.
+    fn metadata(&self) -> &Metadata;
+
+    /// Faults and notices from now on: JMS's exception listener. The stream ends with the
+    /// connection.
+    fn events(&self) -> Events;
+}
+
+/// Who a provider is, and what it offers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metadata {
+    provider_name: String,
+    provider_version: String,
+    capabilities: Capabilities,
+}
+
+impl Metadata {
+    /// Describes a provider.
+    pub fn new(
+        provider_name: impl Into<String>,
+        provider_version: impl Into<String>,
+        capabilities: Capabilities,
+    ) -> Self {
+        let (provider_name, provider_version) = (provider_name.into(), provider_version.into());
+        Self { provider_name, provider_version, capabilities }
+    }
+
+    /// The version of Jakarta Messaging whose rules this library follows.
+    pub fn jms_version(&self) -> &str {
+        "3.1"
+    }
+
+    /// The provider's name.
+    pub fn provider_name(&self) -> &str {
+        &self.provider_name
+    }
+
+    /// The provider's version.
+    pub fn provider_version(&self) -> &str {
+        &self.provider_version
+    }
+
+    /// What the provider offers.
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    /// The `JMSX` properties that are supported.
+    pub fn jmsx_property_names(&self) -> Vec<&'static str> {
+        use crate::Capability::{MessageGroups, OperatorBrowsing, Transactions};
+        use property_names::*;
+
+        let optional = [
+            (GROUP_ID, MessageGroups),
+            (GROUP_SEQ, MessageGroups),
+            (PRODUCER_TXID, Transactions),
+            (CONSUMER_TXID, Transactions),
+            (STATE, OperatorBrowsing),
+        ];
+        let offered = optional.into_iter().filter(|(_, needs)| self.capabilities.has(*needs));
+        let always = [DELIVERY_COUNT, APP_ID, USER_ID, RCV_TIMESTAMP];
+        always.into_iter().chain(offered.map(|(name, _)| name)).collect()
+    }
+}
+
+/// Something that happened to a connection outside any call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ConnectionEvent {
+    /// The connection broke for good. Every later call fails.
+    Lost(Error),
+    /// A listener returned an error or panicked, or its message could not be settled.
+    ListenerFailed(Error),
+    /// The reader fell behind, and missed this many events.
+    Missed(u64),
+}
+
+/// A stream of [`ConnectionEvent`]s. Reading it is cancel safe.
+#[must_use = "streams do nothing unless polled"]
+pub struct Events(BoxStream<'static, ConnectionEvent>);
+
+impl Events {
+    /// Wraps any stream of events.
+    pub fn new(events: impl Stream<Item = ConnectionEvent> + Send + 'static) -> Self {
+        Self(events.boxed())
+    }
+}
+
+impl Stream for Events {
+    type Item = ConnectionEvent;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+opaque_debug!(Events);

@@ -1,0 +1,17 @@
+//! The traits that applications are written against.
+
+mod browser;
+mod connection;
+mod consumer;
+mod listener;
+mod producer;
+mod session;
+mod transaction;
+
+pub use browser::{BrowseOptions, Browser};
+pub use connection::{Connection, ConnectionEvent, ConnectionFactory, Events, Metadata};
+pub use consumer::{Consumer, ConsumerExt, Received};
+pub use listener::{ListenOptions, ListenerResult, MessageListener};
+pub use producer::{Producer, Receipt};
+pub use session::{AckMode, Session, SessionKey};
+pub use transaction::Transaction;

@@ -1,0 +1,132 @@
+//! Producers.
+
+use std::fmt::Debug;
+use std::ops::Deref;
+
+use async_trait::async_trait;
+
+use super::SessionKey;
+use crate::{Destination, Headers, Message, Result, SendFuture, SendOptions, StartSend};
+
+/// Sends messages. Tasks can share one.
+///
+/// In a transacted session a send only adds to the transaction, and one that fails or is cancelled
+/// makes the commit roll back.
+#[async_trait]
+pub trait Producer: Debug + Send + Sync {
+    /// The destination, unless each send names its own.
+    fn destination(&self) -> Option<&Destination>;
+
+    /// The identity of the producer's session.
+    fn session_key(&self) -> SessionKey;
+
+    /// Sends a message. `Ok` means that it is as safe as its delivery mode asks: a persistent
+    /// message is on disk. If the destination is full, the send waits for room.
+    ///
+    /// Cancel safety: a send that is dropped unpolled, or while it waits for room, sends nothing.
+    /// One that is dropped later may have been sent, once.
+    fn send(&self, message: Message) -> SendFuture<'_> {
+        self.send_with(message, SendOptions::new())
+    }
+
+    /// As [`send`](Self::send), from a producer that has no destination of its own.
+    fn send_to(&self, destination: &Destination, message: Message) -> SendFuture<'_> {
+        self.send_with(message, SendOptions::new().to(destination))
+    }
+
+    /// As [`send`](Self::send), with settings for this message alone.
+    fn send_with(&self, message: Message, options: SendOptions) -> SendFuture<'_>;
+
+    /// Sends without waiting for the confirmation, so that many messages share one disk sync or
+    /// round trip.
+    ///
+    /// Awaiting this fixes the message's place in the order, and waits while too much is
+    /// unconfirmed. It gives a [`Completion`](crate::Completion), which ends as
+    /// [`send`](Self::send) would have. A producer's completions end in the order of its sends.
+    ///
+    /// ```
+    /// # use jms_core::*;
+    /// # async fn example(producer: &dyn Producer) -> Result<()> {
+    /// let mut completions = Vec::new();
+    /// for n in 0..1000 {
+    ///     completions.push(producer.start_send(Message::text(n.to_string())).await?);
+    /// }
+    /// for completion in completions {
+    ///     completion.await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Cancel safety: if this is dropped before it gives the completion, nothing is sent.
+    fn start_send(&self, message: Message) -> StartSend<'_> {
+        self.start_send_with(message, SendOptions::new())
+    }
+
+    /// As [`start_send`](Self::start_send), with settings for this message alone.
+    fn start_send_with(&self, message: Message, options: SendOptions) -> StartSend<'_>;
+
+    /// Waits for every send so far, and reports the first failure whose completion was dropped.
+    ///
+    /// Cancel safety: it changes nothing.
+    async fn flush(&self) -> Result<()>;
+
+    /// Refuses further sends, and [flushes](Self::flush). Closing again does nothing.
+    ///
+    /// Cancel safety: the producer is closed from the first poll, and its sends go on.
+    async fn close(&self) -> Result<()>;
+}
+
+#[async_trait]
+impl<P: Producer + ?Sized> Producer for Box<P> {
+    fn destination(&self) -> Option<&Destination> {
+        (**self).destination()
+    }
+
+    fn session_key(&self) -> SessionKey {
+        (**self).session_key()
+    }
+
+    fn send_with(&self, message: Message, options: SendOptions) -> SendFuture<'_> {
+        (**self).send_with(message, options)
+    }
+
+    fn start_send_with(&self, message: Message, options: SendOptions) -> StartSend<'_> {
+        (**self).start_send_with(message, options)
+    }
+
+    async fn flush(&self) -> Result<()> {
+        (**self).flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        (**self).close().await
+    }
+}
+
+/// The outcome of a send: the [`Headers`] that it assigned, which it dereferences to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) headers: Headers,
+    pub(crate) duplicate: bool,
+}
+
+impl Receipt {
+    /// The headers that the send assigned.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// Whether the message was dropped as a [repeat](crate::Dedup). In a transaction, repeats are
+    /// dropped at the commit, so this is false.
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
+    }
+}
+
+impl Deref for Receipt {
+    type Target = Headers;
+
+    fn deref(&self) -> &Headers {
+        &self.headers
+    }
+}

@@ -1,0 +1,145 @@
+//! Sessions and their acknowledgement modes.
+
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{BrowseOptions, Browser, Consumer, Producer, Transaction};
+use crate::{Destination, Result, SendOptions, Source};
+
+/// When a received message counts as consumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum AckMode {
+    /// When `receive` returns it, or the listener returns `Ok`. After a crash, only the last
+    /// message or batch can come again.
+    Auto,
+    /// At [`Session::acknowledge`], which covers all that the session has received.
+    Client,
+    /// As `Auto`, but recorded lazily: faster, and a crash can repeat several messages.
+    DupsOk,
+    /// At the commit, together with the session's sends.
+    Transacted,
+    /// At its own [`Delivery::ack`](crate::Delivery::ack), from any task and in any order. A
+    /// delivery that is dropped is redelivered.
+    Individual,
+}
+
+/// Tells one session from every other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SessionKey(pub(crate) [u8; 16]);
+
+/// One ordered line of work: its sends keep their order, and its receives share one mode of
+/// acknowledgement or one transaction. Give each task its own.
+///
+/// Its producers and consumers keep it alive. Only [`close`](Self::close) ends them.
+///
+/// Cancel safety: if a `create_` call is dropped, what it made meanwhile is closed. A durable
+/// subscription or a temporary destination that it made stays.
+#[async_trait]
+pub trait Session: Debug + Send + Sync {
+    /// The mode that the session was opened with.
+    fn ack_mode(&self) -> AckMode;
+
+    /// The session's identity.
+    fn key(&self) -> SessionKey;
+
+    /// Makes a producer for one destination.
+    async fn create_producer(&self, destination: &Destination) -> Result<Box<dyn Producer>> {
+        self.create_producer_with(SendOptions::new().to(destination)).await
+    }
+
+    /// Makes a producer with these defaults. If they name no destination, each send must.
+    async fn create_producer_with(&self, defaults: SendOptions) -> Result<Box<dyn Producer>>;
+
+    /// Makes a consumer. A subscription gets every message that is sent after this returns.
+    async fn create_consumer(&self, source: Source) -> Result<Box<dyn Consumer>>;
+
+    /// Makes a browser of a queue's waiting messages.
+    async fn create_browser(&self, queue: &Destination) -> Result<Box<dyn Browser>> {
+        self.create_browser_with(queue, BrowseOptions::new()).await
+    }
+
+    /// Makes a browser with a selector, or for an operator.
+    async fn create_browser_with(
+        &self,
+        queue: &Destination,
+        options: BrowseOptions,
+    ) -> Result<Box<dyn Browser>>;
+
+    /// Makes a queue that ends with the connection. Anyone can send to it, and only this
+    /// connection can consume.
+    async fn create_temporary_queue(&self) -> Result<Destination>;
+
+    /// Makes a topic that ends with the connection. Anyone can send to it, and only this
+    /// connection can subscribe.
+    async fn create_temporary_topic(&self) -> Result<Destination>;
+
+    /// Deletes one of the connection's temporary destinations. Fails while it has consumers.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    async fn delete_temporary(&self, destination: &Destination) -> Result<()>;
+
+    /// Deletes a durable subscription and its backlog. Fails while it has a consumer or an
+    /// unsettled message.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    async fn unsubscribe(&self, name: &str) -> Result<()>;
+
+    /// In [`AckMode::Client`], acknowledges all that the session has received, on every consumer,
+    /// and returns when that is safe. It does nothing in `Auto`, `DupsOk` and `Transacted`, and is
+    /// refused in `Individual`.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    async fn acknowledge(&mut self) -> Result<()>;
+
+    /// Returns every unacknowledged message, to be delivered again from the oldest. It is refused
+    /// in a transacted session.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    async fn recover(&mut self) -> Result<()>;
+
+    /// A guard over the open transaction, which rolls it back if it is dropped uncommitted.
+    /// Prefer it to [`commit`](Self::commit): an early return or a cancelled task cannot then
+    /// leave half its work for the next commit.
+    fn transaction(&mut self) -> Transaction<'_>;
+
+    /// Publishes the transaction's sends and acknowledges its receives, as one.
+    ///
+    /// It fails with `TransactionRolledBack` if nothing happened, which includes any transaction
+    /// with a failed or cancelled send, and with `OutcomeUnknown` if that cannot be told.
+    ///
+    /// Cancel safety: once polled, the transaction ends whole, but either way.
+    async fn commit(&mut self) -> Result<()>;
+
+    /// Discards the transaction's sends and returns its receives.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    async fn rollback(&mut self) -> Result<()>;
+
+    /// Rolls back without waiting, for code that cannot await, such as `Drop`.
+    fn abandon_transaction(&mut self);
+
+    /// Sets a keyed record when the transaction commits. Keys are up to 1 KiB, values up to
+    /// 64 KiB, and all clients of a store share them.
+    fn put_record(&mut self, key: &str, value: Bytes) -> Result<()>;
+
+    /// Deletes a keyed record when the transaction commits.
+    fn delete_record(&mut self, key: &str) -> Result<()>;
+
+    /// The committed keyed records whose keys begin with `prefix`, in key order.
+    ///
+    /// Cancel safety: it changes nothing.
+    async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>>;
+
+    /// Waits for a running listener and for pipelined sends, then closes the session's children,
+    /// rolls back, and returns unacknowledged messages. Closing again does nothing.
+    ///
+    /// It reports a failed send or automatic acknowledgement that nothing else has reported. If
+    /// the session has listeners, a listener of the same connection gets `IllegalState`.
+    ///
+    /// Cancel safety: the rest is done by the next `close`, or when the last handle is dropped.
+    async fn close(&self) -> Result<()>;
+}

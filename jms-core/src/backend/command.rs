@@ -1,0 +1,238 @@
+//! What the session layer asks of a link.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Few;
+use crate::{Dedup, Destination, Envelope, RedeliveryPolicy, Selector, Subscription};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+    )*};
+}
+
+ids! {
+    /// A session, chosen by the caller and never used twice on a link.
+    SessionId,
+    /// A consumer, chosen by the caller and never used twice on a link.
+    ConsumerId,
+    /// A send or a transaction, chosen by the caller. Within a session, each transaction's is
+    /// higher than the one before.
+    OperationId,
+    /// One hand-over of one message, chosen by the backend and never used twice on a link.
+    Tag,
+}
+
+/// One request to a link. Unless a variant says otherwise, its reply is
+/// [`Reply::Done`](super::Reply::Done). Answer a variant that you do not know with `Unsupported`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Command {
+    /// Starts a session.
+    OpenSession { session: SessionId },
+    /// Detaches the session's consumers, fails its waiting sends and returns its unsettled
+    /// messages as failed deliveries. Replies once its lazy acknowledgements are safe.
+    CloseSession { session: SessionId },
+    /// Sends outside any transaction. Replies `Done` or `Duplicate` once the message is as safe as
+    /// its delivery mode asks.
+    Send { session: SessionId, operation: OperationId, outgoing: Outgoing },
+    /// Does all of a transaction or none. After any error but `OutcomeUnknown` and
+    /// `ConnectionLost`, it is rolled back and the messages that it names are returned.
+    Commit(Box<Commit>),
+    /// Fails a send or commit if it is still waiting for room.
+    Withdraw { session: SessionId, operation: OperationId },
+    /// Starts a consumer. Its subscription is live by the reply, and stored if durable.
+    Attach(Box<Attach>),
+    /// Ends a consumer and its waiting take. What it has taken can still be settled.
+    Detach { consumer: ConsumerId },
+    /// Asks for messages. Replies `Taken` or `AskAgain`. A consumer has one take at a time.
+    Take(Take),
+    /// Makes the consumer's waiting take, if any, reply now.
+    StopTaking { consumer: ConsumerId },
+    /// Decides the fate of taken messages. Unless `lazy`, replies once that is safe. If a tag's
+    /// deadline has passed, the others are settled and the reply is `DeadlineExceeded`.
+    Settle { session: SessionId, tags: Few<Tag>, outcome: Outcome, lazy: bool },
+    /// Moves a taken message's deadline to `from_now`.
+    ExtendDeadline { session: SessionId, tag: Tag, from_now: Duration },
+    /// Reads part of a queue. Replies `Page` or `AskAgain`.
+    Browse(Box<Browse>),
+    /// Reads keyed records in key order, from the first key above `after`. Replies `Records`,
+    /// with none only at the end.
+    ReadRecords { prefix: String, after: Option<String> },
+    /// Creates a temporary destination under a name that the caller made unique.
+    CreateTemporary { destination: Destination },
+    /// Deletes one of this link's temporary destinations, unless it has consumers.
+    DeleteTemporary { destination: Destination },
+    /// Deletes the durable subscription of this name and this link's client id.
+    Unsubscribe { name: String },
+    /// Closes every session, deletes the link's temporary destinations and frees its client id.
+    Close,
+}
+
+/// A message on its way in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// The message, with all its headers assigned.
+    pub envelope: Envelope,
+    /// How to recognise a repeat.
+    pub dedup: Option<Box<Dedup>>,
+}
+
+impl From<Envelope> for Outgoing {
+    fn from(envelope: Envelope) -> Self {
+        Self { envelope, dedup: None }
+    }
+}
+
+/// A change to a keyed record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordChange {
+    /// The key.
+    pub key: String,
+    /// The new value, or `None` to delete the record.
+    pub value: Option<Bytes>,
+}
+
+/// A whole transaction. The session layer collects it, so a backend holds no open transactions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The session.
+    pub session: SessionId,
+    /// The transaction. Refuse one that is not above the session's last.
+    pub transaction: OperationId,
+    /// What it sends, in order.
+    pub sends: Vec<Outgoing>,
+    /// What it acknowledges.
+    pub acknowledged: Vec<Tag>,
+    /// What it does to keyed records, in order.
+    pub records: Vec<RecordChange>,
+}
+
+impl Commit {
+    /// A transaction that does nothing yet.
+    pub fn new(session: SessionId, transaction: OperationId) -> Self {
+        Self { session, transaction, sends: vec![], acknowledged: vec![], records: vec![] }
+    }
+}
+
+/// A new consumer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attach {
+    /// Its session.
+    pub session: SessionId,
+    /// Its id.
+    pub consumer: ConsumerId,
+    /// A queue, a topic or a pattern of topics.
+    pub destination: Destination,
+    /// Present exactly when the destination is a topic.
+    pub subscription: Option<Subscription>,
+    /// Which messages it wants; `None` is all.
+    pub selector: Option<Selector>,
+    /// Its own retry rules.
+    pub redelivery: Option<RedeliveryPolicy>,
+    /// How long it may hold a message.
+    pub deadline: Option<Duration>,
+}
+
+impl Attach {
+    /// A consumer of a queue, or with a plain subscription to a topic.
+    pub fn new(session: SessionId, consumer: ConsumerId, destination: Destination) -> Self {
+        let subscription =
+            destination.is_topic().then_some(Subscription::Plain { no_local: false });
+        let (selector, redelivery, deadline) = (None, None, None);
+        Self { session, consumer, destination, subscription, selector, redelivery, deadline }
+    }
+}
+
+/// A consumer's credit. The application is waiting for these messages: nothing is prefetched.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Take {
+    /// The consumer.
+    pub consumer: ConsumerId,
+    /// The most messages to give.
+    pub max: u32,
+    /// Whether to wait for a first message. Without this, reply with none only if none is ready.
+    pub wait: bool,
+    /// Which messages the backend may acknowledge itself.
+    pub presettle: Presettle,
+    /// How to treat a message that has one delivery left.
+    pub last_attempts: LastAttempts,
+}
+
+impl Take {
+    /// A take of up to `max` messages that does not wait.
+    pub fn new(consumer: ConsumerId, max: u32) -> Self {
+        let (presettle, last_attempts) = (Presettle::Never, LastAttempts::Mixed);
+        Self { consumer, max, wait: false, presettle, last_attempts }
+    }
+}
+
+/// Which messages a backend may acknowledge as it hands them over, to save a command. It may do so
+/// only in an [`Answer::Now`](super::Answer::Now), which is sure to reach the application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Presettle {
+    /// None.
+    Never,
+    /// Those that are not on disk.
+    Unstored,
+    /// All, lazily.
+    Always,
+}
+
+/// Keeps a message's last delivery from sharing a transaction with others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LastAttempts {
+    /// Treat it like any other.
+    Mixed,
+    /// Give it only as the whole reply.
+    Alone,
+    /// Stop short of it, and do not wait.
+    Withheld,
+}
+
+/// The fate of a taken message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It is consumed.
+    Acknowledge,
+    /// The application never saw it: put it back, and count nothing.
+    Release,
+    /// It failed: put it back after the policy's backoff, or dead-letter it at the limit.
+    Retry,
+    /// As `Retry`, with this wait instead of the policy's.
+    RetryAfter(Duration),
+    /// Dead-letter it for this reason.
+    DeadLetter(String),
+}
+
+/// A request for part of a queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Browse {
+    /// The queue.
+    pub queue: Destination,
+    /// Which messages are wanted; `None` is all.
+    pub selector: Option<Selector>,
+    /// Whether to show delayed messages, and those that consumers hold.
+    pub as_operator: bool,
+    /// Where to start: 0, or what the page before said.
+    pub from: u64,
+}
+
+impl Browse {
+    /// A request for the start of a queue.
+    pub fn new(queue: Destination) -> Self {
+        Self { queue, selector: None, as_operator: false, from: 0 }
+    }
+}

@@ -1,0 +1,84 @@
+//! The seam for providers. Applications need nothing here.
+//!
+//! Acknowledgement modes, transactions, listeners, stop and close are written once, above this
+//! seam. A provider is a [`Provider`] that reads a URL, a [`Backend`] that makes connections, and a
+//! [`Link`] that carries out one connection's [`Command`]s. [`remote`] carries a link over any
+//! transport.
+
+mod answer;
+mod command;
+mod events;
+mod few;
+pub mod remote;
+mod reply;
+mod url;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+pub use answer::{Answer, PendingReply, Responder};
+pub use command::{
+    Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
+    Presettle, RecordChange, SessionId, Tag, Take,
+};
+pub use events::EventSink;
+pub use few::Few;
+pub use reply::{Browsed, MessageState, Offer, Reply};
+pub use url::ProviderUrl;
+
+pub use crate::session::{factory, open_factory};
+use crate::{Metadata, Policies, Result};
+
+/// Turns URLs of some schemes into backends.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// The schemes, in lower case and without the colon.
+    fn schemes(&self) -> &[&str];
+
+    /// Opens the backend that `url` names. The parameters that all providers share are already
+    /// taken. Take the rest and call [`ProviderUrl::finish`] before touching anything, and refuse
+    /// `policies` that the backend cannot honour.
+    async fn open(&self, url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>>;
+}
+
+/// Makes links to one broker, store or peer.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Opens a link, and says what is at its other end. Faults that no call can report go to
+    /// `events`.
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)>;
+
+    /// Gives up what the backend itself holds open. Its links go on working.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Who is connecting.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hello {
+    /// The client id to claim. If another link has it, refuse with `InvalidClientId`.
+    pub client_id: Option<String>,
+}
+
+/// One connection to a backend.
+pub trait Link: Send + Sync {
+    /// Starts a command, without blocking.
+    ///
+    /// - Commands take effect in the order of the calls, except that a send or commit that waits
+    ///   for room holds up only later sends to the same destination.
+    /// - `Answer::Now(Err(ConnectionLost))` means that the command was not carried out. The same
+    ///   error later means that it may have been.
+    /// - A [`Responder`] can call back into the link, so answer with no lock held.
+    /// - A link that breaks acts like [`Command::Close`].
+    fn call(&self, command: Command) -> Answer;
+
+    /// Whether answers wait for nothing slower than a local disk. A receive that times out then
+    /// looks once more, so that a slow disk is not taken for an empty queue.
+    fn is_in_process(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,77 @@
+//! A [`Link`](super::Link) carried over any transport of serialisable frames.
+//!
+//! Each side numbers what it sends, and sends something at every heartbeat. So a frame that is
+//! lost shows as a gap or as silence, and either one ends the link: the commands that took effect
+//! are always a prefix of those sent, each once. A repeated frame, or one from another epoch, is
+//! ignored.
+
+mod client;
+mod pump;
+mod server;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use client::connect;
+pub use server::serve;
+
+use super::{Command, Hello, Reply};
+use crate::{ConnectionEvent, Metadata, Result};
+
+/// What crosses the transport: a batch of requests one way, and of responses the other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Frame<T> {
+    /// The connection that the frame belongs to. The client picks a new one for each.
+    pub epoch: u64,
+    /// The frame's place among those of its direction, from 0.
+    pub number: u64,
+    /// The contents; a heartbeat has none.
+    pub items: Vec<T>,
+}
+
+/// From the client.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Request {
+    /// Opens the link. It comes first.
+    Hello(Hello),
+    /// A command, whose reply will carry the same id.
+    Call { id: u64, command: Command },
+}
+
+/// From the server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Response {
+    /// Accepts or refuses the link. It comes first.
+    Welcome(Result<Metadata>),
+    /// The reply to the call with this id.
+    Reply { id: u64, reply: Result<Reply> },
+    /// Something that happened to the connection.
+    Event(ConnectionEvent),
+}
+
+/// How soon a silent link is given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Liveness {
+    heartbeat: Duration,
+    timeout: Duration,
+}
+
+impl Liveness {
+    /// Gives up after this much silence, and sends heartbeats four times as often.
+    pub fn timeout(timeout: Duration) -> Self {
+        Self { heartbeat: timeout / 4, timeout }
+    }
+}
+
+/// Twenty seconds.
+impl Default for Liveness {
+    fn default() -> Self {
+        Self::timeout(Duration::from_secs(20))
+    }
+}

@@ -1,0 +1,124 @@
+//! The end of a remote link that carries out the commands.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures::{Sink, Stream, StreamExt};
+use tokio::sync::mpsc::{self, UnboundedSender};
+
+use super::pump::{self, Reader, lost};
+use super::{Frame, Liveness, Request, Response};
+use crate::backend::{Backend, Command, EventSink, Link, Presettle};
+use crate::runtime::current_runtime;
+use crate::{Events, Result};
+
+/// Far more than the windows of a client allow, so only one that ignores its replies gets here.
+const MOST_UNSENT_RESPONSES: usize = 1 << 20;
+
+/// Serves one [`connect`](super::connect) from `backend`, until the client closes or the link
+/// breaks. Either way, and also if this future is dropped, the backend's link is closed.
+///
+/// Limits are the client's to enforce, so serve only clients that you trust.
+pub async fn serve(
+    backend: &dyn Backend,
+    sink: impl Sink<Frame<Response>, Error: Display> + Unpin,
+    stream: impl Stream<Item = Frame<Request>> + Unpin,
+    liveness: Liveness,
+) -> Result<()> {
+    current_runtime()?;
+    let mut reader = Reader::new(stream, None, liveness);
+    let mut first = reader.next().await?.into_iter();
+    let (Some(Request::Hello(hello)), Some(epoch)) = (first.next(), reader.epoch) else {
+        return Err(lost("the client did not begin with a hello"));
+    };
+    let (responses, mut queue) = mpsc::unbounded_channel();
+    let unsent = Arc::new(AtomicUsize::new(0));
+    let outbox = Outbox { responses, unsent: unsent.clone() };
+    let write = pump::write(sink, &mut queue, epoch, liveness, |count| {
+        unsent.fetch_sub(count, Relaxed);
+    });
+
+    let events = EventSink::default();
+    let published = events.subscribe();
+    let connected = backend.connect(hello, events).await;
+    outbox.reserve()?.fill(Response::Welcome(connected.clone().map(|(_, metadata)| metadata)));
+    let Ok((link, _)) = connected else {
+        drop(outbox);
+        return write.await;
+    };
+    let link = CloseOnDrop(link);
+    let read = async move {
+        let calls = carry_out(first.collect(), reader, &link, &outbox);
+        tokio::select! {
+            closed = calls => closed,
+            failed = forward(published, &outbox) => failed,
+        }
+    };
+    tokio::try_join!(read, write).map(drop)
+}
+
+/// Returns once the client has asked to close.
+async fn carry_out(
+    mut requests: Vec<Request>,
+    mut reader: Reader<impl Stream<Item = Frame<Request>> + Unpin>,
+    link: &CloseOnDrop,
+    outbox: &Outbox,
+) -> Result<()> {
+    loop {
+        for request in requests {
+            let Request::Call { id, mut command } = request else {
+                return Err(lost("the client sent a second hello"));
+            };
+            if let Command::Take(take) = &mut command {
+                // The reply may be lost, so only the client can acknowledge.
+                take.presettle = Presettle::Never;
+            }
+            let closes = matches!(command, Command::Close);
+            let place = outbox.reserve()?;
+            link.0.call(command).on_reply(move |reply| place.fill(Response::Reply { id, reply }));
+            if closes {
+                return Ok(());
+            }
+        }
+        requests = reader.next().await?;
+    }
+}
+
+async fn forward(mut events: Events, outbox: &Outbox) -> Result<()> {
+    while let Some(event) = events.next().await {
+        outbox.reserve()?.fill(Response::Event(event));
+    }
+    std::future::pending().await
+}
+
+struct Outbox {
+    responses: UnboundedSender<Response>,
+    unsent: Arc<AtomicUsize>,
+}
+
+struct Place(UnboundedSender<Response>);
+
+impl Outbox {
+    fn reserve(&self) -> Result<Place> {
+        if self.unsent.fetch_add(1, Relaxed) >= MOST_UNSENT_RESPONSES {
+            return Err(lost("the client has too many calls in progress"));
+        }
+        Ok(Place(self.responses.clone()))
+    }
+}
+
+impl Place {
+    fn fill(self, response: Response) {
+        // An error only means that the link has ended, which the client finds out for itself.
+        let _ = self.0.send(response);
+    }
+}
+
+struct CloseOnDrop(Arc<dyn Link>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.call(Command::Close);
+    }
+}

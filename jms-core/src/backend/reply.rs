@@ -1,0 +1,90 @@
+//! What a link gives back.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Few, Tag};
+use crate::{Envelope, Error, ErrorKind};
+
+/// The success of a [`Command`](super::Command).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reply {
+    /// It is done.
+    Done,
+    /// The send repeats an earlier one, and was dropped.
+    Duplicate,
+    /// The messages of a take, which the consumer now holds.
+    Taken(Few<Offer>),
+    /// The take has nothing yet, but another may. A backend in the same process wakes a consumer
+    /// this way, so that a receive that is cancelled has never held a message.
+    AskAgain,
+    /// Part of a queue, perhaps with no message.
+    Page {
+        /// The messages, in the order of delivery.
+        messages: Vec<Browsed>,
+        /// Where the next page starts, if there is one.
+        next: Option<u64>,
+    },
+    /// Keyed records.
+    Records(Vec<(String, Bytes)>),
+}
+
+impl Reply {
+    pub(crate) fn unexpected(&self, command: &str) -> Error {
+        let description = format!("the provider gave the wrong kind of reply to {command}");
+        Error::new(ErrorKind::Other, description)
+    }
+}
+
+/// A message that a consumer has taken.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Offer {
+    /// The message.
+    pub envelope: Envelope,
+    /// What to settle it by, or `None` if it is [presettled](super::Presettle).
+    pub tag: Option<Tag>,
+    /// 1 only if no application can have seen it.
+    pub delivery_count: u32,
+    /// Whether it is dead-lettered if this delivery fails.
+    pub last_attempt: bool,
+}
+
+impl Offer {
+    /// An offer that is not the message's last attempt.
+    pub fn new(envelope: Envelope, tag: Option<Tag>, delivery_count: u32) -> Self {
+        Self { envelope, tag, delivery_count, last_attempt: false }
+    }
+}
+
+/// Where a browsed message stands. The numbers are those of `JMSXState`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum MessageState {
+    /// Its delivery time or its retry has not come.
+    Waiting = 1,
+    /// It can be delivered.
+    Ready = 2,
+    /// A consumer has it.
+    Held = 4,
+}
+
+/// A message that a browser sees.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Browsed {
+    /// The message.
+    pub envelope: Envelope,
+    /// The count that its current or next delivery has.
+    pub delivery_count: u32,
+    /// Where it stands.
+    pub state: MessageState,
+}
+
+impl Browsed {
+    /// Joins the parts.
+    pub fn new(envelope: Envelope, delivery_count: u32, state: MessageState) -> Self {
+        Self { envelope, delivery_count, state }
+    }
+}

@@ -1,0 +1,15 @@
+//! Plain data that says what is wanted and what is offered.
+
+mod capabilities;
+mod connection;
+mod limits;
+mod policy;
+mod send;
+mod source;
+
+pub use capabilities::{Capabilities, Capability};
+pub use connection::ConnectionOptions;
+pub use limits::Limits;
+pub use policy::{DestinationPolicy, Overflow, Policies, RedeliveryPolicy};
+pub use send::{Dedup, SendOptions};
+pub use source::{Source, Subscription};

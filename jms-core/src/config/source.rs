@@ -1,0 +1,162 @@
+//! What a consumer reads.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::RedeliveryPolicy;
+use crate::{Destination, Result};
+
+/// How a consumer is attached to a topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Subscription {
+    /// The consumer's own subscription, which ends with it.
+    Plain {
+        /// Leaves out what the same connection sends.
+        no_local: bool,
+    },
+    /// One consumer at a time; collects messages while it has none. Needs a client id.
+    Durable {
+        /// The name, within the client id.
+        name: String,
+        /// Leaves out what any connection with the same client id sends.
+        no_local: bool,
+    },
+    /// Competing consumers; ends with the last of them.
+    Shared {
+        /// The name, within the client id if there is one.
+        name: String,
+    },
+    /// Competing consumers; collects messages while it has none.
+    SharedDurable {
+        /// The name, within the client id if there is one.
+        name: String,
+    },
+}
+
+impl Subscription {
+    /// The name, which a plain subscription lacks.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Plain { .. } => None,
+            Self::Durable { name, .. } | Self::Shared { name } | Self::SharedDurable { name } => {
+                Some(name)
+            }
+        }
+    }
+
+    /// Whether it collects messages while it has no consumer.
+    pub fn is_durable(&self) -> bool {
+        matches!(self, Self::Durable { .. } | Self::SharedDurable { .. })
+    }
+
+    /// Whether it can have several consumers.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Shared { .. } | Self::SharedDurable { .. })
+    }
+
+    /// Whether it leaves out its own client's messages.
+    pub fn is_no_local(&self) -> bool {
+        matches!(self, Self::Plain { no_local: true } | Self::Durable { no_local: true, .. })
+    }
+}
+
+/// What a consumer reads: a queue or a subscription to a topic, and how.
+///
+/// ```
+/// # use jms_core::Source;
+/// let european_orders = Source::queue("orders")?.selector("region = 'eu'");
+/// let audit_trail = Source::durable("orders.>", "audit")?;
+/// # Ok::<(), jms_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Source {
+    pub(crate) destination: Destination,
+    pub(crate) subscription: Option<Subscription>,
+    pub(crate) selector: Option<String>,
+    pub(crate) redelivery: Option<RedeliveryPolicy>,
+    pub(crate) deadline: Option<Duration>,
+}
+
+impl Source {
+    /// A queue.
+    pub fn queue(name: impl AsRef<str>) -> Result<Self> {
+        Destination::queue(name).map(Self::from)
+    }
+
+    /// A [plain](Subscription::Plain) subscription to a topic or a pattern of topics.
+    pub fn topic(topic: impl AsRef<str>) -> Result<Self> {
+        Destination::topic(topic).map(Self::from)
+    }
+
+    /// A [durable](Subscription::Durable) subscription. Opening it with another topic or selector
+    /// replaces it and discards its backlog.
+    pub fn durable(topic: impl AsRef<str>, name: impl Into<String>) -> Result<Self> {
+        let subscription = Subscription::Durable { name: name.into(), no_local: false };
+        Ok(Self::subscription(&Destination::topic(topic)?, subscription))
+    }
+
+    /// A [shared](Subscription::Shared) subscription.
+    pub fn shared(topic: impl AsRef<str>, name: impl Into<String>) -> Result<Self> {
+        let subscription = Subscription::Shared { name: name.into() };
+        Ok(Self::subscription(&Destination::topic(topic)?, subscription))
+    }
+
+    /// A [shared durable](Subscription::SharedDurable) subscription.
+    pub fn shared_durable(topic: impl AsRef<str>, name: impl Into<String>) -> Result<Self> {
+        let subscription = Subscription::SharedDurable { name: name.into() };
+        Ok(Self::subscription(&Destination::topic(topic)?, subscription))
+    }
+
+    /// Any kind of subscription, no-local ones included. Creating the consumer fails if `topic` is
+    /// a queue.
+    pub fn subscription(topic: &Destination, subscription: Subscription) -> Self {
+        Self { subscription: Some(subscription), ..Self::from(topic) }
+    }
+
+    /// Takes only the messages for which this [`Selector`](crate::Selector) is true. It is checked
+    /// when the consumer is created.
+    pub fn selector(mut self, selector: impl Into<String>) -> Self {
+        self.selector = Some(selector.into());
+        self
+    }
+
+    /// Retries this consumer's failures by this policy instead of the destination's.
+    pub fn redelivery(mut self, policy: RedeliveryPolicy) -> Self {
+        self.redelivery = Some(policy);
+        self
+    }
+
+    /// Redelivers a message that is still unsettled this long after it was handed over.
+    /// [`Delivery::extend_deadline`](crate::Delivery::extend_deadline) buys more time.
+    pub fn processing_deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// The queue, topic or pattern.
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// The selector's text, if one was given.
+    pub fn selector_text(&self) -> Option<&str> {
+        self.selector.as_deref()
+    }
+}
+
+/// A queue, or a plain subscription to a topic.
+impl From<Destination> for Source {
+    fn from(destination: Destination) -> Self {
+        let subscription =
+            destination.is_topic().then_some(Subscription::Plain { no_local: false });
+        Self { destination, subscription, selector: None, redelivery: None, deadline: None }
+    }
+}
+
+impl From<&Destination> for Source {
+    fn from(destination: &Destination) -> Self {
+        destination.clone().into()
+    }
+}

@@ -1,0 +1,31 @@
+//! What the library takes from its surroundings, with an error where that is missing.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) fn current_runtime() -> Result<tokio::runtime::Handle> {
+    tokio::runtime::Handle::try_current().map_err(|_| {
+        let description = "this call needs a Tokio runtime with its timer; make it inside one";
+        Error::new(ErrorKind::IllegalState, description)
+    })
+}
+
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
+    })?;
+    Ok(bytes)
+}
+
+pub(crate) fn epoch_millis() -> u64 {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    elapsed.as_secs().saturating_mul(1000).saturating_add(elapsed.subsec_millis().into())
+}
+
+/// Rounds up, so that a short wait is never no wait, and stays within what Java's long can hold.
+pub(crate) fn millis_after(start: u64, wait: Duration) -> u64 {
+    let millis = u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+    start.saturating_add(millis).min(i64::MAX.unsigned_abs())
+}

@@ -1,0 +1,203 @@
+//! A consumer as its owner holds it, and the closer that other tasks hold.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::lifecycle::illegal_state;
+use super::listener::{Listening, is_inside_listener_of};
+use super::receive::{ReceiveFuture, Taking, TimedReceiveFuture};
+use super::shared::SessionCore;
+use super::stream::Deliveries;
+use super::take::{ConsumerCore, Took, Want};
+use crate::backend::{Attach, Command, Few, Outcome};
+use crate::{
+    AckMode, Body, Capability, Consumer, Delivery, DeliveryMode, Error, ErrorKind, ListenOptions,
+    MessageListener, Result, SessionKey, Source, Subscription,
+};
+
+pub(super) struct ConsumerHandle {
+    pub(super) core: Arc<ConsumerCore>,
+    source: Source,
+}
+
+impl ConsumerHandle {
+    pub(super) async fn open(session: &Arc<SessionCore>, source: Source) -> Result<Self> {
+        session.check_open()?;
+        let selector = session.connection.limits.parse_selector(source.selector_text())?;
+        check_source(session, &source, selector.is_some())?;
+        let consumer = Self { core: ConsumerCore::new(session), source };
+        let Source { destination, subscription, redelivery, deadline, .. } =
+            consumer.source.clone();
+        let attach = Attach {
+            session: session.id,
+            consumer: consumer.core.id,
+            destination,
+            subscription,
+            selector,
+            redelivery,
+            deadline,
+        };
+        session.call(Command::Attach(Box::new(attach))).await?;
+        Ok(consumer)
+    }
+}
+
+fn check_source(session: &SessionCore, source: &Source, selective: bool) -> Result<()> {
+    let connection = &session.connection;
+    let Source { destination, subscription, redelivery, deadline, .. } = source;
+    connection.limits.check_destination(destination)?;
+    let is = |kind: fn(&Subscription) -> bool| subscription.as_ref().is_some_and(kind);
+    let needs = [
+        (selective && destination.is_queue(), Capability::QueueSelectors),
+        (selective && destination.is_topic(), Capability::TopicSelectors),
+        (destination.is_wildcard(), Capability::Wildcards),
+        (is(Subscription::is_durable), Capability::DurableSubscriptions),
+        (is(Subscription::is_shared), Capability::SharedSubscriptions),
+        (is(Subscription::is_no_local), Capability::NoLocal),
+        (redelivery.is_some(), Capability::RedeliveryControl),
+        (deadline.is_some(), Capability::ProcessingDeadlines),
+    ];
+    for (_, capability) in needs.into_iter().filter(|(needed, _)| *needed) {
+        connection.require(capability)?;
+    }
+    redelivery.iter().try_for_each(|policy| policy.validate())?;
+    if *deadline == Some(Duration::ZERO) {
+        let description = "a processing deadline of zero cannot be met; lengthen it";
+        return Err(Error::new(ErrorKind::InvalidArgument, description));
+    }
+    let Some(subscription) = subscription else { return Ok(()) };
+    if let Some(name) = subscription.name() {
+        connection.limits.check_name("subscription name", name, ErrorKind::InvalidDestination)?;
+    }
+    let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
+    match subscription {
+        _ if destination.is_queue() => {
+            refuse(format!("{destination} cannot have subscriptions; name a topic"))
+        }
+        _ if subscription.is_durable() && destination.is_temporary() => refuse(format!(
+            "{destination} is temporary; give a durable subscription a lasting topic"
+        )),
+        Subscription::Durable { .. } if connection.options.client_id.is_none() => {
+            Err(illegal_state(
+                "a durable subscription needs a client id; add client-id=NAME to the URL, or use a \
+             shared durable subscription",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Consumer for ConsumerHandle {
+    fn source(&self) -> &Source {
+        &self.source
+    }
+
+    fn session_key(&self) -> SessionKey {
+        self.core.session.key
+    }
+
+    fn receive(&mut self) -> ReceiveFuture<'_> {
+        ReceiveFuture::of(&self.core)
+    }
+
+    fn receive_timeout(&mut self, timeout: Duration) -> TimedReceiveFuture<'_> {
+        TimedReceiveFuture::of(&self.core, timeout)
+    }
+
+    async fn receive_batch(
+        &mut self,
+        max: usize,
+        timeout: Duration,
+    ) -> Result<Option<Vec<Delivery>>> {
+        if max == 0 {
+            let description = "a batch of 0 messages is always empty; ask for at least 1";
+            return Err(Error::new(ErrorKind::InvalidArgument, description));
+        }
+        Ok(match Taking::timed(&self.core, max, timeout).await? {
+            Took::Messages(deliveries) => Some(deliveries.into_items().collect()),
+            Took::Nothing => Some(Vec::new()),
+            Took::Closed => None,
+        })
+    }
+
+    async fn receive_body_with(
+        &mut self,
+        accept: &mut (dyn for<'b> FnMut(&'b Body) -> Result<()> + Send),
+    ) -> Result<bool> {
+        let session = &self.core.session;
+        if session.mode == AckMode::Individual {
+            return Err(illegal_state("a body alone cannot be acknowledged; use receive"));
+        }
+        let took = Taking::new(&self.core, Want::ONE_UNSETTLED).await?;
+        let Some(delivery) = took.into_received().into_delivery() else { return Ok(false) };
+        let accepted = accept(delivery.body());
+        if matches!(session.mode, AckMode::Auto | AckMode::DupsOk)
+            && let Some(tag) = delivery.tag().filter(|tag| session.ledger.lock().let_go(*tag))
+        {
+            if accepted.is_ok() {
+                let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
+                session.acknowledge_on_receipt(Few::one(tag), persistent);
+            } else {
+                session.settle(Few::one(tag), Outcome::Release, true);
+            }
+        }
+        accepted.map(|()| true)
+    }
+
+    fn into_stream(self: Box<Self>) -> Result<Deliveries> {
+        self.core.check_open()?;
+        if self.core.session.mode != AckMode::Individual {
+            return Err(illegal_state(
+                "a stream's deliveries are acknowledged one by one; open its session with \
+                 AckMode::Individual",
+            ));
+        }
+        Ok(Deliveries::new(*self))
+    }
+
+    fn listen_with(
+        self: Box<Self>,
+        listener: Box<dyn MessageListener>,
+        options: ListenOptions,
+    ) -> Result<Listening> {
+        Listening::start(self, listener, &options)
+    }
+
+    fn closer(&self) -> Closer {
+        Closer(Arc::downgrade(&self.core))
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.core.close(true).await
+    }
+}
+
+impl Drop for ConsumerHandle {
+    fn drop(&mut self) {
+        self.core.shut(true);
+    }
+}
+
+/// Closes a [`Consumer`] from another task. It does not keep the consumer alive.
+#[derive(Clone)]
+pub struct Closer(Weak<ConsumerCore>);
+
+impl Closer {
+    /// Ends the consumer, and a receive that is waiting on it. This returns when its listener, if
+    /// one is running, has finished; called from a listener, it does not wait for that.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    pub async fn close(&self) -> Result<()> {
+        let Some(consumer) = self.0.upgrade() else { return Ok(()) };
+        let closed = consumer.close(false).await;
+        if !is_inside_listener_of(&consumer.session.connection) {
+            consumer.session.wait_for_listener().await;
+        }
+        closed
+    }
+}
+
+opaque_debug!(ConsumerHandle, Closer);

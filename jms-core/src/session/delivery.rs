@@ -1,0 +1,179 @@
+//! A received message, and the right to settle it.
+
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::lifecycle::{closed, illegal_state};
+use super::settlement::confirmed;
+use super::shared::SessionCore;
+use crate::backend::{Command, Few, Outcome, Tag};
+use crate::{AckMode, Capability, Error, ReceivedMessage, Result};
+
+/// Longer reasons are cut, so that a dead letter cannot outgrow the message limit by much.
+const LONGEST_REASON_BYTES: usize = 1024;
+
+/// One hand-over of a message. It dereferences to the [`ReceivedMessage`].
+///
+/// In [`AckMode::Individual`] it is also the one handle that settles the message: move it to any
+/// task, and [`ack`](Self::ack) it there. If it is dropped, the message is redelivered.
+///
+/// Cancel safety: the methods that settle take effect once polled. Dropped unpolled, they drop the
+/// delivery.
+pub struct Delivery {
+    message: ReceivedMessage,
+    claim: Claim,
+}
+
+enum Claim {
+    Settled,
+    /// The session settles it, so the delivery must not keep the session alive.
+    Sessions(Weak<SessionCore>, Tag),
+    Own(Arc<SessionCore>, Tag),
+}
+
+impl Delivery {
+    pub(super) fn new(
+        message: ReceivedMessage,
+        session: &Arc<SessionCore>,
+        tag: Option<Tag>,
+    ) -> Self {
+        let claim = match (tag, session.mode) {
+            (None, _) => Claim::Settled,
+            (Some(tag), AckMode::Individual) => Claim::Own(session.clone(), tag),
+            (Some(tag), _) => Claim::Sessions(Arc::downgrade(session), tag),
+        };
+        Self { message, claim }
+    }
+
+    pub(super) fn tag(&self) -> Option<Tag> {
+        match self.claim {
+            Claim::Settled => None,
+            Claim::Sessions(_, tag) | Claim::Own(_, tag) => Some(tag),
+        }
+    }
+
+    /// The message, which can be cloned and kept.
+    pub fn message(&self) -> &ReceivedMessage {
+        &self.message
+    }
+
+    fn open_claim(&self) -> Result<(Arc<SessionCore>, Tag)> {
+        let (session, tag) = match &self.claim {
+            Claim::Settled => {
+                return Err(illegal_state(
+                    "the message was acknowledged as it was received; to decide later, open the \
+                     session with AckMode::Individual",
+                ));
+            }
+            Claim::Sessions(session, tag) => {
+                (session.upgrade().ok_or_else(|| closed("session"))?, tag)
+            }
+            Claim::Own(session, tag) => (session.clone(), tag),
+        };
+        session.check_open()?;
+        Ok((session, *tag))
+    }
+
+    /// In `Individual` mode, consumes the message and returns when that is safe.
+    ///
+    /// It does nothing in `Auto`, `DupsOk` and `Transacted` modes. `Client` mode refuses it, since
+    /// acknowledging there covers other messages too: call
+    /// [`Session::acknowledge`](crate::Session::acknowledge).
+    pub async fn ack(self) -> Result<()> {
+        if matches!(self.claim, Claim::Settled) {
+            return Ok(());
+        }
+        match self.open_claim()?.0.mode {
+            AckMode::Individual => self.settle(Outcome::Acknowledge).await,
+            AckMode::Client => Err(illegal_state(
+                "this session acknowledges all its messages at once; call Session::acknowledge, or \
+                 open it with AckMode::Individual",
+            )),
+            AckMode::Auto | AckMode::DupsOk | AckMode::Transacted => Ok(()),
+        }
+    }
+
+    /// Gives the message back as failed, to be retried by its
+    /// [`RedeliveryPolicy`](crate::RedeliveryPolicy).
+    ///
+    /// Like [`retry_after`](Self::retry_after) and [`dead_letter`](Self::dead_letter), it works on
+    /// any message that is not acknowledged yet, and takes it out of the session's transaction.
+    pub async fn retry(self) -> Result<()> {
+        self.settle(Outcome::Retry).await
+    }
+
+    /// As [`retry`](Self::retry), with this wait instead of the policy's. The attempt counts, and
+    /// the policy says whether other messages may pass meanwhile. A restart ends the wait.
+    pub async fn retry_after(self, wait: Duration) -> Result<()> {
+        self.open_claim()?.0.connection.require(Capability::RedeliveryControl)?;
+        self.settle(Outcome::RetryAfter(wait)).await
+    }
+
+    /// Moves the message to its dead-letter queue, and returns when that is safe. A message that
+    /// is in one already stays there, and the call fails.
+    pub async fn dead_letter(self, reason: impl Into<String>) -> Result<()> {
+        self.open_claim()?.0.connection.require(Capability::RedeliveryControl)?;
+        let mut reason = reason.into();
+        let cut = (0..=LONGEST_REASON_BYTES).rev().find(|at| reason.is_char_boundary(*at));
+        reason.truncate(cut.unwrap_or_default());
+        self.settle(Outcome::DeadLetter(reason)).await
+    }
+
+    async fn settle(mut self, outcome: Outcome) -> Result<()> {
+        let (session, tag) = self.open_claim()?;
+        self.claim = Claim::Settled;
+        if !session.ledger.lock().let_go(tag) {
+            return Err(settled_already());
+        }
+        confirmed(session.settle(Few::one(tag), outcome, false)).await.map(drop)
+    }
+
+    /// Moves the message's [processing deadline](crate::Source::processing_deadline) to this long
+    /// from now. It fails with `DeadlineExceeded` if the deadline has passed.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    pub async fn extend_deadline(&self, from_now: Duration) -> Result<()> {
+        let (session, tag) = self.open_claim()?;
+        session.connection.require(Capability::ProcessingDeadlines)?;
+        if !session.ledger.lock().holds(tag) {
+            return Err(settled_already());
+        }
+        session.call(Command::ExtendDeadline { session: session.id, tag, from_now }).await.map(drop)
+    }
+}
+
+fn settled_already() -> Error {
+    illegal_state("the session has already acknowledged or returned this message")
+}
+
+impl Deref for Delivery {
+    type Target = ReceivedMessage;
+
+    fn deref(&self) -> &ReceivedMessage {
+        &self.message
+    }
+}
+
+/// A delivery that is settled already, for testing a handler without a provider.
+impl From<ReceivedMessage> for Delivery {
+    fn from(message: ReceivedMessage) -> Self {
+        Self { message, claim: Claim::Settled }
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        let Claim::Own(session, tag) = &self.claim else { return };
+        let was_held = session.ledger.lock().let_go(*tag);
+        if was_held {
+            session.settle(Few::one(*tag), Outcome::Retry, true);
+        }
+    }
+}
+
+impl std::fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Delivery").field(&self.message).finish()
+    }
+}

@@ -1,0 +1,57 @@
+//! The connection factory over a backend.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::connection::ConnectionHandle;
+use super::lifecycle::closed;
+use crate::backend::{Backend, Provider, ProviderUrl};
+use crate::{Connection, ConnectionFactory, ConnectionOptions, Policies, Result};
+
+/// The whole API over `backend`. Each connection gets `options`, unless it asks for others.
+pub fn factory(
+    backend: Arc<dyn Backend>,
+    options: ConnectionOptions,
+) -> Arc<dyn ConnectionFactory> {
+    Arc::new(Factory { backend: Mutex::new(Some(backend)), options })
+}
+
+/// Has `provider` open `url`, and gives the whole API over it. The URL's parameters win over
+/// `options`.
+pub async fn open_factory(
+    provider: &dyn Provider,
+    mut url: ProviderUrl,
+    options: &ConnectionOptions,
+    policies: Policies,
+) -> Result<Arc<dyn ConnectionFactory>> {
+    let options = url.take_connection_options(options)?;
+    Ok(factory(provider.open(url, policies).await?, options))
+}
+
+struct Factory {
+    backend: Mutex<Option<Arc<dyn Backend>>>,
+    options: ConnectionOptions,
+}
+
+#[async_trait]
+impl ConnectionFactory for Factory {
+    async fn create_connection_with(
+        &self,
+        options: ConnectionOptions,
+    ) -> Result<Arc<dyn Connection>> {
+        let backend = self.backend.lock().clone().ok_or_else(|| closed("connection factory"))?;
+        Ok(Arc::new(ConnectionHandle::open(&*backend, options.over(&self.options)?).await?))
+    }
+
+    async fn close(&self) -> Result<()> {
+        let backend = self.backend.lock().take();
+        match backend {
+            Some(backend) => backend.close().await,
+            None => Ok(()),
+        }
+    }
+}
+
+opaque_debug!(Factory);

@@ -1,0 +1,182 @@
+//! A session's account of what it holds unsettled, and of its open transaction.
+
+use std::task::Waker;
+
+use rustc_hash::FxHashMap;
+
+use crate::backend::{ConsumerId, LastAttempts, Offer, OperationId, Outgoing, RecordChange, Tag};
+use crate::{AckMode, Error, ErrorKind, Limits, Result};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Each unsettled message, with its footprint.
+    held: FxHashMap<Tag, usize>,
+    held_bytes: usize,
+    last_attempt: Option<Tag>,
+    /// Rises at each recover and rollback. A take that was asked before one would overtake the
+    /// messages that it returned.
+    pub(super) rewinds: u64,
+    /// Automatic acknowledgements of persistent messages that are not yet safe.
+    acks_under_way: usize,
+    failed_ack: Option<Error>,
+    /// Consumers that wait for those, or for room to hold more.
+    waiting: FxHashMap<ConsumerId, Waker>,
+    pub(super) transaction: OpenTransaction,
+}
+
+pub(super) struct OpenTransaction {
+    pub(super) id: OperationId,
+    pub(super) sends: Vec<Outgoing>,
+    pub(super) records: Vec<RecordChange>,
+    bytes: usize,
+    /// Why it can only roll back.
+    pub(super) doomed: Option<Error>,
+}
+
+/// Whether a consumer may ask for messages.
+pub(super) enum Admission {
+    Granted {
+        max: usize,
+        last_attempts: LastAttempts,
+    },
+    /// Not until an acknowledgement is safe, which is soon.
+    AfterAck,
+    /// Not until another task settles a message.
+    Full,
+    /// Not in this transaction, which holds a message's last attempt.
+    Fenced,
+}
+
+impl Ledger {
+    pub(super) fn admit(
+        &mut self,
+        mode: AckMode,
+        limits: &Limits,
+        fence: bool,
+    ) -> Result<Admission> {
+        if let Some(failure) = self.failed_ack.take() {
+            return Err(failure);
+        }
+        if self.acks_under_way > 0 {
+            return Ok(Admission::AfterAck);
+        }
+        let max = limits.max_unacknowledged.saturating_sub(self.held.len());
+        if max == 0 || self.held_bytes >= limits.max_unacknowledged_bytes {
+            return match mode {
+                AckMode::Client | AckMode::Transacted => Err(self.too_much_held()),
+                _ => Ok(Admission::Full),
+            };
+        }
+        let last_attempts = match (fence && mode == AckMode::Transacted, self.last_attempt) {
+            (false, _) => LastAttempts::Mixed,
+            (true, Some(_)) => return Ok(Admission::Fenced),
+            (true, None) if self.held.is_empty() => LastAttempts::Alone,
+            (true, None) => LastAttempts::Withheld,
+        };
+        Ok(Admission::Granted { max, last_attempts })
+    }
+
+    fn too_much_held(&self) -> Error {
+        let (count, bytes) = (self.held.len(), self.held_bytes);
+        Error::new(
+            ErrorKind::LimitExceeded,
+            format!(
+                "the session holds {count} unacknowledged messages of {bytes} bytes, which is its \
+                 limit; acknowledge or commit, or raise max-unacknowledged or \
+                 max-unacknowledged-size"
+            ),
+        )
+    }
+
+    pub(super) fn wake_later(&mut self, consumer: ConsumerId, waker: &Waker) {
+        self.waiting.insert(consumer, waker.clone());
+    }
+
+    pub(super) fn forget_waker(&mut self, consumer: ConsumerId) {
+        self.waiting.remove(&consumer);
+    }
+
+    fn wake_waiting(&mut self) {
+        if !self.waiting.is_empty() {
+            self.waiting.drain().for_each(|(_, waker)| waker.wake());
+        }
+    }
+
+    pub(super) fn hold(&mut self, tag: Tag, offer: &Offer) {
+        let bytes = offer.envelope.footprint();
+        self.held.insert(tag, bytes);
+        self.held_bytes += bytes;
+        if offer.last_attempt {
+            self.last_attempt = Some(tag);
+        }
+    }
+
+    pub(super) fn holds(&self, tag: Tag) -> bool {
+        self.held.contains_key(&tag)
+    }
+
+    /// False if the message was settled already.
+    pub(super) fn let_go(&mut self, tag: Tag) -> bool {
+        let Some(bytes) = self.held.remove(&tag) else { return false };
+        self.held_bytes -= bytes;
+        self.last_attempt.take_if(|last| *last == tag);
+        self.wake_waiting();
+        true
+    }
+
+    pub(super) fn let_go_of_all(&mut self) -> Vec<Tag> {
+        let mut tags: Vec<Tag> = self.held.drain().map(|(tag, _)| tag).collect();
+        tags.sort_unstable();
+        (self.held_bytes, self.last_attempt) = (0, None);
+        self.wake_waiting();
+        tags
+    }
+
+    pub(super) fn ack_started(&mut self) {
+        self.acks_under_way += 1;
+    }
+
+    pub(super) fn ack_ended(&mut self, failure: Option<Error>) {
+        self.acks_under_way -= 1;
+        self.failed_ack = self.failed_ack.take().or(failure);
+        self.wake_waiting();
+    }
+
+    /// Frees what the session held, and gives a failed acknowledgement that nothing has reported.
+    pub(super) fn close(&mut self) -> Option<Error> {
+        self.let_go_of_all();
+        self.transaction = OpenTransaction::default();
+        self.failed_ack.take()
+    }
+}
+
+impl Default for OpenTransaction {
+    fn default() -> Self {
+        Self::new(OperationId(0))
+    }
+}
+
+impl OpenTransaction {
+    pub(super) fn new(id: OperationId) -> Self {
+        Self { id, sends: Vec::new(), records: Vec::new(), bytes: 0, doomed: None }
+    }
+
+    pub(super) fn doom(&mut self, cause: &Error) {
+        self.doomed.get_or_insert_with(|| cause.clone());
+    }
+
+    pub(super) fn charge(&mut self, bytes: usize, limits: &Limits) -> Result<()> {
+        let limit = limits.max_transaction_bytes;
+        if self.bytes + bytes > limit {
+            return Err(Error::new(
+                ErrorKind::LimitExceeded,
+                format!(
+                    "the transaction would pass its limit of {limit} bytes; commit more often, or \
+                     raise max-transaction-size"
+                ),
+            ));
+        }
+        self.bytes += bytes;
+        Ok(())
+    }
+}

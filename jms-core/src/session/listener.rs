@@ -1,0 +1,248 @@
+//! The task that calls a listener, and the guard that controls it.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Poll;
+
+use futures::FutureExt;
+use futures::future::poll_fn;
+use tokio::task::JoinHandle;
+
+use super::connection::ConnectionCore;
+use super::consumer::{Closer, ConsumerHandle};
+use super::context::Context;
+use super::lifecycle::{closed, illegal_state};
+use super::settlement::confirmed;
+use super::shared::SessionCore;
+use super::take::{ConsumerCore, Want};
+use crate::backend::{Few, Outcome, Tag};
+use crate::runtime::current_runtime;
+use crate::{
+    AckMode, ConnectionEvent, Consumer, Delivery, DeliveryMode, Error, ErrorKind, ListenOptions,
+    MessageListener, Result,
+};
+
+tokio::task_local! {
+    /// The session whose listener this task is running.
+    static LISTENING_SESSION: Arc<SessionCore>;
+}
+
+pub(super) fn is_inside_listener_of(connection: &ConnectionCore) -> bool {
+    LISTENING_SESSION.try_with(|session| std::ptr::eq(&*session.connection, connection)) == Ok(true)
+}
+
+pub(super) fn is_inside_listener_of_session(session: &SessionCore) -> bool {
+    LISTENING_SESSION.try_with(|listening| std::ptr::eq(&**listening, session)) == Ok(true)
+}
+
+/// Keeps a listener running. Dropping it closes the consumer without waiting; a call that is under
+/// way still finishes and is settled.
+#[must_use = "the listener stops when this guard is dropped"]
+pub struct Listening {
+    consumer: std::sync::Weak<ConsumerCore>,
+    closer: Closer,
+    removed: Arc<AtomicBool>,
+    task: Option<JoinHandle<Result<Box<ConsumerHandle>>>>,
+}
+
+impl Listening {
+    pub(super) fn start(
+        consumer: Box<ConsumerHandle>,
+        listener: Box<dyn MessageListener>,
+        options: &ListenOptions,
+    ) -> Result<Self> {
+        consumer.core.check_open()?;
+        let session = consumer.core.session.clone();
+        if options.manual_commit && session.mode != AckMode::Transacted {
+            return Err(illegal_state("manual_commit needs a session with AckMode::Transacted"));
+        }
+        let runtime = current_runtime()?;
+        let (weak, closer) = (Arc::downgrade(&consumer.core), consumer.closer());
+        let removed = Arc::new(AtomicBool::new(false));
+        session.listeners.fetch_add(1, SeqCst);
+        let dispatcher = Dispatcher {
+            context: Context::new(&consumer.core),
+            session,
+            listener,
+            manual_commit: options.manual_commit,
+            removed: removed.clone(),
+            unsettled: None,
+        };
+        let task = Some(runtime.spawn(dispatcher.run(consumer)));
+        Ok(Self { consumer: weak, closer, removed, task })
+    }
+
+    /// A handle that closes the consumer from another task.
+    pub fn closer(&self) -> Closer {
+        self.closer.clone()
+    }
+
+    /// Waits until the listener has ended: with `Ok` because its consumer, session or connection
+    /// was closed, or with the error that keeps it from receiving.
+    ///
+    /// Cancel safety: it changes nothing.
+    pub async fn finished(&mut self) -> Result<()> {
+        if self.task.is_none() { Ok(()) } else { self.join().await.map(drop) }
+    }
+
+    /// Closes the consumer, and waits for a call that is under way.
+    ///
+    /// Cancel safety: as dropping the guard.
+    pub async fn close(mut self) -> Result<()> {
+        self.closer.close().await?;
+        if self.is_inside_listener() { Ok(()) } else { self.finished().await }
+    }
+
+    /// Removes the listener, once a call that is under way has finished, and gives the consumer
+    /// back. A listener of the same connection gets `IllegalState`.
+    ///
+    /// Cancel safety: as dropping the guard.
+    pub async fn remove(mut self) -> Result<Box<dyn Consumer>> {
+        if self.is_inside_listener() {
+            return Err(illegal_state(
+                "a listener cannot wait for itself; call Context::close_consumer",
+            ));
+        }
+        self.removed.store(true, SeqCst);
+        if let Some(consumer) = self.consumer.upgrade() {
+            consumer.interrupt();
+        }
+        Ok(self.join().await?)
+    }
+
+    fn is_inside_listener(&self) -> bool {
+        self.consumer.upgrade().is_some_and(|core| is_inside_listener_of(&core.session.connection))
+    }
+
+    async fn join(&mut self) -> Result<Box<ConsumerHandle>> {
+        let ended = self.task.as_mut().ok_or_else(|| closed("consumer"))?.await;
+        self.task = None;
+        ended.map_err(|_| illegal_state("the runtime that ran the listener has shut down"))?
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        if self.task.is_some()
+            && let Some(consumer) = self.consumer.upgrade()
+        {
+            consumer.shut(false);
+        }
+    }
+}
+
+opaque_debug!(Listening);
+
+struct Dispatcher {
+    session: Arc<SessionCore>,
+    context: Context,
+    listener: Box<dyn MessageListener>,
+    manual_commit: bool,
+    removed: Arc<AtomicBool>,
+    /// The message of the call that is under way.
+    unsettled: Option<Tag>,
+}
+
+impl Dispatcher {
+    async fn run(mut self, consumer: Box<ConsumerHandle>) -> Result<Box<ConsumerHandle>> {
+        let session = self.session.clone();
+        loop {
+            // A message is taken only with the turn in hand. Otherwise another listener's commit
+            // would acknowledge it unseen.
+            let turn = session.turn.lock().await;
+            let took = poll_fn(|cx| {
+                Poll::Ready(consumer.core.poll_take_unless(cx, Want::ONE_UNSETTLED, &self.removed))
+            });
+            let Poll::Ready(took) = took.await else {
+                drop(turn);
+                until_woken().await;
+                continue;
+            };
+            let took = took.inspect_err(|error| self.report(error.clone()))?;
+            let Some(delivery) = took.into_received().into_delivery() else { return Ok(consumer) };
+            LISTENING_SESSION.scope(session.clone(), self.dispatch(delivery)).await;
+        }
+    }
+
+    async fn dispatch(&mut self, delivery: Delivery) {
+        self.unsettled = delivery.tag();
+        let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
+        let call = async { self.listener.on_message(delivery, self.context.clone()).await };
+        let failure = match AssertUnwindSafe(call).catch_unwind().await {
+            Ok(Ok(())) => None,
+            Ok(Err(cause)) => Some(listener_failed(&format!("failed: {cause}")).with_source(cause)),
+            Err(panic) => Some(listener_failed(&format!("panicked: {}", panic_text(&*panic)))),
+        };
+        let settled = match failure {
+            None => self.settle_success(persistent).await,
+            Some(failure) => {
+                self.settle_failure();
+                Err(failure)
+            }
+        };
+        if let Err(error) = settled {
+            self.report(error);
+        }
+    }
+
+    async fn settle_success(&mut self, persistent: bool) -> Result<()> {
+        let (session, tag) = (&self.session, self.unsettled.take());
+        match session.mode {
+            AckMode::Transacted if !self.manual_commit => session.commit().await,
+            AckMode::Auto | AckMode::DupsOk => {
+                let Some(tag) = tag.filter(|tag| session.ledger.lock().let_go(*tag)) else {
+                    return Ok(());
+                };
+                let lazy = !persistent || session.mode == AckMode::DupsOk;
+                confirmed(session.settle(Few::one(tag), Outcome::Acknowledge, lazy)).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn settle_failure(&mut self) {
+        let Some(tag) = self.unsettled.take() else { return };
+        let session = &self.session;
+        match session.mode {
+            AckMode::Transacted if !self.manual_commit => drop(session.return_everything()),
+            AckMode::Auto | AckMode::DupsOk => {
+                let was_held = session.ledger.lock().let_go(tag);
+                if was_held {
+                    session.settle(Few::one(tag), Outcome::Retry, true);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn report(&self, error: Error) {
+        tracing::warn!(%error, "listener failure");
+        self.session.connection.events.publish(ConnectionEvent::ListenerFailed(error));
+    }
+}
+
+/// A runtime that shuts down drops the task in the middle of a call, which counts as a failure.
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.settle_failure();
+        self.session.listeners.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Waits for whichever waker the last poll left behind.
+async fn until_woken() {
+    let mut woken = false;
+    poll_fn(|_| if std::mem::replace(&mut woken, true) { Poll::Ready(()) } else { Poll::Pending })
+        .await;
+}
+
+fn listener_failed(how: &str) -> Error {
+    Error::new(ErrorKind::Other, format!("the listener {how}"))
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,212 @@
+//! A producer: checking a message, and assigning its headers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::connection::ConnectionCore;
+use super::lifecycle::closed;
+use super::pipeline::Pipeline;
+use super::send::{SendFuture, StartSend};
+use super::shared::SessionCore;
+use crate::backend::{OperationId, Outgoing};
+use crate::property_names::{APP_ID, GROUP_SEQ, PRODUCER_TXID, USER_ID};
+use crate::runtime::{epoch_millis, millis_after};
+use crate::{
+    Capability, Dedup, Destination, Envelope, Error, ErrorKind, Headers, Message, MessageId,
+    Priority, Producer, Result, SendOptions, SessionKey,
+};
+
+pub(super) struct ProducerHandle {
+    pub(super) session: Arc<SessionCore>,
+    pub(super) pipeline: Arc<Pipeline>,
+    defaults: SendOptions,
+    closed: AtomicBool,
+}
+
+impl ProducerHandle {
+    pub(super) fn new(session: &Arc<SessionCore>, defaults: SendOptions) -> Result<Self> {
+        session.check_open()?;
+        if defaults.dedup.is_some() || defaults.forwarded.is_some() {
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "duplicate detection and forwarding concern one message; give them to send_with",
+            ));
+        }
+        let pipeline = session.pipelines.adopt(Pipeline::default());
+        let producer = Self { pipeline, defaults, ..Self::of_session(session) };
+        if let Some(destination) = &producer.defaults.destination {
+            check_target(&session.connection, destination)?;
+        }
+        Ok(producer)
+    }
+
+    /// The session's own producer, which has no destination.
+    pub(super) fn of_session(session: &Arc<SessionCore>) -> Self {
+        Self {
+            session: session.clone(),
+            pipeline: session.own_pipeline.clone(),
+            defaults: SendOptions::new(),
+            closed: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        self.session.check_open()?;
+        if self.closed.load(Ordering::Acquire) {
+            return Err(closed("producer"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn prepare(
+        &self,
+        mut message: Message,
+        mut options: SendOptions,
+        operation: OperationId,
+    ) -> Result<Outgoing> {
+        let connection = &*self.session.connection;
+        connection.limits.check_message(&message)?;
+        if message.properties().len() > 0
+            && (message.group().is_some() || message.property_value(GROUP_SEQ).is_some())
+        {
+            connection.require(Capability::MessageGroups)?;
+        }
+        let dedup = options.dedup.take();
+        if let Some(dedup) = &dedup {
+            check_dedup(connection, dedup)?;
+        }
+        if options.forwarded.is_some() {
+            connection.require(Capability::Forwarding)?;
+        } else {
+            self.stamp_sender(&mut message);
+        }
+        let headers = self.assign_headers(options, operation)?;
+        Ok(Outgoing { envelope: Envelope::new(headers, message), dedup })
+    }
+
+    fn stamp_sender(&self, message: &mut Message) {
+        let options = &self.session.connection.options;
+        if let Some(id) = &options.app_id {
+            message.stamp(APP_ID, id);
+        }
+        if let Some(id) = &options.user_id {
+            message.stamp(USER_ID, id);
+        }
+        if let Some(label) = self.session.transaction_label() {
+            message.stamp(PRODUCER_TXID, label);
+        }
+    }
+
+    fn assign_headers(&self, options: SendOptions, operation: OperationId) -> Result<Headers> {
+        let connection = &*self.session.connection;
+        let destination = self.destination_of(options.destination.as_ref())?.clone();
+        let now = epoch_millis();
+        let mut headers = match &options.forwarded {
+            Some(original) => Headers { destination, ..Headers::clone(original) },
+            None => {
+                let id = MessageId::from_parts(self.session.key.0, operation.0);
+                let mut headers = Headers::new(id, destination, now);
+                apply(&self.defaults, &mut headers, now);
+                headers
+            }
+        };
+        apply(&options, &mut headers, now);
+
+        if headers.priority != Priority::DEFAULT {
+            connection.require(Capability::Priority)?;
+        }
+        if headers.expiration != 0 {
+            connection.require(Capability::TimeToLive)?;
+        }
+        if headers.delivery_time > now.max(headers.timestamp) {
+            connection.require(Capability::DeliveryDelay)?;
+        }
+        Ok(headers)
+    }
+
+    fn destination_of<'a>(&'a self, named: Option<&'a Destination>) -> Result<&'a Destination> {
+        let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
+        match (&self.defaults.destination, named) {
+            (Some(own), None) => Ok(own),
+            (None, Some(named)) => check_target(&self.session.connection, named).map(|()| named),
+            (Some(own), Some(_)) => refuse(format!(
+                "this producer sends only to {own}; to name a destination in each send, create one \
+                 with none"
+            )),
+            (None, None) => refuse("this producer has no destination; use send_to".to_owned()),
+        }
+    }
+}
+
+fn apply(options: &SendOptions, headers: &mut Headers, now: u64) {
+    headers.delivery_mode = options.delivery_mode.unwrap_or(headers.delivery_mode);
+    headers.priority = options.priority.unwrap_or(headers.priority);
+    match options.time_to_live {
+        Some(Duration::ZERO) => headers.expiration = 0,
+        Some(lifetime) => headers.expiration = millis_after(now, lifetime),
+        None => {}
+    }
+    match options.delivery_delay {
+        Some(Duration::ZERO) => headers.delivery_time = headers.timestamp,
+        Some(delay) => headers.delivery_time = millis_after(now, delay),
+        None => {}
+    }
+}
+
+fn check_target(connection: &ConnectionCore, destination: &Destination) -> Result<()> {
+    if destination.is_wildcard() {
+        return Err(Error::new(
+            ErrorKind::InvalidDestination,
+            format!("{destination} is a pattern for subscribing; send to a topic that it matches"),
+        ));
+    }
+    connection.limits.check_destination(destination)
+}
+
+fn check_dedup(connection: &ConnectionCore, dedup: &Dedup) -> Result<()> {
+    connection.require(Capability::DuplicateDetection)?;
+    let invalid = ErrorKind::InvalidArgument;
+    match dedup {
+        Dedup::Key { window: Duration::ZERO, .. } => Err(Error::new(
+            invalid,
+            "a duplicate-detection window of zero detects nothing; widen it",
+        )),
+        Dedup::Key { key, .. } => connection.limits.check_name("dedup key", key, invalid),
+        Dedup::Sequence { stream, .. } => connection.limits.check_name("stream", stream, invalid),
+    }
+}
+
+#[async_trait]
+impl Producer for ProducerHandle {
+    fn destination(&self) -> Option<&Destination> {
+        self.defaults.destination.as_ref()
+    }
+
+    fn session_key(&self) -> SessionKey {
+        self.session.key
+    }
+
+    fn send_with(&self, message: Message, options: SendOptions) -> SendFuture<'_> {
+        SendFuture::of(self, message, options)
+    }
+
+    fn start_send_with(&self, message: Message, options: SendOptions) -> StartSend<'_> {
+        StartSend::of(self, message, options)
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.check_open()?;
+        self.pipeline.flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.closed.store(true, Ordering::Release);
+        self.pipeline.drain(&self.session).await;
+        self.pipeline.take_failure().map_or(Ok(()), Err)
+    }
+}
+
+opaque_debug!(ProducerHandle);

@@ -1,0 +1,136 @@
+//! The futures of a receive, which allocate nothing unless they have to wait.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::Sleep;
+
+use super::take::{ConsumerCore, Took, Want};
+use crate::runtime::current_runtime;
+use crate::{Delivery, Received, Result};
+
+/// One call by the application. Dropping it abandons its take.
+pub(super) struct Taking<'a> {
+    consumer: &'a ConsumerCore,
+    want: Want,
+    timeout: Option<Duration>,
+    timer: Option<Pin<Box<Sleep>>>,
+    waiting: bool,
+}
+
+impl<'a> Taking<'a> {
+    pub(super) fn new(consumer: &'a ConsumerCore, want: Want) -> Self {
+        Self { consumer, want, timeout: None, timer: None, waiting: false }
+    }
+
+    pub(super) fn timed(consumer: &'a ConsumerCore, max: usize, timeout: Duration) -> Self {
+        let want = Want { max, wait: !timeout.is_zero(), fence: true, ..Want::ONE };
+        Self { consumer, want, timeout: want.wait.then_some(timeout), timer: None, waiting: false }
+    }
+}
+
+impl Future for Taking<'_> {
+    type Output = Result<Took>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            let took = self.consumer.poll_take(cx, self.want, !self.waiting);
+            self.waiting = took.is_pending();
+            let Some(timeout) = self.timeout.filter(|_| self.waiting) else { return took };
+            if self.timer.is_none() {
+                current_runtime()?;
+            }
+            let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)));
+            ready!(timer.poll_unpin(cx));
+            self.consumer.cancel();
+            if !self.consumer.session.connection.link.is_in_process() {
+                return Poll::Ready(Ok(Took::Nothing));
+            }
+            (self.timeout, self.want.wait) = (None, false);
+        }
+    }
+}
+
+impl Drop for Taking<'_> {
+    fn drop(&mut self) {
+        if self.waiting {
+            self.consumer.cancel();
+        }
+    }
+}
+
+impl Took {
+    pub(super) fn into_received(self) -> Received {
+        match self {
+            Self::Messages(deliveries) => {
+                deliveries.into_items().next().map_or(Received::TimedOut, Received::Message)
+            }
+            Self::Nothing => Received::TimedOut,
+            Self::Closed => Received::Closed,
+        }
+    }
+}
+
+enum Stage<'a, T> {
+    Taking(Taking<'a>),
+    Wrapped(BoxFuture<'a, Result<T>>),
+}
+
+/// The future of [`Consumer::receive`](crate::Consumer::receive).
+#[must_use = "nothing is received unless this is awaited"]
+pub struct ReceiveFuture<'a>(Stage<'a, Option<Delivery>>);
+
+impl<'a> ReceiveFuture<'a> {
+    /// Wraps any future, for a [`Consumer`](crate::Consumer) that decorates another.
+    pub fn new(future: impl Future<Output = Result<Option<Delivery>>> + Send + 'a) -> Self {
+        Self(Stage::Wrapped(future.boxed()))
+    }
+
+    pub(super) fn of(consumer: &'a ConsumerCore) -> Self {
+        Self(Stage::Taking(Taking::new(consumer, Want::ONE)))
+    }
+}
+
+impl Future for ReceiveFuture<'_> {
+    type Output = Result<Option<Delivery>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            Stage::Taking(taking) => {
+                taking.poll_unpin(cx).map_ok(|took| took.into_received().into_delivery())
+            }
+            Stage::Wrapped(future) => future.poll_unpin(cx),
+        }
+    }
+}
+
+/// The future of [`Consumer::receive_timeout`](crate::Consumer::receive_timeout).
+#[must_use = "nothing is received unless this is awaited"]
+pub struct TimedReceiveFuture<'a>(Stage<'a, Received>);
+
+impl<'a> TimedReceiveFuture<'a> {
+    /// Wraps any future, for a [`Consumer`](crate::Consumer) that decorates another.
+    pub fn new(future: impl Future<Output = Result<Received>> + Send + 'a) -> Self {
+        Self(Stage::Wrapped(future.boxed()))
+    }
+
+    pub(super) fn of(consumer: &'a ConsumerCore, timeout: Duration) -> Self {
+        Self(Stage::Taking(Taking::timed(consumer, 1, timeout)))
+    }
+}
+
+impl Future for TimedReceiveFuture<'_> {
+    type Output = Result<Received>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            Stage::Taking(taking) => taking.poll_unpin(cx).map_ok(Took::into_received),
+            Stage::Wrapped(future) => future.poll_unpin(cx),
+        }
+    }
+}
+
+opaque_debug!(ReceiveFuture<'_>, TimedReceiveFuture<'_>);

@@ -1,0 +1,238 @@
+//! The futures of a send, which allocate nothing unless they have to wait.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::lifecycle::illegal_state;
+use super::pipeline::{Pipeline, Waiter};
+use super::producer::ProducerHandle;
+use super::shared::SessionCore;
+use crate::backend::{Answer, Command, OperationId, PendingReply, Reply};
+use crate::{AckMode, Error, ErrorKind, Headers, Message, Receipt, Result, SendOptions};
+
+/// The first stage of every send: waiting for the window, and handing the message over.
+struct Submit<'a> {
+    producer: &'a ProducerHandle,
+    unsent: Option<(Message, SendOptions)>,
+    room: Option<BoxFuture<'a, ()>>,
+}
+
+impl<'a> Submit<'a> {
+    fn new(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        Self { producer, unsent: Some((message, options)), room: None }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, pipelined: bool) -> Poll<Result<Completion>> {
+        // A send that never waits must still let the runtime's other tasks run.
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        let ProducerHandle { session, pipeline, .. } = self.producer;
+        let window = session.connection.limits.send_window_bytes;
+        if self.room.is_some() || !pipeline.has_room(window) {
+            let room = self.room.get_or_insert_with(|| pipeline.wait_for_room(window).boxed());
+            ready!(room.poll_unpin(cx));
+            self.room = None;
+        }
+        budget.made_progress();
+        let (message, options) = self.unsent.take().ok_or_else(polled_again)?;
+        Poll::Ready(if session.mode == AckMode::Transacted {
+            self.add_to_transaction(message, options)
+        } else {
+            self.send_now(message, options, pipelined)
+        })
+    }
+
+    fn add_to_transaction(&self, message: Message, options: SendOptions) -> Result<Completion> {
+        let session = &self.producer.session;
+        session.check_not_owned_by_listeners()?;
+        let prepared = (self.producer.check_open())
+            .and_then(|()| self.producer.prepare(message, options, session.next_operation()));
+        let transaction = &mut session.ledger.lock().transaction;
+        let outgoing = prepared.inspect_err(|error| transaction.doom(error))?;
+        transaction
+            .charge(outgoing.envelope.footprint(), &session.connection.limits)
+            .inspect_err(|error| transaction.doom(error))?;
+        let headers = outgoing.envelope.headers().clone();
+        transaction.sends.push(outgoing);
+        Ok(Completion(Stage::Confirmed(Receipt { headers, duplicate: false })))
+    }
+
+    fn send_now(
+        &self,
+        message: Message,
+        options: SendOptions,
+        pipelined: bool,
+    ) -> Result<Completion> {
+        self.producer.check_open()?;
+        let ProducerHandle { session, pipeline, .. } = self.producer;
+        let operation = session.next_operation();
+        let outgoing = self.producer.prepare(message, options, operation)?;
+        let (headers, bytes) = (outgoing.envelope.headers().clone(), outgoing.envelope.footprint());
+        let waiter = if pipelined { Waiter::Completion } else { Waiter::Caller(operation) };
+        let command = Command::Send { session: session.id, operation, outgoing };
+        Ok(Completion(match pipeline.submit(session, command, bytes, waiter) {
+            Answer::Now(reply) => Stage::Confirmed(receipt(headers, &reply?)),
+            Answer::Later(reply) => Stage::Unconfirmed(Unconfirmed {
+                headers,
+                reply,
+                session: session.clone(),
+                if_dropped: match waiter {
+                    Waiter::Completion => IfDropped::ReportTo(pipeline.clone()),
+                    Waiter::Caller(operation) => IfDropped::Withdraw(operation),
+                },
+            }),
+        }))
+    }
+}
+
+impl Drop for Submit<'_> {
+    fn drop(&mut self) {
+        let session = &self.producer.session;
+        if self.unsent.is_some()
+            && session.mode == AckMode::Transacted
+            && session.check_not_owned_by_listeners().is_ok()
+        {
+            let cause = Error::new(ErrorKind::IllegalState, "one of its sends was cancelled");
+            session.ledger.lock().transaction.doom(&cause.with_retryable(true));
+        }
+    }
+}
+
+fn receipt(headers: Headers, reply: &Reply) -> Receipt {
+    Receipt { headers, duplicate: matches!(reply, Reply::Duplicate) }
+}
+
+fn polled_again() -> Error {
+    illegal_state("a future was polled after it had ended")
+}
+
+/// The confirmation of a [pipelined send](crate::Producer::start_send).
+///
+/// Dropping it does not cancel the send. A failure is then reported by the producer's next `flush`
+/// or `close`.
+#[must_use = "a send is not safe until its completion, or the producer's `flush`, says so"]
+pub struct Completion(Stage);
+
+enum Stage {
+    Confirmed(Receipt),
+    Unconfirmed(Unconfirmed),
+    Ended,
+}
+
+struct Unconfirmed {
+    headers: Headers,
+    reply: PendingReply,
+    session: Arc<SessionCore>,
+    if_dropped: IfDropped,
+}
+
+enum IfDropped {
+    ReportTo(Arc<Pipeline>),
+    Withdraw(OperationId),
+}
+
+impl Future for Completion {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let reply = match &mut self.0 {
+            Stage::Unconfirmed(send) => ready!(send.reply.poll_unpin(cx)),
+            Stage::Confirmed(_) | Stage::Ended => Ok(Reply::Done),
+        };
+        Poll::Ready(match std::mem::replace(&mut self.0, Stage::Ended) {
+            Stage::Confirmed(receipt) => Ok(receipt),
+            Stage::Unconfirmed(send) => reply.map(|reply| receipt(send.headers, &reply)),
+            Stage::Ended => Err(polled_again()),
+        })
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        let Stage::Unconfirmed(send) = std::mem::replace(&mut self.0, Stage::Ended) else { return };
+        match send.if_dropped {
+            IfDropped::Withdraw(operation) => send.session.withdraw(operation),
+            IfDropped::ReportTo(pipeline) => send.reply.on_reply(move |reply| {
+                if let Err(error) = reply {
+                    pipeline.note_failure(error);
+                }
+            }),
+        }
+    }
+}
+
+/// The future of [`Producer::start_send`](crate::Producer::start_send).
+#[must_use = "nothing is sent unless this is awaited"]
+pub struct StartSend<'a>(StartStage<'a>);
+
+enum StartStage<'a> {
+    Submitting(Submit<'a>),
+    Wrapped(BoxFuture<'a, Result<Completion>>),
+}
+
+impl<'a> StartSend<'a> {
+    /// Wraps any future, for a [`Producer`](crate::Producer) that decorates another.
+    pub fn new(future: impl Future<Output = Result<Completion>> + Send + 'a) -> Self {
+        Self(StartStage::Wrapped(future.boxed()))
+    }
+
+    pub(super) fn of(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        Self(StartStage::Submitting(Submit::new(producer, message, options)))
+    }
+}
+
+impl Future for StartSend<'_> {
+    type Output = Result<Completion>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            StartStage::Submitting(submit) => submit.poll(cx, true),
+            StartStage::Wrapped(future) => future.poll_unpin(cx),
+        }
+    }
+}
+
+/// The future of [`Producer::send`](crate::Producer::send).
+#[must_use = "nothing is sent unless this is awaited"]
+pub struct SendFuture<'a>(SendStage<'a>);
+
+enum SendStage<'a> {
+    Submitting(Submit<'a>),
+    Confirming(Completion),
+    Wrapped(BoxFuture<'a, Result<Receipt>>),
+}
+
+impl<'a> SendFuture<'a> {
+    /// Wraps any future, for a [`Producer`](crate::Producer) that decorates another.
+    pub fn new(future: impl Future<Output = Result<Receipt>> + Send + 'a) -> Self {
+        Self(SendStage::Wrapped(future.boxed()))
+    }
+
+    pub(super) fn of(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        Self(SendStage::Submitting(Submit::new(producer, message, options)))
+    }
+}
+
+impl Future for SendFuture<'_> {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            SendStage::Submitting(submit) => {
+                let mut completion = ready!(submit.poll(cx, false))?;
+                let confirmed = completion.poll_unpin(cx);
+                if confirmed.is_pending() {
+                    self.0 = SendStage::Confirming(completion);
+                }
+                confirmed
+            }
+            SendStage::Confirming(completion) => completion.poll_unpin(cx),
+            SendStage::Wrapped(future) => future.poll_unpin(cx),
+        }
+    }
+}
+
+opaque_debug!(Completion, StartSend<'_>, SendFuture<'_>);

@@ -1,0 +1,197 @@
+//! How a session settles what it has received: acknowledge, recover, commit and roll back.
+
+use std::mem;
+
+use bytes::Bytes;
+
+use super::ledger::OpenTransaction;
+use super::lifecycle::{illegal_state, released};
+use super::pipeline::Waiter;
+use super::shared::SessionCore;
+use crate::backend::{
+    Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag,
+};
+use crate::error::quoted;
+use crate::{AckMode, Capability, Error, ErrorKind, Result};
+
+const LONGEST_RECORD_KEY: usize = 1 << 10;
+const LONGEST_RECORD_VALUE: usize = 64 << 10;
+
+/// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
+pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
+    match answer {
+        Answer::Now(reply) => reply,
+        Answer::Later(pending) => pending.await.map_err(Error::into_unconfirmed),
+    }
+}
+
+impl SessionCore {
+    pub(super) fn settle(&self, tags: Few<Tag>, outcome: Outcome, lazy: bool) -> Answer {
+        self.call(Command::Settle { session: self.id, tags, outcome, lazy })
+    }
+
+    /// Acknowledges what a receive is about to return. In `Auto` mode the next receive waits for a
+    /// persistent message's acknowledgement, so a crash can repeat only the last.
+    pub(super) fn acknowledge_on_receipt(&self, tags: Few<Tag>, persistent: bool) {
+        let awaited = persistent && self.mode == AckMode::Auto;
+        let answer = self.settle(tags, Outcome::Acknowledge, !awaited);
+        if awaited && !matches!(answer, Answer::Now(Ok(_))) {
+            let ledger = self.ledger.clone();
+            ledger.lock().ack_started();
+            answer.on_reply(move |reply| {
+                ledger.lock().ack_ended(reply.err().map(Error::into_unconfirmed));
+            });
+        }
+    }
+
+    fn check_in_control(&self) -> Result<()> {
+        self.check_open()?;
+        self.check_not_owned_by_listeners()
+    }
+
+    fn check_transacted(&self) -> Result<()> {
+        self.check_in_control()?;
+        if self.mode != AckMode::Transacted {
+            return Err(illegal_state(
+                "the session has no transactions; open it with AckMode::Transacted",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn acknowledge_all(&self) -> Result<()> {
+        self.check_in_control()?;
+        match self.mode {
+            AckMode::Client => {
+                let tags = self.ledger.lock().let_go_of_all().into_iter().collect();
+                confirmed(self.settle(tags, Outcome::Acknowledge, false)).await.map(drop)
+            }
+            AckMode::Individual => Err(illegal_state(
+                "this session acknowledges messages one by one; call Delivery::ack",
+            )),
+            AckMode::Auto | AckMode::DupsOk | AckMode::Transacted => Ok(()),
+        }
+    }
+
+    pub(super) async fn recover(&self) -> Result<()> {
+        self.check_in_control()?;
+        if self.mode == AckMode::Transacted {
+            return Err(illegal_state("a transacted session cannot recover; roll back instead"));
+        }
+        returned(self.return_everything().await)
+    }
+
+    pub(super) async fn rollback(&self) -> Result<()> {
+        self.check_transacted()?;
+        returned(self.return_everything().await)
+    }
+
+    pub(super) fn abandon_transaction(&self) {
+        if self.check_transacted().is_ok() {
+            self.return_everything();
+        }
+    }
+
+    /// Discards the transaction, if there is one, and puts back what the session holds.
+    pub(super) fn return_everything(&self) -> Answer {
+        let (_, tags) = self.end_transaction(true);
+        self.settle(tags.into_iter().collect(), Outcome::Retry, true)
+    }
+
+    fn end_transaction(&self, rewinds: bool) -> (OpenTransaction, Vec<Tag>) {
+        let next = OpenTransaction::new(self.next_operation());
+        let mut ledger = self.ledger.lock();
+        ledger.rewinds += u64::from(rewinds);
+        (mem::replace(&mut ledger.transaction, next), ledger.let_go_of_all())
+    }
+
+    pub(super) async fn commit(&self) -> Result<()> {
+        self.check_transacted()?;
+        let doomed = self.ledger.lock().transaction.doomed.take();
+        if let Some(cause) = doomed {
+            // The rollback stands even if the link has broken, as that returns everything too.
+            let _ = self.return_everything().await;
+            return Err(cause.into_rolled_back());
+        }
+        let (OpenTransaction { id, sends, records, .. }, acknowledged) =
+            self.end_transaction(false);
+        let commit = Commit { sends, acknowledged, records, ..Commit::new(self.id, id) };
+        let command = Command::Commit(Box::new(commit));
+        let answer = self.own_pipeline.submit(self, command, 1, Waiter::Caller(id));
+
+        let mut guard = WithdrawOnDrop(self, Some(id));
+        let reply = answer.await;
+        guard.1 = None;
+        reply.map(drop).map_err(|error| {
+            self.ledger.lock().rewinds += 1;
+            match error.kind() {
+                ErrorKind::OutcomeUnknown => error,
+                _ => error.into_rolled_back(),
+            }
+        })
+    }
+
+    pub(super) fn withdraw(&self, operation: OperationId) {
+        self.call(Command::Withdraw { session: self.id, operation });
+    }
+
+    /// The value of `JMSXProducerTXID` and `JMSXConsumerTXID`, if the connection wants them.
+    pub(super) fn transaction_label(&self) -> Option<String> {
+        let wanted = self.connection.options.transaction_ids == Some(true);
+        (wanted && self.mode == AckMode::Transacted).then(|| {
+            let OperationId(number) = self.ledger.lock().transaction.id;
+            format!("TX:{:032x}-{number}", u128::from_be_bytes(self.key.0))
+        })
+    }
+
+    pub(super) fn change_record(&self, key: &str, value: Option<Bytes>) -> Result<()> {
+        self.check_transacted()?;
+        let value_bytes = value.as_ref().map_or(0, Bytes::len);
+        let transaction = &mut self.ledger.lock().transaction;
+        let bytes = size_of::<RecordChange>() + key.len() + value_bytes;
+        self.connection
+            .require(Capability::KeyedRecords)
+            .and_then(|()| check_record(key, value_bytes))
+            .and_then(|()| transaction.charge(bytes, &self.connection.limits))
+            .inspect_err(|error| transaction.doom(error))?;
+        transaction.records.push(RecordChange { key: key.to_owned(), value });
+        Ok(())
+    }
+}
+
+/// A message whose deadline has passed is back already, which is all that a return asks for.
+fn returned(reply: Result<Reply>) -> Result<()> {
+    match reply {
+        Err(error) if error.kind() == ErrorKind::DeadlineExceeded => Ok(()),
+        reply => released(reply),
+    }
+}
+
+fn check_record(key: &str, value_bytes: usize) -> Result<()> {
+    if key.is_empty() {
+        let description = "a record's key is empty; give at least one character";
+        return Err(Error::new(ErrorKind::InvalidArgument, description));
+    }
+    if key.len() > LONGEST_RECORD_KEY || value_bytes > LONGEST_RECORD_VALUE {
+        return Err(Error::new(
+            ErrorKind::LimitExceeded,
+            format!(
+                "the record {} is too large; keep its key within {LONGEST_RECORD_KEY} bytes and \
+                 its value within {LONGEST_RECORD_VALUE}",
+                quoted(key)
+            ),
+        ));
+    }
+    Ok(())
+}
+
+/// Keeps a cancelled commit that waits for room from landing after later ones.
+struct WithdrawOnDrop<'a>(&'a SessionCore, Option<OperationId>);
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(operation) = self.1 {
+            self.0.withdraw(operation);
+        }
+    }
+}

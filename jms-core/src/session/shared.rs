@@ -1,0 +1,135 @@
+//! What a session's handle, producers, consumers and deliveries share, and how it ends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+
+use super::connection::ConnectionCore;
+use super::ledger::Ledger;
+use super::lifecycle::{Children, Lifecycle, Phase, closed, illegal_state, released};
+use super::listener::{is_inside_listener_of, is_inside_listener_of_session};
+use super::pipeline::Pipeline;
+use super::take::ConsumerCore;
+use crate::backend::{Answer, Command, OperationId, SessionId};
+use crate::runtime::random_bytes;
+use crate::{AckMode, Result, SessionKey};
+
+pub(super) struct SessionCore {
+    pub(super) connection: Arc<ConnectionCore>,
+    pub(super) id: SessionId,
+    /// Random, and the first half of each of the session's message ids.
+    pub(super) key: SessionKey,
+    pub(super) mode: AckMode,
+    pub(super) ledger: Arc<Mutex<Ledger>>,
+    pub(super) consumers: Children<ConsumerCore>,
+    pub(super) pipelines: Children<Pipeline>,
+    /// Carries commits, and what listeners send through their context.
+    pub(super) own_pipeline: Arc<Pipeline>,
+    /// Held by a listener from before it takes a message until that is settled.
+    pub(super) turn: tokio::sync::Mutex<()>,
+    pub(super) listeners: AtomicUsize,
+    life: Lifecycle,
+    last_operation: AtomicU64,
+}
+
+impl SessionCore {
+    pub(super) async fn open(connection: &Arc<ConnectionCore>, mode: AckMode) -> Result<Arc<Self>> {
+        let pipelines = Children::default();
+        let session = connection.sessions.adopt(Self {
+            connection: connection.clone(),
+            id: SessionId(connection.next_id()),
+            key: SessionKey(random_bytes()?),
+            mode,
+            ledger: Arc::new(Mutex::new(Ledger::default())),
+            consumers: Children::default(),
+            own_pipeline: pipelines.adopt(Pipeline::default()),
+            pipelines,
+            turn: tokio::sync::Mutex::default(),
+            listeners: AtomicUsize::new(0),
+            life: Lifecycle::default(),
+            last_operation: AtomicU64::new(0),
+        });
+        session.call(Command::OpenSession { session: session.id }).await?;
+        Ok(session)
+    }
+
+    pub(super) fn call(&self, command: Command) -> Answer {
+        self.connection.link.call(command)
+    }
+
+    pub(super) fn next_operation(&self) -> OperationId {
+        OperationId(self.last_operation.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        self.life.phase().max(self.connection.life.phase())
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        match (self.phase(), self.connection.life.phase()) {
+            (_, Phase::Closed) => Err(closed("connection")),
+            (Phase::Closed, _) => Err(closed("session")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the session settles everything at once, outside work would be committed, acknowledged
+    /// or rolled back by a listener that knows nothing of it.
+    pub(super) fn check_not_owned_by_listeners(&self) -> Result<()> {
+        if matches!(self.mode, AckMode::Client | AckMode::Transacted)
+            && self.listeners.load(Ordering::SeqCst) > 0
+            && !is_inside_listener_of_session(self)
+        {
+            return Err(illegal_state(
+                "this session's listeners decide what it acknowledges; do this inside a listener, \
+                 or on another session",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn interrupt_consumers(&self) {
+        self.consumers.alive().iter().for_each(|consumer| consumer.interrupt());
+    }
+
+    pub(super) async fn wait_for_listener(&self) {
+        drop(self.turn.lock().await);
+    }
+
+    pub(super) async fn close(&self) -> Result<()> {
+        if self.listeners.load(Ordering::SeqCst) > 0 && is_inside_listener_of(&self.connection) {
+            return Err(illegal_state(
+                "a listener cannot close a session that has listeners, which could wait for it; \
+                 call Context::request_close, or do it from another task",
+            ));
+        }
+        self.life.advance_to(Phase::Closing);
+        self.interrupt_consumers();
+        self.wait_for_listener().await;
+        self.finish_closing().await
+    }
+
+    /// Every step can be repeated, so a close that was cancelled is finished by the next.
+    pub(super) async fn finish_closing(&self) -> Result<()> {
+        self.life.advance_to(Phase::Closed);
+        let consumers = self.consumers.alive();
+        consumers.iter().for_each(|consumer| consumer.interrupt());
+        join_all(consumers.iter().map(|consumer| consumer.wait_for_abandoned_take())).await;
+
+        let pipelines = self.pipelines.alive();
+        join_all(pipelines.iter().map(|pipeline| pipeline.drain(self))).await;
+        let session_closed = released(self.call(Command::CloseSession { session: self.id }).await);
+
+        let unreported = self.ledger.lock().close();
+        let unreported = unreported.or_else(|| pipelines.iter().find_map(|one| one.take_failure()));
+        unreported.map_or(session_closed, Err)
+    }
+}
+
+impl Drop for SessionCore {
+    fn drop(&mut self) {
+        self.call(Command::CloseSession { session: self.id });
+    }
+}
