@@ -1,1 +1,3 @@
 //! A broker as a state machine, its journal, and the driver that joins the two.
+
+pub mod disk;
