@@ -1,0 +1,86 @@
+//! The bytes of format version 1. Stores out there hold them, so they never change.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "tests fail by panicking"
+)]
+
+mod journal_support;
+
+use jms_engine::disk::SimDisk;
+use journal_support::*;
+
+// One entry a sector, without its padding of zeros.
+
+const STORE: &[&str] =
+    &["4a4d5353 544f5245 01000000 00020000 30313233 34353637 38396162 63646566 \
+     0f6228ae"];
+
+const SEGMENT_2: &[&str] = &[
+    "4a4d534a 4f55524e 01000000 00020000 30313233 34353637 38396162 63646566 \
+     02000000 50d564ef 01000000 00020000 3303bfaa",
+    "4a4d5342 01000000 24000000 cf900812 01000000 00020000 00000000 613d4fc1 \
+     10cb671e 054d0300 00406f6e 65f9b270 57fa6303 00008074 776f7477 07c44aa0 \
+     000000c0",
+    "4a4d5342 04000000 00000000 00000000 01000000 00040000 613d4fc1 984cd187",
+];
+
+const SEGMENT_3: &[&str] = &[
+    "4a4d534a 4f55524e 01000000 00020000 30313233 34353637 38396162 63646566 \
+     03000000 c1440c41 01000000 00040000 0d13ef01",
+    "4a4d5342 02000000 00000000 00000000 02000000 00020000 00000000 1d723805",
+    "4a4d5342 03000000 00000000 00000000 02000000 00040000 1d723805 cf0467c9",
+    "",
+];
+
+fn bytes(sectors: &[&str], padded_to: usize) -> Vec<u8> {
+    let sector = |text: &&str| {
+        let digits: Vec<_> = text.chars().filter_map(|digit| digit.to_digit(16)).collect();
+        let mut bytes: Vec<_> =
+            digits.chunks(2).map(|pair| (pair[0] * 16 + pair[1]) as u8).collect();
+        bytes.resize(padded_to, 0);
+        bytes
+    };
+    sectors.iter().flat_map(sector).collect()
+}
+
+fn golden_files() -> [(String, Vec<u8>); 3] {
+    [
+        ("store".to_owned(), bytes(STORE, 36)),
+        (segment_name(2), bytes(SEGMENT_2, 512)),
+        (segment_name(3), bytes(SEGMENT_3, 512)),
+    ]
+}
+
+#[test]
+fn version_1_is_what_gets_written() {
+    let disk = SimDisk::new(1);
+    let (mut journal, _) = open(&disk);
+    journal.roll().unwrap();
+    append_groups(&mut journal, &[vec![b"one".to_vec(), b"two".to_vec()], vec![vec![]]]).unwrap();
+    journal.roll().unwrap();
+    journal.retire_oldest().unwrap();
+    journal.close().unwrap();
+    for (name, golden) in golden_files() {
+        let written = disk.contents(&name).unwrap();
+        let (start, rest) = written.split_at(golden.len());
+        assert_eq!(start, golden, "{name}");
+        assert!(rest.iter().all(|byte| *byte == 0));
+    }
+}
+
+#[test]
+fn version_1_opens() {
+    let disk = SimDisk::new(1);
+    for (name, golden) in golden_files() {
+        disk.set_contents(&name, &golden);
+    }
+    assert!(check(&disk).sealed);
+    let (journal, records) = open(&disk);
+    let found: Vec<_> =
+        records.iter().map(|(at, payload)| (at.segment, at.offset, at.len, &payload[..])).collect();
+    assert_eq!(found, [(2, 544, 13, &b"one"[..]), (2, 557, 13, b"two"), (2, 570, 10, b"")]);
+    assert_eq!((journal.oldest_segment(), journal.active_segment()), (2, 3));
+}
