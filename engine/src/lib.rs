@@ -1,4 +1,23 @@
 //! A broker as a state machine, its journal, and the driver that joins the two.
+//!
+//! Applications use this through `jms-api`. It is for providers that embed a broker.
+//!
+//! - [`Engine`] holds the queues and topics, and has no socket, clock, thread or disk.
+//! - [`journal`] is a checksummed log on a [`disk`], which can be real or simulated.
+//! - [`Keeper`] does the journal's blocking work for an engine.
+//! - [`Broker`] runs both on threads, with the real clock and disk.
 
+mod broker;
 pub mod disk;
+mod driver;
+mod format;
 pub mod journal;
+mod keeper;
+mod settings;
+mod time;
+
+pub use broker::{Engine, LinkId, Replies};
+pub use driver::{Broker, WeakBroker};
+pub use keeper::{EngineAccess, Keeper};
+pub use settings::{Settings, SyncMode};
+pub use time::Now;

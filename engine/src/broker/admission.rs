@@ -1,0 +1,220 @@
+//! Whether a send or a commit can go in now: where it is routed, and what is full.
+
+use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, Tag};
+use jms_core::{DeliveryMode, Destination, Envelope, Error, ErrorKind, Overflow, Result};
+use smallvec::SmallVec;
+
+use super::Engine;
+use super::attach::no_such_temporary;
+use super::clients::gone;
+use super::ids::{LaneId, LinkId, SessionRef};
+use super::keyed::KeyedRecords;
+use super::settle::deadline_exceeded;
+
+/// More than a message's record adds to its footprint and destination.
+const RECORD_BYTES: u64 = 64;
+/// More than a lane adds to a batch with one message: its number, a mark, an acknowledgement.
+const LANE_BYTES: u64 = 64;
+
+/// A send, or a whole transaction.
+pub(super) struct Operation {
+    pub(super) session: SessionRef,
+    pub(super) id: OperationId,
+    pub(super) sends: Few<Outgoing>,
+    pub(super) transaction: Option<Box<Transaction>>,
+}
+
+pub(super) struct Transaction {
+    pub(super) acknowledged: Vec<Tag>,
+    pub(super) records: Vec<RecordChange>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    pub(super) lane: LaneId,
+    /// Whether the lane's copy goes in the journal.
+    pub(super) stored: bool,
+}
+
+pub(super) type Targets = SmallVec<[Target; 4]>;
+
+/// What an operation has to wait for.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    /// A lane, or the whole engine, has reached the bound of this name.
+    Bound { of: Option<Destination>, name: &'static str },
+    /// The journal has to allocate first.
+    Journal,
+}
+
+pub(super) enum Admission {
+    /// With the targets of each send.
+    Admitted(Few<Targets>),
+    /// With the destination of the send that cannot go in, unless only records are in the way.
+    Blocked(Option<Destination>, Obstacle),
+}
+
+impl Engine {
+    pub(super) fn admit(&mut self, operation: &Operation) -> Result<Admission> {
+        let freed = self.check_transaction(operation)?;
+        let mut journal_bytes = operation
+            .transaction
+            .as_ref()
+            .map_or(0, |transaction| KeyedRecords::bytes_to_write(&transaction.records));
+        let mut routes = Few::default();
+        let mut refusal = None;
+        for outgoing in operation.sends.iter() {
+            let targets = match self.route_if_new(operation.session.0, outgoing) {
+                Ok(targets) => targets,
+                Err(error) => {
+                    refusal = Some(Err(error));
+                    break;
+                }
+            };
+            let obstacle = targets.iter().find_map(|target| self.obstacle_to(*target, &freed));
+            journal_bytes += journal_bytes_of(outgoing, &targets);
+            routes.push(targets);
+            if let Some(obstacle) = obstacle {
+                let destination = outgoing.envelope.headers().destination.clone();
+                refusal = Some(Ok(Admission::Blocked(Some(destination), obstacle)));
+                break;
+            }
+        }
+        if refusal.is_none()
+            && self.log.is_enabled()
+            && journal_bytes > 0
+            && !self.log.has_room_for(journal_bytes)
+        {
+            self.log.ask_for_room(journal_bytes);
+            let destination =
+                operation.sends.first().map(|one| one.envelope.headers().destination.clone());
+            refusal = Some(Ok(Admission::Blocked(destination, Obstacle::Journal)));
+        }
+        let Some(refusal) = refusal else { return Ok(Admission::Admitted(routes)) };
+        for target in routes.iter().flatten() {
+            self.forget_lane_if_unused(target.lane);
+        }
+        refusal
+    }
+
+    /// Gives the lanes in which the operation makes room.
+    fn check_transaction(&self, operation: &Operation) -> Result<Targets> {
+        let mut freed = Targets::new();
+        let Some(transaction) = &operation.transaction else { return Ok(freed) };
+        let session = self.sessions.get(&operation.session).ok_or_else(|| gone("session"))?;
+        for tag in &transaction.acknowledged {
+            let held = session.held.get(tag).ok_or_else(deadline_exceeded)?;
+            let stored = self.target_in(held.lane, &held.envelope).stored;
+            if !freed.iter().any(|known| known.lane == held.lane && known.stored == stored) {
+                freed.push(Target { lane: held.lane, stored });
+            }
+        }
+        self.keyed.check_room(&transaction.records)?;
+        Ok(freed)
+    }
+
+    /// A repeat has no targets, so nothing full can hold up its confirmation.
+    fn route_if_new(&mut self, sender: LinkId, outgoing: &Outgoing) -> Result<Targets> {
+        if outgoing.dedup.is_some() {
+            if self.seen.is_repeat(outgoing, self.now.wall) {
+                return Ok(Targets::new());
+            }
+            self.seen.check_room(self.now.wall)?;
+        }
+        let envelope = &outgoing.envelope;
+        let destination = &envelope.headers().destination;
+        if destination.is_temporary() && !self.temporaries.contains_key(destination) {
+            return Err(no_such_temporary(destination));
+        }
+        let mut targets = Targets::new();
+        if destination.is_queue() {
+            let lane = self.queue_lane(destination);
+            targets.push(self.target_in(lane, envelope));
+        } else {
+            self.topics.for_each_match(envelope, |lane| {
+                if !self.is_left_out_as_local(lane, sender) {
+                    targets.push(self.target_in(lane, envelope));
+                }
+            });
+        }
+        Ok(targets)
+    }
+
+    pub(super) fn target_in(&self, lane: LaneId, envelope: &Envelope) -> Target {
+        let stored = self.log.is_enabled()
+            && envelope.headers().delivery_mode == DeliveryMode::Persistent
+            && self.lanes.get(&lane).is_some_and(|lane| lane.is_lasting());
+        Target { lane, stored }
+    }
+
+    fn is_left_out_as_local(&self, lane: LaneId, sender: LinkId) -> bool {
+        let subscriber = self.lanes.get(&lane).and_then(|lane| lane.subscriber.as_deref());
+        let Some(subscriber) = subscriber.filter(|one| one.kind.is_no_local()) else {
+            return false;
+        };
+        match subscriber.link {
+            Some(link) => link == sender,
+            None => {
+                self.clients.get(&sender).is_some_and(|one| one.client_id == subscriber.client_id)
+            }
+        }
+    }
+
+    /// A transaction passes a bound that its own acknowledgements relieve. Otherwise the consumers
+    /// that could make room would wait for it.
+    fn obstacle_to(&mut self, target: Target, freed: &[Target]) -> Option<Obstacle> {
+        let lane = self.lanes.get(&target.lane)?;
+        if let Some(name) = lane.reached_bound(target.stored)
+            && !freed.iter().any(|freed| freed.lane == target.lane)
+        {
+            match lane.policy.overflow {
+                Overflow::DropOldest => return None,
+                Overflow::Disconnect if lane.subscriber.is_some() && !lane.is_lasting() => {
+                    self.end_lane(target.lane);
+                    return None;
+                }
+                _ => return Some(Obstacle::Bound { of: Some(lane.destination.clone()), name }),
+            }
+        }
+        let (used, bound, name) = if target.stored {
+            (self.usage.stored_bytes, self.settings.quota_bytes?, "quota")
+        } else {
+            (self.usage.memory_bytes, self.settings.max_memory_bytes, "max-total-memory-size")
+        };
+        let relieved = || freed.iter().any(|freed| freed.stored == target.stored);
+        (used >= bound && !relieved()).then_some(Obstacle::Bound { of: None, name })
+    }
+}
+
+fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
+    let lanes = targets.iter().filter(|target| target.stored).count() as u64;
+    if lanes == 0 {
+        return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };
+    }
+    let envelope = &outgoing.envelope;
+    let named = envelope.footprint() + envelope.headers().destination.name().len();
+    RECORD_BYTES + named as u64 + lanes * LANE_BYTES
+}
+
+impl Obstacle {
+    pub(super) fn into_error(self) -> Error {
+        let description = match self {
+            Self::Bound { of: Some(lane), name } if lane.is_topic() => format!(
+                "a subscription to {lane} is full, and no room came in time; consume from it, or \
+                 raise {name}"
+            ),
+            Self::Bound { of: Some(queue), name } => {
+                format!(
+                    "{queue} is full, and no room came in time; consume from it, or raise {name}"
+                )
+            }
+            Self::Bound { of: None, name } => {
+                format!("the store is full, and no room came in time; consume, or raise {name}")
+            }
+            Self::Journal => {
+                "the store's disk is full; consume messages, or free some space".into()
+            }
+        };
+        Error::new(ErrorKind::ResourceAllocation, description)
+    }
+}

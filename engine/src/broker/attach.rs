@@ -1,0 +1,257 @@
+//! How lanes come and go: attaching consumers, subscriptions and temporary destinations.
+
+use jms_core::backend::{Answer, Attach, Reply};
+use jms_core::{Destination, Error, ErrorKind, Result, Subscription};
+
+use super::Engine;
+use super::clients::{Consumer, gone};
+use super::cursor::Cursor;
+use super::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
+use super::lane::{Lane, Subscriber, SubscriptionName};
+use crate::format::Record;
+
+fn in_use(description: String) -> Error {
+    Error::new(ErrorKind::IllegalState, description)
+}
+
+pub(super) fn no_such_temporary(destination: &Destination) -> Error {
+    Error::new(
+        ErrorKind::InvalidDestination,
+        format!("{destination} does not exist; it was deleted, or its connection has closed"),
+    )
+}
+
+impl Engine {
+    pub(super) fn attach(&mut self, link: LinkId, attach: Attach) -> Result<Answer> {
+        let Attach { destination, subscription, mut selector, redelivery, deadline, .. } = attach;
+        let (session, id) = (SessionRef(link, attach.session), ConsumerRef(link, attach.consumer));
+        if !self.sessions.contains_key(&session) {
+            return Err(gone("session"));
+        }
+        if self.consumers.contains_key(&id) {
+            return Err(in_use("the consumer's id is in use; give each consumer its own".into()));
+        }
+        if destination.is_temporary() {
+            self.check_owns(link, &destination)?;
+        }
+        let is_durable = subscription.as_ref().is_some_and(Subscription::is_durable);
+        let lane_id = if destination.is_queue() {
+            self.queue_lane(&destination)
+        } else {
+            let kind = subscription.unwrap_or(Subscription::Plain { no_local: false });
+            let client_id = self.clients.get(&link).and_then(|client| client.client_id.clone());
+            let link = kind.name().is_none().then_some(link);
+            self.subscription_lane(
+                destination,
+                Subscriber { kind, client_id, selector: selector.take(), link },
+            )?
+        };
+        let lane = self.lanes.get_mut(&lane_id).ok_or_else(|| gone("destination"))?;
+        lane.consumers.push(id);
+        lane.open_consumers += 1;
+        let consumer = Consumer {
+            session,
+            lane: lane_id,
+            selector,
+            redelivery: redelivery.unwrap_or(lane.policy.redelivery),
+            deadline,
+            cursor: Cursor::default(),
+            waiter: None,
+            held: 0,
+            owns_groups: false,
+            closed: false,
+        };
+        self.consumers.insert(id, consumer);
+        self.sessions.entry(session).or_default().consumers.insert(id.1);
+        Ok(if is_durable {
+            self.log.answer_when_safe(Ok(Reply::Done))
+        } else {
+            Answer::Now(Ok(Reply::Done))
+        })
+    }
+
+    pub(super) fn queue_lane(&mut self, queue: &Destination) -> LaneId {
+        if let Some(id) = self.queues.get(queue) {
+            return *id;
+        }
+        let id = LaneId(self.next_number());
+        self.add_lane(id, Lane::new(queue.clone(), None, &self.settings.policies));
+        id
+    }
+
+    fn subscription_lane(&mut self, topic: Destination, wanted: Subscriber) -> Result<LaneId> {
+        let existing = wanted.name().and_then(|name| self.subscriptions.get(&name)).copied();
+        if let Some(id) = existing
+            && let Some(lane) = self.lanes.get(&id)
+            && let Some(current) = lane.subscriber.as_deref()
+        {
+            let name = wanted.kind.name().unwrap_or_default();
+            let unchanged = *current == wanted && lane.destination == topic;
+            let problem = if current.kind.is_shared() != wanted.kind.is_shared() {
+                let kind = if current.kind.is_shared() { "shared" } else { "unshared" };
+                Some(format!("exists and is {kind}; use another name, or unsubscribe first"))
+            } else if lane.open_consumers == 0 {
+                None
+            } else if !wanted.kind.is_shared() {
+                Some("has a consumer already; close it, or use a shared subscription".to_owned())
+            } else {
+                let changed = "is in use with another topic or selector; match those, or rename it";
+                (!unchanged).then(|| changed.to_owned())
+            };
+            if let Some(problem) = problem {
+                return Err(in_use(format!("the subscription {name:?} {problem}")));
+            }
+            if unchanged {
+                return Ok(id);
+            }
+            self.end_lane(id);
+        }
+        let id = LaneId(self.next_number());
+        let is_durable = wanted.kind.is_durable();
+        self.add_lane(id, Lane::new(topic, Some(wanted), &self.settings.policies));
+        if is_durable && self.log.is_enabled() {
+            self.define_lane(id);
+        }
+        Ok(id)
+    }
+
+    pub(super) fn add_lane(&mut self, id: LaneId, lane: Lane) {
+        match &lane.subscriber {
+            None => drop(self.queues.insert(lane.destination.clone(), id)),
+            Some(subscriber) => {
+                self.topics.add(&lane.destination, id, subscriber.selector.as_ref());
+                self.subscriptions.extend(subscriber.name().map(|name| (name, id)));
+            }
+        }
+        self.lanes.insert(id, lane);
+    }
+
+    /// Tells the journal what a lane is, if it has not been told.
+    pub(super) fn define_lane(&mut self, id: LaneId) {
+        if let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.defined_in.is_none()) {
+            self.log.write(&lane.definition(id));
+            lane.defined_in = Some(self.log.segment);
+            self.definition_bytes += lane.definition_bytes();
+        }
+    }
+
+    /// Deletes a lane and its backlog.
+    pub(super) fn end_lane(&mut self, id: LaneId) {
+        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else { return };
+        lane.ended = true;
+        match &lane.subscriber {
+            None => drop(self.queues.remove(&lane.destination)),
+            Some(subscriber) => {
+                self.topics.remove(&lane.destination, id);
+                subscriber.name().and_then(|name| self.subscriptions.remove(&name));
+            }
+        }
+        if lane.defined_in.take().is_some() {
+            self.definition_bytes -= lane.definition_bytes();
+            // A queue ends only when it is empty, and recovery forgets an empty queue by itself.
+            if lane.subscriber.is_some() {
+                self.log.write(&Record::Unsubscribed { lane: id.0 });
+            }
+        }
+        let ready = std::mem::take(&mut lane.backlog.ready);
+        let (held, delayed): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut lane.backlog.aside).into_iter().partition(|(_, aside)| aside.held);
+        lane.backlog.aside = held.into_iter().collect();
+        for entry in ready.into_items().chain(delayed.into_iter().map(|(_, aside)| aside.entry)) {
+            self.consume(id, &entry);
+        }
+        self.room_was_freed = true;
+        self.wake_all(id);
+        self.forget_lane_if_unused(id);
+    }
+
+    /// Names come from callers, so a lane with nothing in it must not stay.
+    pub(super) fn forget_lane_if_unused(&mut self, id: LaneId) {
+        let Some(lane) = self.lanes.get(&id) else { return };
+        if !lane.consumers.is_empty() || lane.backlog.usage.messages > 0 {
+            return;
+        }
+        if lane.ended {
+            self.lanes.remove(&id);
+        } else if lane.subscriber.is_none() {
+            self.end_lane(id);
+        }
+    }
+
+    pub(super) fn unsubscribe(&mut self, link: LinkId, name: String) -> Result<Answer> {
+        let client_id =
+            self.clients.get(&link).ok_or_else(|| gone("connection"))?.client_id.clone();
+        let full_name = SubscriptionName { client_id, name, durable: true };
+        let SubscriptionName { client_id, name, .. } = &full_name;
+        let Some(&id) = self.subscriptions.get(&full_name) else {
+            let owner =
+                client_id.as_ref().map_or("no client id".into(), |id| format!("client id {id:?}"));
+            return Err(Error::new(
+                ErrorKind::InvalidDestination,
+                format!("there is no durable subscription {name:?} with {owner}; check both"),
+            ));
+        };
+        if self.lanes.get(&id).is_some_and(|lane| !lane.consumers.is_empty()) {
+            return Err(in_use(format!(
+                "the subscription {name:?} has a consumer or an unsettled message; close and \
+                 settle those first"
+            )));
+        }
+        self.end_lane(id);
+        Ok(self.log.answer_when_safe(Ok(Reply::Done)))
+    }
+
+    pub(super) fn create_temporary(
+        &mut self,
+        link: LinkId,
+        destination: Destination,
+    ) -> Result<Reply> {
+        let client = self.clients.get_mut(&link).ok_or_else(|| gone("connection"))?;
+        if !destination.is_temporary() || self.temporaries.contains_key(&destination) {
+            let description = format!("{destination} is not a new temporary name; make another");
+            return Err(Error::new(ErrorKind::InvalidDestination, description));
+        }
+        client.temporaries.insert(destination.clone());
+        self.temporaries.insert(destination, link);
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn delete_temporary(
+        &mut self,
+        link: LinkId,
+        destination: &Destination,
+    ) -> Result<Reply> {
+        self.check_owns(link, destination)?;
+        let queue = self.queues.get(destination).and_then(|id| self.lanes.get(id));
+        if queue.is_some_and(|lane| lane.open_consumers > 0)
+            || self.topics.is_subscribed_to(destination)
+        {
+            return Err(in_use(format!("{destination} has consumers; close them first")));
+        }
+        if let Some(client) = self.clients.get_mut(&link) {
+            client.temporaries.remove(destination);
+        }
+        self.end_temporary(destination);
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn end_temporary(&mut self, destination: &Destination) {
+        self.temporaries.remove(destination);
+        // Sends that wait on it must now fail.
+        self.room_was_freed = true;
+        if let Some(&id) = self.queues.get(destination) {
+            self.end_lane(id);
+        }
+    }
+
+    pub(super) fn check_owns(&self, link: LinkId, temporary: &Destination) -> Result<()> {
+        match self.temporaries.get(temporary) {
+            Some(owner) if *owner == link => Ok(()),
+            Some(_) => Err(Error::new(
+                ErrorKind::InvalidDestination,
+                format!("{temporary} belongs to another connection; others can only send to it"),
+            )),
+            None => Err(no_such_temporary(temporary)),
+        }
+    }
+}

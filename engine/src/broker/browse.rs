@@ -1,0 +1,72 @@
+//! Reading a queue without consuming.
+
+use jms_core::Result;
+use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply, Responder};
+
+use super::Engine;
+use super::backlog::{Backlog, Entry};
+use super::ids::{LinkId, Place};
+use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
+use super::waiting::DiskWaiter;
+
+const PAGE_BYTES: u64 = 1 << 20;
+
+impl Engine {
+    pub(super) fn browse(&mut self, link: LinkId, browse: &Browse) -> Result<Answer> {
+        if browse.queue.is_temporary() {
+            self.check_owns(link, &browse.queue)?;
+        }
+        let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
+        let Some(lane) = self.queues.get(&browse.queue).and_then(|id| self.lanes.get(id)) else {
+            return Ok(Answer::Now(Ok(Reply::Page { messages, next })));
+        };
+        let from = |place| visible(&lane.backlog, place, browse.as_operator);
+        for (scanned, (entry, mut state)) in from(Place(browse.from)).enumerate() {
+            let envelope = envelope_of(entry, &self.store);
+            if scanned == 0 && envelope.is_none() {
+                read_ahead(from(entry.place).map(|(entry, _)| entry), &mut self.store);
+                let (responder, pending) = Responder::pair();
+                self.disk_waiters.push(DiskWaiter::Browser(responder));
+                return Ok(Answer::Later(pending));
+            }
+            let Some(envelope) = envelope.filter(|_| scanned < SCAN_LIMIT && bytes < PAGE_BYTES)
+            else {
+                next = Some(entry.place.0);
+                break;
+            };
+            let is_expired =
+                envelope.headers().is_expired_at(self.now.wall) && state != MessageState::Held;
+            if is_expired || browse.selector.as_ref().is_some_and(|one| !one.matches(envelope)) {
+                continue;
+            }
+            if lane.backlog.history_of(entry.place).not_before > self.now.steady {
+                state = MessageState::Waiting;
+            }
+            messages.push(Browsed::new(
+                envelope.clone(),
+                lane.backlog.delivery_count(entry),
+                state,
+            ));
+            bytes += u64::from(entry.footprint);
+        }
+        Ok(Answer::Now(Ok(Reply::Page { messages, next })))
+    }
+}
+
+/// The ready entries from a place on, merged for an operator with those that are aside.
+fn visible(
+    backlog: &Backlog,
+    from: Place,
+    as_operator: bool,
+) -> impl Iterator<Item = (&Entry, MessageState)> {
+    let mut ready = backlog.ready.iter_from(from.0).peekable();
+    let mut aside = backlog.aside.range(from..).take_while(move |_| as_operator).peekable();
+    std::iter::from_fn(move || {
+        let next_ready = ready.peek().map(|entry| entry.place);
+        match aside.next_if(|(place, _)| next_ready.is_none_or(|ready| **place < ready)) {
+            Some((_, one)) if one.held => Some((&one.entry, MessageState::Held)),
+            Some((_, one)) => Some((&one.entry, MessageState::Waiting)),
+            None => ready.next().map(|entry| (entry, MessageState::Ready)),
+        }
+    })
+}

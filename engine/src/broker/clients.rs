@@ -1,0 +1,166 @@
+//! Connections, sessions and consumers, and how each begins and ends.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jms_core::backend::{
+    Answer, ConsumerId, EventSink, Hello, OperationId, Outcome, Reply, Responder, SessionId, Tag,
+};
+use jms_core::{Destination, Envelope, Error, ErrorKind, RedeliveryPolicy, Result, Selector};
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use super::cursor::Cursor;
+use super::ids::{ConsumerRef, LaneId, LinkId, Place, SessionRef};
+
+pub(super) struct Client {
+    pub(super) client_id: Option<String>,
+    pub(super) events: EventSink,
+    sessions: BTreeSet<SessionId>,
+    pub(super) temporaries: BTreeSet<Destination>,
+}
+
+#[derive(Default)]
+pub(super) struct Session {
+    pub(super) consumers: BTreeSet<ConsumerId>,
+    pub(super) held: FxHashMap<Tag, Held>,
+    /// Its sends and commits that wait for room, and the destination that each waits on.
+    pub(super) parked: FxHashMap<OperationId, Option<Destination>>,
+    /// Its sends that wait for the journal. Later ones wait behind them, to keep the order.
+    pub(super) unpublished: usize,
+    pub(super) last_transaction: Option<OperationId>,
+}
+
+/// A message that a session has taken and not settled.
+pub(super) struct Held {
+    pub(super) consumer: ConsumerRef,
+    pub(super) lane: LaneId,
+    pub(super) place: Place,
+    pub(super) envelope: Envelope,
+    /// The steady time at which it is taken back.
+    pub(super) deadline: Option<u64>,
+}
+
+pub(super) struct Consumer {
+    pub(super) session: SessionRef,
+    pub(super) lane: LaneId,
+    /// Only on a queue: a subscription has selected its messages already.
+    pub(super) selector: Option<Selector>,
+    pub(super) redelivery: RedeliveryPolicy,
+    pub(super) deadline: Option<Duration>,
+    pub(super) cursor: Cursor,
+    /// The take that is waiting, for a message or for the disk.
+    pub(super) waiter: Option<Responder>,
+    pub(super) held: usize,
+    pub(super) owns_groups: bool,
+    pub(super) closed: bool,
+}
+
+pub(super) fn gone(what: &str) -> Error {
+    Error::new(ErrorKind::IllegalState, format!("the {what} is closed; create a new one"))
+}
+
+impl Engine {
+    /// Admits a connection. Its events go to `events`.
+    pub fn connect(&mut self, hello: Hello, events: EventSink) -> Result<LinkId> {
+        self.check_healthy()?;
+        if let Some(id) = &hello.client_id
+            && !self.client_ids.insert(id.clone())
+        {
+            return Err(Error::new(
+                ErrorKind::InvalidClientId,
+                format!("another connection has the client id {id:?}; close it, or use another id"),
+            ));
+        }
+        let link = LinkId(self.next_number());
+        let (sessions, temporaries) = Default::default();
+        self.clients
+            .insert(link, Client { client_id: hello.client_id, events, sessions, temporaries });
+        Ok(link)
+    }
+
+    pub(super) fn disconnect(&mut self, link: LinkId) -> Answer {
+        if let Some(client) = self.clients.remove(&link) {
+            for session in client.sessions {
+                self.end_session(SessionRef(link, session));
+            }
+            for temporary in &client.temporaries {
+                self.end_temporary(temporary);
+            }
+            if let Some(id) = &client.client_id {
+                self.client_ids.remove(id);
+            }
+        }
+        self.log.answer_when_safe(Ok(Reply::Done))
+    }
+
+    pub(super) fn open_session(&mut self, session: SessionRef) -> Result<Reply> {
+        let client = self.clients.get_mut(&session.0).ok_or_else(|| gone("connection"))?;
+        client.sessions.insert(session.1);
+        self.sessions.entry(session).or_default();
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn close_session(&mut self, session: SessionRef) -> Answer {
+        if let Some(client) = self.clients.get_mut(&session.0) {
+            client.sessions.remove(&session.1);
+        }
+        self.end_session(session);
+        self.log.answer_when_safe(Ok(Reply::Done))
+    }
+
+    fn end_session(&mut self, id: SessionRef) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let consumers = std::mem::take(&mut session.consumers);
+        let mut parked: Vec<_> = session.parked.keys().copied().collect();
+        parked.sort_unstable();
+        parked.into_iter().for_each(|operation| self.withdraw(id, operation));
+        consumers.into_iter().for_each(|consumer| self.detach(ConsumerRef(id.0, consumer)));
+
+        let Some(session) = self.sessions.remove(&id) else { return };
+        let mut held: Vec<_> = session.held.into_iter().collect();
+        held.sort_unstable_by_key(|(tag, _)| *tag);
+        for (_, message) in held {
+            // The consumer that failed is gone, so the next one need not wait.
+            self.settle_one(message, &Outcome::RetryAfter(Duration::ZERO));
+        }
+    }
+
+    pub(super) fn detach(&mut self, id: ConsumerRef) {
+        self.stop_taking(id);
+        let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.closed) else { return };
+        consumer.closed = true;
+        let lane_id = consumer.lane;
+        if let Some(session) = self.sessions.get_mut(&consumer.session) {
+            session.consumers.remove(&id.1);
+        }
+        if let Some(lane) = self.lanes.get_mut(&lane_id) {
+            lane.open_consumers -= 1;
+            if lane.open_consumers == 0 && lane.subscriber.is_some() && !lane.is_lasting() {
+                self.end_lane(lane_id);
+            }
+        }
+        self.forget_consumer_if_done(id);
+    }
+
+    /// A closed consumer keeps its groups until what it holds is settled, or a group's next
+    /// message could overtake one that comes back.
+    pub(super) fn forget_consumer_if_done(&mut self, id: ConsumerRef) {
+        if !self.consumers.get(&id).is_some_and(|one| one.closed && one.held == 0) {
+            return;
+        }
+        let Some(consumer) = self.consumers.remove(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&consumer.lane) else { return };
+        lane.consumers.retain(|other| *other != id);
+        if consumer.owns_groups {
+            lane.groups.release_all_of(id);
+            for other in &lane.consumers {
+                if let Some(other) = self.consumers.get_mut(other) {
+                    other.cursor = Cursor::default();
+                }
+            }
+            self.wake_all(consumer.lane);
+        }
+        self.forget_lane_if_unused(consumer.lane);
+    }
+}

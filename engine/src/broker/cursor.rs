@@ -1,0 +1,65 @@
+//! How far a consumer has looked, so that it examines each message of a queue once.
+
+use std::collections::BTreeSet;
+
+use super::backlog::Entry;
+use super::ids::{PRIORITIES, Place};
+use super::sorted::Sorted;
+
+/// Bounds what a consumer that never receives can pile up. Past it, it looks at some again.
+const MOST_BEHIND: usize = 1 << 16;
+
+/// Stays empty for a consumer that has never passed a message over.
+#[derive(Default)]
+pub(super) struct Cursor(Option<Box<Progress>>);
+
+#[derive(Default)]
+struct Progress {
+    /// For each priority, the first place that has not been passed over.
+    next: [Place; PRIORITIES],
+    /// Places before those that were filled later, by a redelivery or a delayed message.
+    behind: BTreeSet<Place>,
+}
+
+impl Cursor {
+    /// The first entry, in the order of delivery, that the consumer has not passed over.
+    pub(super) fn peek<'a>(&mut self, ready: &'a Sorted<Entry>) -> Option<&'a Entry> {
+        let mut entry = ready.first()?;
+        let Some(progress) = &mut self.0 else { return Some(entry) };
+        loop {
+            let rank = entry.place.rank();
+            let next = progress.next[rank];
+            if entry.place >= next {
+                return Some(entry);
+            }
+            while let Some(&place) = progress.behind.range(Place::in_rank(rank, 0)..next).next() {
+                if let Some(refilled) = ready.get(place.0) {
+                    return Some(refilled);
+                }
+                progress.behind.remove(&place);
+            }
+            entry = ready.first_from(next.0)?;
+        }
+    }
+
+    /// Passes over the entry that `peek` gave.
+    pub(super) fn pass(&mut self, place: Place) {
+        let progress = self.0.get_or_insert_default();
+        if !progress.behind.remove(&place) {
+            progress.next[place.rank()] = Place(place.0 + 1);
+        }
+    }
+
+    /// Tells the cursor of an entry that did not go to the end of its priority.
+    pub(super) fn notice(&mut self, place: Place) {
+        let Some(progress) = &mut self.0 else { return };
+        if place < progress.next[place.rank()] {
+            progress.behind.insert(place);
+        }
+        if progress.behind.len() > MOST_BEHIND {
+            for place in std::mem::take(&mut progress.behind) {
+                progress.next[place.rank()] = progress.next[place.rank()].min(place);
+            }
+        }
+    }
+}

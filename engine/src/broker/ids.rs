@@ -1,0 +1,51 @@
+//! The names by which the engine's parts refer to each other.
+
+use jms_core::Priority;
+use jms_core::backend::{ConsumerId, SessionId};
+
+pub(super) const PRIORITIES: usize = 10;
+
+/// One connection to an engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LinkId(pub(super) u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct SessionRef(pub(super) LinkId, pub(super) SessionId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct ConsumerRef(pub(super) LinkId, pub(super) ConsumerId);
+
+/// A queue or a subscription. No two records in one journal mean different lanes by one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct LaneId(pub(super) u64);
+
+/// A message's place in a lane. It sorts in the order of delivery: by priority, then by sequence
+/// number, which rises with each message that the engine accepts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Place(pub(super) u64);
+
+impl Place {
+    const SEQ_BITS: u32 = 60;
+    pub(super) const LAST_SEQ: u64 = (1 << Self::SEQ_BITS) - 1;
+
+    pub(super) fn new(priority: Priority, seq: u64) -> Self {
+        Self::in_rank(usize::from(Priority::HIGHEST.level() - priority.level()), seq)
+    }
+
+    pub(super) fn in_rank(rank: usize, seq: u64) -> Self {
+        Self(((rank as u64) << Self::SEQ_BITS) | seq)
+    }
+
+    /// 0 for the highest priority, and 9 for the lowest.
+    pub(super) fn rank(self) -> usize {
+        (self.0 >> Self::SEQ_BITS) as usize
+    }
+
+    pub(super) fn priority(self) -> u8 {
+        Priority::HIGHEST.level() - self.rank() as u8
+    }
+
+    pub(super) fn seq(self) -> u64 {
+        self.0 & Self::LAST_SEQ
+    }
+}

@@ -1,0 +1,179 @@
+//! A queue or a subscription: a backlog, its bounds, and its consumers.
+
+use std::collections::VecDeque;
+
+use jms_core::{Destination, DestinationPolicy, Envelope, Policies, Selector, Subscription};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::backlog::Backlog;
+use super::ids::{ConsumerRef, LaneId, LinkId};
+use crate::format::{Record, SubscriptionRecord};
+
+pub(super) struct Lane {
+    /// The queue, or the topic or pattern that is subscribed to.
+    pub(super) destination: Destination,
+    pub(super) subscriber: Option<Box<Subscriber>>,
+    pub(super) policy: DestinationPolicy,
+    pub(super) takes_dead_letters: bool,
+    pub(super) backlog: Backlog,
+    /// No entry has had a higher sequence number.
+    pub(super) newest_seq: u64,
+    /// Includes consumers that have closed but still hold messages.
+    pub(super) consumers: Vec<ConsumerRef>,
+    pub(super) open_consumers: usize,
+    pub(super) waiting: VecDeque<ConsumerRef>,
+    pub(super) recheck_is_due: bool,
+    pub(super) groups: Groups,
+    /// The segment of the record that says what this lane is, and of its oldest live mark.
+    pub(super) defined_in: Option<u32>,
+    /// It is deleted, and stays only until its consumers have settled what they hold.
+    pub(super) ended: bool,
+}
+
+/// What makes a lane a subscription.
+#[derive(PartialEq)]
+pub(super) struct Subscriber {
+    pub(super) kind: Subscription,
+    pub(super) client_id: Option<String>,
+    pub(super) selector: Option<Selector>,
+    /// For a plain subscription, its connection.
+    pub(super) link: Option<LinkId>,
+}
+
+/// Durable and non-durable subscriptions have separate names.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct SubscriptionName {
+    pub(super) client_id: Option<String>,
+    pub(super) name: String,
+    pub(super) durable: bool,
+}
+
+impl Subscriber {
+    pub(super) fn name(&self) -> Option<SubscriptionName> {
+        let (client_id, durable) = (self.client_id.clone(), self.kind.is_durable());
+        self.kind.name().map(|name| SubscriptionName { client_id, name: name.to_owned(), durable })
+    }
+}
+
+impl Lane {
+    pub(super) fn new(
+        destination: Destination,
+        subscriber: Option<Subscriber>,
+        policies: &Policies,
+    ) -> Self {
+        Self {
+            policy: policies.for_destination(&destination).clone(),
+            takes_dead_letters: policies.is_dead_letter_queue(&destination),
+            destination,
+            subscriber: subscriber.map(Box::new),
+            backlog: Backlog::default(),
+            newest_seq: 0,
+            consumers: Vec::new(),
+            open_consumers: 0,
+            waiting: VecDeque::new(),
+            recheck_is_due: false,
+            groups: Groups::default(),
+            defined_in: None,
+            ended: false,
+        }
+    }
+
+    /// Whether it keeps messages while it has no consumer and no connection.
+    pub(super) fn is_lasting(&self) -> bool {
+        match &self.subscriber {
+            Some(subscriber) => subscriber.kind.is_durable(),
+            None => !self.destination.is_temporary(),
+        }
+    }
+
+    /// The bound that a new message would find reached, if any.
+    pub(super) fn reached_bound(&self, stored: bool) -> Option<&'static str> {
+        self.bound_where(stored, |used, bound| used >= bound)
+    }
+
+    pub(super) fn is_over_bound(&self, stored: bool) -> bool {
+        self.bound_where(stored, |used, bound| used > bound).is_some()
+    }
+
+    fn bound_where(&self, stored: bool, test: impl Fn(u64, u64) -> bool) -> Option<&'static str> {
+        let (usage, policy) = (&self.backlog.usage, &self.policy);
+        if policy.max_messages.is_some_and(|bound| test(usage.messages, bound)) {
+            Some("max-messages")
+        } else if stored {
+            let full = policy.max_stored_bytes.is_some_and(|bound| test(usage.stored_bytes, bound));
+            full.then_some("max-stored-size")
+        } else {
+            test(usage.memory_bytes, policy.max_memory_bytes).then_some("max-memory-size")
+        }
+    }
+
+    pub(super) fn definition(&self, LaneId(lane): LaneId) -> Record<'_> {
+        let Some(subscriber) = &self.subscriber else {
+            return Record::Queue { lane, name: self.destination.name() };
+        };
+        Record::Subscription(SubscriptionRecord {
+            lane,
+            topic: self.destination.name(),
+            client_id: subscriber.client_id.as_deref(),
+            name: subscriber.kind.name().unwrap_or_default(),
+            shared: subscriber.kind.is_shared(),
+            no_local: subscriber.kind.is_no_local(),
+            selector: subscriber.selector.as_ref().map(Selector::as_str),
+        })
+    }
+
+    /// At least the bytes of the definition and the marks in the journal.
+    pub(super) fn definition_bytes(&self) -> u64 {
+        const FIXED_BYTES: usize = 400;
+        let texts = self.subscriber.iter().flat_map(|subscriber| {
+            let selector = subscriber.selector.as_ref().map(Selector::as_str);
+            [subscriber.client_id.as_deref(), subscriber.kind.name(), selector]
+        });
+        (FIXED_BYTES + self.destination.name().len() + texts.flatten().map(str::len).sum::<usize>())
+            as u64
+    }
+}
+
+/// Who has which message group. An owner keeps a group until it has closed and settled everything.
+///
+/// A message belongs to the first of its group's owners whose selector takes it, so one that no
+/// owner wants is not stranded.
+#[derive(Default)]
+pub(super) struct Groups(FxHashMap<u16, SmallVec<[Owner; 1]>>);
+
+struct Owner {
+    consumer: ConsumerRef,
+    selector: Option<Selector>,
+}
+
+impl Groups {
+    /// The hash is stored with each message, so it must never change.
+    pub(super) fn hash_of(envelope: &Envelope) -> u16 {
+        let hash = |group: &str| (crc32fast::hash(group.as_bytes()) as u16).max(1);
+        envelope.message().group().map_or(0, hash)
+    }
+
+    pub(super) fn owner(&self, group: u16, envelope: &Envelope) -> Option<ConsumerRef> {
+        if group == 0 {
+            return None;
+        }
+        let wants =
+            |owner: &&Owner| owner.selector.as_ref().is_none_or(|one| one.matches(envelope));
+        self.0.get(&group)?.iter().find(wants).map(|owner| owner.consumer)
+    }
+
+    pub(super) fn claim(&mut self, group: u16, consumer: ConsumerRef, selector: Option<&Selector>) {
+        let owners = self.0.entry(group).or_default();
+        if owners.iter().all(|owner| owner.consumer != consumer) {
+            owners.push(Owner { consumer, selector: selector.cloned() });
+        }
+    }
+
+    pub(super) fn release_all_of(&mut self, consumer: ConsumerRef) {
+        self.0.retain(|_, owners| {
+            owners.retain(|owner| owner.consumer != consumer);
+            !owners.is_empty()
+        });
+    }
+}

@@ -1,0 +1,218 @@
+//! The broker as a state machine, with no socket, clock, thread or disk.
+//!
+//! Commands and the time come in. Answers, journal records and the next deadline go out.
+
+mod admission;
+mod attach;
+mod backlog;
+mod browse;
+mod clients;
+mod cursor;
+mod dedup;
+mod ids;
+mod keyed;
+mod lane;
+mod log;
+mod marks;
+mod parking;
+mod persistence;
+mod publish;
+mod replay;
+mod settle;
+mod sorted;
+mod store;
+mod take;
+mod timers;
+mod topics;
+mod waiting;
+
+use jms_core::backend::{Answer, Command, Few, Reply, Responder};
+use jms_core::{Destination, Error, ErrorKind, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use ids::LinkId;
+pub(crate) use replay::Replay;
+
+use self::ids::{ConsumerRef, LaneId, SessionRef};
+use crate::{Now, Settings};
+
+/// Queues, topics and their clients. The same commands at the same times give the same results.
+#[derive(Default)]
+pub struct Engine {
+    settings: Settings,
+    now: Now,
+    /// Numbers links, lanes and tags.
+    last_number: u64,
+    /// Numbers messages.
+    last_seq: u64,
+    failure: Option<Error>,
+
+    clients: FxHashMap<LinkId, clients::Client>,
+    client_ids: FxHashSet<String>,
+    sessions: FxHashMap<SessionRef, clients::Session>,
+    consumers: FxHashMap<ConsumerRef, clients::Consumer>,
+
+    lanes: FxHashMap<LaneId, lane::Lane>,
+    queues: FxHashMap<Destination, LaneId>,
+    topics: topics::Topics,
+    subscriptions: FxHashMap<lane::SubscriptionName, LaneId>,
+    temporaries: FxHashMap<Destination, LinkId>,
+    usage: backlog::Usage,
+    seen: dedup::Seen,
+    keyed: keyed::KeyedRecords,
+
+    log: log::Log,
+    store: store::Store,
+    definition_bytes: u64,
+
+    parked: parking::Lines,
+    disk_waiters: Vec<waiting::DiskWaiter>,
+    timers: timers::Timers,
+
+    // What the current step leaves for its end.
+    room_was_freed: bool,
+    unused_lanes: Vec<LaneId>,
+    replies: Replies,
+}
+
+/// Answers to earlier commands. They run callers' code, so send them with no lock held.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Replies(Few<(Responder, Result<Reply>)>);
+
+impl Replies {
+    /// Gives each answer to its caller, in order.
+    pub fn send(self) {
+        self.0.into_items().for_each(|(responder, reply)| responder.respond(reply));
+    }
+}
+
+impl Engine {
+    /// An engine with no journal. [`Keeper::open`](crate::Keeper::open) gives one that has.
+    pub fn new(settings: Settings) -> Self {
+        let mut engine = Self { settings, ..Self::default() };
+        engine.store.set_cache_bytes(engine.settings.cache_bytes);
+        engine
+    }
+
+    /// Tells the engine the time, runs `act`, and gives the answers that became due. Every use of
+    /// the engine goes through here.
+    pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
+        self.now = now;
+        if !self.timers.is_empty() {
+            self.fire_timers();
+            self.finish_step();
+        }
+        let outcome = act(self);
+        self.finish_step();
+        (outcome, std::mem::take(&mut self.replies))
+    }
+
+    fn finish_step(&mut self) {
+        self.log.end_step(self.now.steady);
+        while std::mem::take(&mut self.room_was_freed) && !self.parked.is_empty() {
+            self.retry_parked(false);
+        }
+        while let Some(lane) = self.unused_lanes.pop() {
+            self.forget_lane_if_unused(lane);
+        }
+    }
+
+    /// The steady time at which the engine needs a step even if nothing else happens.
+    pub fn next_timer(&self) -> Option<u64> {
+        if self.timers.is_empty() { None } else { self.timers.next(self.now) }
+    }
+
+    /// Carries out a link's command, or starts to.
+    pub fn handle(&mut self, link: LinkId, command: Command) -> Answer {
+        self.try_handle(link, command).unwrap_or_else(|error| Answer::Now(Err(error)))
+    }
+
+    fn try_handle(&mut self, link: LinkId, command: Command) -> Result<Answer> {
+        const DONE: Answer = Answer::Now(Ok(Reply::Done));
+        if !matches!(
+            command,
+            Command::Close | Command::CloseSession { .. } | Command::Detach { .. }
+        ) {
+            self.check_healthy()?;
+        }
+        Ok(match command {
+            Command::Send { session, operation, outgoing } => {
+                self.send(SessionRef(link, session), operation, outgoing)?
+            }
+            Command::Take(take) => self.take(link, take)?,
+            Command::Settle { session, tags, outcome, lazy } => {
+                self.settle(SessionRef(link, session), &tags, &outcome, lazy)?
+            }
+            Command::Commit(commit) => self.commit(link, *commit)?,
+            Command::Withdraw { session, operation } => {
+                self.withdraw(SessionRef(link, session), operation);
+                DONE
+            }
+            Command::StopTaking { consumer } => {
+                self.stop_taking(ConsumerRef(link, consumer));
+                DONE
+            }
+            Command::ExtendDeadline { session, tag, from_now } => {
+                Answer::Now(self.extend_deadline(SessionRef(link, session), tag, from_now))
+            }
+            Command::Attach(attach) => self.attach(link, *attach)?,
+            Command::Detach { consumer } => {
+                self.detach(ConsumerRef(link, consumer));
+                DONE
+            }
+            Command::Browse(browse) => self.browse(link, &browse)?,
+            Command::ReadRecords { prefix, after } => {
+                // A reader must not act on a change that a crash could still undo.
+                let page = self.keyed.page(&prefix, after.as_deref());
+                self.log.answer_when_safe(Ok(Reply::Records(page)))
+            }
+            Command::CreateTemporary { destination } => {
+                Answer::Now(self.create_temporary(link, destination))
+            }
+            Command::DeleteTemporary { destination } => {
+                Answer::Now(self.delete_temporary(link, &destination))
+            }
+            Command::Unsubscribe { name } => self.unsubscribe(link, name)?,
+            Command::OpenSession { session } => {
+                Answer::Now(self.open_session(SessionRef(link, session)))
+            }
+            Command::CloseSession { session } => self.close_session(SessionRef(link, session)),
+            Command::Close => self.disconnect(link),
+            _ => {
+                let description = "the engine does not know this command; upgrade jms-engine";
+                return Err(Error::new(ErrorKind::Unsupported, description));
+            }
+        })
+    }
+
+    /// Fails once the journal has.
+    pub fn check_healthy(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    fn reply(&mut self, responder: Responder, reply: Result<Reply>) {
+        self.replies.0.push((responder, reply));
+    }
+
+    fn lane_ids(&self) -> Vec<LaneId> {
+        let mut ids: Vec<_> = self.lanes.keys().copied().collect();
+        ids.sort_unstable();
+        ids
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (lanes, messages) = (self.lanes.len(), self.usage.messages);
+        f.debug_struct("Engine")
+            .field("lanes", &lanes)
+            .field("messages", &messages)
+            .finish_non_exhaustive()
+    }
+}

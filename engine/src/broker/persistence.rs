@@ -1,0 +1,195 @@
+//! The engine's side of its journal: what it wants written and read, and what it is told back.
+
+use jms_core::{ConnectionEvent, Envelope, Error, ErrorKind, Priority, Result};
+
+use super::Engine;
+use super::ids::{LaneId, Place};
+use super::log::Effect;
+use super::marks::{deliveries_record, write_marks};
+use crate::format::{MessageRecord, Placement};
+use crate::journal::{Batch, Location, Placed};
+
+/// Index slots that one step of compaction may look at, under the engine's lock.
+const COMPACTION_SCAN: usize = 1 << 16;
+
+/// The bytes that compaction would have to keep.
+#[derive(Clone, Copy)]
+pub(crate) struct LiveBytes {
+    pub(crate) messages: u64,
+    /// Definitions, keyed records and memory of past sends.
+    pub(crate) state: u64,
+}
+
+impl Engine {
+    /// The steady time by which the journal has work to do, if it has any.
+    pub fn journal_due(&self) -> Option<u64> {
+        if self.store.wanted.is_empty() { self.log.due() } else { Some(0) }
+    }
+
+    /// Swaps the open batch for `empty` if it is due, or if `force` is set.
+    pub(crate) fn begin_write(&mut self, empty: &mut Batch, force: bool) -> bool {
+        let is_due = force || self.log.due().is_some_and(|due| due <= self.now.steady);
+        if is_due {
+            self.log.begin_write(empty);
+        }
+        is_due
+    }
+
+    /// The batch is safe. It has no place if it had no records.
+    pub(crate) fn end_write(&mut self, placed: Option<&Placed>) {
+        for effect in self.log.end_write() {
+            match effect {
+                Effect::Publish(accepted) => self.publish(accepted, placed),
+                Effect::Published(session) => {
+                    if let Some(session) = self.sessions.get_mut(&session) {
+                        session.unpublished -= 1;
+                    }
+                }
+                Effect::Reply(responder, reply) => self.reply(responder, reply),
+                Effect::Mark { lane, up_to } => {
+                    if let Some(lane) = self.lanes.get_mut(&lane) {
+                        lane.backlog.mark_of(up_to).safe = up_to.seq();
+                    }
+                }
+                Effect::Moved { seq, span } => {
+                    placed.map(|placed| self.store.relocate(seq, placed.locate(span)));
+                }
+            }
+        }
+        self.wake_disk_waiters();
+    }
+
+    /// The room that the open batch and the waiting sends need, if any send waits for room.
+    pub(crate) fn take_wanted_room(&mut self) -> Option<u64> {
+        self.log.take_wanted_room()
+    }
+
+    pub(crate) fn steady_now(&self) -> u64 {
+        self.now.steady
+    }
+
+    pub(crate) fn set_room(&mut self, room: u64, segment: u32) {
+        self.room_was_freed = true;
+        (self.log.room, self.log.segment) = (room, segment);
+    }
+
+    /// The journal cannot make the room that was asked for.
+    pub(crate) fn refuse_sends_that_need_room(&mut self) {
+        self.retry_parked(true);
+        self.log.take_wanted_room();
+    }
+
+    /// `None` if nothing was asked for.
+    pub(crate) fn take_wanted_messages(&mut self) -> Option<Vec<(u64, Location)>> {
+        let wanted = std::mem::take(&mut self.store.wanted);
+        let located = |seq| Some((seq, self.store.location(seq)?));
+        (!wanted.is_empty()).then(|| wanted.into_iter().filter_map(located).collect())
+    }
+
+    pub(crate) fn add_loaded(&mut self, messages: Vec<(u64, Envelope)>) {
+        for (seq, envelope) in messages {
+            self.store.wanted.remove(&seq);
+            self.store.cache_loaded(seq, envelope);
+        }
+        self.wake_disk_waiters();
+    }
+
+    pub(crate) fn live_bytes(&self) -> LiveBytes {
+        let state = self.definition_bytes + self.keyed.bytes + self.seen.bytes;
+        LiveBytes { messages: self.store.live_bytes, state }
+    }
+
+    pub(crate) fn has_messages_in(&self, segment: u32) -> bool {
+        self.store.live_in(segment).is_some()
+    }
+
+    /// Some of the live messages in a segment, from `*next_seq` on, which it moves past them.
+    pub(crate) fn messages_in(
+        &self,
+        segment: u32,
+        next_seq: &mut u64,
+        most_bytes: u64,
+    ) -> Vec<Location> {
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        let Some(live) = self.store.live_in(segment) else { return found };
+        let slots = self.store.locations_from(live.lowest_seq.max(*next_seq)).take(COMPACTION_SCAN);
+        for (seq, location) in slots.take_while(|(seq, _)| *seq <= live.highest_seq) {
+            *next_seq = seq + 1;
+            if location.segment == segment {
+                found.push(location);
+                bytes += u64::from(location.len);
+                if bytes >= most_bytes.min(live.bytes) {
+                    break;
+                }
+            }
+        }
+        found
+    }
+
+    /// Writes a message's record again, for the lanes that still hold it.
+    pub(crate) fn carry_message_forward(&mut self, payload: &[u8]) -> Result<()> {
+        let mut record = MessageRecord::read(payload)?;
+        record.placement.moved = true;
+        let Placement { seq, priority, .. } = record.placement;
+        let place = Place::new(Priority::new(priority)?, seq);
+        let backlog_of = |lane: u64| self.lanes.get(&LaneId(lane)).map(|lane| &lane.backlog);
+        record
+            .lanes
+            .retain(|lane| backlog_of(*lane).is_some_and(|backlog| backlog.contains(place)));
+        if record.lanes.is_empty() {
+            return Ok(());
+        }
+        let span = self.log.write_with(|out| record.write(out));
+        self.log.when_safe(Effect::Moved { seq, span });
+        for &lane in &record.lanes {
+            let count = backlog_of(lane).map_or(0, |backlog| backlog.history_of(place).recorded);
+            if count > 0 {
+                self.log.write(&deliveries_record(LaneId(lane), place, count));
+            }
+        }
+        self.log.end_step(self.now.steady);
+        Ok(())
+    }
+
+    /// Writes again everything but messages that depends on `segment`.
+    pub(crate) fn carry_state_forward(&mut self, segment: u32) {
+        for id in self.lane_ids() {
+            let Some(lane) = self.lanes.get_mut(&id) else { continue };
+            if lane.defined_in.is_some_and(|defined_in| defined_in <= segment) {
+                self.log.write(&lane.definition(id));
+                lane.backlog.marks.iter().for_each(|marks| write_marks(id, marks, &mut self.log));
+                lane.defined_in = Some(self.log.segment);
+                self.log.end_step(self.now.steady);
+            }
+        }
+        self.keyed.carry_forward(segment, &mut self.log);
+        self.seen.carry_forward(segment, self.now.wall, &mut self.log);
+    }
+
+    /// Ends every connection, and writes what a clean close has to say.
+    pub(crate) fn shut_down(&mut self) {
+        let mut links: Vec<_> = self.clients.keys().copied().collect();
+        links.sort_unstable();
+        links.into_iter().for_each(|link| drop(self.disconnect(link)));
+        self.retract_marks();
+    }
+
+    /// The journal can no longer be trusted, so nothing more is confirmed or delivered.
+    pub(crate) fn fail(&mut self, error: &Error) {
+        let unknown = format!("the call may or may not have taken effect: {error}");
+        for effect in self.log.abandon() {
+            if let Effect::Reply(responder, _) = effect {
+                let outcome = Error::new(ErrorKind::OutcomeUnknown, unknown.clone());
+                self.reply(responder, Err(outcome.with_source(error.clone())));
+            }
+        }
+        self.fail_parked(error);
+        self.wake_disk_waiters();
+        self.lane_ids().into_iter().for_each(|id| self.wake_all(id));
+        for client in self.clients.values() {
+            client.events.publish(ConnectionEvent::Lost(error.clone()));
+        }
+        let (replies, settings) = (std::mem::take(&mut self.replies), self.settings.clone());
+        *self = Self { replies, failure: Some(error.clone()), ..Self::new(settings) };
+    }
+}

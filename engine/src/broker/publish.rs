@@ -1,0 +1,185 @@
+//! An admitted message's way into its lanes: accepted first, and published once that is safe.
+//!
+//! No consumer sees a message before its record is on disk. If one could, a crash might undo a
+//! transaction whose sends had already had effects.
+
+use jms_core::backend::{Few, Outcome, Reply};
+use jms_core::{Envelope, Overflow};
+
+use super::Engine;
+use super::admission::{Operation, Targets};
+use super::backlog::{Aside, Entry};
+use super::ids::{LaneId, Place};
+use super::lane::Groups;
+use super::log::Effect;
+use crate::format::{MessageRecord, Placement, Record, write_message};
+use crate::journal::{Placed, Span};
+
+/// A message that has its place in the order and counts against its lanes' bounds.
+pub(super) struct Accepted {
+    envelope: Envelope,
+    placement: Placement,
+    targets: Targets,
+    /// Its record, if any target stores it.
+    span: Option<Span>,
+}
+
+pub(super) enum Confirmation {
+    Now(Reply),
+    WhenSafe(Reply),
+}
+
+impl Engine {
+    pub(super) fn accept(&mut self, operation: Operation, routes: Few<Targets>) -> Confirmation {
+        let Operation { session, sends, transaction, .. } = operation;
+        let records_before = self.log.records;
+        let mut accepted = Few::default();
+        let mut has_repeat = false;
+        for (outgoing, targets) in sends.into_items().zip(routes.into_items()) {
+            if outgoing.dedup.is_some() {
+                // Asked again, since a transaction can repeat its own send.
+                if self.seen.is_repeat(&outgoing, self.now.wall) {
+                    has_repeat = true;
+                    self.unused_lanes.extend(targets.iter().map(|target| target.lane));
+                    continue;
+                }
+                self.seen.remember(&outgoing, self.now.wall, &mut self.log);
+            }
+            accepted.push(self.accept_message(outgoing.envelope, targets));
+        }
+        let reply =
+            if has_repeat && transaction.is_none() { Reply::Duplicate } else { Reply::Done };
+        if let Some(transaction) = transaction {
+            self.settle_all(session, &transaction.acknowledged, &Outcome::Acknowledge);
+            for change in &transaction.records {
+                let (key, value) = (change.key.as_str(), change.value.as_deref());
+                self.log.write(&Record::Keyed { key, value });
+                self.keyed.set(key, value, self.log.segment);
+            }
+        }
+
+        // A repeat is confirmed only when the send that it repeats is safe.
+        let waits = self.log.records != records_before || (has_repeat && !self.log.is_idle());
+        if self.log.is_enabled()
+            && let Some(sender) = self.sessions.get_mut(&session)
+            && (waits || sender.unpublished > 0)
+        {
+            sender.unpublished += 1;
+            accepted.into_items().for_each(|one| self.log.when_safe(Effect::Publish(one)));
+            self.log.when_safe(Effect::Published(session));
+            return Confirmation::WhenSafe(reply);
+        }
+        accepted.into_items().for_each(|one| self.publish(one, None));
+        Confirmation::Now(reply)
+    }
+
+    /// Puts a message into a queue, whatever its bounds, once the records so far are safe.
+    pub(super) fn insert_past_bounds(&mut self, envelope: Envelope) {
+        let lane = self.queue_lane(&envelope.headers().destination);
+        let targets = Targets::from_slice(&[self.target_in(lane, &envelope)]);
+        let accepted = self.accept_message(envelope, targets);
+        if accepted.span.is_some() {
+            self.log.when_safe(Effect::Publish(accepted));
+        } else {
+            self.publish(accepted, None);
+        }
+    }
+
+    fn accept_message(&mut self, envelope: Envelope, mut targets: Targets) -> Accepted {
+        self.last_seq += 1;
+        let headers = envelope.headers();
+        let is_delayed = headers.delivery_time > headers.timestamp.max(self.now.wall);
+        let placement = Placement {
+            seq: self.last_seq,
+            priority: headers.priority.level(),
+            moved: false,
+            expiration: headers.expiration,
+            due: if is_delayed { headers.delivery_time } else { 0 },
+            footprint: u32::try_from(envelope.footprint()).unwrap_or(u32::MAX),
+            group: Groups::hash_of(&envelope),
+        };
+        let mut lanes = smallvec::SmallVec::new();
+        targets.retain(|target| {
+            let Some(lane) = self.lanes.get_mut(&target.lane).filter(|lane| !lane.ended) else {
+                return false;
+            };
+            lane.backlog.usage.add(placement.footprint, target.stored);
+            self.usage.add(placement.footprint, target.stored);
+            if target.stored {
+                lanes.push(target.lane.0);
+            }
+            true
+        });
+        let span = (!lanes.is_empty()).then(|| {
+            for lane in lanes.iter().copied().map(LaneId) {
+                self.define_lane(lane);
+                self.mark_arrival(lane, Place::new(headers.priority, placement.seq));
+            }
+            self.log.write_with(|out| {
+                MessageRecord { placement, lanes, message: &[] }.write(out);
+                write_message(out, &envelope);
+            })
+        });
+        Accepted { envelope, placement, targets, span }
+    }
+
+    pub(super) fn publish(&mut self, accepted: Accepted, placed: Option<&Placed>) {
+        let Accepted { envelope, placement, targets, span } = accepted;
+        let Placement { seq, footprint, group, .. } = placement;
+        if let Some((span, placed)) = span.zip(placed) {
+            let holders = targets.iter().filter(|target| target.stored).count();
+            self.store.insert(seq, placed.locate(span), u32::try_from(holders).unwrap_or(u32::MAX));
+            self.store.cache_sent(seq, envelope.clone());
+        }
+        let place = Place::new(envelope.headers().priority, seq);
+        let copies = std::iter::repeat_n(envelope, targets.len());
+        for (target, copy) in targets.iter().zip(copies) {
+            let entry =
+                Entry { place, in_memory: (!target.stored).then_some(copy), footprint, group };
+            self.enter(target.lane, entry, &placement);
+        }
+    }
+
+    fn enter(&mut self, id: LaneId, entry: Entry, placement: &Placement) {
+        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else {
+            return self.consume(id, &entry);
+        };
+        let (place, stored) = (entry.place, entry.is_stored());
+        let drops = lane.policy.overflow == Overflow::DropOldest && !lane.takes_dead_letters;
+        if placement.expiration != 0 {
+            self.timers.expiries.add(placement.expiration, (id, place));
+        }
+        if placement.due > self.now.wall {
+            self.timers.delays.add(placement.due, (id, place));
+            lane.backlog.aside.insert(place, Aside { entry, held: false });
+        } else {
+            self.make_ready(id, entry);
+        }
+        while drops
+            && let Some(lane) = self.lanes.get_mut(&id)
+            && lane.backlog.usage.messages > 1
+            && lane.is_over_bound(stored)
+            && let Some(oldest) = lane.backlog.oldest()
+        {
+            self.discard(id, oldest);
+        }
+    }
+
+    pub(super) fn make_ready(&mut self, id: LaneId, entry: Entry) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let place = entry.place;
+        if place.seq() > lane.newest_seq {
+            lane.newest_seq = place.seq();
+        } else {
+            for consumer in &lane.consumers {
+                if let Some(consumer) = self.consumers.get_mut(consumer) {
+                    consumer.cursor.notice(place);
+                }
+            }
+        }
+        lane.backlog.ready.insert(entry);
+        if !lane.waiting.is_empty() {
+            self.wake_one_for(id, place);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Rebuilding an engine from its journal.
+//!
+//! Compaction rewrites old records at the end of the log, so a lane's definition can come after
+//! its messages. Backlogs are therefore collected by number, and joined to definitions last.
+
+use std::collections::BTreeMap;
+
+use jms_core::{Destination, Error, ErrorKind, Priority, Result, Selector, Subscription};
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use super::backlog::{Aside, Backlog, Entry, History, Mark};
+use super::ids::{LaneId, Place};
+use super::lane::{Lane, Subscriber};
+use super::log::Log;
+use crate::format::{MessageRecord, Record, SubscriptionRecord};
+use crate::journal::Location;
+use crate::{Now, Settings};
+
+/// No real store comes near this, and it leaves room to count on from whatever a record says.
+const HIGHEST_NUMBER: u64 = Place::LAST_SEQ / 2;
+
+pub(crate) struct Replay {
+    engine: Engine,
+    backlogs: FxHashMap<LaneId, Backlog>,
+    definitions: BTreeMap<LaneId, Lane>,
+}
+
+fn impossible(what: &str) -> Error {
+    Error::new(ErrorKind::StoreDamaged, format!("a record has an impossible {what}"))
+}
+
+impl Replay {
+    pub(crate) fn new(settings: Settings, now: Now) -> Self {
+        let engine = Engine { log: Log::enabled(), now, ..Engine::new(settings) };
+        Self { engine, backlogs: FxHashMap::default(), definitions: BTreeMap::new() }
+    }
+
+    /// Notes the number, so that no new lane is confused with one that old records name.
+    fn lane(&mut self, number: u64) -> Result<LaneId> {
+        self.engine.last_number = self.engine.last_number.max(number);
+        if number > HIGHEST_NUMBER { Err(impossible("lane")) } else { Ok(LaneId(number)) }
+    }
+
+    fn place(&mut self, priority: u8, seq: u64) -> Result<Place> {
+        self.engine.last_seq = self.engine.last_seq.max(seq);
+        let priority = Priority::new(priority).ok().filter(|_| seq <= HIGHEST_NUMBER);
+        Ok(Place::new(priority.ok_or_else(|| impossible("place"))?, seq))
+    }
+
+    pub(crate) fn apply(&mut self, location: Location, payload: &[u8]) -> Result<()> {
+        let segment = location.segment;
+        match Record::read(payload)? {
+            (Record::Message(placement), rest) => {
+                self.add_message(location, &MessageRecord::read_rest(placement, rest)?)?;
+            }
+            (Record::Consumed { lane, priority, seq }, _) => {
+                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+                if let Some(backlog) = self.backlogs.get_mut(&lane)
+                    && let Some(entry) = backlog.remove_unheld(place)
+                {
+                    backlog.usage.subtract(entry.footprint, true);
+                    backlog.history.remove(&place);
+                    self.engine.store.release(seq);
+                }
+            }
+            (Record::Deliveries { lane, priority, seq, count }, _) => {
+                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+                if let Some(backlog) =
+                    self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
+                {
+                    let history =
+                        History { deliveries: count, recorded: count, ..History::default() };
+                    backlog.history.insert(place, history);
+                }
+            }
+            (Record::Mark { lane, priority, suspect, ahead }, _) => {
+                let (lane, up_to) = (self.lane(lane)?, self.place(priority, suspect.max(ahead))?);
+                let backlog = self.backlogs.entry(lane).or_default();
+                *backlog.mark_of(up_to) = Mark { suspect: up_to.seq(), ..Mark::default() };
+            }
+            (Record::Queue { lane, name }, _) => {
+                self.define(lane, Destination::queue(name)?, None, segment)?;
+            }
+            (Record::Subscription(record), _) => {
+                let (topic, subscriber) =
+                    (Destination::topic(record.topic)?, subscriber_of(&record)?);
+                self.define(record.lane, topic, Some(subscriber), segment)?;
+            }
+            (Record::Unsubscribed { lane }, _) => {
+                let lane = self.lane(lane)?;
+                self.definitions.remove(&lane);
+                if let Some(backlog) = self.backlogs.remove(&lane) {
+                    self.release_all(backlog);
+                }
+            }
+            (Record::Keyed { key, value }, _) => self.engine.keyed.set(key, value, segment),
+            (Record::SeenKey { key, until }, _) => {
+                if until > self.engine.now.wall {
+                    self.engine.seen.add_key(key, until, segment);
+                }
+            }
+            (Record::SeenRange { stream, first, last, at }, _) => {
+                self.engine.seen.add_range(stream, (first, last.max(first)), at, segment);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_message(&mut self, location: Location, record: &MessageRecord<'_>) -> Result<()> {
+        let placement = record.placement;
+        let is_newest = placement.seq > self.engine.last_seq;
+        let place = self.place(placement.priority, placement.seq)?;
+        // A crash in compaction leaves both copies, and the first has put the message in its lanes.
+        if !is_newest && self.engine.store.relocate(placement.seq, location) {
+            return if placement.moved { Ok(()) } else { Err(impossible("repeat of a message")) };
+        }
+        let mut holders = 0;
+        for &number in &record.lanes {
+            let lane = self.lane(number)?;
+            let backlog = self.backlogs.entry(lane).or_default();
+            if record.lanes.len() > 1 && backlog.contains(place) {
+                return Err(impossible("repeat of a lane"));
+            }
+            let entry = Entry {
+                place,
+                in_memory: None,
+                footprint: placement.footprint,
+                group: placement.group,
+            };
+            backlog.usage.add(entry.footprint, true);
+            holders += 1;
+            if placement.expiration != 0 {
+                self.engine.timers.expiries.add(placement.expiration, (lane, place));
+            }
+            if placement.due > self.engine.now.wall {
+                self.engine.timers.delays.add(placement.due, (lane, place));
+                backlog.aside.insert(place, Aside { entry, held: false });
+            } else {
+                backlog.ready.insert(entry);
+            }
+        }
+        if holders > 0 {
+            self.engine.store.insert(placement.seq, location, holders);
+        }
+        Ok(())
+    }
+
+    fn define(
+        &mut self,
+        number: u64,
+        destination: Destination,
+        subscriber: Option<Subscriber>,
+        segment: u32,
+    ) -> Result<()> {
+        let mut lane = Lane::new(destination, subscriber, &self.engine.settings.policies);
+        lane.defined_in = Some(segment);
+        let id = self.lane(number)?;
+        self.definitions.insert(id, lane);
+        Ok(())
+    }
+
+    fn release_all(&mut self, backlog: Backlog) {
+        let aside = backlog.aside.into_values().map(|aside| aside.entry);
+        for entry in backlog.ready.into_items().chain(aside) {
+            self.engine.store.release(entry.place.seq());
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Engine> {
+        for (id, mut lane) in std::mem::take(&mut self.definitions) {
+            lane.backlog = self.backlogs.remove(&id).unwrap_or_default();
+            let usage = lane.backlog.usage;
+            let name_is_taken = match &lane.subscriber {
+                None if usage.messages == 0 => continue,
+                None => self.engine.queues.contains_key(&lane.destination),
+                Some(one) => {
+                    one.name().is_some_and(|name| self.engine.subscriptions.contains_key(&name))
+                }
+            };
+            if name_is_taken {
+                return Err(impossible("second definition of a lane; run `jms repair`"));
+            }
+            lane.newest_seq = self.engine.last_seq;
+            self.engine.usage.messages += usage.messages;
+            self.engine.usage.stored_bytes += usage.stored_bytes;
+            self.engine.definition_bytes += lane.definition_bytes();
+            self.engine.add_lane(id, lane);
+        }
+        // What is left was unsubscribed, in a segment that compaction has since removed.
+        for backlog in std::mem::take(&mut self.backlogs).into_values() {
+            self.release_all(backlog);
+        }
+        Ok(self.engine)
+    }
+}
+
+fn subscriber_of(record: &SubscriptionRecord<'_>) -> Result<Subscriber> {
+    let name = record.name.to_owned();
+    let kind = if record.shared {
+        Subscription::SharedDurable { name }
+    } else {
+        Subscription::Durable { name, no_local: record.no_local }
+    };
+    let parse = |text| Selector::parse_within(text, Selector::MAX_BYTES, Selector::MAX_DEPTH);
+    let selector = record.selector.map(parse).transpose()?;
+    Ok(Subscriber { kind, client_id: record.client_id.map(str::to_owned), selector, link: None })
+}

@@ -1,0 +1,218 @@
+//! The fate of a message that was taken: consumed, put back, or dead-lettered.
+
+use std::time::Duration;
+
+use jms_core::backend::{Answer, Outcome, Reply, Tag};
+use jms_core::property_names::{
+    DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON, DEAD_LETTER_SUBSCRIPTION,
+};
+use jms_core::{Envelope, Error, ErrorKind, PropertyValue, RedeliveryPolicy, Result};
+
+use super::Engine;
+use super::backlog::{Aside, Entry};
+use super::clients::{Held, gone};
+use super::ids::{LaneId, Place, SessionRef};
+use super::timers::Timer;
+use crate::format::Record;
+
+const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
+
+pub(super) fn deadline_exceeded() -> Error {
+    Error::new(
+        ErrorKind::DeadlineExceeded,
+        "a message's processing deadline passed, and it was taken back; finish sooner, or extend \
+         the deadline",
+    )
+}
+
+impl Engine {
+    pub(super) fn settle(
+        &mut self,
+        session: SessionRef,
+        tags: &[Tag],
+        outcome: &Outcome,
+        lazy: bool,
+    ) -> Result<Answer> {
+        let held = &self.sessions.get(&session).ok_or_else(|| gone("session"))?.held;
+        let is_dead_letter = |tag| {
+            held.get(tag)
+                .and_then(|one| self.lanes.get(&one.lane))
+                .is_some_and(|lane| lane.takes_dead_letters)
+        };
+        let mut reply = Ok(Reply::Done);
+        if matches!(outcome, Outcome::DeadLetter(_)) && tags.iter().any(is_dead_letter) {
+            let description = "the message is in a dead-letter queue already, and stays there";
+            reply = Err(Error::new(ErrorKind::IllegalState, description));
+        }
+        let (records_before, seq_before) = (self.log.records, self.last_seq);
+        if !self.settle_all(session, tags, outcome) {
+            reply = Err(deadline_exceeded());
+        }
+        // Even a lazy caller expects to find the dead letters that it caused.
+        let waits = self.log.records != records_before && (!lazy || self.last_seq != seq_before);
+        Ok(if waits { self.log.answer_when_safe(reply) } else { Answer::Now(reply) })
+    }
+
+    /// False if the session did not hold them all.
+    pub(super) fn settle_all(
+        &mut self,
+        session: SessionRef,
+        tags: &[Tag],
+        outcome: &Outcome,
+    ) -> bool {
+        let mut held_all = true;
+        for tag in tags {
+            match self.sessions.get_mut(&session).and_then(|session| session.held.remove(tag)) {
+                Some(held) => self.settle_one(held, outcome),
+                None => held_all = false,
+            }
+        }
+        held_all
+    }
+
+    pub(super) fn settle_one(&mut self, held: Held, outcome: &Outcome) {
+        let Some(consumer) = self.consumers.get_mut(&held.consumer) else { return };
+        consumer.held -= 1;
+        let (policy, is_closed) = (consumer.redelivery, consumer.closed);
+        if let Some(lane) = self.lanes.get_mut(&held.lane)
+            && let Some(Aside { entry, .. }) = lane.backlog.aside.remove(&held.place)
+        {
+            let is_unwanted = lane.ended || held.envelope.headers().is_expired_at(self.now.wall);
+            match outcome {
+                Outcome::Acknowledge => self.consume(held.lane, &entry),
+                Outcome::DeadLetter(reason) if !lane.takes_dead_letters => {
+                    let deliveries =
+                        lane.backlog.history_of(held.place).deliveries.saturating_add(1);
+                    self.dead_letter(held.lane, &entry, &held.envelope, reason, deliveries);
+                }
+                _ if is_unwanted => self.consume(held.lane, &entry),
+                Outcome::Release => self.make_ready(held.lane, entry),
+                Outcome::RetryAfter(wait) => self.retry(&held, entry, policy, Some(*wait)),
+                _ => self.retry(&held, entry, policy, None),
+            }
+        }
+        if is_closed {
+            self.forget_consumer_if_done(held.consumer);
+        }
+    }
+
+    fn retry(
+        &mut self,
+        held: &Held,
+        entry: Entry,
+        policy: RedeliveryPolicy,
+        wait: Option<Duration>,
+    ) {
+        let (id, place) = (held.lane, held.place);
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let history = lane.backlog.history.entry(place).or_default();
+        history.deliveries = history.deliveries.saturating_add(1);
+        let deliveries = history.deliveries;
+        if !lane.takes_dead_letters
+            && policy.max_deliveries.is_some_and(|limit| deliveries >= limit)
+        {
+            return self.dead_letter(id, &entry, &held.envelope, TOO_MANY_DELIVERIES, deliveries);
+        }
+        let is_stored = entry.is_stored();
+        let wait = wait.unwrap_or_else(|| policy.delay_after(deliveries));
+        history.not_before = self.now.steady_after(wait);
+        if !wait.is_zero() {
+            self.timers.steady.add(history.not_before, Timer::Backoff(id, place));
+        }
+        if wait.is_zero() || policy.keep_order || entry.group != 0 {
+            self.make_ready(id, entry);
+        } else {
+            lane.backlog.aside.insert(place, Aside { entry, held: false });
+        }
+        if is_stored {
+            self.record_deliveries(id, place, deliveries);
+        }
+    }
+
+    pub(super) fn extend_deadline(
+        &mut self,
+        session: SessionRef,
+        tag: Tag,
+        from_now: Duration,
+    ) -> Result<Reply> {
+        let held = &mut self.sessions.get_mut(&session).ok_or_else(|| gone("session"))?.held;
+        let held = held.get_mut(&tag).ok_or_else(deadline_exceeded)?;
+        let deadline = self.now.steady_after(from_now);
+        held.deadline = Some(deadline);
+        self.timers.steady.add(deadline, Timer::Deadline(session, tag));
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn dead_letter_ready(&mut self, id: LaneId, place: Place, envelope: &Envelope) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let deliveries = lane.backlog.history_of(place).deliveries;
+        if let Some(entry) = lane.backlog.ready.remove(place.0) {
+            self.dead_letter(id, &entry, envelope, TOO_MANY_DELIVERIES, deliveries);
+        }
+    }
+
+    /// Both records go in one batch, so the message is never in both queues or in neither.
+    fn dead_letter(
+        &mut self,
+        id: LaneId,
+        entry: &Entry,
+        envelope: &Envelope,
+        reason: &str,
+        deliveries: u32,
+    ) {
+        let Some(lane) = self.lanes.get(&id) else { return };
+        let (mut headers, mut message) = (envelope.headers().clone(), envelope.message().clone());
+        let subscription = lane.subscriber.as_ref().and_then(|subscriber| subscriber.kind.name());
+        let properties: [(_, Option<PropertyValue>); 4] = [
+            (DEAD_LETTER_REASON, Some(reason.into())),
+            (DEAD_LETTER_ORIGIN, Some(headers.destination.to_string().into())),
+            (DEAD_LETTER_SUBSCRIPTION, subscription.map(Into::into)),
+            (DEAD_LETTER_DELIVERIES, Some(i32::try_from(deliveries).unwrap_or(i32::MAX).into())),
+        ];
+        for (name, value) in properties {
+            message.remove_property(name);
+            let set = value.map_or(Ok(()), |value| message.set_property(name, value));
+            debug_assert!(set.is_ok(), "these names are valid");
+        }
+        let queue = lane.policy.dead_letter_queue.clone();
+        headers.destination = queue.unwrap_or_else(|| headers.destination.dead_letter_queue());
+        headers.expiration = 0;
+        tracing::warn!(id = %headers.message_id, to = %headers.destination, reason, "dead-lettered");
+        self.insert_past_bounds(Envelope::new(headers, message));
+        self.consume(id, entry);
+    }
+
+    /// Removes a message that no consumer holds, undelivered.
+    pub(super) fn discard(&mut self, id: LaneId, place: Place) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let was_in_the_way = lane.backlog.history_of(place).not_before > self.now.steady;
+        if let Some(entry) = lane.backlog.remove_unheld(place) {
+            self.consume(id, &entry);
+            if was_in_the_way {
+                self.wake_all(id);
+            }
+        }
+    }
+
+    /// The end of every entry, once it is out of its backlog.
+    pub(super) fn consume(&mut self, id: LaneId, entry: &Entry) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let (place, stored) = (entry.place, entry.is_stored());
+        lane.backlog.usage.subtract(entry.footprint, stored);
+        self.usage.subtract(entry.footprint, stored);
+        if !lane.backlog.history.is_empty() {
+            lane.backlog.history.remove(&place);
+        }
+        if stored {
+            if !lane.ended {
+                let (priority, seq) = (place.priority(), place.seq());
+                self.log.write(&Record::Consumed { lane: id.0, priority, seq });
+            }
+            self.store.release(place.seq());
+        }
+        if lane.backlog.usage.messages == 0 && lane.open_consumers == 0 {
+            self.unused_lanes.push(id);
+        }
+        self.room_was_freed = true;
+    }
+}

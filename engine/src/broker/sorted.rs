@@ -1,0 +1,158 @@
+//! An ordered collection that is nearly as compact, and at its ends as fast, as a deque.
+
+use std::collections::VecDeque;
+
+/// Small enough that a removal in the middle moves little, and large enough to waste nothing.
+const CHUNK_ITEMS: usize = 256;
+
+pub(super) trait Keyed {
+    fn key(&self) -> u64;
+}
+
+/// A B-tree filled in order stays half empty, which would double the memory of a deep backlog.
+pub(super) struct Sorted<T> {
+    /// Only a sole chunk can be empty. It is kept so that a queue that keeps running dry does not
+    /// allocate each time.
+    chunks: VecDeque<VecDeque<T>>,
+}
+
+impl<T> Default for Sorted<T> {
+    fn default() -> Self {
+        Self { chunks: VecDeque::new() }
+    }
+}
+
+impl<T: Keyed> Sorted<T> {
+    pub(super) fn first(&self) -> Option<&T> {
+        self.chunks.front()?.front()
+    }
+
+    /// The chunk and index of the first item at or above `key`. The index may be the chunk's end.
+    fn position(&self, key: u64) -> (usize, usize) {
+        if self.first().is_none_or(|first| key <= first.key()) {
+            return (0, 0);
+        }
+        let starts_by_key =
+            |chunk: &VecDeque<T>| chunk.front().is_some_and(|item| item.key() <= key);
+        let chunk = self.chunks.partition_point(starts_by_key) - 1;
+        (chunk, self.chunks[chunk].partition_point(|item| item.key() < key))
+    }
+
+    pub(super) fn get(&self, key: u64) -> Option<&T> {
+        let (chunk, index) = self.position(key);
+        self.chunks.get(chunk)?.get(index).filter(|item| item.key() == key)
+    }
+
+    pub(super) fn get_mut(&mut self, key: u64) -> Option<&mut T> {
+        let (chunk, index) = self.position(key);
+        self.chunks.get_mut(chunk)?.get_mut(index).filter(|item| item.key() == key)
+    }
+
+    pub(super) fn iter_from(&self, key: u64) -> impl Iterator<Item = &T> {
+        let (chunk, index) = self.position(key);
+        let mut chunks = self.chunks.range(chunk..);
+        let first = chunks.next().into_iter().flat_map(move |chunk| chunk.range(index..));
+        first.chain(chunks.flatten())
+    }
+
+    pub(super) fn first_from(&self, key: u64) -> Option<&T> {
+        let (chunk, index) = self.position(key);
+        self.chunks.get(chunk)?.get(index).or_else(|| self.chunks.get(chunk + 1)?.front())
+    }
+
+    /// The key must not be there already.
+    pub(super) fn insert(&mut self, item: T) {
+        if let Some(last) = self.chunks.back_mut()
+            && last.len() < CHUNK_ITEMS
+            && last.back().is_none_or(|back| back.key() < item.key())
+        {
+            return last.push_back(item);
+        }
+        let (at, index) = self.position(item.key());
+        let Some(chunk) = self.chunks.get_mut(at) else {
+            return self.chunks.push_back(VecDeque::from([item]));
+        };
+        if chunk.len() < CHUNK_ITEMS {
+            return chunk.insert(index, item);
+        }
+        // Split where the item goes, so that a run of rising keys goes on to fill whole chunks.
+        let mut upper = chunk.split_off(index);
+        if chunk.len() < CHUNK_ITEMS {
+            chunk.push_back(item);
+            if chunk.len() < CHUNK_ITEMS / 2 {
+                chunk.shrink_to_fit();
+            }
+        } else {
+            upper.push_back(item);
+        }
+        self.chunks.insert(at + 1, upper);
+    }
+
+    pub(super) fn remove(&mut self, key: u64) -> Option<T> {
+        let (at, index) = self.position(key);
+        let is_sole = self.chunks.len() == 1;
+        let chunk = self.chunks.get_mut(at)?;
+        if chunk.get(index)?.key() != key {
+            return None;
+        }
+        let item = if index == 0 { chunk.pop_front() } else { chunk.remove(index) };
+        if chunk.is_empty() && !is_sole {
+            self.chunks.remove(at);
+        } else if at > 0 && chunk.len() < chunk.capacity() / 4 {
+            chunk.shrink_to_fit();
+        }
+        item
+    }
+
+    pub(super) fn into_items(self) -> impl Iterator<Item = T> {
+        self.chunks.into_iter().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    impl Keyed for u64 {
+        fn key(&self) -> u64 {
+            *self
+        }
+    }
+
+    #[test]
+    fn agrees_with_a_btree_under_runs_and_scattered_changes() {
+        let (mut sorted, mut expected) = (Sorted::default(), BTreeSet::new());
+        let mut state = 1u64;
+        for round in 0..400 {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let (start, step) = ((state >> 33) % 4000, 1 + (state >> 20) % 3);
+            for key in (0..(state >> 50) % 700).map(|n| start + n * step) {
+                if round % 3 == 2 {
+                    assert_eq!(sorted.remove(key), expected.take(&key));
+                } else if expected.insert(key) {
+                    sorted.insert(key);
+                }
+            }
+            assert!(sorted.iter_from(start).eq(expected.range(start..)));
+            assert_eq!(sorted.first_from(start), expected.range(start..).next());
+            assert_eq!(sorted.get(start), expected.get(&start));
+        }
+        for key in expected {
+            assert_eq!(sorted.first(), Some(&key));
+            assert_eq!(sorted.remove(key), Some(key));
+        }
+        assert_eq!(sorted.first(), None);
+    }
+
+    #[test]
+    fn interleaved_runs_fill_their_chunks() {
+        let mut sorted = Sorted::default();
+        for n in 0..30_000u64 {
+            sorted.insert(((n % 3) << 60) | n);
+        }
+        let capacity: usize = sorted.chunks.iter().map(VecDeque::capacity).sum();
+        assert!(capacity < 33_000, "room for {capacity} items");
+    }
+}

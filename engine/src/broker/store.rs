@@ -1,0 +1,159 @@
+//! Where each stored message is in the journal, and copies of some in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use jms_core::Envelope;
+use rustc_hash::FxHashMap;
+
+use super::sorted::{Keyed, Sorted};
+use crate::journal::Location;
+
+struct Slot {
+    seq: u64,
+    location: Location,
+    /// The lanes that hold the message.
+    holders: u32,
+}
+
+impl Keyed for Slot {
+    fn key(&self) -> u64 {
+        self.seq
+    }
+}
+
+/// What still lives in one segment.
+#[derive(Clone, Copy)]
+pub(super) struct Live {
+    pub(super) bytes: u64,
+    pub(super) lowest_seq: u64,
+    pub(super) highest_seq: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Store {
+    index: Sorted<Slot>,
+    segments: BTreeMap<u32, Live>,
+    pub(super) live_bytes: u64,
+    /// Two caches, so that a flood of sends cannot evict what a consumer has just had loaded.
+    sent: Cache,
+    loaded: Cache,
+    /// Messages to load.
+    pub(super) wanted: BTreeSet<u64>,
+}
+
+impl Store {
+    pub(super) fn set_cache_bytes(&mut self, bytes: u64) {
+        (self.sent.generation_bytes, self.loaded.generation_bytes) = (bytes / 4, bytes / 4);
+    }
+
+    /// How much to load at once: well within what the cache keeps.
+    pub(super) fn read_ahead_bytes(&self) -> u64 {
+        (self.loaded.generation_bytes / 4).min(1 << 20)
+    }
+
+    pub(super) fn insert(&mut self, seq: u64, location: Location, holders: u32) {
+        self.index.insert(Slot { seq, location, holders });
+        self.count(seq, location);
+    }
+
+    /// False if the message is not stored.
+    pub(super) fn relocate(&mut self, seq: u64, location: Location) -> bool {
+        let Some(slot) = self.index.get_mut(seq) else { return false };
+        let old = mem::replace(&mut slot.location, location);
+        self.discount(old);
+        self.count(seq, location);
+        true
+    }
+
+    /// One lane no longer holds the message.
+    pub(super) fn release(&mut self, seq: u64) {
+        let Some(slot) = self.index.get_mut(seq) else { return };
+        slot.holders -= 1;
+        if slot.holders == 0 {
+            let location = slot.location;
+            self.index.remove(seq);
+            self.discount(location);
+            if !self.sent.remove(seq) {
+                self.loaded.remove(seq);
+            }
+        }
+    }
+
+    fn count(&mut self, seq: u64, location: Location) {
+        let empty = Live { bytes: 0, lowest_seq: seq, highest_seq: seq };
+        let live = self.segments.entry(location.segment).or_insert(empty);
+        live.bytes += u64::from(location.len);
+        (live.lowest_seq, live.highest_seq) = (live.lowest_seq.min(seq), live.highest_seq.max(seq));
+        self.live_bytes += u64::from(location.len);
+    }
+
+    fn discount(&mut self, location: Location) {
+        self.live_bytes -= u64::from(location.len);
+        if let Some(live) = self.segments.get_mut(&location.segment) {
+            live.bytes -= u64::from(location.len);
+            if live.bytes == 0 {
+                self.segments.remove(&location.segment);
+            }
+        }
+    }
+
+    pub(super) fn location(&self, seq: u64) -> Option<Location> {
+        self.index.get(seq).map(|slot| slot.location)
+    }
+
+    pub(super) fn live_in(&self, segment: u32) -> Option<Live> {
+        self.segments.get(&segment).copied()
+    }
+
+    pub(super) fn locations_from(&self, seq: u64) -> impl Iterator<Item = (u64, Location)> {
+        self.index.iter_from(seq).map(|slot| (slot.seq, slot.location))
+    }
+
+    pub(super) fn cached(&self, seq: u64) -> Option<&Envelope> {
+        self.sent.get(seq).or_else(|| self.loaded.get(seq))
+    }
+
+    pub(super) fn cache_sent(&mut self, seq: u64, envelope: Envelope) {
+        self.sent.insert(seq, envelope);
+    }
+
+    pub(super) fn cache_loaded(&mut self, seq: u64, envelope: Envelope) {
+        if self.index.get(seq).is_some() && self.cached(seq).is_none() {
+            self.loaded.insert(seq, envelope);
+        }
+    }
+}
+
+/// Two generations: when the young one is full, the old one is dropped whole.
+#[derive(Default)]
+struct Cache {
+    young: FxHashMap<u64, Envelope>,
+    old: FxHashMap<u64, Envelope>,
+    young_bytes: u64,
+    generation_bytes: u64,
+}
+
+impl Cache {
+    fn get(&self, seq: u64) -> Option<&Envelope> {
+        self.young.get(&seq).or_else(|| self.old.get(&seq))
+    }
+
+    fn insert(&mut self, seq: u64, envelope: Envelope) {
+        if self.young_bytes > self.generation_bytes {
+            mem::swap(&mut self.young, &mut self.old);
+            self.young.clear();
+            self.young_bytes = 0;
+        }
+        self.young_bytes += envelope.footprint() as u64;
+        self.young.insert(seq, envelope);
+    }
+
+    fn remove(&mut self, seq: u64) -> bool {
+        match self.young.remove(&seq) {
+            Some(envelope) => self.young_bytes -= envelope.footprint() as u64,
+            None => return self.old.remove(&seq).is_some(),
+        }
+        true
+    }
+}

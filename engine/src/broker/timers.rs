@@ -1,0 +1,145 @@
+//! What the engine does when a time comes.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use jms_core::backend::{OperationId, Outcome, Tag};
+
+use super::Engine;
+use super::ids::{LaneId, Place, SessionRef};
+use super::take::SCAN_LIMIT;
+use crate::time::Now;
+
+/// The wall clock can be set, so a wait on it is cut into pieces this long.
+const LONGEST_WALL_WAIT_MILLIS: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Backoff(LaneId, Place),
+    Deadline(SessionRef, Tag),
+    SendTimeout(SessionRef, OperationId),
+    Recheck(LaneId),
+}
+
+/// Timers are never cancelled: one that is no longer needed does nothing when it fires, and a
+/// sweep removes such timers whenever the heap has doubled.
+pub(super) struct Agenda<T> {
+    heap: BinaryHeap<Reverse<(u64, T)>>,
+    sweep_at: usize,
+}
+
+impl<T: Ord> Default for Agenda<T> {
+    fn default() -> Self {
+        Self { heap: BinaryHeap::new(), sweep_at: SCAN_LIMIT }
+    }
+}
+
+impl<T: Ord + Copy> Agenda<T> {
+    pub(super) fn add(&mut self, at: u64, what: T) {
+        self.heap.push(Reverse((at, what)));
+    }
+
+    fn next(&self) -> Option<u64> {
+        self.heap.peek().map(|Reverse((at, _))| *at)
+    }
+
+    fn pop_due(&mut self, now: u64) -> Option<T> {
+        self.next().filter(|at| *at <= now)?;
+        self.heap.pop().map(|Reverse((_, what))| what)
+    }
+
+    fn sweep_if_grown(&mut self, is_needed: impl Fn(u64, T) -> bool) {
+        if self.heap.len() >= self.sweep_at {
+            self.heap.retain(|Reverse((at, what))| is_needed(*at, *what));
+            self.sweep_at = 2 * self.heap.len() + SCAN_LIMIT;
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    pub(super) steady: Agenda<Timer>,
+    pub(super) delays: Agenda<(LaneId, Place)>,
+    pub(super) expiries: Agenda<(LaneId, Place)>,
+}
+
+impl Timers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.steady.heap.is_empty() && self.delays.heap.is_empty() && self.expiries.heap.is_empty()
+    }
+
+    /// The steady time of the next timer.
+    pub(super) fn next(&self, now: Now) -> Option<u64> {
+        let wall = self.delays.next().into_iter().chain(self.expiries.next()).min();
+        let wait = wall.map(|at| at.saturating_sub(now.wall).min(LONGEST_WALL_WAIT_MILLIS));
+        wait.map(|wait| now.steady + wait).into_iter().chain(self.steady.next()).min()
+    }
+}
+
+impl Engine {
+    /// Fires a bounded number of the timers that are due.
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..SCAN_LIMIT {
+            if let Some((lane, place)) = self.timers.delays.pop_due(self.now.wall) {
+                self.end_wait(lane, place);
+            } else if let Some(timer) = self.timers.steady.pop_due(self.now.steady) {
+                self.fire(timer);
+            } else if let Some((lane, place)) = self.timers.expiries.pop_due(self.now.wall) {
+                self.discard(lane, place);
+            } else {
+                break;
+            }
+        }
+        self.sweep_timers();
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        match timer {
+            Timer::Backoff(lane, place) => {
+                self.end_wait(lane, place);
+                self.wake_all(lane);
+            }
+            Timer::Deadline(session, tag) => {
+                let held = self.sessions.get(&session).and_then(|session| session.held.get(&tag));
+                if held.and_then(|held| held.deadline).is_some_and(|at| at <= self.now.steady) {
+                    self.settle_all(session, &[tag], &Outcome::Retry);
+                }
+            }
+            Timer::SendTimeout(session, operation) => self.time_out_send(session, operation),
+            Timer::Recheck(id) => {
+                let Some(lane) = self.lanes.get_mut(&id) else { return };
+                lane.recheck_is_due = false;
+                if lane.backlog.ready.first().is_some() {
+                    self.wake_all(id);
+                }
+            }
+        }
+    }
+
+    fn end_wait(&mut self, id: LaneId, place: Place) {
+        let Some(backlog) = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) else { return };
+        if backlog.aside.contains_key(&place)
+            && let Some(entry) = backlog.remove_unheld(place)
+        {
+            self.make_ready(id, entry);
+        }
+    }
+
+    fn sweep_timers(&mut self) {
+        let holds =
+            |lane, place| self.lanes.get(&lane).is_some_and(|one| one.backlog.contains(place));
+        self.timers.delays.sweep_if_grown(|_, (lane, place)| holds(lane, place));
+        self.timers.expiries.sweep_if_grown(|_, (lane, place)| holds(lane, place));
+        self.timers.steady.sweep_if_grown(|at, timer| match timer {
+            Timer::Backoff(lane, place) => holds(lane, place),
+            Timer::Deadline(session, tag) => {
+                let held = self.sessions.get(&session).and_then(|session| session.held.get(&tag));
+                held.is_some_and(|held| held.deadline == Some(at))
+            }
+            Timer::SendTimeout(session, operation) => {
+                self.sessions.get(&session).is_some_and(|one| one.parked.contains_key(&operation))
+            }
+            Timer::Recheck(_) => true,
+        });
+    }
+}

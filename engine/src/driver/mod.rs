@@ -1,0 +1,114 @@
+//! Runs an engine in this process, with the real clock and disk.
+//!
+//! Callers run commands on their own threads, under one lock. The journal and the timers each have
+//! a thread, so no runtime thread waits for the disk, and a broker belongs to no one runtime.
+
+mod clock;
+mod exit;
+mod link;
+mod shared;
+
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use jms_core::backend::{Answer, EventSink, Hello, Link, Reply};
+use jms_core::{Error, ErrorKind, Result};
+
+use self::clock::Clock;
+use self::exit::Exit;
+use self::link::BrokerLink;
+use self::shared::Shared;
+use crate::disk::FsDisk;
+use crate::journal::Options;
+use crate::{Engine, Keeper, Settings};
+
+/// A running engine. Its links keep it running, and it shuts down when the last owner lets go.
+pub struct Broker {
+    shared: Arc<Shared>,
+    settings: Settings,
+}
+
+/// Finds a broker again without keeping it running.
+#[derive(Clone, Debug)]
+pub struct WeakBroker {
+    broker: Weak<Broker>,
+    exit: Arc<Exit>,
+}
+
+impl Broker {
+    /// A broker that keeps nothing.
+    pub fn in_memory(settings: Settings) -> Arc<Self> {
+        let shared = Shared::new(Engine::new(settings.clone()), Clock::new());
+        shared.exit.announce(Ok(()));
+        Arc::new(Self { shared, settings })
+    }
+
+    /// Opens or creates the store in a directory. This blocks for as long as recovery takes.
+    pub fn open_blocking(directory: &Path, settings: Settings) -> Result<Arc<Self>> {
+        let mut entropy = [0; 16];
+        getrandom::fill(&mut entropy).map_err(|error| {
+            Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
+        })?;
+        let (disk, mut clock) = (Box::new(FsDisk::new(directory)), Clock::new());
+        let (keeper, engine) =
+            Keeper::open(disk, Options::default(), settings.clone(), entropy, clock.now())?;
+        let shared = Shared::new(engine, clock);
+        shared.spawn_journal_thread(keeper)?;
+        Ok(Arc::new(Self { shared, settings }))
+    }
+
+    /// The settings that it was opened with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Opens a link.
+    pub fn connect(self: &Arc<Self>, hello: Hello, events: EventSink) -> Result<Arc<dyn Link>> {
+        let id = self.shared.step(|engine| engine.connect(hello, events))?;
+        Ok(Arc::new(BrokerLink::new(self, id)))
+    }
+
+    /// Lets go of the broker. For its last owner, the answer comes when the store is sealed and
+    /// unlocked.
+    pub fn release(self: Arc<Self>) -> Answer {
+        match Arc::into_inner(self) {
+            Some(broker) => broker.shared.exit.answer(),
+            None => Answer::Now(Ok(Reply::Done)),
+        }
+    }
+
+    /// A handle that does not keep the broker running.
+    pub fn downgrade(self: &Arc<Self>) -> WeakBroker {
+        WeakBroker { broker: Arc::downgrade(self), exit: self.shared.exit.clone() }
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.shared.begin_shutdown();
+    }
+}
+
+impl std::fmt::Debug for Broker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Broker").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+impl WeakBroker {
+    /// The broker if it is running and healthy. Otherwise this blocks until its store is unlocked.
+    pub fn upgrade_or_wait(&self) -> Option<Arc<Broker>> {
+        let is_healthy =
+            |broker: &Arc<Broker>| broker.shared.step(|engine| engine.check_healthy()).is_ok();
+        let broker = self.broker.upgrade().filter(is_healthy);
+        if broker.is_none() {
+            self.exit.wait();
+        }
+        broker
+    }
+
+    /// Whether its store is unlocked.
+    pub fn has_exited(&self) -> bool {
+        self.exit.has_happened()
+    }
+}

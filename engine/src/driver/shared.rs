@@ -1,0 +1,165 @@
+//! The engine behind its lock, and the two threads that serve it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+
+use jms_core::{Error, ErrorKind, Result};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::clock::Clock;
+use super::exit::Exit;
+use crate::{Engine, EngineAccess, Keeper};
+
+const AWAKE: u64 = 0;
+const FOR_EVER: u64 = u64::MAX;
+
+pub(super) struct Shared {
+    state: Mutex<State>,
+    journal_bell: Condvar,
+    timer_bell: Condvar,
+    pub(super) exit: Arc<Exit>,
+}
+
+struct State {
+    engine: Engine,
+    clock: Clock,
+    /// Each thread is woken only for work that is due before it would wake by itself.
+    journal_wakes_at: u64,
+    timer_wakes_at: u64,
+    has_timer_thread: bool,
+    shutting_down: bool,
+}
+
+impl Shared {
+    pub(super) fn new(engine: Engine, clock: Clock) -> Arc<Self> {
+        let state = State {
+            engine,
+            clock,
+            journal_wakes_at: AWAKE,
+            timer_wakes_at: FOR_EVER,
+            has_timer_thread: false,
+            shutting_down: false,
+        };
+        let (journal_bell, timer_bell, exit) = Default::default();
+        Arc::new(Self { state: Mutex::new(state), journal_bell, timer_bell, exit })
+    }
+
+    pub(super) fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let (outcome, replies) = state.engine.step(state.clock.now(), act);
+        let wake_journal = rouse(&mut state.journal_wakes_at, state.engine.journal_due());
+        let wake_timer = rouse(&mut state.timer_wakes_at, state.engine.next_timer());
+        let spawn_timer = wake_timer && !std::mem::replace(&mut state.has_timer_thread, true);
+        drop(guard);
+
+        if wake_journal {
+            self.journal_bell.notify_one();
+        }
+        if spawn_timer {
+            self.spawn_timer_thread();
+        } else if wake_timer {
+            self.timer_bell.notify_one();
+        }
+        replies.send();
+        outcome
+    }
+
+    pub(super) fn begin_shutdown(&self) {
+        self.state.lock().shutting_down = true;
+        self.journal_bell.notify_one();
+        self.timer_bell.notify_one();
+    }
+
+    /// Started at the first timer, since many brokers never have one.
+    fn spawn_timer_thread(self: &Arc<Self>) {
+        let shared = self.clone();
+        let spawned = thread::Builder::new().name("jms-timer".into()).spawn(move || {
+            while shared.sleep(&shared.timer_bell, |state| {
+                (state.engine.next_timer(), &mut state.timer_wakes_at)
+            }) {
+                shared.step(|_| ());
+            }
+        });
+        if let Err(error) = spawned {
+            // Commands fire timers too, and the next one tries again.
+            tracing::error!(%error, "the timer thread cannot be started");
+            let mut state = self.state.lock();
+            (state.has_timer_thread, state.timer_wakes_at) = (false, FOR_EVER);
+        }
+    }
+
+    pub(super) fn spawn_journal_thread(self: &Arc<Self>, keeper: Keeper) -> Result<()> {
+        let shared = self.clone();
+        let spawned = thread::Builder::new().name("jms-journal".into()).spawn(move || {
+            let kept = catch_unwind(AssertUnwindSafe(|| shared.keep_journal(keeper)));
+            shared.exit.announce(kept.unwrap_or_else(|_| {
+                let description = "the store has stopped after an internal fault; open it again";
+                let error = Error::new(ErrorKind::Storage, description);
+                shared.step(|engine| engine.fail(&error));
+                Err(error)
+            }));
+        });
+        spawned.map(drop).map_err(|error| {
+            let description = format!("the journal's thread cannot be started: {error}");
+            Error::new(ErrorKind::ResourceAllocation, description).with_source(error)
+        })
+    }
+
+    fn keep_journal(self: &Arc<Self>, mut keeper: Keeper) -> Result<()> {
+        let mut engine = self;
+        loop {
+            keeper.work(&mut engine)?;
+            let running = self.sleep(&self.journal_bell, |state| {
+                let due = state.engine.journal_due().into_iter().chain(keeper.due()).min();
+                (due, &mut state.journal_wakes_at)
+            });
+            if !running {
+                return keeper.close(&mut engine);
+            }
+        }
+    }
+
+    /// Sleeps until the time that `schedule` gives has come. False at shutdown.
+    fn sleep(
+        &self,
+        bell: &Condvar,
+        schedule: impl Fn(&mut State) -> (Option<u64>, &mut u64),
+    ) -> bool {
+        let mut state = self.state.lock();
+        while !state.shutting_down {
+            let now = state.clock.now().steady;
+            let (due, wakes_at) = schedule(&mut state);
+            if due.is_some_and(|due| due <= now) {
+                *wakes_at = AWAKE;
+                return true;
+            }
+            *wakes_at = due.unwrap_or(FOR_EVER);
+            wait(bell, &mut state, due);
+        }
+        false
+    }
+}
+
+/// Whether a sleeping thread has to be woken for work that is due then.
+fn rouse(wakes_at: &mut u64, due: Option<u64>) -> bool {
+    let is_sooner = due.is_some_and(|due| due < *wakes_at);
+    if is_sooner {
+        *wakes_at = AWAKE;
+    }
+    is_sooner
+}
+
+fn wait(bell: &Condvar, state: &mut MutexGuard<'_, State>, until: Option<u64>) {
+    match until.and_then(|steady| state.clock.instant_of(steady)) {
+        Some(instant) => drop(bell.wait_until(state, instant)),
+        None => bell.wait(state),
+    }
+}
+
+impl EngineAccess for &Arc<Shared> {
+    fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        Shared::step(self, act)
+    }
+}

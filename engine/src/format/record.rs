@@ -1,0 +1,137 @@
+//! The kinds of record. A lane is a queue or a subscription, under a number of its own.
+
+use bincode::{BorrowDecode, Encode};
+use jms_core::Result;
+use smallvec::SmallVec;
+
+use super::codec::{Reader, malformed, put, put_list};
+
+#[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
+pub(crate) enum Record<'a> {
+    /// Followed by the lanes that hold the message, and by the message.
+    Message(Placement),
+    /// The lane no longer holds the message.
+    Consumed {
+        lane: u64,
+        priority: u8,
+        seq: u64,
+    },
+    /// The lane has handed the message over this many times.
+    Deliveries {
+        lane: u64,
+        priority: u8,
+        seq: u64,
+        count: u32,
+    },
+    /// The lane's messages of this priority may have been delivered: up to `suspect` before a
+    /// crash, and up to `ahead` in the run that wrote this.
+    Mark {
+        lane: u64,
+        priority: u8,
+        suspect: u64,
+        ahead: u64,
+    },
+    Queue {
+        lane: u64,
+        name: &'a str,
+    },
+    Subscription(SubscriptionRecord<'a>),
+    /// The subscription is deleted, with its messages.
+    Unsubscribed {
+        lane: u64,
+    },
+    /// An application's keyed record, or its deletion.
+    Keyed {
+        key: &'a str,
+        value: Option<&'a [u8]>,
+    },
+    /// A send with this key, which names its destination too, is a repeat until that time.
+    SeenKey {
+        key: &'a str,
+        until: u64,
+    },
+    /// Sends with these numbers are repeats.
+    SeenRange {
+        stream: &'a str,
+        first: u64,
+        last: u64,
+        at: u64,
+    },
+}
+
+/// All that recovery needs of a message, so that it need not decode the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, BorrowDecode)]
+pub(crate) struct Placement {
+    pub(crate) seq: u64,
+    pub(crate) priority: u8,
+    /// Whether this is compaction's copy of an earlier record, which may still be there.
+    pub(crate) moved: bool,
+    /// Epoch milliseconds, or 0.
+    pub(crate) expiration: u64,
+    /// Epoch milliseconds, or 0.
+    pub(crate) due: u64,
+    pub(crate) footprint: u32,
+    /// A hash of the message's group, or 0.
+    pub(crate) group: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]
+pub(crate) struct SubscriptionRecord<'a> {
+    pub(crate) lane: u64,
+    pub(crate) topic: &'a str,
+    pub(crate) client_id: Option<&'a str>,
+    pub(crate) name: &'a str,
+    pub(crate) shared: bool,
+    pub(crate) no_local: bool,
+    pub(crate) selector: Option<&'a str>,
+}
+
+/// A whole [`Record::Message`].
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct MessageRecord<'a> {
+    pub(crate) placement: Placement,
+    pub(crate) lanes: SmallVec<[u64; 4]>,
+    /// For `read_message`.
+    pub(crate) message: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        put(out, self);
+    }
+
+    /// Gives the record and, for a message, what follows it.
+    pub(crate) fn read(payload: &'a [u8]) -> Result<(Self, &'a [u8])> {
+        let mut reader = Reader(payload);
+        let record = reader.get()?;
+        let rest = reader.0;
+        if !matches!(record, Self::Message(_)) {
+            reader.finish()?;
+        }
+        Ok((record, rest))
+    }
+}
+
+impl<'a> MessageRecord<'a> {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        Record::Message(self.placement).write(out);
+        put_list(out, self.lanes.iter());
+        out.extend_from_slice(self.message);
+    }
+
+    pub(crate) fn read(payload: &'a [u8]) -> Result<Self> {
+        match Record::read(payload)? {
+            (Record::Message(placement), rest) => Self::read_rest(placement, rest),
+            _ => Err(malformed("it is not a message")),
+        }
+    }
+
+    pub(crate) fn read_rest(placement: Placement, rest: &'a [u8]) -> Result<Self> {
+        let (mut reader, mut lanes) = (Reader(rest), SmallVec::new());
+        reader.get_list(|lane| {
+            lanes.push(lane);
+            Ok(())
+        })?;
+        Ok(Self { placement, lanes, message: reader.0 })
+    }
+}

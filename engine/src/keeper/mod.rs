@@ -1,0 +1,166 @@
+//! Does the journal's blocking work for an engine: group commit, paging and compaction.
+//!
+//! It has no thread or clock of its own, so production and simulation run the same code.
+
+mod compaction;
+
+use jms_core::{Error, Result};
+
+use self::compaction::Compaction;
+use crate::broker::Replay;
+use crate::disk::Disk;
+use crate::format::{MessageRecord, read_message};
+use crate::journal::{Batch, Journal, Options};
+use crate::{Engine, Now, Settings, SyncMode};
+
+/// A way to an engine that others may be using too. No disk is touched while it is held.
+pub trait EngineAccess {
+    /// Runs `act` in an [`Engine::step`], and sends the replies.
+    fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T;
+}
+
+/// An engine's journal, and the work on it that is under way.
+pub struct Keeper {
+    journal: Journal,
+    options: Options,
+    sync: SyncMode,
+    sync_interval_millis: u64,
+    /// The steady time by which writes that were confirmed unsynced must be synced.
+    sync_due: Option<u64>,
+    batch: Batch,
+    compaction: Compaction,
+}
+
+impl Keeper {
+    /// Locks the store, creates or recovers it, and gives the engine that it holds.
+    pub fn open(
+        disk: Box<dyn Disk>,
+        options: Options,
+        settings: Settings,
+        entropy: [u8; 16],
+        now: Now,
+    ) -> Result<(Self, Engine)> {
+        let (sync, sync_interval_millis) =
+            (settings.sync, crate::time::millis(settings.sync_interval));
+        let mut replay = Replay::new(settings, now);
+        let journal = Journal::open(disk, options, entropy, &mut |location, payload| {
+            replay.apply(location, payload)
+        })?;
+        let mut engine = replay.finish()?;
+        let keeper = Self {
+            compaction: Compaction::new(&journal),
+            journal,
+            options,
+            sync,
+            sync_interval_millis,
+            sync_due: None,
+            batch: Batch::default(),
+        };
+        keeper.report_room(&mut engine);
+        Ok((keeper, engine))
+    }
+
+    /// The steady time by which [`work`](Self::work) is due even if the engine has nothing for it.
+    pub fn due(&self) -> Option<u64> {
+        if self.compaction.is_under_way() { Some(0) } else { self.sync_due }
+    }
+
+    /// Does one round of whatever is due. After an error the engine has failed for good, and the
+    /// keeper must be dropped.
+    pub fn work(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
+        self.try_work(engine).map_err(|cause| fail(engine, cause))
+    }
+
+    fn try_work(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
+        let written = self.write(engine, false)?;
+        self.compaction.note_traffic(&self.journal, written);
+        self.load(engine)?;
+        self.make_room(engine)?;
+        self.compact_a_little(engine, written)
+    }
+
+    /// Writes the engine's open batch if it is due, and gives its size.
+    fn write(&mut self, engine: &mut impl EngineAccess, force: bool) -> Result<u64> {
+        let (is_due, now) =
+            engine.step(|engine| (engine.begin_write(&mut self.batch, force), engine.steady_now()));
+        let bytes = self.batch.len();
+        let placed = (bytes > 0).then(|| self.journal.append(&mut self.batch)).transpose()?;
+        self.batch.clear();
+        if placed.is_some() && self.sync == SyncMode::Interval {
+            self.sync_due.get_or_insert(now.saturating_add(self.sync_interval_millis));
+        }
+        if self.sync == SyncMode::Always || self.sync_due.take_if(|due| *due <= now).is_some() {
+            self.journal.sync()?;
+        }
+        if is_due {
+            engine.step(|engine| {
+                engine.end_write(placed.as_ref());
+                self.report_room(engine);
+            });
+        }
+        Ok(bytes)
+    }
+
+    fn load(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
+        let Some(mut wanted) = engine.step(Engine::take_wanted_messages) else { return Ok(()) };
+        wanted.sort_unstable_by_key(|(_, location)| *location);
+        let locations: Vec<_> = wanted.iter().map(|(_, location)| *location).collect();
+        let mut loaded = Vec::with_capacity(wanted.len());
+        self.journal.read(&locations, &mut |index, payload| {
+            loaded.push((wanted[index].0, read_message(MessageRecord::read(payload)?.message)?));
+            Ok(())
+        })?;
+        engine.step(|engine| engine.add_loaded(loaded));
+        Ok(())
+    }
+
+    /// A send is admitted only into space that is allocated already, so a full disk fails the send
+    /// and never a write.
+    fn make_room(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
+        let wanted = engine.step(Engine::take_wanted_room);
+        if wanted.is_none() && self.journal.spare().is_some() {
+            return Ok(());
+        }
+        let mut has_room = self.journal.make_room(wanted.unwrap_or(0))?;
+        if let Some(wanted) = wanted
+            && !has_room
+            && self.reclaim_for_sends(engine)?
+        {
+            has_room = self.journal.make_room(wanted)?;
+        }
+        engine.step(|engine| {
+            self.report_room(engine);
+            if wanted.is_some() && !has_room {
+                engine.refuse_sends_that_need_room();
+            }
+        });
+        Ok(())
+    }
+
+    fn report_room(&self, engine: &mut Engine) {
+        // Once the reserve is drawn on, what is left belongs to consumers and to compaction.
+        let room = if self.journal.spare().is_some() { 0 } else { self.journal.room() };
+        engine.set_room(room, self.journal.active_segment());
+    }
+
+    /// Ends every connection, writes what is left, seals the journal and unlocks the store.
+    pub fn close(mut self, engine: &mut impl EngineAccess) -> Result<()> {
+        engine.step(Engine::shut_down);
+        let closed = self.write(engine, true).and_then(|_| self.journal.close());
+        closed.map_err(|cause| fail(engine, cause))
+    }
+}
+
+fn fail(engine: &mut impl EngineAccess, cause: Error) -> Error {
+    let description = format!("the store has stopped, and must be opened again: {cause}");
+    let error = Error::new(cause.kind(), description).with_retryable(false).with_source(cause);
+    tracing::error!(%error);
+    engine.step(|engine| engine.fail(&error));
+    error
+}
+
+impl std::fmt::Debug for Keeper {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Keeper").field("journal", &self.journal).finish_non_exhaustive()
+    }
+}
