@@ -1,0 +1,67 @@
+//! JMS for async Rust. Write against one trait API, and pick the provider by Cargo feature and URL.
+//!
+//! | Feature | URL | Provider |
+//! |---|---|---|
+//! | `mem` | `file:PATH` | in this process, durable in that directory |
+//! | `mem` | `mem://`, `mem://NAME` | in this process, nothing kept |
+//!
+//! ```
+//! use jms_api::prelude::*;
+//!
+//! # #[tokio::main] async fn main() -> jms_api::Result<()> {
+//! let connection = jms_api::connect("mem://").await?;
+//! let session = connection.create_session(AckMode::Auto).await?;
+//! let orders = Destination::queue("orders")?;
+//!
+//! session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+//!
+//! let mut consumer = session.create_consumer(orders.into()).await?;
+//! if let Some(order) = consumer.receive().await? {
+//!     assert_eq!(order.text()?, "2 teas");
+//! }
+//! connection.close().await
+//! # }
+//! ```
+//!
+//! Start at [`connect`], then [`Session`], [`Producer`] and [`Consumer`]. Timeouts and listeners
+//! need a Tokio runtime with its timer enabled.
+
+mod registry;
+
+use std::sync::Arc;
+
+pub use jms_core::*;
+#[cfg(feature = "mem")]
+pub use jms_provider_mem::file_url;
+pub use registry::{FactoryOptions, Registry};
+
+/// The traits, and the types that nearly every program names.
+pub mod prelude {
+    pub use jms_core::{
+        AckMode, Browser, Connection, ConnectionFactory, Consumer, ConsumerExt, Delivery,
+        DeliveryMode, Destination, Message, MessageListener, Priority, Producer, Received,
+        SendOptions, Session, Source,
+    };
+}
+
+/// Opens a connection to the provider that `url` names, and starts it.
+///
+/// Cancel safety: whatever was opened meanwhile is closed.
+pub async fn connect(url: &str) -> Result<Arc<dyn Connection>> {
+    Registry::new().connect(url).await
+}
+
+/// Opens a factory for the provider that `url` names. Its connections begin stopped.
+///
+/// Cancel safety: whatever was opened meanwhile is closed.
+pub async fn factory(url: &str) -> Result<Arc<dyn ConnectionFactory>> {
+    factory_with(url, FactoryOptions::new()).await
+}
+
+/// As [`factory`], with settings that a URL cannot hold. Where both set something, the URL wins.
+pub async fn factory_with(
+    url: &str,
+    options: FactoryOptions,
+) -> Result<Arc<dyn ConnectionFactory>> {
+    Registry::new().factory(url, options).await
+}

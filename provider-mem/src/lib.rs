@@ -1,0 +1,105 @@
+//! The embedded provider of `jms-api`: a broker inside this process.
+//!
+//! | URL | Messages are | Shared with |
+//! |---|---|---|
+//! | `file:PATH` | journalled in that directory | whoever opens it in this process |
+//! | `mem://NAME` | in memory, until the process ends | whoever names it in this process |
+//! | `mem://` | in memory, until the factory and its connections end | nobody |
+
+mod brokers;
+mod location;
+mod parameters;
+
+use std::sync::Arc;
+
+use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl};
+use jms_core::{
+    Capabilities, Capability, Error, ErrorKind, Metadata, Policies, Result, async_trait,
+};
+use jms_engine::Broker;
+use parking_lot::Mutex;
+
+use self::location::Location;
+pub use self::location::file_url;
+
+/// Opens `mem:` and `file:` URLs.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct MemProvider;
+
+impl MemProvider {
+    /// The provider. It has no settings of its own.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+#[async_trait]
+impl Provider for MemProvider {
+    fn schemes(&self) -> &[&str] {
+        &["file", "mem"]
+    }
+
+    async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
+        let location = Location::of(&url)?;
+        let is_durable = matches!(location, Location::Directory(_));
+        let settings = parameters::take_settings(&mut url, policies, is_durable)?;
+        url.finish()?;
+        let broker = match location {
+            Location::Private => Broker::in_memory(settings),
+            Location::Named(name) => brokers::named(name, settings)?,
+            Location::Directory(path) => brokers::in_directory(path, settings).await?,
+        };
+        Ok(Arc::new(Embedded { broker: Mutex::new(Some(broker)), metadata: metadata(is_durable) }))
+    }
+}
+
+fn metadata(is_durable: bool) -> Metadata {
+    use Capability::*;
+
+    let offered: Capabilities = [
+        Transactions,
+        QueueSelectors,
+        TopicSelectors,
+        DurableSubscriptions,
+        SharedSubscriptions,
+        NoLocal,
+        Wildcards,
+        TemporaryDestinations,
+        Browsing,
+        OperatorBrowsing,
+        Priority,
+        TimeToLive,
+        DeliveryDelay,
+        MessageGroups,
+        RedeliveryControl,
+        ProcessingDeadlines,
+        DuplicateDetection,
+        KeyedRecords,
+        Forwarding,
+    ]
+    .into_iter()
+    .chain(is_durable.then_some(Persistence))
+    .collect();
+    Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered)
+}
+
+struct Embedded {
+    broker: Mutex<Option<Arc<Broker>>>,
+    metadata: Metadata,
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+        let broker = self.broker.lock().clone().ok_or_else(|| {
+            Error::new(ErrorKind::IllegalState, "the connection factory is closed; open a new one")
+        })?;
+        Ok((broker.connect(hello, events)?, self.metadata.clone()))
+    }
+
+    async fn close(&self) -> Result<()> {
+        let Some(broker) = self.broker.lock().take() else { return Ok(()) };
+        broker.release().await.map(drop)
+    }
+}
