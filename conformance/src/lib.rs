@@ -1,0 +1,28 @@
+//! The conformance suite that every provider of `jms-api` runs.
+//!
+//! In a test target with `harness = false`:
+//!
+//! ```no_run
+//! use jms_conformance::{Runner, Suite};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Runner::new(Suite::new(|| jms_api::factory("mem://"))).main()
+//! }
+//! ```
+//!
+//! A bare factory runs every case that needs only the API. Implement [`Fixture`] to add those that
+//! restart the provider, crash it, cut its connections or bound its destinations. A program that
+//! wants the results itself calls [`Suite::run`] with each of the [`cases`].
+
+#[macro_use]
+mod harness;
+mod cases;
+
+pub use harness::{Case, Fixture, Hook, Need, Outcome, Runner, Suite};
+
+/// Every case, in a fixed order.
+pub fn cases() -> Vec<Case> {
+    let mut all = Vec::new();
+    all.extend(cases::all());
+    all
+}

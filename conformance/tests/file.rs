@@ -1,0 +1,12 @@
+//! The suite on `file:`.
+
+mod support;
+
+use std::process::ExitCode;
+
+use jms_conformance::Runner;
+use support::{Reach, Store};
+
+fn main() -> ExitCode {
+    Runner::new(support::suite(Store::Directory, Reach::InProcess)).skip_only_for([]).main()
+}
