@@ -25,7 +25,8 @@ pub(crate) enum Fate {
     Cut,
 }
 
-type Rule<T> = Arc<Mutex<Box<dyn FnMut(&[T]) -> Fate + Send>>>;
+type Decide<T> = Box<dyn FnMut(&[T]) -> Fate + Send>;
+type Rule<T> = Arc<Mutex<Decide<T>>>;
 
 #[derive(Clone)]
 pub(crate) struct Network {
@@ -79,10 +80,7 @@ async fn started(backend: Arc<dyn Backend>) -> Result<Arc<dyn Connection>> {
     Ok(connection)
 }
 
-fn once<T>(
-    is_it: impl Fn(&T) -> bool + Send + 'static,
-    fate: Fate,
-) -> Box<dyn FnMut(&[T]) -> Fate + Send> {
+fn once<T>(is_it: impl Fn(&T) -> bool + Send + 'static, fate: Fate) -> Decide<T> {
     let mut fate = Some(fate);
     Box::new(move |items| fate.take_if(|_| items.iter().any(&is_it)).unwrap_or(Fate::Pass))
 }
