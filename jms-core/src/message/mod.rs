@@ -2,6 +2,7 @@
 
 mod body;
 mod envelope;
+mod floating;
 mod headers;
 mod id;
 mod object;

@@ -17,8 +17,8 @@ pub enum PropertyValue {
     Short(i16),
     Int(i32),
     Long(i64),
-    Float(f32),
-    Double(f64),
+    Float(#[serde(with = "super::floating")] f32),
+    Double(#[serde(with = "super::floating")] f64),
     String(String),
 }
 
@@ -32,8 +32,8 @@ pub enum Value {
     Short(i16),
     Int(i32),
     Long(i64),
-    Float(f32),
-    Double(f64),
+    Float(#[serde(with = "super::floating")] f32),
+    Double(#[serde(with = "super::floating")] f64),
     String(String),
     Char(char),
     Bytes(Bytes),
