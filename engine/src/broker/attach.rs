@@ -1,7 +1,7 @@
 //! How lanes come and go: attaching consumers, subscriptions and temporary destinations.
 
 use jms_core::backend::{Answer, Attach, Reply};
-use jms_core::{Destination, Error, ErrorKind, Result, Subscription};
+use jms_core::{Destination, Error, ErrorKind, Result, Selector, Subscription};
 
 use super::Engine;
 use super::clients::{Consumer, gone};
@@ -44,6 +44,7 @@ impl Engine {
             self.subscription_lane(
                 destination,
                 Subscriber { kind, client_id, selector: selector.take(), link },
+                attach.keep_existing,
             )?
         };
         let lane = self.lanes.get_mut(&lane_id).ok_or_else(|| gone("destination"))?;
@@ -79,17 +80,31 @@ impl Engine {
         id
     }
 
-    fn subscription_lane(&mut self, topic: Destination, wanted: Subscriber) -> Result<LaneId> {
+    fn subscription_lane(
+        &mut self,
+        topic: Destination,
+        mut wanted: Subscriber,
+        keep_existing: bool,
+    ) -> Result<LaneId> {
         let existing = wanted.name().and_then(|name| self.subscriptions.get(&name)).copied();
         if let Some(id) = existing
             && let Some(lane) = self.lanes.get(&id)
             && let Some(current) = lane.subscriber.as_deref()
         {
+            if keep_existing && wanted.selector.is_none() {
+                wanted.selector.clone_from(&current.selector);
+            }
             let name = wanted.kind.name().unwrap_or_default();
             let unchanged = *current == wanted && lane.destination == topic;
             let problem = if current.kind.is_shared() != wanted.kind.is_shared() {
                 let kind = if current.kind.is_shared() { "shared" } else { "unshared" };
                 Some(format!("exists and is {kind}; use another name, or unsubscribe first"))
+            } else if keep_existing && !unchanged {
+                let selector = current.selector.as_ref().map_or("", Selector::as_str);
+                Some(format!(
+                    "exists for {} with the selector {selector:?}; match those, or unsubscribe first",
+                    lane.destination
+                ))
             } else if lane.open_consumers == 0 {
                 None
             } else if !wanted.kind.is_shared() {
@@ -103,6 +118,10 @@ impl Engine {
             }
             if unchanged {
                 return Ok(id);
+            }
+            if lane.backlog.usage.messages > 0 {
+                let discarded = lane.backlog.usage.messages;
+                tracing::warn!(name, discarded, "replaced a durable subscription, and its backlog");
             }
             self.end_lane(id);
         }

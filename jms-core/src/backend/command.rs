@@ -141,6 +141,8 @@ pub struct Attach {
     pub redelivery: Option<RedeliveryPolicy>,
     /// How long it may hold a message.
     pub deadline: Option<Duration>,
+    /// See [`Source::keep_existing`](crate::Source::keep_existing).
+    pub keep_existing: bool,
 }
 
 impl Attach {
@@ -148,8 +150,17 @@ impl Attach {
     pub fn new(session: SessionId, consumer: ConsumerId, destination: Destination) -> Self {
         let subscription =
             destination.is_topic().then_some(Subscription::Plain { no_local: false });
-        let (selector, redelivery, deadline) = (None, None, None);
-        Self { session, consumer, destination, subscription, selector, redelivery, deadline }
+        let (selector, redelivery, deadline, keep_existing) = (None, None, None, false);
+        Self {
+            session,
+            consumer,
+            destination,
+            subscription,
+            selector,
+            redelivery,
+            deadline,
+            keep_existing,
+        }
     }
 }
 

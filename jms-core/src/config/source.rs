@@ -77,6 +77,7 @@ pub struct Source {
     pub(crate) selector: Option<String>,
     pub(crate) redelivery: Option<RedeliveryPolicy>,
     pub(crate) deadline: Option<Duration>,
+    pub(crate) keep_existing: bool,
 }
 
 impl Source {
@@ -91,7 +92,7 @@ impl Source {
     }
 
     /// A [durable](Subscription::Durable) subscription. Opening it with another topic or selector
-    /// replaces it and discards its backlog.
+    /// replaces it and discards its backlog, unless you ask to [keep it](Self::keep_existing).
     pub fn durable(topic: impl AsRef<str>, name: impl Into<String>) -> Result<Self> {
         let subscription = Subscription::Durable { name: name.into(), no_local: false };
         Ok(Self::subscription(&Destination::topic(topic)?, subscription))
@@ -119,6 +120,13 @@ impl Source {
     /// when the consumer is created.
     pub fn selector(mut self, selector: impl Into<String>) -> Self {
         self.selector = Some(selector.into());
+        self
+    }
+
+    /// Never replaces a named subscription that exists. With no selector, the consumer resumes it
+    /// under the selector that it has; any other difference fails with `IllegalState`.
+    pub fn keep_existing(mut self) -> Self {
+        self.keep_existing = true;
         self
     }
 
@@ -151,7 +159,14 @@ impl From<Destination> for Source {
     fn from(destination: Destination) -> Self {
         let subscription =
             destination.is_topic().then_some(Subscription::Plain { no_local: false });
-        Self { destination, subscription, selector: None, redelivery: None, deadline: None }
+        Self {
+            destination,
+            subscription,
+            selector: None,
+            redelivery: None,
+            deadline: None,
+            keep_existing: false,
+        }
     }
 }
 

@@ -38,6 +38,7 @@ impl ConsumerHandle {
             selector,
             redelivery,
             deadline,
+            keep_existing: consumer.source.keep_existing,
         };
         session.call(Command::Attach(Box::new(attach))).await?;
         Ok(consumer)
