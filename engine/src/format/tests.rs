@@ -1,1 +1,277 @@
+//! The golden bytes are format version 1, as `docs/journal.md` gives it. Stores in the field hold
+//! them, so a failure here is never fixed by changing them.
 
+#[path = "../../../jms-core/tests/message_strategies/mod.rs"]
+mod message_strategies;
+
+use jms_core::{
+    Body, DeliveryMode, Destination, Envelope, ErrorKind, Headers, MapBody, Message, MessageId,
+    ObjectBody, Priority, Result, StreamBody, Value,
+};
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+
+use self::message_strategies::{bytes, edited, edits, envelope, number, seeded, text};
+use super::*;
+
+/// Words are hexadecimal, or text if they begin with a quote.
+fn golden(words: &str) -> Vec<u8> {
+    let bytes_of = |word: &str| match word.strip_prefix('\'') {
+        Some(text) => text.as_bytes().to_vec(),
+        None => (0..word.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&word[at..at + 2], 16).unwrap())
+            .collect(),
+    };
+    words.split_whitespace().flat_map(bytes_of).collect()
+}
+
+fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::new();
+    write(&mut out);
+    out
+}
+
+fn encoded(envelope: &Envelope) -> Vec<u8> {
+    written(|out| write_message(out, envelope))
+}
+
+#[track_caller]
+fn assert_golden_message(envelope: &Envelope, words: &str) {
+    assert_eq!(encoded(envelope), golden(words));
+    assert_eq!(&read_message(&golden(words)).unwrap(), envelope);
+}
+
+#[track_caller]
+fn assert_damaged<T: std::fmt::Debug>(read: Result<T>) {
+    assert_eq!(read.unwrap_err().kind(), ErrorKind::StoreDamaged);
+}
+
+const PLAIN_HEADERS: &str = "01 04 'ID:x  00 01 'q  01 04 07 00 00  00 00 00";
+
+fn plain(message: Message) -> Envelope {
+    let headers = Headers::new("ID:x".parse().unwrap(), Destination::queue("q").unwrap(), 7);
+    Envelope::new(headers, message)
+}
+
+#[test]
+fn records_have_their_golden_bytes() {
+    let unshared = SubscriptionRecord {
+        lane: 6,
+        topic: "a.>",
+        client_id: Some("me"),
+        name: "audit",
+        shared: false,
+        no_local: true,
+        selector: Some("n>1"),
+    };
+    let shared = SubscriptionRecord {
+        client_id: None,
+        shared: true,
+        no_local: false,
+        selector: None,
+        ..unshared
+    };
+    for (record, words) in [
+        (Record::Consumed { lane: 250, priority: 9, seq: 251 }, "01 fa 09 fbfb00"),
+        (
+            Record::Deliveries { lane: 2, priority: 4, seq: 1 << 16, count: 3 },
+            "02 02 04 fc00000100 03",
+        ),
+        (
+            Record::Mark { lane: 2, priority: 0, suspect: 5, ahead: 1 << 32 },
+            "03 02 00 05 fd0000000001000000",
+        ),
+        (Record::Queue { lane: 2, name: "thé" }, "04 02 04 'thé"),
+        (Record::Subscription(unshared), "05 06 03 'a.> 01 02 'me 05 'audit 00 01 01 03 'n>1"),
+        (Record::Subscription(shared), "05 06 03 'a.> 00 05 'audit 01 00 00"),
+        (Record::Unsubscribed { lane: 6 }, "06 06"),
+        (Record::Keyed { key: "k", value: Some(&[0, 255]) }, "07 01 'k 01 02 00ff"),
+        (Record::Keyed { key: "k", value: None }, "07 01 'k 00"),
+        (Record::SeenKey { key: "queue:q\nk", until: 1000 }, "08 09 'queue:q 0a 'k fbe803"),
+        (Record::SeenRange { stream: "s", first: 1, last: 2, at: 3 }, "09 01 's 01 02 03"),
+    ] {
+        assert_eq!(written(|out| record.write(out)), golden(words), "{record:?}");
+        assert_eq!(Record::read(&golden(words)).unwrap(), (record, &[][..]));
+    }
+}
+
+#[test]
+fn a_message_record_has_its_golden_bytes() {
+    let placement = Placement {
+        seq: 1,
+        priority: 2,
+        moved: true,
+        expiration: 3,
+        due: 4,
+        footprint: 300,
+        group: 0xBEEF,
+    };
+    let record = MessageRecord { placement, lanes: [5, 6][..].into(), message: b"rest" };
+    let bytes = golden("00  01 02 01 03 04 fb2c01 fbefbe  02 05 06  'rest");
+    assert_eq!(written(|out| record.write(out)), bytes);
+    assert_eq!(MessageRecord::read(&bytes).unwrap(), record);
+}
+
+#[test]
+fn headers_have_their_golden_bytes() {
+    let id = MessageId::from_parts(*b"0123456789abcdef", 300);
+    for (kind, tag) in [("queue", 0), ("topic", 1), ("temp-queue", 2), ("temp-topic", 3)] {
+        let mut headers = Headers::new(id.clone(), format!("{kind}:to").parse().unwrap(), 100);
+        headers.delivery_mode = DeliveryMode::NonPersistent;
+        (headers.priority, headers.expiration, headers.delivery_time) =
+            (Priority::HIGHEST, 200, 105);
+        let message = Message::empty()
+            .with_correlation_id("c")
+            .with_reply_to(format!("{kind}:back").parse().unwrap())
+            .with_type("t");
+        let words = format!(
+            "00 '0123456789abcdef fb2c01  0{tag} 02 'to  00 09 64 c8 05  \
+             01 01 'c  01 0{tag} 04 'back  01 01 't  00  00"
+        );
+        assert_golden_message(&Envelope::new(headers, message), &words);
+    }
+}
+
+#[test]
+fn bodies_have_their_golden_bytes() {
+    let map = MapBody::new().with("b", true).unwrap().with("a", Value::Null).unwrap();
+    for (body, words) in [
+        (Body::Empty, "00"),
+        (Body::Text(None), "01 00"),
+        (Body::Text(Some("tea".into())), "01 01 03 'tea"),
+        (Body::Bytes(vec![0, 255].into()), "02 02 00ff"),
+        (Body::Map(map), "03 02  01 'a 00  01 'b 01 01"),
+        (Body::Stream(StreamBody::new().with(true).with(Value::Null)), "04 02  01 01  00"),
+        (Body::Object(ObjectBody::json(&[1]).unwrap()), "05 10 'application/json 03 '[1]"),
+    ] {
+        assert_golden_message(&plain(body.into()), &format!("{PLAIN_HEADERS} 00 {words}"));
+    }
+}
+
+#[test]
+fn values_have_their_golden_bytes_in_bodies_and_properties() {
+    for (value, words) in [
+        (Value::Null, "00"),
+        (Value::Boolean(true), "01 01"),
+        (Value::Byte(-2), "02 fe"),
+        (Value::Short(-2), "03 03"),
+        (Value::Int(1000), "04 fbd007"),
+        (Value::Long(i64::MIN), "05 fdffffffffffffffff"),
+        (Value::Float(1.5), "06 0000c03f"),
+        (Value::Double(-2.0), "07 00000000000000c0"),
+        (Value::String("tea".into()), "08 03 'tea"),
+        (Value::Char('€'), "09 e282ac"),
+        (Value::Bytes(vec![7].into()), "0a 01 07"),
+    ] {
+        let in_body = Message::stream(StreamBody::new().with(value.clone()));
+        assert_golden_message(&plain(in_body), &format!("{PLAIN_HEADERS} 00 04 01 {words}"));
+
+        let as_property = format!("{PLAIN_HEADERS} 01 01 'p {words} 00");
+        match jms_core::PropertyValue::try_from(value) {
+            Ok(value) => {
+                let message = Message::empty().with_property("p", value).unwrap();
+                assert_golden_message(&plain(message), &as_property);
+            }
+            Err(_) => assert_damaged(read_message(&golden(&as_property))),
+        }
+    }
+}
+
+#[test]
+fn what_no_writer_gives_is_damage() {
+    let huge = "fdffffffffffffff7f";
+    for words in ["", "0a", "06 06 00", "04 02 01 ff", &format!("07 01 'k 01 {huge}")] {
+        assert_damaged(Record::read(&golden(words)));
+    }
+    assert_damaged(MessageRecord::read(&golden("06 06")));
+    assert_damaged(MessageRecord::read(&golden(&format!("00 01 04 00 00 00 00 00 {huge}"))));
+    for words in [
+        format!("{PLAIN_HEADERS} {huge}"),
+        format!("{PLAIN_HEADERS} 00 04 {huge}"),
+        format!("{PLAIN_HEADERS} 00 00 00"),
+        format!("{PLAIN_HEADERS} 01 04 'NULL 01 01 00"),
+        format!("{} 00 00", PLAIN_HEADERS.replace("04 07", "0a 07")),
+        format!("{} 00 00", PLAIN_HEADERS.replace("01 'q", "00")),
+        format!("{} 00 00", PLAIN_HEADERS.replace("ID:x", "id:x")),
+    ] {
+        assert_damaged(read_message(&golden(&words)));
+    }
+}
+
+fn assert_refused_or_stable(bytes: &[u8]) {
+    match read_message(bytes).map(|envelope| encoded(&envelope)) {
+        Ok(again) => assert_eq!(encoded(&read_message(&again).unwrap()), again),
+        refused => assert_damaged(refused),
+    }
+    match Record::read(bytes) {
+        Ok((record, _)) => {
+            assert_eq!(Record::read(&written(|out| record.write(out))).unwrap().0, record);
+        }
+        refused => assert_damaged(refused),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn records_round_trip(
+        [lane, seq, time] in [number(), number(), number()],
+        (priority, count, shared, no_local) in any::<(u8, u32, bool, bool)>(),
+        [name, topic] in [text(), text()],
+        (client_id, selector, value) in (option::of(text()), option::of(text()), option::of(bytes())),
+        edits in edits(),
+    ) {
+        let (name, topic) = (name.as_str(), topic.as_str());
+        let (client_id, selector) = (client_id.as_deref(), selector.as_deref());
+        let subscription =
+            SubscriptionRecord { lane, topic, client_id, name, shared, no_local, selector };
+        for record in [
+            Record::Consumed { lane, priority, seq },
+            Record::Deliveries { lane, priority, seq, count },
+            Record::Mark { lane, priority, suspect: seq, ahead: time },
+            Record::Queue { lane, name },
+            Record::Subscription(subscription),
+            Record::Unsubscribed { lane },
+            Record::Keyed { key: name, value: value.as_deref() },
+            Record::SeenKey { key: name, until: time },
+            Record::SeenRange { stream: name, first: lane, last: seq, at: time },
+        ] {
+            let bytes = written(|out| record.write(out));
+            prop_assert_eq!(Record::read(&bytes)?, (record, &[][..]));
+            (0..bytes.len()).for_each(|cut| assert_damaged(Record::read(&bytes[..cut])));
+            assert_refused_or_stable(&edited(bytes, &edits));
+        }
+    }
+
+    #[test]
+    fn message_records_round_trip(
+        [seq, expiration, due] in [number(), number(), number()],
+        (priority, moved, footprint, group) in any::<(u8, bool, u32, u16)>(),
+        lanes in vec(number(), 0..8),
+        message in bytes(),
+    ) {
+        let placement = Placement { seq, priority, moved, expiration, due, footprint, group };
+        let record = MessageRecord { placement, lanes: lanes.into(), message: &message };
+        let bytes = written(|out| record.write(out));
+        prop_assert_eq!(MessageRecord::read(&bytes)?, record);
+    }
+
+    #[test]
+    fn messages_round_trip(envelope in envelope(), edits in edits()) {
+        let bytes = encoded(&envelope);
+        let back = read_message(&bytes)?;
+        // NaN is not equal to itself, but its text is, and the bytes show its exact bits.
+        prop_assert_eq!(format!("{back:?}"), format!("{envelope:?}"));
+        prop_assert_eq!(&encoded(&back), &bytes);
+        assert_damaged(read_message(&bytes[..edits[0].0.index(bytes.len())]));
+        assert_refused_or_stable(&edited(bytes, &edits));
+    }
+
+    #[test]
+    fn noise_is_refused_or_stable(kind in 0..10u8, noise in bytes()) {
+        assert_refused_or_stable(&[&[kind], &noise[..]].concat());
+    }
+}
