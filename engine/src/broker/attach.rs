@@ -158,6 +158,8 @@ impl Engine {
     pub(super) fn end_lane(&mut self, id: LaneId) {
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else { return };
         lane.ended = true;
+        // Not for a queue: a send that has to wait makes and ends an empty one at every try.
+        self.room_was_freed |= lane.subscriber.is_some();
         match &lane.subscriber {
             None => drop(self.queues.remove(&lane.destination)),
             Some(subscriber) => {
@@ -179,7 +181,6 @@ impl Engine {
         for entry in ready.into_items().chain(delayed.into_iter().map(|(_, aside)| aside.entry)) {
             self.consume(id, &entry);
         }
-        self.room_was_freed = true;
         self.wake_all(id);
         self.forget_lane_if_unused(id);
     }

@@ -80,6 +80,11 @@ impl Log {
         self.batch.push(write)
     }
 
+    /// Makes the current command wait as if it had written a record.
+    pub(super) fn rely_on_earlier_record(&mut self) {
+        self.records += 1;
+    }
+
     /// Ends a step that a repair must keep whole or not at all.
     pub(super) fn end_step(&mut self, steady_now: u64) {
         if !self.batch.is_empty() {

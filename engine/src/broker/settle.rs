@@ -204,7 +204,10 @@ impl Engine {
             lane.backlog.history.remove(&place);
         }
         if stored {
-            if !lane.ended {
+            if lane.ended {
+                // The record that ended the lane stands for this one, and may not be safe yet.
+                self.log.rely_on_earlier_record();
+            } else {
                 let (priority, seq) = (place.priority(), place.seq());
                 self.log.write(&Record::Consumed { lane: id.0, priority, seq });
             }
