@@ -1,0 +1,69 @@
+"""What every measurement needs: the settings, the programs, fresh stores and the figures."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import jvm
+from figures import BROKERS, LIMIT, OURS, Figures, Sample
+from processes import Command, output_of
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BINARIES = {OURS: "jms", LIMIT: "jms-limits"}
+
+
+@dataclass
+class Bench:
+    contenders: list[str]
+    rounds: int
+    seconds: float
+    smoke: bool
+    directory: Path
+    java: Path | None
+    figures: Figures = field(default_factory=Figures)
+
+    @property
+    def brokers(self) -> list[str]:
+        return [name for name in self.contenders if name in BROKERS]
+
+    @cached_property
+    def jdk(self) -> jvm.Jdk:
+        return jvm.Jdk.at(self.java) if self.java else jvm.Jdk.newest()
+
+    @cached_property
+    def _release_directory(self) -> Path:
+        metadata = output_of(["cargo", "metadata", "--format-version=1", "--no-deps"], REPOSITORY)
+        return Path(json.loads(metadata)["target_directory"], "release")
+
+    def build(self) -> None:
+        binaries = [f"--bin={BINARIES[name]}" for name in self.contenders if name in BINARIES]
+        if binaries:
+            output_of(["cargo", "build", "--release", "--workspace", *binaries], REPOSITORY)
+        if self.brokers:
+            jvm.build()
+
+    def ours(self, store: Path, workload: str, *options: str) -> Command:
+        program = self._release_directory / BINARIES[OURS]
+        return [program, "--url", store.as_uri(), "bench", workload, "--json", *options]
+
+    def limit(self, store: Path, workload: str, *options: str) -> Command:
+        return [self._release_directory / BINARIES[LIMIT], workload, "--dir", store, *options]
+
+    @contextmanager
+    def fresh_store(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="store-", dir=self.directory) as store:
+            # What the last run wrote or deleted must not weigh on this one's syncs.
+            if not self.smoke:
+                os.sync()
+            yield Path(store)
+
+    def record(self, workload: str, contender: str, sample: Sample) -> None:
+        self.figures.add(workload, contender, sample)
+        shown = ", ".join(f"{metric} {value:.4g}" for metric, value in sample.items() if value)
+        print(f"{workload} {contender}: {shown}", file=sys.stderr)

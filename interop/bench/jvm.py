@@ -1,0 +1,85 @@
+"""Builds the Java peers, and says how to launch them."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from processes import BenchError, Command, output_of
+
+PROJECT = Path(__file__).resolve().parent.parent / "jvm"
+JAR = PROJECT / "target" / "peers.jar"
+
+THROUGHPUT_OPTIONS = ("-XX:+UseParallelGC", "-Xms2g", "-Xmx2g")
+STARTUP_OPTIONS = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+# Only results may reach standard output.
+QUIET_OPTIONS = ("-Xlog:disable", "-Xlog:all=error:stderr", "-Dslf4j.internal.verbosity=ERROR")
+
+
+def build() -> None:
+    output_of(["mvn", "--batch-mode", "--quiet", "package"], PROJECT)
+
+
+def broker_version(broker: str) -> str:
+    pom = ElementTree.parse(PROJECT / "pom.xml")
+    return pom.findtext(f"{{*}}properties/{{*}}{broker}.version", "")
+
+
+@dataclass(frozen=True, order=True)
+class Jdk:
+    version: tuple[int, ...]
+    name: str
+    java: Path
+
+    @staticmethod
+    def at(java: Path) -> "Jdk":
+        banner = output_of([java, "--version"]).splitlines()
+        number = re.search(r"\d+(\.\d+)*", banner[0]) if len(banner) > 1 else None
+        if number is None:
+            raise BenchError(f"{java} does not print a Java version")
+        return Jdk(tuple(map(int, number[0].split("."))), banner[1].split(" (")[0], java)
+
+    @staticmethod
+    def newest() -> "Jdk":
+        """The newest of those in JAVA_HOME, on the PATH and in the system's directory of JVMs."""
+        candidates = set(Path("/usr/lib/jvm").glob("*/bin/java"))
+        if home := os.environ.get("JAVA_HOME"):
+            candidates.add(Path(home, "bin", "java"))
+        if on_path := shutil.which("java"):
+            candidates.add(Path(on_path))
+        jdks = []
+        for java in {java.resolve() for java in candidates if java.is_file()}:
+            try:
+                jdks.append(Jdk.at(java))
+            except BenchError:
+                continue  # Java 8 has no --version, and could not run the brokers.
+        if not jdks:
+            raise BenchError("found no Java; install a JDK, 17 or later, or pass --java")
+        return max(jdks)
+
+    @property
+    def cache_kind(self) -> str:
+        return "AOT" if self.version >= (25,) else "CDS"
+
+    def for_throughput(self, broker: str, workload: str) -> Command:
+        return self._command(THROUGHPUT_OPTIONS, broker, workload)
+
+    def for_writing_cache(self, broker: str, cache: Path) -> Command:
+        option = "AOTCacheOutput" if self.cache_kind == "AOT" else "ArchiveClassesAtExit"
+        return self._command((*STARTUP_OPTIONS, f"-XX:{option}={cache}"), broker, "startup")
+
+    def for_startup(self, broker: str, cache: Path) -> Command:
+        # A cache that cannot be used must stop the JVM, not silently slow it.
+        if self.cache_kind == "AOT":
+            options = (f"-XX:AOTCache={cache}", "-XX:AOTMode=on")
+        else:
+            options = (f"-XX:SharedArchiveFile={cache}", "-Xshare:on")
+        return self._command((*STARTUP_OPTIONS, *options), broker, "startup")
+
+    def _command(self, options: tuple[str, ...], broker: str, workload: str) -> Command:
+        # Netty and the mapped journal are fastest with Unsafe.
+        unsafe = ["--sun-misc-unsafe-memory-access=allow"] if self.version >= (23,) else []
+        access = [*unsafe, "--enable-native-access=ALL-UNNAMED"]
+        return [self.java, *options, *QUIET_OPTIONS, *access, "-jar", JAR, broker, workload]
