@@ -35,11 +35,11 @@ class Jdk:
 
     @staticmethod
     def at(java: Path) -> "Jdk":
-        banner = output_of([java, "--version"]).splitlines()
-        number = re.search(r"\d+(\.\d+)*", banner[0]) if len(banner) > 1 else None
+        banner = output_of([java, "--version"])
+        number = re.search(r"\d+(\.\d+)*", banner)
         if number is None:
             raise BenchError(f"{java} does not print a Java version")
-        return Jdk(tuple(map(int, number[0].split("."))), banner[1].split(" (")[0], java)
+        return Jdk(tuple(map(int, number[0].split("."))), f"JDK {number[0]}", java)
 
     @staticmethod
     def newest() -> "Jdk":

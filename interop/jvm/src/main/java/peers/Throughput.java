@@ -6,6 +6,7 @@ import static jakarta.jms.Session.AUTO_ACKNOWLEDGE;
 import static jakarta.jms.Session.DUPS_OK_ACKNOWLEDGE;
 import static jakarta.jms.Session.SESSION_TRANSACTED;
 
+import jakarta.jms.Destination;
 import jakarta.jms.JMSException;
 import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
@@ -31,25 +32,28 @@ final class Throughput {
         void send(long number) throws JMSException;
     }
 
+    private interface Address {
+        Destination in(Session session) throws JMSException;
+    }
+
     private Throughput() {}
 
     static Result queue(Client client, Duration duration) throws Exception {
-        var tally = new Tally(1);
-        Session consuming = client.session(AUTO_ACKNOWLEDGE);
-        listen(consuming.createConsumer(consuming.createQueue(NAME)), Sequence.ofEveryMessage(1), tally);
-        Session session = client.session(AUTO_ACKNOWLEDGE);
-        var sender = new Sender(session, session.createQueue(NAME), NON_PERSISTENT, 0);
-        return measure(List.of(number -> sender.send(sender.message(number))), BURST, tally, duration);
+        return toAll(client, duration, 1, session -> session.createQueue(NAME));
     }
 
     static Result fanout(Client client, Duration duration) throws Exception {
-        var tally = new Tally(FANOUT_SUBSCRIBERS);
-        for (int subscriber = 0; subscriber < FANOUT_SUBSCRIBERS; subscriber++) {
+        return toAll(client, duration, FANOUT_SUBSCRIBERS, session -> session.createTopic(NAME));
+    }
+
+    private static Result toAll(Client client, Duration duration, int consumers, Address address) throws Exception {
+        var tally = new Tally(consumers);
+        for (int consumer = 0; consumer < consumers; consumer++) {
             Session consuming = client.session(AUTO_ACKNOWLEDGE);
-            listen(consuming.createConsumer(consuming.createTopic(NAME)), Sequence.ofEveryMessage(1), tally);
+            listen(consuming.createConsumer(address.in(consuming)), Sequence.ofEveryMessage(1), tally);
         }
         Session session = client.session(AUTO_ACKNOWLEDGE);
-        var sender = new Sender(session, session.createTopic(NAME), NON_PERSISTENT, 0);
+        var sender = new Sender(session, address.in(session), NON_PERSISTENT, 0);
         return measure(List.of(number -> sender.send(sender.message(number))), BURST, tally, duration);
     }
 
