@@ -172,6 +172,7 @@ impl Engine {
             // A queue ends only when it is empty, and recovery forgets an empty queue by itself.
             if lane.subscriber.is_some() {
                 self.log.write(&Record::Unsubscribed { lane: id.0 });
+                self.unsubscribed_in = self.log.open_batch();
             }
         }
         let ready = std::mem::take(&mut lane.backlog.ready);

@@ -64,6 +64,8 @@ pub struct Engine {
     log: log::Log,
     store: store::Store,
     definition_bytes: u64,
+    /// The batch that ends the latest durable subscription to end.
+    unsubscribed_in: u64,
 
     parked: parking::Lines,
     disk_waiters: Vec<waiting::DiskWaiter>,

@@ -45,6 +45,12 @@ impl Engine {
                 }
                 self.seen.remember(&outgoing, self.now.wall, &mut self.log);
             }
+            // A crash could bring back a subscription that has just ended, without this message.
+            if self.unsubscribed_in > self.log.safe
+                && outgoing.envelope.headers().destination.is_topic()
+            {
+                self.log.rely_on_earlier_record();
+            }
             accepted.push(self.accept_message(outgoing.envelope, targets));
         }
         let reply =

@@ -103,7 +103,10 @@ impl Keeper {
         while self.journal.oldest_segment() < first_kept {
             self.empty_oldest(engine, STEP_BYTES)?;
         }
-        (self.compaction.traffic, self.compaction.fence) = (0, first_kept);
+        // What clients consumed meanwhile has left new garbage behind.
+        let left = engine.step(|engine| engine.live_bytes()).messages;
+        let consumed = live.messages.saturating_sub(left);
+        (self.compaction.traffic, self.compaction.fence) = (consumed, first_kept);
         Ok(true)
     }
 
