@@ -1,0 +1,66 @@
+//! `jms send`.
+
+mod outbox;
+mod pipelined;
+mod source;
+mod tally;
+mod transacted;
+
+use std::num::NonZeroUsize;
+
+use clap::Args;
+use jms_api::{AckMode, Destination};
+
+use self::outbox::{Outbox, Settings};
+use self::source::Source;
+use self::tally::Tally;
+use crate::failure::Result;
+use crate::interrupt::Interrupt;
+use crate::provider::Provider;
+
+#[derive(Args)]
+#[command(override_usage = "jms send [OPTIONS] <DEST> <TEXT...|--lines|--jsonl|--file <PATH>>")]
+pub(crate) struct Arguments {
+    /// queue:NAME or topic:NAME; a bare name is a queue
+    #[arg(value_name = "DEST")]
+    destination: Destination,
+
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    settings: Settings,
+
+    /// Send in transactions, and commit after every N messages and at the end
+    #[arg(long, value_name = "N")]
+    transaction: Option<NonZeroUsize>,
+
+    /// Print each message's id, in input order, once it is confirmed
+    #[arg(long)]
+    print_ids: bool,
+}
+
+pub(super) async fn run(
+    Arguments { destination, source, settings, transaction, print_ids }: Arguments,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let mode = if transaction.is_some() { AckMode::Transacted } else { AckMode::Auto };
+    provider
+        .with_connection(None, async |connection| {
+            let mut session = connection.create_session(mode).await?;
+            let producer = session.create_producer(&destination).await?;
+            let input = source.open(provider.max_message_bytes()?)?;
+            let mut outbox = Outbox::new(input, producer, destination, settings)?;
+            let mut tally = Tally::new(print_ids, interrupt);
+            let outcome = match transaction {
+                None => pipelined::send_all(&mut outbox, &mut tally, interrupt).await,
+                Some(size) => {
+                    transacted::send_all(&mut outbox, &mut *session, size, &mut tally, interrupt)
+                        .await
+                }
+            };
+            tally.conclude(outcome)
+        })
+        .await
+}

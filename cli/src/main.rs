@@ -1,0 +1,71 @@
+//! The `jms` command. `docs/cli.md` is its manual.
+
+#![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a closed pipe")]
+
+mod commands;
+mod diagnostics;
+mod draft;
+mod failure;
+mod input;
+mod interrupt;
+mod json;
+mod options;
+mod output;
+mod provider;
+mod subscription;
+mod value;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::commands::Command;
+use self::failure::{Failure, Result, Status};
+use self::interrupt::Interrupt;
+use self::provider::Provider;
+
+/// Sends, receives and browses JMS messages.
+#[derive(Parser)]
+#[command(name = "jms", version, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(flatten)]
+    provider: Provider,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+A destination is queue:NAME or topic:NAME; a bare name is a queue.
+Exit codes: 0 done, 1 failed, 2 wrong usage or bad input.";
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() => {
+            diagnostics::say(error.to_string().trim_end());
+            return Status::BadInput.into();
+        }
+        Err(help) => return help.print().map_or(Status::Failed.into(), |()| ExitCode::SUCCESS),
+    };
+    diagnostics::show_library_warnings();
+    match run(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            diagnostics::say(format_args!("error: {failure}"));
+            failure.status().into()
+        }
+    }
+}
+
+fn run(Arguments { provider, command }: Arguments) -> Result<()> {
+    let cannot_start = |error| Failure::failed(format!("cannot start: {error}"));
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let outcome = runtime.block_on(async {
+        let interrupt = Interrupt::watch().map_err(cannot_start)?;
+        command.run(&provider, &interrupt).await
+    });
+    // A write to a pipe that nobody reads would hold up an ordinary shutdown for ever.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,50 @@
+//! Values of flags that several commands take.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use jms_api::{Message, Priority, PropertyValue};
+
+use crate::failure::{Failure, Result};
+use crate::value;
+
+/// The value of `--property`: `NAME[:TYPE]=VALUE`.
+#[derive(Clone)]
+pub(crate) struct Property {
+    name: String,
+    value: PropertyValue,
+}
+
+impl Property {
+    /// Sets each property on `message`, over any that it has of the same name.
+    pub(crate) fn set_all(properties: &[Self], message: &mut Message) -> Result<()> {
+        for Self { name, value } in properties {
+            message.set_property(name, value.clone())?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Property {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, value) = text.split_once('=').ok_or_else(|| {
+            Failure::bad_input("write NAME=VALUE, or NAME:TYPE=VALUE such as qty:int=3")
+        })?;
+        let (name, type_name) = name.split_once(':').unwrap_or((name, "string"));
+        let value = PropertyValue::try_from(value::parse(type_name, value)?)?;
+        // A name that no message can have is refused before anything is opened.
+        Message::empty().set_property(name, value.clone())?;
+        Ok(Self { name: name.to_owned(), value })
+    }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration> {
+    humantime::parse_duration(text)
+        .map_err(|_| Failure::bad_input("write a duration with its unit, such as 500ms, 2s or 5m"))
+}
+
+pub(crate) fn priority(text: &str) -> Result<Priority> {
+    Ok(Priority::new(value::whole_number(text, "a priority", 0, Priority::HIGHEST.level())?)?)
+}

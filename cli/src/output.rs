@@ -1,0 +1,150 @@
+//! Standard output. Writes happen off the runtime's thread, so a stalled reader cannot keep a
+//! command from stopping.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::mem;
+use std::time::Duration;
+
+use futures::FutureExt;
+use jms_api::{Body, ReceivedMessage};
+
+use crate::failure::{Failure, Result};
+use crate::interrupt::Interrupt;
+use crate::json;
+
+/// What a pipe takes whole or not at all, so that a kill does not leave half a line in it.
+const ATOMIC_WRITE_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+const FULL_BUFFER_BYTES: usize = 64 << 10;
+/// How long a write may go on after Ctrl-C.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Output {
+    buffer: Vec<u8>,
+    interrupt: Interrupt,
+}
+
+/// Why a flush did not write everything.
+pub(crate) enum Unwritten {
+    /// The reader has gone.
+    Closed,
+    /// A stop was asked for, and the reader did not take the rest in time.
+    Interrupted,
+    Failed(io::Error),
+}
+
+impl Output {
+    pub(crate) fn new(interrupt: &Interrupt) -> Self {
+        Self { buffer: Vec::new(), interrupt: interrupt.clone() }
+    }
+
+    /// Adds a line for the next flush.
+    pub(crate) fn line(&mut self, line: impl Display) {
+        // Writing to memory cannot fail.
+        let _ = writeln!(self.buffer, "{line}");
+    }
+
+    /// Adds a message's body, or all of it as JSON, for the next flush.
+    pub(crate) fn message(&mut self, message: &ReceivedMessage, as_json: bool) -> Result<()> {
+        let buffer = &mut self.buffer;
+        match message.body() {
+            _ if as_json => json::write_message(buffer, message)?,
+            Body::Empty | Body::Text(None) => {}
+            Body::Text(Some(text)) => buffer.extend_from_slice(text.as_bytes()),
+            Body::Bytes(bytes) => buffer.extend_from_slice(bytes),
+            Body::Object(object) => buffer.extend_from_slice(object.data()),
+            Body::Map(map) => json::write_map(buffer, map)?,
+            Body::Stream(stream) => json::write_stream(buffer, stream)?,
+        }
+        buffer.push(b'\n');
+        Ok(())
+    }
+
+    /// Writes what has been added. `Ok` means that the operating system has all of it.
+    pub(crate) async fn flush(&mut self) -> Result<(), Unwritten> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let bytes = mem::take(&mut self.buffer);
+        let write = tokio::task::spawn_blocking(move || write_lines(&bytes));
+        let out_of_time = self.interrupt.requested().then(|()| tokio::time::sleep(GRACE));
+        tokio::select! {
+            biased;
+            written = write => Ok(written.map_err(io::Error::other)??),
+            () = out_of_time => Err(Unwritten::Interrupted),
+        }
+    }
+
+    /// Awaits `next`, and flushes first if that takes a wait. Lines thus go out in large writes,
+    /// and yet none is held back.
+    pub(crate) async fn flush_unless_ready<T>(
+        &mut self,
+        next: impl Future<Output = T>,
+    ) -> Result<T, Unwritten> {
+        let mut next = std::pin::pin!(next);
+        if self.buffer.len() < FULL_BUFFER_BYTES
+            && let Some(ready) = next.as_mut().now_or_never()
+        {
+            return Ok(ready);
+        }
+        self.flush().await?;
+        Ok(next.await)
+    }
+}
+
+fn write_lines(mut bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = stdout()?;
+    while !bytes.is_empty() {
+        let (near, far) = bytes.split_at(bytes.len().min(ATOMIC_WRITE_BYTES));
+        let is_newline = |byte: &u8| *byte == b'\n';
+        let last_newline = (near.iter().rposition(is_newline))
+            .or_else(|| far.iter().position(is_newline).map(|at| near.len() + at));
+        let (lines, rest) = bytes.split_at(last_newline.map_or(bytes.len(), |at| at + 1));
+        stdout.write_all(lines)?;
+        bytes = rest;
+    }
+    stdout.flush()
+}
+
+/// `io::Stdout` reports success on a descriptor that is not open for writing.
+#[cfg(unix)]
+fn stdout() -> io::Result<impl Write> {
+    use std::os::fd::AsFd;
+    io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from)
+}
+
+#[cfg(not(unix))]
+fn stdout() -> io::Result<impl Write> {
+    Ok(io::stdout().lock())
+}
+
+impl Unwritten {
+    /// For a command that changes nothing: a reader that has had enough is no failure.
+    pub(crate) fn unless_unwanted(self) -> Result<()> {
+        match self {
+            Self::Closed | Self::Interrupted => Ok(()),
+            Self::Failed(_) => Err(self.into()),
+        }
+    }
+}
+
+impl From<io::Error> for Unwritten {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::Closed,
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+impl From<Unwritten> for Failure {
+    fn from(unwritten: Unwritten) -> Self {
+        match unwritten {
+            Unwritten::Closed => Self::failed("standard output was closed by its reader"),
+            Unwritten::Interrupted => Self::interrupted(),
+            Unwritten::Failed(error) => {
+                Self::failed(format!("cannot write to standard output: {error}"))
+            }
+        }
+    }
+}

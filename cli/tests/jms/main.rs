@@ -1,0 +1,16 @@
+//! Tests that run the real binary.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests fail loudly")]
+
+mod bad_input;
+mod json;
+#[cfg(unix)]
+mod kills;
+mod receive;
+mod selector;
+mod send;
+#[cfg(unix)]
+mod stopping;
+mod stores;
+mod subscriptions;
+mod support;
