@@ -1,0 +1,253 @@
+//! The commands that clients give, each noted in the model first.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jms_core::backend::{
+    Command, Commit, ConsumerId, OperationId, Outcome, Outgoing, RecordChange, SessionId, Tag, Take,
+};
+use jms_engine::{Engine, EngineAccess};
+
+use crate::coverage::{Coverage, Event};
+use crate::host::{Host, Ticket};
+use crate::journal_support::Dice;
+use crate::lanes::{Filter, Lane};
+use crate::model::{Change, CopyKey, Model};
+use crate::plan::Plan;
+
+/// Sessions that are open at a time. A closed one is replaced in its slot.
+pub(crate) const SLOTS: usize = 3;
+
+pub(crate) struct Session {
+    pub(crate) id: SessionId,
+    pub(crate) held: Vec<Holding>,
+    /// What its close confirms.
+    pub(crate) lazy: Vec<Change>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holding {
+    pub(crate) tag: Tag,
+    pub(crate) key: CopyKey,
+    pub(crate) last_attempt: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Consumer {
+    pub(crate) id: ConsumerId,
+    pub(crate) slot: usize,
+    pub(crate) lane: Lane,
+    pub(crate) filter: Filter,
+}
+
+/// What a reply will mean.
+#[derive(Debug)]
+pub(crate) enum Awaited {
+    /// It cannot be refused, and confirms these.
+    Done(Vec<Change>),
+    Send {
+        change: Change,
+        session: SessionId,
+        operation: OperationId,
+    },
+    Commit {
+        change: Change,
+        slot: usize,
+        acknowledged: Vec<Holding>,
+    },
+    Take(Consumer, Take),
+}
+
+/// The engine, its clients, and what they know.
+pub(crate) struct World {
+    pub(crate) host: Host,
+    pub(crate) plan: Plan,
+    pub(crate) dice: Dice,
+    pub(crate) model: Model,
+    pub(crate) coverage: Coverage,
+    pub(crate) trace: Option<Vec<String>>,
+    pub(crate) sessions: Vec<Session>,
+    pub(crate) consumers: Vec<Consumer>,
+    pub(crate) awaited: BTreeMap<Ticket, Awaited>,
+    /// Tokens of sends whose outcome a crash hid.
+    pub(crate) to_retry: Vec<usize>,
+    /// What clients do between the keeper's steps, as other threads would.
+    pub(crate) meanwhile: Option<fn(&mut Self)>,
+}
+
+impl World {
+    pub(crate) fn note(&mut self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.trace {
+            let line = format!("{:>6} {}", self.host.now.wall % 1_000_000, line());
+            println!("{line}");
+            trace.push(line);
+        }
+    }
+
+    /// Forgets the clients of the process before, and opens new sessions.
+    pub(crate) fn start_clients(&mut self) {
+        self.consumers.clear();
+        self.awaited.clear();
+        self.sessions = (0..SLOTS).map(|_| self.open_session()).collect();
+    }
+
+    fn open_session(&mut self) -> Session {
+        let id = SessionId(self.host.next_number());
+        self.call(Command::OpenSession { session: id }, Awaited::Done(vec![]));
+        Session { id, held: Vec::new(), lazy: Vec::new() }
+    }
+
+    pub(crate) fn call(&mut self, command: Command, awaited: Awaited) {
+        let what = self.trace.is_some().then(|| match &command {
+            Command::Send { .. } | Command::Commit(_) | Command::Take(_) => format!("{awaited:?}"),
+            other => format!("{other:?} for {awaited:?}"),
+        });
+        let ticket = self.host.call(command);
+        self.note(|| format!("call {ticket}: {}", what.unwrap_or_default()));
+        self.awaited.insert(ticket, awaited);
+        self.read_replies();
+    }
+
+    pub(crate) fn pass_time(&mut self, millis: u64) {
+        self.host.pass_time(millis);
+        self.read_replies();
+    }
+
+    pub(crate) fn send(&mut self, slot: usize, change: Change, outgoing: Outgoing) {
+        let (session, operation) = (self.sessions[slot].id, OperationId(self.host.next_number()));
+        let command = Command::Send { session, operation, outgoing };
+        self.call(command, Awaited::Send { change, session, operation });
+    }
+
+    pub(crate) fn commit(
+        &mut self,
+        slot: usize,
+        change: Change,
+        sends: Vec<Outgoing>,
+        records: Vec<RecordChange>,
+    ) {
+        let acknowledged = std::mem::take(&mut self.sessions[slot].held);
+        for holding in &acknowledged {
+            self.model.copies.get_mut(&holding.key).unwrap().acknowledged_by = Some(change);
+        }
+        self.model.unanswered_records.extend(records.iter().map(|one| (change, one.clone())));
+        let mut commit = Commit::new(self.sessions[slot].id, OperationId(self.host.next_number()));
+        commit.acknowledged = acknowledged.iter().map(|holding| holding.tag).collect();
+        (commit.sends, commit.records) = (sends, records);
+        self.call(
+            Command::Commit(Box::new(commit)),
+            Awaited::Commit { change, slot, acknowledged },
+        );
+    }
+
+    pub(crate) fn attach(&mut self, slot: usize, lane: Lane, filter: Filter) -> Consumer {
+        let mut confirms = Vec::new();
+        let before = self.model.subscriptions.get(&lane).copied();
+        if !lane.is_queue() && before != Some(filter) {
+            self.coverage.count_if(before.is_some(), Event::SubscriptionReplaced);
+            confirms.extend(lane.is_lasting().then(|| self.model.begin()));
+            let change = confirms.first().copied().unwrap_or(Change::CERTAIN);
+            self.model.set_subscription(lane, Some(filter), change);
+        }
+        let consumer = Consumer { id: ConsumerId(self.host.next_number()), slot, lane, filter };
+        self.consumers.push(consumer);
+        let attach = lane.attach(self.sessions[slot].id, consumer.id, filter);
+        self.call(Command::Attach(Box::new(attach)), Awaited::Done(confirms));
+        consumer
+    }
+
+    pub(crate) fn detach(&mut self, consumer: ConsumerId) {
+        self.forget_consumers(|one| one.id == consumer);
+        self.call(Command::Detach { consumer }, Awaited::Done(vec![]));
+    }
+
+    fn forget_consumers(&mut self, is_closing: impl Fn(&Consumer) -> bool) {
+        self.consumers.retain(|consumer| !is_closing(consumer));
+        for lane in Lane::FLEETING {
+            if self.consumers.iter().all(|consumer| consumer.lane != lane) {
+                self.model.set_subscription(lane, None, Change::CERTAIN);
+            }
+        }
+    }
+
+    pub(crate) fn unsubscribe(&mut self, lane: Lane) {
+        let change = self.model.begin();
+        self.model.set_subscription(lane, None, change);
+        self.coverage.count(Event::Unsubscribed);
+        self.call(Command::Unsubscribe { name: lane.name() }, Awaited::Done(vec![change]));
+    }
+
+    pub(crate) fn is_taking(&self, consumer: ConsumerId) -> bool {
+        self.awaited.values().any(|one| matches!(one, Awaited::Take(by, _) if by.id == consumer))
+    }
+
+    pub(crate) fn take(&mut self, consumer: Consumer, take: Take) {
+        self.call(Command::Take(take), Awaited::Take(consumer, take));
+        self.coverage.count_if(self.is_taking(consumer.id), Event::TakeWaited);
+    }
+
+    pub(crate) fn settle(&mut self, slot: usize, held: &[Holding], outcome: Outcome, lazy: bool) {
+        let change = self.model.begin();
+        held.iter().for_each(|holding| self.note_outcome(holding, &outcome, change));
+        let (session, tags) = (self.sessions[slot].id, held.iter().map(|one| one.tag).collect());
+        self.sessions[slot].lazy.extend(lazy.then_some(change));
+        let confirms = if lazy { vec![] } else { vec![change] };
+        self.call(Command::Settle { session, tags, outcome, lazy }, Awaited::Done(confirms));
+    }
+
+    pub(crate) fn note_outcome(&mut self, holding: &Holding, outcome: &Outcome, change: Change) {
+        let is_expired = self.model.is_expired(holding.key.1, self.host.now.wall);
+        let copy = self.model.copies.get_mut(&holding.key).unwrap();
+        copy.held = false;
+        if *outcome != Outcome::Release {
+            copy.least_counts.push((Change::CERTAIN, 2));
+        }
+        match outcome {
+            Outcome::Release => copy.handovers -= 1,
+            Outcome::Acknowledge => copy.acknowledged_by = Some(change),
+            Outcome::DeadLetter(_) => copy.dead_lettered_by = Some(change),
+            _ if copy.unsubscribed_by.is_some() => {}
+            _ if holding.last_attempt && !is_expired => copy.dead_lettered_by = Some(change),
+            _ => {
+                copy.failed = true;
+                copy.least_counts.push((change, copy.handovers + 1));
+            }
+        }
+    }
+
+    pub(crate) fn replace_session(&mut self, slot: usize) {
+        self.forget_consumers(|consumer| consumer.slot == slot);
+        let (session, confirms) = (self.sessions[slot].id, self.note_session_end(slot));
+        self.call(Command::CloseSession { session }, Awaited::Done(confirms));
+        self.sessions[slot] = self.open_session();
+    }
+
+    /// Notes what the store's close does to its clients.
+    pub(crate) fn note_shutdown(&mut self) {
+        self.forget_consumers(|_| true);
+        (0..SLOTS).for_each(|slot| drop(self.note_session_end(slot)));
+    }
+
+    fn note_session_end(&mut self, slot: usize) -> Vec<Change> {
+        let change = self.model.begin();
+        for holding in std::mem::take(&mut self.sessions[slot].held) {
+            self.note_outcome(&holding, &Outcome::RetryAfter(Duration::ZERO), change);
+        }
+        self.sessions[slot].lazy.drain(..).chain([change]).collect()
+    }
+}
+
+impl EngineAccess for World {
+    fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        let outcome = self.host.step(act);
+        self.read_replies();
+        while let Some(meanwhile) = self.meanwhile
+            && self.host.is_healthy()
+            && self.dice.one_in(self.plan.interleaving)
+        {
+            self.coverage.count(Event::CommandBetweenKeeperSteps);
+            meanwhile(self);
+        }
+        outcome
+    }
+}

@@ -1,0 +1,82 @@
+//! An engine with a fake clock and one connection.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use jms_core::Result;
+use jms_core::backend::{Command, EventSink, Hello, Reply};
+use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now};
+
+/// More steps than any honest round of the keeper's takes at these sizes.
+const MOST_STEPS_IN_A_ROUND: u32 = 100_000;
+
+/// Pairs a reply with its command.
+pub(crate) type Ticket = u64;
+
+pub(crate) struct Host {
+    engine: Engine,
+    link: LinkId,
+    pub(crate) now: Now,
+    last_number: u64,
+    steps_in_round: u32,
+    outbox: Sender<(Ticket, Result<Reply>)>,
+    inbox: Receiver<(Ticket, Result<Reply>)>,
+}
+
+impl Host {
+    pub(crate) fn new(mut engine: Engine, now: Now) -> Self {
+        let mut hello = Hello::default();
+        hello.client_id = Some("simulation".into());
+        let (link, replies) =
+            engine.step(now, |engine| engine.connect(hello, EventSink::default()));
+        replies.send();
+        let (link, (outbox, inbox)) = (link.unwrap(), mpsc::channel());
+        Self { engine, link, now, last_number: 0, steps_in_round: 0, outbox, inbox }
+    }
+
+    /// For the ids of sessions, consumers and operations.
+    pub(crate) fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub(crate) fn call(&mut self, command: Command) -> Ticket {
+        let (ticket, outbox, link) = (self.next_number(), self.outbox.clone(), self.link);
+        let (answer, replies) = self.engine.step(self.now, |engine| engine.handle(link, command));
+        // The answer comes first, since the other replies are its consequences.
+        answer.on_reply(move |reply| drop(outbox.send((ticket, reply))));
+        replies.send();
+        ticket
+    }
+
+    pub(crate) fn next_reply(&mut self) -> Option<(Ticket, Result<Reply>)> {
+        self.inbox.try_recv().ok()
+    }
+
+    /// Moves the clock, and steps the engine only if it has asked to be, as the driver does.
+    pub(crate) fn pass_time(&mut self, millis: u64) {
+        self.now = Now { wall: self.now.wall + millis, steady: self.now.steady + millis };
+        if self.engine.next_timer().is_some_and(|due| due <= self.now.steady) {
+            self.step(|_| ());
+        }
+    }
+
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.engine.check_healthy().is_ok()
+    }
+
+    /// Whether the driver would wake the keeper now. If so, a new round begins.
+    pub(crate) fn wakes(&mut self, keeper: &Keeper) -> bool {
+        self.steps_in_round = 0;
+        self.engine.journal_due().into_iter().chain(keeper.due()).any(|due| due <= self.now.steady)
+    }
+}
+
+impl EngineAccess for Host {
+    fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        self.steps_in_round += 1;
+        assert!(self.steps_in_round < MOST_STEPS_IN_A_ROUND, "a round of the keeper never ends");
+        let (outcome, replies) = self.engine.step(self.now, act);
+        replies.send();
+        outcome
+    }
+}
