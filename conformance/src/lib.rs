@@ -17,8 +17,10 @@
 #[macro_use]
 mod harness;
 mod cases;
+mod rules;
 
 pub use harness::{Case, Fixture, Hook, Need, Outcome, Runner, Suite};
+pub use rules::{Rule, rules};
 
 /// Every case, in a fixed order.
 pub fn cases() -> Vec<Case> {

@@ -8,5 +8,8 @@ use jms_conformance::Runner;
 use support::{Reach, Store};
 
 fn main() -> ExitCode {
-    Runner::new(support::suite(Store::Directory, Reach::InProcess)).skip_only_for([]).main()
+    Runner::new(support::suite(Store::Directory, Reach::InProcess))
+        .skip_only_for([])
+        .table(support::RULE_TABLE, "`file:`")
+        .main()
 }

@@ -11,5 +11,6 @@ use support::{Reach, Store};
 fn main() -> ExitCode {
     Runner::new(support::suite(Store::Memory, Reach::InProcess))
         .skip_only_for([Capability::Persistence.into(), Hook::Restart.into(), Hook::Crash.into()])
+        .table(support::RULE_TABLE, "`mem://`")
         .main()
 }

@@ -1,9 +1,65 @@
 //! The cases, by area.
 
+mod acknowledgement;
+mod bodies;
+mod bounds;
+mod cancellation;
+mod closing;
+mod connections;
+mod durability;
+mod faults;
+mod groups;
+mod headers;
+mod kit;
+mod limits;
+mod listeners;
+mod load;
+mod once_only;
+mod ordering;
+mod properties;
 mod queues;
+mod receiving;
+mod recovery;
+mod redelivery;
+mod selectors;
+mod sending;
+mod subscriptions;
+mod temporary;
+mod timing;
+mod topics;
+mod transactions;
 
 use crate::Case;
 
 pub(crate) fn all() -> Vec<Case> {
-    queues::cases()
+    let areas = [
+        headers::cases,
+        properties::cases,
+        bodies::cases,
+        selectors::cases,
+        connections::cases,
+        closing::cases,
+        sending::cases,
+        receiving::cases,
+        listeners::cases,
+        acknowledgement::cases,
+        redelivery::cases,
+        transactions::cases,
+        ordering::cases,
+        groups::cases,
+        timing::cases,
+        durability::cases,
+        recovery::cases,
+        faults::cases,
+        queues::cases,
+        topics::cases,
+        subscriptions::cases,
+        temporary::cases,
+        bounds::cases,
+        limits::cases,
+        once_only::cases,
+        cancellation::cases,
+        load::cases,
+    ];
+    areas.into_iter().flat_map(|cases| cases()).collect()
 }

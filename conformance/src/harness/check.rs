@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug, Display};
 use std::panic::Location;
 
+use futures::TryFutureExt;
 use jms_core::{Error, ErrorKind};
 
 pub(crate) type Checked<T = ()> = Result<T, Failure>;
@@ -19,6 +20,13 @@ impl Failure {
     pub(crate) fn new(description: impl Into<String>) -> Self {
         Self { description: description.into(), location: Location::caller() }
     }
+}
+
+/// Blames the caller's line for a failure of `work`, since an `async fn` cannot track its caller.
+#[track_caller]
+pub(crate) fn here<T>(work: impl Future<Output = Checked<T>>) -> impl Future<Output = Checked<T>> {
+    let location = Location::caller();
+    work.map_err(move |failure| Failure { location, ..failure })
 }
 
 impl Display for Failure {
@@ -64,7 +72,22 @@ impl<T: Debug> Refused for jms_core::Result<T> {
     fn refused(self, kind: ErrorKind) -> Checked<Error> {
         match self {
             Err(error) if error.kind() == kind => Ok(error),
-            other => Err(Failure::new(format!("expected a {kind:?} error, and got {other:?}"))),
+            other => Err(Failure::new(format!("expected the error {kind:?}, and got {other:?}"))),
+        }
+    }
+}
+
+pub(crate) trait Present<T> {
+    /// Checks that there is a value.
+    #[track_caller]
+    fn present(self, what: &str) -> Checked<T>;
+}
+
+impl<T> Present<T> for Option<T> {
+    fn present(self, what: &str) -> Checked<T> {
+        match self {
+            Some(value) => Ok(value),
+            None => Err(Failure::new(format!("{what} is missing"))),
         }
     }
 }

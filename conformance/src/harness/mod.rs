@@ -7,12 +7,13 @@ mod check;
 mod env;
 mod fixture;
 mod leftovers;
-mod refusal;
+pub(crate) mod refusal;
 mod runner;
 mod suite;
+mod table;
 
 pub use case::{Case, Need};
-pub(crate) use check::{Checked, Failure, Refused};
+pub(crate) use check::{Checked, Failure, Present, Refused, here};
 pub(crate) use env::Env;
 pub use fixture::{Fixture, Hook};
 pub use runner::Runner;

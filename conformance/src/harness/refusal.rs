@@ -9,7 +9,7 @@ use jms_core::{
 
 use super::{Checked, Env, Failure, Refused};
 
-pub(super) async fn check(env: &Env, capability: Capability) -> Checked {
+pub(crate) async fn check(env: &Env, capability: Capability) -> Checked {
     let used = make_use_of(env, capability).await;
     if capability == Capability::Persistence {
         return Ok(used?);
@@ -19,7 +19,7 @@ pub(super) async fn check(env: &Env, capability: Capability) -> Checked {
     })
 }
 
-async fn make_use_of(env: &Env, capability: Capability) -> Result<()> {
+pub(crate) async fn make_use_of(env: &Env, capability: Capability) -> Result<()> {
     use Capability::*;
     const AN_HOUR: Duration = Duration::from_secs(3600);
 

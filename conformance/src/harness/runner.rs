@@ -1,5 +1,6 @@
 //! The suite under `cargo test`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
 
+use super::table::Column;
 use super::{Case, Need, Outcome, Suite};
 
 /// The `main` of a test target that has `harness = false`. Each case is a test, and one that is
@@ -16,12 +18,13 @@ use super::{Case, Need, Outcome, Suite};
 pub struct Runner {
     suite: Suite,
     may_lack: Option<Vec<Need>>,
+    column: Option<Column>,
 }
 
 impl Runner {
     /// Runs every case that the command line selects.
     pub fn new(suite: Suite) -> Self {
-        Self { suite, may_lack: None }
+        Self { suite, may_lack: None, column: None }
     }
 
     /// Fails a case that is skipped for anything else, so that losing a capability is noticed.
@@ -30,8 +33,16 @@ impl Runner {
         self
     }
 
+    /// Adds the test `the_table_of_rules_is_current`, which compares the results with this
+    /// provider's column of the table in a Markdown page. With `JMS_CONFORMANCE_UPDATE` set, it
+    /// writes the column instead.
+    pub fn table(mut self, page: impl Into<PathBuf>, provider: impl Into<String>) -> Self {
+        self.column = Some(Column { page: page.into(), provider: provider.into() });
+        self
+    }
+
     /// Reads the usual arguments of a test binary, and runs the tests.
-    pub fn main(self) -> ExitCode {
+    pub fn main(mut self) -> ExitCode {
         let runtime = match Runtime::new() {
             Ok(runtime) => runtime,
             Err(error) => {
@@ -40,13 +51,17 @@ impl Runner {
             }
         };
         let cases = crate::cases().into_iter().map(|case| (case, OnceCell::new())).collect();
+        let column = self.column.take();
         let run = Arc::new(Run { runner: self, runtime, cases });
-        let trials: Vec<_> = (run.cases.iter().enumerate())
+        let mut trials: Vec<_> = (run.cases.iter().enumerate())
             .map(|(index, (case, _))| {
                 let run = run.clone();
                 Trial::ignorable_test(case.name(), move || run.judge(index))
             })
             .collect();
+        trials.extend(column.map(|column| {
+            Trial::test("the_table_of_rules_is_current", move || Ok(column.check(&run.results())?))
+        }));
         libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
     }
 }
@@ -62,6 +77,14 @@ impl Run {
     fn outcome(&self, index: usize) -> &Outcome {
         let (case, outcome) = &self.cases[index];
         self.runtime.block_on(outcome.get_or_init(|| self.runner.suite.run(case)))
+    }
+
+    fn results(&self) -> Vec<(&Case, &Outcome)> {
+        self.cases
+            .iter()
+            .enumerate()
+            .map(|(index, (case, _))| (case, self.outcome(index)))
+            .collect()
     }
 
     fn judge(&self, index: usize) -> Result<Completion, Failed> {

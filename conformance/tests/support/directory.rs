@@ -1,4 +1,4 @@
-//! What a killed process would leave of a directory.
+//! Copying and moving a store.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -27,4 +27,9 @@ pub(super) fn snapshot(live: &Path) -> io::Result<TempDir> {
 fn read_files(directory: &Path) -> io::Result<BTreeMap<OsString, Vec<u8>>> {
     let read = |entry: fs::DirEntry| Ok((entry.file_name(), fs::read(entry.path())?));
     fs::read_dir(directory)?.map(|entry| read(entry?)).collect()
+}
+
+pub(super) fn move_files(from: &Path, to: &Path) -> io::Result<()> {
+    let entries = fs::read_dir(from)?.collect::<io::Result<Vec<_>>>()?;
+    entries.iter().try_for_each(|entry| fs::rename(entry.path(), to.join(entry.file_name())))
 }

@@ -19,6 +19,8 @@ use tempfile::TempDir;
 use self::cuttable::Cuttable;
 use self::wire::Wired;
 
+pub(crate) const RULE_TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/conformance.md");
+
 /// Where the provider keeps messages.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Store {
@@ -95,8 +97,14 @@ impl Fixture for Embedded {
         [stored, &[Hook::Cut, Hook::SetPolicies]].concat()
     }
 
-    /// Closing the factory has sealed the store, and the next factory opens it.
+    /// Closing the factory has sealed the store. It moves, so that the next factory cannot join a
+    /// broker that is still running, and finds the lock taken if one is.
     async fn restart(&mut self) -> Result<()> {
+        if let Some(store) = self.directories.last() {
+            let moved = TempDir::new().map_err(storage)?;
+            directory::move_files(store.path(), moved.path()).map_err(storage)?;
+            self.directories.push(moved);
+        }
         Ok(())
     }
 
