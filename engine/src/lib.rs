@@ -6,6 +6,7 @@
 //! - [`journal`] is a checksummed log on a [`disk`], which can be real or simulated.
 //! - [`Keeper`] does the journal's blocking work for an engine.
 //! - [`Broker`] runs both on threads, with the real clock and disk.
+//! - [`maintenance`] checks and repairs a store that is not open.
 
 mod broker;
 pub mod disk;
@@ -13,6 +14,7 @@ mod driver;
 mod format;
 pub mod journal;
 mod keeper;
+pub mod maintenance;
 mod settings;
 mod time;
 

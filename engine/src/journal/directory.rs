@@ -9,14 +9,14 @@ use super::format::{Identity, STORE_FILE_BYTES, StoreFile, VERSION};
 use super::report::Damage;
 use crate::disk::{Access, Disk, LOCK_FILE};
 
-pub(super) const STORE_FILE: &str = "store";
+pub(crate) const STORE_FILE: &str = "store";
 pub(super) const RESERVE_FILE: &str = "reserve";
 pub(super) const FIRST_SEGMENT: u32 = 1;
 
 const SEGMENT_SUFFIX: &str = ".journal";
 const UNFINISHED_SUFFIX: &str = ".unfinished";
 
-pub(super) fn segment_name(number: u32) -> String {
+pub(crate) fn segment_name(number: u32) -> String {
     format!("{number:010}{SEGMENT_SUFFIX}")
 }
 
@@ -28,6 +28,15 @@ pub(super) fn unfinished(name: &str) -> String {
 /// The checksum keeps apart different tails that were torn at the same place.
 pub(super) fn torn_tail_name(segment: u32, offset: u64, checksum: u32) -> String {
     format!("{segment:010}-{offset}-{checksum:08x}.torn")
+}
+
+/// Whether the journal makes files of this name, other than `store` and the lock.
+pub(crate) fn is_log_file(name: &str) -> bool {
+    let stem = name.strip_suffix(UNFINISHED_SUFFIX).unwrap_or(name);
+    segment_number(stem).is_some()
+        || name == RESERVE_FILE
+        || name == unfinished(STORE_FILE)
+        || name.ends_with(".torn")
 }
 
 fn segment_number(name: &str) -> Option<u32> {

@@ -14,12 +14,12 @@ pub(super) fn is_full(error: &io::Error) -> bool {
 }
 
 /// A failure to `action` a file of the store.
-pub(super) fn on_file(disk: &dyn Disk, action: &str, name: &str, error: io::Error) -> Error {
+pub(crate) fn on_file(disk: &dyn Disk, action: &str, name: &str, error: io::Error) -> Error {
     describe(format!("cannot {action} {}", disk.display_file(name)), error)
 }
 
 /// A failure to `action` the store's directory.
-pub(super) fn on_directory(disk: &dyn Disk, action: &str, error: io::Error) -> Error {
+pub(crate) fn on_directory(disk: &dyn Disk, action: &str, error: io::Error) -> Error {
     let path = disk.display_name();
     match error.kind() {
         io::ErrorKind::WouldBlock => Error::new(

@@ -6,7 +6,7 @@ use super::directory::{Contents, Listing};
 use super::format::{Identity, SMALLEST_SECTOR};
 use super::scan::{Mode, Scan};
 use super::segment_reader::SegmentReader;
-use super::{Report, Visitor, errors};
+use super::{GroupVisitor, Report, Visitor, errors};
 use crate::disk::{Access, Disk};
 
 /// Verifies a store, and visits the records of every intact batch. Nothing on disk changes.
@@ -18,7 +18,7 @@ use crate::disk::{Access, Disk};
 ///
 /// If there is no store, or it is open, unreadable or from a newer version. Damage is not an error.
 pub fn check(disk: &dyn Disk, visit: &mut Visitor<'_>) -> Result<Report> {
-    inspect(disk, Mode::Check, visit)
+    inspect(disk, Mode::Check, &mut |location, payload, _| visit(location, payload))
 }
 
 /// Visits, in order, every record of every whole group that still verifies, even within damage or
@@ -28,10 +28,15 @@ pub fn check(disk: &dyn Disk, visit: &mut Visitor<'_>) -> Result<Report> {
 ///
 /// As for [`check`], and the first error from `visit`, unchanged.
 pub fn salvage(disk: &dyn Disk, visit: &mut Visitor<'_>) -> Result<Report> {
+    salvage_groups(disk, &mut |location, payload, _| visit(location, payload))
+}
+
+/// As [`salvage`], for a caller that may have to drop a whole group itself.
+pub(crate) fn salvage_groups(disk: &dyn Disk, visit: &mut GroupVisitor<'_>) -> Result<Report> {
     inspect(disk, Mode::Salvage, visit)
 }
 
-fn inspect(disk: &dyn Disk, mode: Mode, visit: &mut Visitor<'_>) -> Result<Report> {
+fn inspect(disk: &dyn Disk, mode: Mode, visit: &mut GroupVisitor<'_>) -> Result<Report> {
     if matches!(Listing::read(disk)?.contents(disk)?, Contents::Nothing) {
         return Err(errors::no_store(disk));
     }

@@ -27,7 +27,10 @@ use std::fmt;
 use jms_core::{Error, Result};
 
 pub use self::batch::{Batch, Location, Placed, Span};
+pub(crate) use self::directory::{STORE_FILE, is_log_file, segment_name};
+pub(crate) use self::errors::{on_directory, on_file};
 use self::format::Identity;
+pub(crate) use self::inspect::salvage_groups;
 pub use self::inspect::{check, salvage};
 pub use self::options::Options;
 use self::read::ReadCache;
@@ -40,6 +43,9 @@ pub const MAX_BATCH_BYTES: u64 = 1 << 30;
 
 /// Is handed each record's place and payload, in the order of the log.
 pub type Visitor<'a> = dyn FnMut(Location, &[u8]) -> Result<()> + 'a;
+
+/// As a [`Visitor`], and is also told whether the record ends its group.
+pub(crate) type GroupVisitor<'a> = dyn FnMut(Location, &[u8], bool) -> Result<()> + 'a;
 
 /// One live segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -47,6 +47,7 @@ impl Journal {
             .map_err(|error| errors::on_directory(&*disk, "write to", error))?;
         let (identity, listing) = find_or_create(&*disk, options, entropy)?;
 
+        let visit = &mut |location, payload: &[u8], _| visit(location, payload);
         let mut segments =
             Scan::new(&*disk, identity, Mode::Replay, Some(visit)).log(&listing.segments)?;
         let tail = segments.pop().ok_or_else(|| errors::no_store(&*disk))?;

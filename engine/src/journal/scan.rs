@@ -10,7 +10,7 @@ use super::format::{BatchKind, Identity, SEGMENT_HEADER_BYTES, SegmentHeader};
 use super::record::FRAME_BYTES;
 use super::report::{ByteRange, Damage, Report};
 use super::segment_reader::{FoundBatch, SegmentReader};
-use super::{Location, Visitor, errors};
+use super::{GroupVisitor, Location, errors};
 use crate::disk::Disk;
 
 /// As a vouched offset: the segment must be good up to and including its "continued" batch.
@@ -58,7 +58,7 @@ pub(super) struct Scan<'a, 'v> {
     disk: &'a dyn Disk,
     identity: Identity,
     mode: Mode,
-    visit: Option<&'a mut Visitor<'v>>,
+    visit: Option<&'a mut GroupVisitor<'v>>,
     pub(super) report: Report,
 }
 
@@ -67,7 +67,7 @@ impl<'a, 'v> Scan<'a, 'v> {
         disk: &'a dyn Disk,
         identity: Identity,
         mode: Mode,
-        visit: Option<&'a mut Visitor<'v>>,
+        visit: Option<&'a mut GroupVisitor<'v>>,
     ) -> Self {
         Self { disk, identity, mode, visit, report: Report::default() }
     }
@@ -239,13 +239,15 @@ impl<'a, 'v> Scan<'a, 'v> {
                 true => reader.frame(rest.clone())?,
                 false => reader.record(rest.clone())?,
             };
-            let Some(len) = frame.map(|frame| frame.record_bytes()) else {
+            let Some(frame) = frame else {
                 self.lose(&reader.name, rest);
                 return self.damage(&reader.name, offset, "a record changed while it was read");
             };
+            let len = frame.record_bytes();
             let location =
                 Location { segment: reader.number, offset: offset as u32, len: len as u32 };
-            let visited = visit(location, &reader.bytes(offset, len)?[FRAME_BYTES..]);
+            let visited =
+                visit(location, &reader.bytes(offset, len)?[FRAME_BYTES..], frame.ends_group());
             self.report.records += 1;
             rest.start += len;
             match visited {

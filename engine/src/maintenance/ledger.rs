@@ -1,0 +1,119 @@
+//! What a log's records add up to. Unlike replay, it keeps messages whose lane has no definition.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jms_core::{Destination, Result};
+use smallvec::SmallVec;
+
+use super::LaneName;
+use crate::format::{MessageRecord, Record, read_message};
+use crate::journal::Location;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) lanes: BTreeMap<u64, Lane>,
+    /// By sequence number.
+    pub(super) messages: BTreeMap<u64, Message>,
+    pub(super) keyed: BTreeMap<String, Location>,
+    pub(super) seen_keys: BTreeMap<String, Location>,
+    pub(super) streams: BTreeSet<String>,
+    pub(super) seen_ranges: Vec<Location>,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pub(super) definition: Option<(LaneName, Location)>,
+    /// Where its first message was sent.
+    pub(super) origin: Option<Destination>,
+    /// By priority, the sequence number up to which messages may have been delivered.
+    pub(super) marks: BTreeMap<u8, u64>,
+    pub(super) unsubscribed: bool,
+}
+
+pub(super) struct Message {
+    pub(super) location: Location,
+    pub(super) priority: u8,
+    pub(super) holders: SmallVec<[Holder; 1]>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Holder {
+    pub(super) lane: u64,
+    pub(super) deliveries: u32,
+}
+
+impl Ledger {
+    /// The record must have been vetted.
+    pub(super) fn enter(&mut self, location: Location, payload: &[u8]) -> Result<()> {
+        match Record::read(payload)? {
+            (Record::Message(placement), rest) => {
+                self.add_message(location, &MessageRecord::read_rest(placement, rest)?)?;
+            }
+            (Record::Consumed { lane, priority, seq }, _) => {
+                if let Some(holders) = self.holders(priority, seq) {
+                    holders.retain(|holder| holder.lane != lane);
+                    if holders.is_empty() {
+                        self.messages.remove(&seq);
+                    }
+                }
+            }
+            (Record::Deliveries { lane, priority, seq, count }, _) => {
+                let holders = self.holders(priority, seq).into_iter().flatten();
+                holders.filter(|one| one.lane == lane).for_each(|one| one.deliveries = count);
+            }
+            (Record::Mark { lane, priority, suspect, ahead }, _) => {
+                self.lane(lane).marks.insert(priority, suspect.max(ahead));
+            }
+            (Record::Queue { lane, name }, _) => {
+                self.lane(lane).definition = Some((LaneName::Queue(name.to_owned()), location));
+            }
+            (Record::Subscription(record), _) => {
+                let name = LaneName::Subscription {
+                    name: record.name.to_owned(),
+                    client_id: record.client_id.map(str::to_owned),
+                    topic: record.topic.to_owned(),
+                };
+                self.lane(record.lane).definition = Some((name, location));
+            }
+            (Record::Unsubscribed { lane }, _) => self.lane(lane).unsubscribed = true,
+            (Record::Keyed { key, value: Some(_) }, _) => {
+                self.keyed.insert(key.to_owned(), location);
+            }
+            (Record::Keyed { key, value: None }, _) => drop(self.keyed.remove(key)),
+            (Record::SeenKey { key, .. }, _) => {
+                self.seen_keys.insert(key.to_owned(), location);
+            }
+            (Record::SeenRange { stream, .. }, _) => {
+                self.streams.insert(stream.to_owned());
+                self.seen_ranges.push(location);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_message(&mut self, location: Location, record: &MessageRecord<'_>) -> Result<()> {
+        let mut holders = SmallVec::new();
+        for &lane in &record.lanes {
+            holders.push(Holder { lane, deliveries: 0 });
+            let origin = &mut self.lane(lane).origin;
+            if origin.is_none() {
+                *origin = Some(read_message(record.message)?.headers().destination.clone());
+            }
+        }
+        if !holders.is_empty() {
+            // Compaction's copy adds nothing to an original that is still there.
+            let message = Message { location, priority: record.placement.priority, holders };
+            self.messages.entry(record.placement.seq).or_insert(message);
+        }
+        Ok(())
+    }
+
+    fn lane(&mut self, number: u64) -> &mut Lane {
+        self.lanes.entry(number).or_default()
+    }
+
+    fn holders(&mut self, priority: u8, seq: u64) -> Option<&mut SmallVec<[Holder; 1]>> {
+        let message = self.messages.get_mut(&seq).filter(|one| one.priority == priority)?;
+        Some(&mut message.holders)
+    }
+}

@@ -1,0 +1,76 @@
+//! Checking and repairing a store that is not open. `docs/journal.md` gives the rules.
+
+mod ledger;
+mod plan;
+mod rebuild;
+mod repair;
+mod report;
+mod view;
+
+use jms_core::Result;
+
+use self::ledger::Ledger;
+use self::plan::Plan;
+use self::repair::Progress;
+pub use self::repair::{Subdirectories, repair, repair_on};
+pub use self::report::{Change, Checked, Holdings, LaneName, Repaired};
+use crate::broker::Replay;
+use crate::disk::Disk;
+use crate::format::{MessageRecord, Record, read_message};
+use crate::journal::{self, Damage, Location, STORE_FILE, segment_name};
+use crate::{Now, Settings};
+
+/// Verifies every checksum, and that every record and message decodes and replays. Nothing on disk
+/// changes.
+///
+/// # Errors
+///
+/// If there is no store, or it is open, unreadable or from a newer version. Damage is not an error.
+pub fn check(disk: &dyn Disk) -> Result<Checked> {
+    let (mut vetting, mut ledger) = (Vetting::new(), Ledger::default());
+    let mut journal = journal::check(disk, &mut |location, payload| {
+        vetting.vet(location, payload)?;
+        ledger.enter(location, payload)
+    })?;
+    if Progress::read(disk)?.is_some() {
+        journal.damage = vec![damage_to_store("a repair was begun and has not finished")];
+        journal.lost.clear();
+        return Ok(Checked { journal, holdings: Holdings::default() });
+    }
+    let plan = Plan::as_recovery_would(&ledger);
+    if journal.damage.is_empty()
+        && let Err(error) = vetting.0.finish()
+    {
+        let problem = error.to_string();
+        journal.damage.push(match plan.superseded.first() {
+            Some(&location) => damage_at(location, problem),
+            None => damage_to_store(&problem),
+        });
+    }
+    Ok(Checked { journal, holdings: plan.holdings(&ledger) })
+}
+
+/// Judges records by the engine's own replay, so that checking and opening cannot disagree.
+struct Vetting(Replay);
+
+impl Vetting {
+    fn new() -> Self {
+        Self(Replay::new(Settings::default(), Now::default()))
+    }
+
+    fn vet(&mut self, location: Location, payload: &[u8]) -> Result<()> {
+        // Replay leaves a message undecoded until it is delivered.
+        if let (Record::Message(placement), rest) = Record::read(payload)? {
+            read_message(MessageRecord::read_rest(placement, rest)?.message)?;
+        }
+        self.0.apply(location, payload)
+    }
+}
+
+fn damage_at(location: Location, problem: String) -> Damage {
+    Damage { file: segment_name(location.segment), offset: location.offset.into(), problem }
+}
+
+fn damage_to_store(problem: &str) -> Damage {
+    Damage { file: STORE_FILE.to_owned(), offset: 0, problem: problem.to_owned() }
+}

@@ -1,0 +1,124 @@
+//! Which lanes a store has, and which of them takes the messages of each lane in the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jms_core::DestinationKind;
+
+use super::ledger::{Holder, Ledger, Message};
+use super::{Change, Holdings, LaneName};
+use crate::journal::Location;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) queues: BTreeMap<String, u64>,
+    /// The lane and the definition of each subscription, by client id and name.
+    pub(super) subscriptions: BTreeMap<(Option<String>, String), (u64, Location)>,
+    pub(super) heir_of: BTreeMap<u64, u64>,
+    /// Definitions whose name a later one has taken.
+    pub(super) superseded: Vec<Location>,
+    pub(super) changes: Vec<Change>,
+    /// Lanes with messages and no definition of their own, each with the name that it lost.
+    homeless: Vec<(u64, Option<LaneName>)>,
+    depths: BTreeMap<u64, u64>,
+}
+
+impl Plan {
+    /// Leaves out the messages of lanes that have no definition.
+    pub(super) fn as_recovery_would(ledger: &Ledger) -> Self {
+        let mut plan = Self::default();
+        for holder in ledger.messages.values().flat_map(|message| &message.holders) {
+            *plan.depths.entry(holder.lane).or_default() += 1;
+        }
+        // A later lane has a higher number, so the newest definition of a name comes first.
+        for (&number, lane) in ledger.lanes.iter().rev().filter(|(_, lane)| !lane.unsubscribed) {
+            let has_messages = plan.depths.contains_key(&number);
+            match &lane.definition {
+                Some((LaneName::Queue(name), location)) if has_messages => {
+                    let heir = plan.join_queue(number, name);
+                    if heir != number {
+                        plan.superseded.push(*location);
+                        let (queue, messages) = (name.clone(), plan.depth(number));
+                        plan.changes.push(Change::QueueMerged { queue, messages });
+                    }
+                }
+                Some((whole @ LaneName::Subscription { name, client_id, .. }, location)) => {
+                    let key = (client_id.clone(), name.clone());
+                    if plan.subscriptions.entry(key).or_insert((number, *location)).0 == number {
+                        plan.heir_of.insert(number, number);
+                    } else {
+                        plan.superseded.push(*location);
+                        plan.homeless.extend(has_messages.then(|| (number, Some(whole.clone()))));
+                    }
+                }
+                None if has_messages => plan.homeless.push((number, None)),
+                _ => {}
+            }
+        }
+        plan
+    }
+
+    /// Finds a queue for every message.
+    pub(super) fn for_repair(ledger: &Ledger) -> Self {
+        let mut plan = Self::as_recovery_would(ledger);
+        let mut of_topics = Vec::new();
+        for (number, subscription) in std::mem::take(&mut plan.homeless) {
+            let Some(origin) = ledger.lanes.get(&number).and_then(|lane| lane.origin.as_ref())
+            else {
+                continue;
+            };
+            if origin.kind() == DestinationKind::Queue {
+                plan.join_queue(number, origin.name());
+                let (queue, messages) = (origin.name().to_owned(), plan.depth(number));
+                plan.changes.push(Change::QueueRestored { queue, messages });
+            } else {
+                of_topics.push((number, subscription, origin.name().to_owned()));
+            }
+        }
+        for (number, subscription, topic) in of_topics {
+            let mut queue = format!("recovered.{number}");
+            while plan.queues.contains_key(&queue) {
+                queue.push_str(".again");
+            }
+            plan.join_queue(number, &queue);
+            let messages = plan.depth(number);
+            plan.changes.push(Change::MovedToQueue { subscription, topic, queue, messages });
+        }
+        plan
+    }
+
+    fn join_queue(&mut self, lane: u64, name: &str) -> u64 {
+        let heir = *self.queues.entry(name.to_owned()).or_insert(lane);
+        self.heir_of.insert(lane, heir);
+        heir
+    }
+
+    fn depth(&self, lane: u64) -> u64 {
+        self.depths.get(&lane).copied().unwrap_or(0)
+    }
+
+    /// The lanes that will hold the message, each once.
+    pub(super) fn holders_of(&self, message: &Message) -> Vec<Holder> {
+        let heir = |one: &Holder| Some(Holder { lane: *self.heir_of.get(&one.lane)?, ..*one });
+        let mut seen = BTreeSet::new();
+        message.holders.iter().filter_map(heir).filter(|one| seen.insert(one.lane)).collect()
+    }
+
+    pub(super) fn holdings(&self, ledger: &Ledger) -> Holdings {
+        let mut depths = BTreeMap::<u64, u64>::new();
+        for holder in ledger.messages.values().flat_map(|message| self.holders_of(message)) {
+            *depths.entry(holder.lane).or_default() += 1;
+        }
+        let queues = self.queues.iter().map(|(name, lane)| (LaneName::Queue(name.clone()), *lane));
+        let subscriptions = self
+            .subscriptions
+            .values()
+            .filter_map(|(lane, _)| Some((ledger.lanes.get(lane)?.definition.clone()?.0, *lane)));
+        let with_depth = |(name, lane)| (name, depths.get(&lane).copied().unwrap_or(0));
+        Holdings {
+            lanes: queues.chain(subscriptions).map(with_depth).collect(),
+            keyed_records: ledger.keyed.len() as u64,
+            dedup_keys: ledger.seen_keys.len() as u64,
+            dedup_streams: ledger.streams.len() as u64,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Writing what is intact in one store into a new one. The old log is read twice, so that no
+//! message has to be kept in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jms_core::{Error, ErrorKind, Result};
+
+use super::ledger::Ledger;
+use super::plan::Plan;
+use super::{Repaired, Vetting, damage_at};
+use crate::disk::Disk;
+use crate::format::{MessageRecord, Record};
+use crate::journal::{self, Batch, ByteRange, Journal, Location, Options, Report, segment_name};
+
+const BATCH_BYTES: u64 = 1 << 20;
+
+/// `target` must be empty. It gets the old store's id, by which peers may know it.
+pub(super) fn rebuild(
+    originals: &dyn Disk,
+    target: Box<dyn Disk>,
+    options: Options,
+) -> Result<Repaired> {
+    let (ledger, found) = read_usable_groups(originals)?;
+    let plan = Plan::for_repair(&ledger);
+    let store_id = found.store_id.map_or_else(new_store_id, Ok)?;
+    let journal = Journal::open(target, options, store_id, &mut |_, _| Ok(()))?;
+    let mut output = Output { journal, batch: Batch::default() };
+
+    for (name, &lane) in &plan.queues {
+        output.push(&Record::Queue { lane, name });
+    }
+    copy_live_records(originals, &ledger, &plan, &mut output)?;
+    // An acknowledgement or a mark for any message may be among what was lost.
+    let all_flagged = !found.lost.is_empty() || !plan.changes.is_empty();
+    for ((lane, priority), suspect) in marks(&ledger, &plan, all_flagged) {
+        output.push(&Record::Mark { lane, priority, suspect, ahead: 0 });
+    }
+    output.journal.append(&mut output.batch)?;
+    output.journal.close()?;
+
+    Ok(Repaired {
+        originals: originals.display_name(),
+        damage: found.damage,
+        lost: found.lost,
+        holdings: plan.holdings(&ledger),
+        changes: plan.changes,
+        all_flagged,
+    })
+}
+
+fn new_store_id() -> Result<[u8; 16]> {
+    let mut id = [0; 16];
+    getrandom::fill(&mut id).map_err(|error| {
+        Error::new(ErrorKind::Other, format!("the system gives no id for the store: {error}"))
+    })?;
+    Ok(id)
+}
+
+/// A record that verifies but cannot be used takes the rest of its transaction with it.
+fn read_usable_groups(originals: &dyn Disk) -> Result<(Ledger, Report)> {
+    let (mut vetting, mut ledger) = (Vetting::new(), Ledger::default());
+    let (mut group, mut is_usable) = (Vec::<(Location, Vec<u8>)>::new(), true);
+    let (mut damage, mut lost) = (Vec::new(), Vec::new());
+    let mut report = journal::salvage_groups(originals, &mut |location, payload, ends_group| {
+        if let Err(error) = vetting.vet(location, payload) {
+            damage.push(damage_at(location, format!("a record cannot be used ({error})")));
+            is_usable = false;
+        }
+        group.push((location, payload.to_vec()));
+        if !ends_group {
+            return Ok(());
+        }
+        let group = std::mem::take(&mut group);
+        if std::mem::replace(&mut is_usable, true) {
+            return group
+                .iter()
+                .try_for_each(|(location, payload)| ledger.enter(*location, payload));
+        }
+        let bytes: u64 = group.iter().map(|(location, _)| u64::from(location.len)).sum();
+        let offset = group.first().map_or(location, |(first, _)| *first).offset.into();
+        lost.push(ByteRange { file: segment_name(location.segment), offset, bytes });
+        Ok(())
+    })?;
+    report.damage.extend(damage);
+    report.damage.sort();
+    report.lost.extend(lost);
+    report.lost.sort();
+    Ok((ledger, report))
+}
+
+fn copy_live_records(
+    originals: &dyn Disk,
+    ledger: &Ledger,
+    plan: &Plan,
+    output: &mut Output,
+) -> Result<()> {
+    let definitions = plan.subscriptions.values().map(|(_, location)| location);
+    let state = ledger.keyed.values().chain(ledger.seen_keys.values()).chain(&ledger.seen_ranges);
+    let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();
+    let mut messages_left = ledger.messages.len();
+    journal::salvage(originals, &mut |location, payload| {
+        if unchanged.remove(&location) {
+            output.batch.push(|out| out.extend_from_slice(payload));
+        } else if let Ok((Record::Message(placement), rest)) = Record::read(payload)
+            && let Some(message) = ledger.messages.get(&placement.seq)
+            && message.location == location
+        {
+            messages_left -= 1;
+            let holders = plan.holders_of(message);
+            let mut record = MessageRecord::read_rest(placement, rest)?;
+            record.lanes = holders.iter().map(|holder| holder.lane).collect();
+            if !holders.is_empty() {
+                output.batch.push(|out| record.write(out));
+            }
+            for holder in holders.iter().filter(|holder| holder.deliveries > 0) {
+                let (lane, priority, count) = (holder.lane, message.priority, holder.deliveries);
+                let record = Record::Deliveries { lane, priority, seq: placement.seq, count };
+                output.batch.push(|out| record.write(out));
+            }
+        }
+        output.end_group()
+    })?;
+    if messages_left > 0 || !unchanged.is_empty() {
+        let description = format!(
+            "the files in {} changed while they were read; check the disk, and repair again",
+            originals.display_name()
+        );
+        return Err(Error::new(ErrorKind::Storage, description));
+    }
+    Ok(())
+}
+
+/// By lane and priority, the last message that may have been delivered.
+fn marks(ledger: &Ledger, plan: &Plan, all_flagged: bool) -> BTreeMap<(u64, u8), u64> {
+    let mut marks = BTreeMap::new();
+    for (&seq, message) in &ledger.messages {
+        for holder in &message.holders {
+            let lane = ledger.lanes.get(&holder.lane);
+            let mark = lane.and_then(|lane| lane.marks.get(&message.priority));
+            if let Some(&heir) = plan.heir_of.get(&holder.lane)
+                && (all_flagged || mark.is_some_and(|mark| seq <= *mark))
+            {
+                marks.insert((heir, message.priority), seq);
+            }
+        }
+    }
+    marks
+}
+
+struct Output {
+    journal: Journal,
+    batch: Batch,
+}
+
+impl Output {
+    /// Adds a record as a group of its own.
+    fn push(&mut self, record: &Record<'_>) {
+        self.batch.push(|out| record.write(out));
+        self.batch.end_group();
+    }
+
+    fn end_group(&mut self) -> Result<()> {
+        self.batch.end_group();
+        if self.batch.len() >= BATCH_BYTES {
+            self.journal.append(&mut self.batch)?;
+            self.batch.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! Drives an engine and its journal by hand, with a clock that stands still.
+
+#![allow(dead_code, reason = "the repair tests, the format fixture and the fuzzer each use a part")]
+
+use std::sync::mpsc;
+
+use jms_core::backend::*;
+use jms_core::{Envelope, Headers, Message, MessageId, Result, Subscription};
+use jms_engine::disk::Disk;
+use jms_engine::journal::Options;
+use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now, Settings};
+
+const SESSION: SessionId = SessionId(1);
+
+struct Clocked(Engine, Now);
+
+impl EngineAccess for Clocked {
+    fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        let (outcome, replies) = self.0.step(self.1, act);
+        replies.send();
+        outcome
+    }
+}
+
+/// An open store, and one session on it.
+pub(crate) struct Store {
+    keeper: Keeper,
+    engine: Clocked,
+    link: LinkId,
+    last_id: u64,
+}
+
+impl Store {
+    pub(crate) fn open_at(disk: Box<dyn Disk>, options: Options, wall: u64) -> Result<Self> {
+        let now = Now { wall, steady: 0 };
+        let (keeper, engine) = Keeper::open(disk, options, Settings::default(), [7; 16], now)?;
+        let mut engine = Clocked(engine, now);
+        let link = engine.step(|engine| engine.connect(Hello::default(), EventSink::default()))?;
+        let mut store = Self { keeper, engine, link, last_id: 0 };
+        store.call(Command::OpenSession { session: SESSION });
+        Ok(store)
+    }
+
+    /// Leaves the connection so far open, and goes on with one that has this client id.
+    pub(crate) fn connect_as(&mut self, client_id: &str) {
+        let mut hello = Hello::default();
+        hello.client_id = Some(client_id.to_owned());
+        self.link = self.engine.step(|engine| engine.connect(hello, EventSink::default())).unwrap();
+        self.call(Command::OpenSession { session: SESSION });
+    }
+
+    pub(crate) fn close(mut self) {
+        self.keeper.close(&mut self.engine).unwrap();
+    }
+
+    pub(crate) fn call(&mut self, command: Command) -> Reply {
+        let (sender, replies) = mpsc::sync_channel(1);
+        let answer = self.engine.step(|engine| engine.handle(self.link, command));
+        answer.on_reply(move |reply| sender.send(reply).unwrap());
+        let reply = (0..100).find_map(|_| {
+            self.keeper.work(&mut self.engine).unwrap();
+            replies.try_recv().ok()
+        });
+        reply.expect("an answer").unwrap()
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub(crate) fn outgoing(&mut self, to: &str, text: &str) -> Outgoing {
+        let id = MessageId::from_parts([0; 16], self.next_id());
+        Envelope::new(Headers::new(id, to.parse().unwrap(), 1000), Message::text(text)).into()
+    }
+
+    pub(crate) fn submit(&mut self, outgoing: Outgoing) -> Reply {
+        let operation = OperationId(self.next_id());
+        self.call(Command::Send { session: SESSION, operation, outgoing })
+    }
+
+    pub(crate) fn send(&mut self, to: &str, texts: &[&str]) {
+        for text in texts {
+            let outgoing = self.outgoing(to, text);
+            self.submit(outgoing);
+        }
+    }
+
+    pub(crate) fn commit(&mut self, fill: impl FnOnce(&mut Self, &mut Commit)) {
+        let mut commit = Commit::new(SESSION, OperationId(self.next_id()));
+        fill(self, &mut commit);
+        self.call(Command::Commit(Box::new(commit)));
+    }
+
+    /// Adds a consumer, which `describe` can change first.
+    pub(crate) fn attach(&mut self, to: &str, describe: impl FnOnce(&mut Attach)) -> ConsumerId {
+        let consumer = ConsumerId(self.next_id());
+        let mut attach = Attach::new(SESSION, consumer, to.parse().unwrap());
+        describe(&mut attach);
+        self.call(Command::Attach(Box::new(attach)));
+        consumer
+    }
+
+    /// Takes from a queue, or from the shared durable subscription `audit` to a topic, and keeps
+    /// no consumer.
+    pub(crate) fn take(&mut self, from: &str, most: usize) -> Vec<Offer> {
+        let audit = Subscription::SharedDurable { name: "audit".into() };
+        let consumer = self.attach(from, |attach| {
+            attach.subscription = attach.subscription.take().and(Some(audit))
+        });
+        let mut offers = Vec::new();
+        while offers.len() < most {
+            match self.call(Command::Take(Take::new(consumer, (most - offers.len()) as u32))) {
+                Reply::Taken(taken) if taken.is_empty() => break,
+                Reply::Taken(taken) => offers.extend(taken.into_items()),
+                _ => {}
+            }
+        }
+        self.call(Command::Detach { consumer });
+        offers
+    }
+
+    pub(crate) fn settle(&mut self, from: &str, most: usize, outcome: Outcome) {
+        let tags = self.take(from, most).iter().filter_map(|offer| offer.tag).collect();
+        self.call(Command::Settle { session: SESSION, tags, outcome, lazy: false });
+    }
+
+    /// Takes everything, as texts with a `!` for each earlier delivery that they count.
+    pub(crate) fn drain(&mut self, from: &str) -> Vec<String> {
+        let marked = |offer: &Offer| {
+            let text = offer.envelope.message().body().text().unwrap();
+            format!("{text}{}", "!".repeat(offer.delivery_count as usize - 1))
+        };
+        self.take(from, 10_000).iter().map(marked).collect()
+    }
+}
