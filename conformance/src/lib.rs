@@ -18,6 +18,7 @@
 mod harness;
 mod cases;
 mod rules;
+mod model;
 
 pub use harness::{Case, Fixture, Hook, Need, Outcome, Runner, Suite};
 pub use rules::{Rule, rules};
@@ -26,5 +27,6 @@ pub use rules::{Rule, rules};
 pub fn cases() -> Vec<Case> {
     let mut all = Vec::new();
     all.extend(cases::all());
+    all.extend(model::cases());
     all
 }
