@@ -17,8 +17,8 @@
 #[macro_use]
 mod harness;
 mod cases;
-mod rules;
 mod model;
+mod rules;
 
 pub use harness::{Case, Fixture, Hook, Need, Outcome, Runner, Suite};
 pub use rules::{Rule, rules};

@@ -1,11 +1,16 @@
 //! Removing what a case leaves with its provider.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use jms_core::{AckMode, Capability, ConnectionOptions, Destination, ErrorKind, Result};
+use jms_core::{
+    AckMode, BrowseOptions, Capability, ConnectionOptions, Destination, ErrorKind, Result, Session,
+};
 
 use super::Env;
+
+/// More than the backoff of any message that a case leaves in a queue.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 
 /// The names under which a case may have stored something.
 #[derive(Default)]
@@ -48,10 +53,29 @@ impl Leftovers {
         let session = env.session(AckMode::Auto).await?;
         for queue in &self.queues {
             let mut consumer = session.create_consumer(queue.into()).await?;
-            while consumer.receive_batch(1000, Duration::ZERO).await?.is_some_and(|b| !b.is_empty())
-            {
+            // A faulty provider could give the same messages for ever.
+            let (mut seen, mut wait) = (HashSet::new(), Duration::ZERO);
+            while let Some(batch) = consumer.receive_batch(1000, wait).await? {
+                let known = seen.len();
+                seen.extend(batch.iter().map(|one| one.headers().message_id.clone()));
+                wait = if seen.len() > known {
+                    Duration::ZERO
+                } else if wait.is_zero() && has_any(env, &*session, queue).await? {
+                    LONGEST_BACKOFF
+                } else {
+                    break;
+                };
             }
         }
         Ok(())
     }
+}
+
+/// Whether a queue that gives no message has one all the same, such as a retry that backs off.
+async fn has_any(env: &Env, session: &dyn Session, queue: &Destination) -> Result<bool> {
+    if !env.capabilities().has(Capability::OperatorBrowsing) {
+        return Ok(false);
+    }
+    let everything = BrowseOptions::new().operator_view();
+    Ok(session.create_browser_with(queue, everything).await?.next().await?.is_some())
 }

@@ -19,8 +19,12 @@ pub(crate) fn crash_at_every_operation(run: &mut Run) -> Result<()> {
             let coverage = std::mem::take(&mut run.world.coverage);
             *run = Run::new(seed, run.world.trace.is_some());
             (run.world.coverage, run.world.plan.sync) = (coverage, SyncMode::Always);
+            run.world.plan.options.segment_bytes = 2 << 10;
             run.open()?;
             let crashed = run.crashes_within(operation, |run| {
+                // An old message among much garbage makes compaction copy.
+                assert!(run.try_send(QUEUE)?);
+                churn(run, 12, |_| ())?;
                 run.be_busy(70)?;
                 run.close()?;
                 run.open()?;
