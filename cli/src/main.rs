@@ -18,6 +18,7 @@ mod value;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use self::commands::Command;
 use self::failure::{Failure, Result, Status};
@@ -47,7 +48,10 @@ fn main() -> ExitCode {
         }
         Err(help) => return help.print().map_or(Status::Failed.into(), |()| ExitCode::SUCCESS),
     };
-    diagnostics::show_library_warnings();
+    // The suite provokes the library's warnings on purpose.
+    if !matches!(arguments.command, Command::Conformance(_)) {
+        diagnostics::show_library_warnings();
+    }
     match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -59,8 +63,12 @@ fn main() -> ExitCode {
 
 fn run(Arguments { provider, command }: Arguments) -> Result<()> {
     let cannot_start = |error| Failure::failed(format!("cannot start: {error}"));
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let mut builder = if command.uses_every_core() {
+        Builder::new_multi_thread()
+    } else {
+        Builder::new_current_thread()
+    };
+    let runtime = builder.enable_all().build().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
         let interrupt = Interrupt::watch().map_err(cannot_start)?;
         command.run(&provider, &interrupt).await

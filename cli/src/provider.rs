@@ -1,8 +1,11 @@
 //! The provider that `--url` names, and connections to it.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use clap::Args;
 use jms_api::backend::ProviderUrl;
-use jms_api::{Connection, ConnectionFactory, ConnectionOptions, ErrorKind, Limits};
+use jms_api::{Connection, ConnectionFactory, ConnectionOptions, Error, ErrorKind, Limits};
 
 use crate::failure::{Failure, Result};
 
@@ -40,17 +43,19 @@ impl Provider {
         Ok(in_url.unwrap_or(Limits::default().max_message_bytes))
     }
 
+    /// The directory of the store, for commands that work on its files.
+    pub(crate) fn directory(&self) -> Result<PathBuf> {
+        jms_provider_mem::directory_of(&self.url.parse()?)?
+            .ok_or_else(|| Failure::bad_input("this URL names no directory; write --url file:PATH"))
+    }
+
     /// Runs `work` with the provider open, and closes it whatever comes of that.
     pub(crate) async fn with_factory<T>(
         &self,
-        work: impl AsyncFnOnce(&dyn ConnectionFactory) -> Result<T>,
+        work: impl AsyncFnOnce(&Arc<dyn ConnectionFactory>) -> Result<T>,
     ) -> Result<T> {
-        let factory = jms_api::factory(&self.url).await.map_err(|error| match error.kind() {
-            // The URL names a directory that will not do.
-            ErrorKind::Storage | ErrorKind::StoreLocked => Failure::bad_input(error),
-            _ => error.into(),
-        })?;
-        first_failure(work(&*factory).await, factory.close().await)
+        let factory = jms_api::factory(&self.url).await.map_err(opening_failure)?;
+        first_failure(work(&factory).await, factory.close().await)
     }
 
     /// As [`with_factory`](Self::with_factory), for work that needs one started connection.
@@ -64,9 +69,17 @@ impl Provider {
     }
 }
 
+pub(crate) fn opening_failure(error: Error) -> Failure {
+    match error.kind() {
+        // The URL names a directory that will not do.
+        ErrorKind::Storage | ErrorKind::StoreLocked => Failure::bad_input(error),
+        _ => error.into(),
+    }
+}
+
 /// Runs `work` on a started connection, and closes it whatever comes of that.
 pub(crate) async fn connected<T>(
-    factory: &dyn ConnectionFactory,
+    factory: &Arc<dyn ConnectionFactory>,
     client_id: Option<String>,
     work: impl AsyncFnOnce(&dyn Connection) -> Result<T>,
 ) -> Result<T> {

@@ -20,7 +20,7 @@ use jms_engine::Broker;
 use parking_lot::Mutex;
 
 use self::location::Location;
-pub use self::location::file_url;
+pub use self::location::{directory_of, file_url};
 
 /// Opens `mem:` and `file:` URLs.
 #[derive(Clone, Copy, Debug, Default)]

@@ -18,11 +18,10 @@ fn invalid(description: &'static str) -> Error {
 
 impl Location {
     pub(crate) fn of(url: &ProviderUrl) -> Result<Self> {
-        let location = url.location();
-        if url.scheme() == "file" {
-            return directory(location).map(Self::Directory);
+        if let Some(directory) = directory_of(url)? {
+            return Ok(Self::Directory(directory));
         }
-        match location.strip_prefix("//") {
+        match url.location().strip_prefix("//") {
             Some("") => Ok(Self::Private),
             Some(name) if !name.starts_with(['/', '.']) => Ok(Self::Named(name.to_owned())),
             _ => Err(invalid(
@@ -73,6 +72,11 @@ fn path_from(bytes: Vec<u8>) -> Result<PathBuf> {
     // file:///C:/data names C:/data.
     let has_drive = text.starts_with('/') && text.as_bytes().get(2) == Some(&b':');
     Ok(text[usize::from(has_drive)..].into())
+}
+
+/// The directory that a `file:` URL names, or `None` for a URL of another scheme.
+pub fn directory_of(url: &ProviderUrl) -> Result<Option<PathBuf>> {
+    (url.scheme() == "file").then(|| directory(url.location())).transpose()
 }
 
 /// The `file:` URL of a directory, with whatever needs it escaped.

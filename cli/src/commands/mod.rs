@@ -1,6 +1,9 @@
 //! The commands. Each is a module with its arguments and a `run`.
 
+mod bench;
 mod browse;
+mod conformance;
+mod maintenance;
 mod receive;
 mod selector;
 mod send;
@@ -27,9 +30,21 @@ pub(crate) enum Command {
     Unsubscribe(unsubscribe::Arguments),
     /// Check a selector, or try it on messages
     Selector(selector::Arguments),
+    /// Verify a store's journal, changing nothing
+    Check,
+    /// Salvage a damaged store, keeping its original files and listing what was lost
+    Repair,
+    /// Run the conformance suite, on names of its own
+    Conformance(conformance::Arguments),
+    /// Measure the provider
+    Bench(bench::Arguments),
 }
 
 impl Command {
+    pub(crate) fn uses_every_core(&self) -> bool {
+        matches!(self, Self::Conformance(_) | Self::Bench(_))
+    }
+
     pub(crate) async fn run(self, provider: &Provider, interrupt: &Interrupt) -> Result<()> {
         match self {
             Self::Send(arguments) => send::run(arguments, provider, interrupt).await,
@@ -38,6 +53,10 @@ impl Command {
             Self::Subscribe(arguments) => subscribe::run(arguments, provider).await,
             Self::Unsubscribe(arguments) => unsubscribe::run(arguments, provider).await,
             Self::Selector(arguments) => selector::run(arguments, interrupt).await,
+            Self::Check => maintenance::check(provider, interrupt).await,
+            Self::Repair => maintenance::repair(provider, interrupt).await,
+            Self::Conformance(arguments) => conformance::run(arguments, provider, interrupt).await,
+            Self::Bench(arguments) => bench::run(arguments, provider, interrupt).await,
         }
     }
 }

@@ -26,8 +26,7 @@ pub(crate) struct Arguments {
     #[arg(long, allow_hyphen_values = true)]
     selector: Option<String>,
 
-    /// Read this durable subscription. Give its topic and selector: others replace it, and discard
-    /// what it holds
+    /// Read this durable subscription. One that exists keeps its selector, and is never replaced
     #[arg(long, value_name = "NAME")]
     durable: Option<String>,
 
@@ -62,7 +61,7 @@ pub(super) async fn run(
 ) -> Result<()> {
     let subscription = subscription::named(durable, shared)?;
     let client_id = subscription::default_client_id(subscription.as_ref());
-    let mut source = subscription::source(&destination, subscription, selector)?;
+    let mut source = subscription::source(&destination, subscription, selector)?.keep_existing();
     provider
         .with_connection(client_id, async |connection| {
             // Printing cannot fail because of a message, so a redelivery is never its fault.

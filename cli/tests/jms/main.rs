@@ -3,9 +3,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests fail loudly")]
 
 mod bad_input;
+mod bench;
+mod conformance;
 mod json;
 #[cfg(unix)]
 mod kills;
+mod maintenance;
 mod receive;
 mod selector;
 mod send;

@@ -90,8 +90,9 @@ fn a_sender_whose_pipe_is_closed_counts_all_that_it_sent() {
     let mut command = shell.command("send q --lines --print-ids");
     command.stdout(std::io::pipe().unwrap().1);
     let outcome = Outcome::of(&mut command, numbered(MESSAGES).as_bytes());
-    let counts = outcome.stderr.lines().filter_map(|line| line.split(' ').next()?.parse().ok());
-    let sent = counts.fold(0, |sum, count: usize| sum + count);
+    let counts =
+        outcome.stderr.lines().filter_map(|line| line.split(' ').next()?.parse::<usize>().ok());
+    let sent = counts.sum();
     outcome.exits(1, &["standard output was closed"]);
     assert_eq!(shell.drain("q"), numbered(sent));
 }

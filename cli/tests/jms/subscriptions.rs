@@ -44,6 +44,18 @@ fn a_subscription_collects_by_pattern_and_selector() {
 }
 
 #[test]
+fn receiving_never_discards_what_a_subscription_holds() {
+    let shell = Shell::new();
+    shell.run(r#"subscribe topic:t --durable a --selector "n = 1""#).ok();
+    shell.run("send topic:t kept --property n:int=1").ok();
+    shell.run("receive topic:other --durable a").exits(1, &["exists"]);
+    shell.run(r#"receive topic:t --durable a --selector "n = 2""#).exits(1, &["exists"]);
+    assert_eq!(shell.drain("topic:t --durable a"), "kept\n");
+    shell.run("send topic:t unselected").ok();
+    assert_eq!(shell.drain("topic:t --durable a"), "");
+}
+
+#[test]
 fn plain_and_shared_subscriptions_keep_nothing() {
     let shell = Shell::new();
     for source in ["topic:t", "topic:t --shared pool"] {

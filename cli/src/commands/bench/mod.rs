@@ -1,0 +1,173 @@
+//! `jms bench`. Every workload uses only the public API, so it runs on any provider.
+
+mod backlog;
+mod flow;
+mod latency;
+mod numbered;
+mod process;
+mod report;
+mod rest;
+mod round_trip;
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueEnum};
+use jms_api::{Connection, Destination};
+
+use self::flow::Flow;
+use self::report::{Measured, Report};
+use crate::failure::{Failure, Result};
+use crate::interrupt::Interrupt;
+use crate::output::Output;
+use crate::provider::Provider;
+
+/// How long a message may take to arrive before it counts as lost.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// Non-persistent, one producer, one auto-ack consumer
+    Queue,
+    /// Non-persistent topic, one producer, 3 auto-ack subscribers
+    Fanout,
+    /// Non-persistent topic, 1,000 subscribers with k = N, each message matching one
+    Selectors,
+    /// Non-persistent request and reply, one at a time
+    Request,
+    /// Persistent queue, one producer that waits for every send, one dups-ok consumer
+    #[value(name = "durable-1")]
+    Durable1,
+    /// The same with 16 producers
+    #[value(name = "durable-16")]
+    Durable16,
+    /// Persistent queue, producer and consumer each committing every 100
+    DurableTx,
+    /// Open the provider, then send and receive one persistent message
+    Startup,
+    /// Add --count persistent messages to the queue bench.backlog, and leave them there
+    Fill,
+    /// Take --count of those back
+    Drain,
+    /// Pass --count persistent messages while the subscription bench.idle holds an older one
+    Compaction,
+    /// 10,000 queues, each with a consumer that waits
+    Idle,
+}
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    workload: Workload,
+
+    /// The size of each body, at least 8
+    #[arg(long, value_name = "BYTES", default_value_t = 128)]
+    size: usize,
+
+    /// How long to send for
+    #[arg(long, value_name = "N", default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+
+    /// The subscribers of fanout or selectors, or the queues of idle
+    #[arg(long, value_name = "N")]
+    subscribers: Option<NonZeroUsize>,
+
+    /// The messages of fill, drain or compaction
+    #[arg(long, value_name = "N", default_value = "1000000")]
+    count: NonZeroU64,
+
+    /// The number of the first message of fill or drain
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    first: u32,
+
+    /// Print the figures as a JSON line
+    #[arg(long)]
+    json: bool,
+}
+
+/// What every workload is given.
+struct Bench<'a> {
+    connection: &'a dyn Connection,
+    /// Fresh for each run, so that runs meet neither each other nor real data.
+    name: String,
+    size: usize,
+    duration: Duration,
+}
+
+impl Bench<'_> {
+    fn queue(&self) -> Result<Destination> {
+        Ok(Destination::queue(&self.name)?)
+    }
+
+    fn topic(&self) -> Result<Destination> {
+        Ok(Destination::topic(&self.name)?)
+    }
+}
+
+pub(super) async fn run(
+    arguments: Arguments,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let Arguments { workload, size, seconds: duration, .. } = arguments;
+    numbered::check_size(size, provider.max_message_bytes()?)?;
+    let name = format!("bench.{:08x}", getrandom::u32().map_err(Failure::failed)?);
+    let launch = Instant::now();
+    let report = provider
+        .with_connection(None, async |connection| {
+            let opening = launch.elapsed();
+            let bench = Bench { connection, name, size, duration };
+            let measured = interrupt.unless_requested(measure(&bench, &arguments)).await;
+            let name = workload.to_possible_value().map(|value| value.get_name().to_owned());
+            let measured = measured.ok_or_else(Failure::interrupted)??;
+            Ok(Report::new(name.unwrap_or_default(), opening, measured))
+        })
+        .await?;
+    let mut output = Output::new(interrupt);
+    if arguments.json {
+        output.line(serde_json::to_string(&report).map_err(Failure::failed)?);
+    } else {
+        output.line(report);
+    }
+    Ok(output.flush().await?)
+}
+
+async fn measure(bench: &Bench<'_>, arguments: &Arguments) -> Result<Measured> {
+    let subscribers = |default| arguments.subscribers.map_or(default, usize::from);
+    let count = arguments.count.get();
+    let first = u64::from(arguments.first);
+    let numbers = first..first.saturating_add(count);
+    match arguments.workload {
+        Workload::Queue => Flow::queue(bench)?.run(bench).await,
+        Workload::Fanout => Flow::fanout(bench, subscribers(3))?.run(bench).await,
+        Workload::Selectors => Flow::selectors(bench, subscribers(1000))?.run(bench).await,
+        Workload::Durable1 => Flow::durable(bench, 1)?.run(bench).await,
+        Workload::Durable16 => Flow::durable(bench, 16)?.run(bench).await,
+        Workload::DurableTx => Flow::transacted(bench)?.run(bench).await,
+        Workload::Request => round_trip::requests(bench).await,
+        Workload::Startup => round_trip::one_message(bench).await,
+        Workload::Fill => backlog::fill(bench, numbers).await,
+        Workload::Drain => backlog::drain(bench, numbers).await,
+        Workload::Compaction => backlog::pass_an_idle_subscription(bench, count).await,
+        Workload::Idle => rest::idle(bench, subscribers(10_000)).await,
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let duration = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    (duration.filter(|duration| !duration.is_zero()))
+        .ok_or_else(|| Failure::bad_input("write a positive number of seconds, such as 3 or 0.5"))
+}
+
+/// Waits for the end of a task that runs on the runtime's own threads.
+async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
+    task.await.map_err(Failure::failed)?
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let lost = |_| Failure::failed(format!("a message was lost: it did not come in {PATIENCE:?}"));
+    tokio::time::timeout(PATIENCE, work).await.map_err(lost)?
+}
+
+fn closed() -> Failure {
+    Failure::failed("the provider closed a consumer")
+}
