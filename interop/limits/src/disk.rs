@@ -1,13 +1,12 @@
 //! Write plus `fdatasync` over a file that is already filled with zeros.
 
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::Result;
 
 const FILE_BYTES: usize = 32 << 20;
-const PAGE_BYTES: usize = 4096;
 
 /// Records a second, written `batch` at a time.
 pub(crate) fn synced_batches(
@@ -18,10 +17,7 @@ pub(crate) fn synced_batches(
 ) -> Result<f64> {
     std::fs::create_dir_all(directory)?;
     let mut file = tempfile::tempfile_in(directory)?;
-    // Page by page: a large write makes large cache pages, and those slow every small write after.
-    for _ in 0..FILE_BYTES / PAGE_BYTES {
-        file.write_all(&[0; PAGE_BYTES])?;
-    }
+    std::io::copy(&mut std::io::repeat(0).take(FILE_BYTES as u64), &mut file)?;
     file.sync_all()?;
 
     let records = vec![0xA5; size * batch];
