@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result};
@@ -56,7 +56,8 @@ impl DestinationKind {
 #[serde(try_from = "String", into = "String")]
 pub struct Destination {
     kind: DestinationKind,
-    name: Arc<str>,
+    /// Every message has a copy, and a short one shares no counter between threads.
+    name: SmolStr,
     wildcard: bool,
 }
 

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
 
-use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link, Responder};
-use jms_core::{ConnectionEvent, Error, ErrorKind, Metadata, Result, async_trait};
+use jms_core::backend::{
+    Answer, Backend, Command, ConsumerId, EventSink, Hello, Link, Responder, SessionId,
+};
+use jms_core::{ConnectionEvent, Envelope, Error, ErrorKind, Metadata, Result, async_trait};
 use parking_lot::Mutex;
 
 pub(super) struct Cuttable {
@@ -94,6 +97,23 @@ impl Link for CuttableLink {
             });
         }
         Answer::Later(pending)
+    }
+
+    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
+        if self.calls.lock().is_cut {
+            Err(envelope)
+        } else {
+            self.inner.try_send(session, envelope)
+        }
+    }
+
+    /// Closing the inner link wakes a take that waits.
+    fn try_take(&self, consumer: ConsumerId, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
+        if self.calls.lock().is_cut {
+            Poll::Ready(None)
+        } else {
+            self.inner.try_take(consumer, waker)
+        }
     }
 
     fn is_in_process(&self) -> bool {

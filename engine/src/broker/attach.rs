@@ -177,9 +177,9 @@ impl Engine {
         }
         let ready = std::mem::take(&mut lane.backlog.ready);
         let (held, delayed): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut lane.backlog.aside).into_iter().partition(|(_, aside)| aside.held);
-        lane.backlog.aside = held.into_iter().collect();
-        for entry in ready.into_items().chain(delayed.into_iter().map(|(_, aside)| aside.entry)) {
+            std::mem::take(&mut lane.backlog.aside).into_items().partition(|aside| aside.held);
+        held.into_iter().for_each(|aside| lane.backlog.aside.insert(aside));
+        for entry in ready.into_items().chain(delayed.into_iter().map(|aside| aside.entry)) {
             self.consume(id, &entry);
         }
         self.wake_all(id);

@@ -1,7 +1,5 @@
 //! The messages of one lane, and what is known of their deliveries.
 
-use std::collections::BTreeMap;
-
 use jms_core::Envelope;
 use rustc_hash::FxHashMap;
 
@@ -35,6 +33,12 @@ pub(super) struct Aside {
     pub(super) entry: Entry,
     /// True while a consumer has it, and false while it waits for its time.
     pub(super) held: bool,
+}
+
+impl Keyed for Aside {
+    fn key(&self) -> u64 {
+        self.entry.key()
+    }
 }
 
 /// Kept only for messages that have failed, or that a crash left in doubt.
@@ -89,7 +93,7 @@ impl Usage {
 #[derive(Default)]
 pub(super) struct Backlog {
     pub(super) ready: Sorted<Entry>,
-    pub(super) aside: BTreeMap<Place, Aside>,
+    pub(super) aside: Sorted<Aside>,
     pub(super) history: FxHashMap<Place, History>,
     pub(super) marks: Option<Box<[Mark; PRIORITIES]>>,
     pub(super) usage: Usage,
@@ -97,13 +101,13 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub(super) fn contains(&self, place: Place) -> bool {
-        self.ready.get(place.0).is_some() || self.aside.contains_key(&place)
+        self.ready.get(place.0).is_some() || self.aside.get(place.0).is_some()
     }
 
     /// Takes an entry out, unless a consumer has it.
     pub(super) fn remove_unheld(&mut self, place: Place) -> Option<Entry> {
-        if self.aside.get(&place).is_some_and(|aside| !aside.held) {
-            return self.aside.remove(&place).map(|aside| aside.entry);
+        if self.aside.get(place.0).is_some_and(|aside| !aside.held) {
+            return self.aside.remove(place.0).map(|aside| aside.entry);
         }
         self.ready.remove(place.0)
     }
@@ -112,10 +116,9 @@ impl Backlog {
     pub(super) fn oldest(&self) -> Option<Place> {
         let heads =
             (0..PRIORITIES).filter_map(|rank| self.ready.first_from(Place::in_rank(rank, 0).0));
-        heads
-            .map(|entry| entry.place)
-            .min_by_key(|place| place.seq())
-            .or_else(|| self.aside.iter().find(|(_, aside)| !aside.held).map(|(place, _)| *place))
+        heads.map(|entry| entry.place).min_by_key(|place| place.seq()).or_else(|| {
+            self.aside.iter_from(0).find(|aside| !aside.held).map(|aside| aside.entry.place)
+        })
     }
 
     pub(super) fn history_of(&self, place: Place) -> History {

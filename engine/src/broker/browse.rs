@@ -60,12 +60,12 @@ fn visible(
     as_operator: bool,
 ) -> impl Iterator<Item = (&Entry, MessageState)> {
     let mut ready = backlog.ready.iter_from(from.0).peekable();
-    let mut aside = backlog.aside.range(from..).take_while(move |_| as_operator).peekable();
+    let mut aside = backlog.aside.iter_from(from.0).take_while(move |_| as_operator).peekable();
     std::iter::from_fn(move || {
         let next_ready = ready.peek().map(|entry| entry.place);
-        match aside.next_if(|(place, _)| next_ready.is_none_or(|ready| **place < ready)) {
-            Some((_, one)) if one.held => Some((&one.entry, MessageState::Held)),
-            Some((_, one)) => Some((&one.entry, MessageState::Waiting)),
+        match aside.next_if(|one| next_ready.is_none_or(|ready| one.entry.place < ready)) {
+            Some(one) if one.held => Some((&one.entry, MessageState::Held)),
+            Some(one) => Some((&one.entry, MessageState::Waiting)),
             None => ready.next().map(|entry| (entry, MessageState::Ready)),
         }
     })

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jms_core::backend::{
-    Answer, ConsumerId, EventSink, Hello, OperationId, Outcome, Reply, Responder, SessionId, Tag,
+    Answer, ConsumerId, EventSink, Hello, OperationId, Outcome, Reply, SessionId, Tag,
 };
 use jms_core::{Destination, Envelope, Error, ErrorKind, RedeliveryPolicy, Result, Selector};
 use rustc_hash::FxHashMap;
@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use super::cursor::Cursor;
 use super::ids::{ConsumerRef, LaneId, LinkId, Place, SessionRef};
+use super::waiting::Waiter;
 
 pub(super) struct Client {
     pub(super) client_id: Option<String>,
@@ -50,7 +51,7 @@ pub(super) struct Consumer {
     pub(super) deadline: Option<Duration>,
     pub(super) cursor: Cursor,
     /// The take that is waiting, for a message or for the disk.
-    pub(super) waiter: Option<Responder>,
+    pub(super) waiter: Option<Waiter>,
     pub(super) held: usize,
     pub(super) owns_groups: bool,
     pub(super) closed: bool,

@@ -16,6 +16,8 @@ pub(super) struct Lane {
     pub(super) subscriber: Option<Box<Subscriber>>,
     pub(super) policy: DestinationPolicy,
     pub(super) takes_dead_letters: bool,
+    /// A copy of what the subscriber says, which saves each send a cache miss.
+    pub(super) is_no_local: bool,
     pub(super) backlog: Backlog,
     /// No entry has had a higher sequence number.
     pub(super) newest_seq: u64,
@@ -65,6 +67,7 @@ impl Lane {
         Self {
             policy: policies.for_destination(&destination).clone(),
             takes_dead_letters: policies.is_dead_letter_queue(&destination),
+            is_no_local: subscriber.as_ref().is_some_and(|one| one.kind.is_no_local()),
             destination,
             subscriber: subscriber.map(Box::new),
             backlog: Backlog::default(),

@@ -41,6 +41,8 @@ pub(super) struct Log {
     /// The effects of the batch that is being written, if one is.
     writing: Option<Vec<Effect>>,
     urgent: bool,
+    /// Commands that wait for the open batch.
+    pub(super) callers: usize,
     lazy_since: Option<u64>,
     /// Batches that have been taken for writing, and that are safe.
     taken: u64,
@@ -116,6 +118,7 @@ impl Log {
     }
 
     pub(super) fn when_safe(&mut self, effect: Effect) {
+        self.callers += usize::from(matches!(effect, Effect::Reply(..)));
         self.eventually(effect);
         self.hurry();
     }
@@ -149,7 +152,7 @@ impl Log {
             self.room = self.room.saturating_sub(empty.len() + BATCH_OVERHEAD);
         }
         self.writing = Some(mem::take(&mut self.effects));
-        (self.urgent, self.lazy_since) = (false, None);
+        (self.urgent, self.lazy_since, self.callers) = (false, None, 0);
         self.taken += 1;
     }
 

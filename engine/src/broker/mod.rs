@@ -19,6 +19,7 @@ mod persistence;
 mod publish;
 mod replay;
 mod settle;
+mod shortcut;
 mod sorted;
 mod store;
 mod take;
@@ -26,12 +27,15 @@ mod timers;
 mod topics;
 mod waiting;
 
+use std::task::Waker;
+
 use jms_core::backend::{Answer, Command, Few, Reply, Responder};
 use jms_core::{Destination, Error, ErrorKind, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use ids::LinkId;
 pub(crate) use replay::Replay;
+pub(crate) use shortcut::Sent;
 
 use self::ids::{ConsumerRef, LaneId, SessionRef};
 use crate::{Now, Settings};
@@ -58,6 +62,7 @@ pub struct Engine {
     subscriptions: FxHashMap<lane::SubscriptionName, LaneId>,
     temporaries: FxHashMap<Destination, LinkId>,
     usage: backlog::Usage,
+    spent: shortcut::Spent,
     seen: dedup::Seen,
     keyed: keyed::KeyedRecords,
 
@@ -80,12 +85,21 @@ pub struct Engine {
 /// Answers to earlier commands. They run callers' code, so send them with no lock held.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Replies(Few<(Responder, Result<Reply>)>);
+pub struct Replies {
+    tasks: Few<Waker>,
+    answers: Vec<(Responder, Result<Reply>)>,
+}
 
 impl Replies {
     /// Gives each answer to its caller, in order.
+    #[inline]
     pub fn send(self) {
-        self.0.into_items().for_each(|(responder, reply)| responder.respond(reply));
+        if !self.answers.is_empty() {
+            self.answers.into_iter().for_each(|(responder, reply)| responder.respond(reply));
+        }
+        if !self.tasks.is_empty() {
+            self.tasks.into_items().for_each(Waker::wake);
+        }
     }
 }
 
@@ -101,6 +115,7 @@ impl Engine {
     /// the engine goes through here.
     pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
         self.now = now;
+        self.spent.clear();
         if !self.timers.is_empty() {
             self.fire_timers();
             self.finish_step();
@@ -199,7 +214,7 @@ impl Engine {
     }
 
     fn reply(&mut self, responder: Responder, reply: Result<Reply>) {
-        self.replies.0.push((responder, reply));
+        self.replies.answers.push((responder, reply));
     }
 
     fn lane_ids(&self) -> Vec<LaneId> {

@@ -26,6 +26,11 @@ impl Engine {
         if self.store.wanted.is_empty() { self.log.due() } else { Some(0) }
     }
 
+    /// How many commands wait for the next write. Any that waits for a read counts as a crowd.
+    pub(crate) fn journal_callers(&self) -> usize {
+        if self.store.wanted.is_empty() { self.log.callers } else { usize::MAX }
+    }
+
     /// Swaps the open batch for `empty` if it is due, or if `force` is set.
     pub(crate) fn begin_write(&mut self, empty: &mut Batch, force: bool) -> bool {
         let is_due = force || self.log.due().is_some_and(|due| due <= self.now.steady);
@@ -35,8 +40,10 @@ impl Engine {
         is_due
     }
 
-    /// The batch is safe. It has no place if it had no records.
-    pub(crate) fn end_write(&mut self, placed: Option<&Placed>) {
+    /// The batch is safe. It has no place if it had no records. Gives the number of commands that
+    /// it confirms or that wait for the next.
+    pub(crate) fn end_write(&mut self, placed: Option<&Placed>) -> usize {
+        let mut callers = self.log.callers;
         for effect in self.log.end_write() {
             match effect {
                 Effect::Publish(accepted) => self.publish(accepted, placed),
@@ -45,7 +52,10 @@ impl Engine {
                         session.unpublished -= 1;
                     }
                 }
-                Effect::Reply(responder, reply) => self.reply(responder, reply),
+                Effect::Reply(responder, reply) => {
+                    callers += 1;
+                    self.reply(responder, reply);
+                }
                 Effect::Mark { lane, up_to } => {
                     if let Some(lane) = self.lanes.get_mut(&lane) {
                         lane.backlog.mark_of(up_to).safe = up_to.seq();
@@ -57,6 +67,7 @@ impl Engine {
             }
         }
         self.wake_disk_waiters();
+        callers
     }
 
     /// The room that the open batch and the waiting sends need, if any send waits for room.

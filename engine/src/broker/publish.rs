@@ -157,7 +157,7 @@ impl Engine {
         }
         if placement.due > self.now.wall {
             self.timers.delays.add(placement.due, (id, place));
-            lane.backlog.aside.insert(place, Aside { entry, held: false });
+            lane.backlog.aside.insert(Aside { entry, held: false });
         } else {
             self.make_ready(id, entry);
         }

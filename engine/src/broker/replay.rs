@@ -135,7 +135,7 @@ impl Replay {
             }
             if placement.due > self.engine.now.wall {
                 self.engine.timers.delays.add(placement.due, (lane, place));
-                backlog.aside.insert(place, Aside { entry, held: false });
+                backlog.aside.insert(Aside { entry, held: false });
             } else {
                 backlog.ready.insert(entry);
             }
@@ -161,7 +161,7 @@ impl Replay {
     }
 
     fn release_all(&mut self, backlog: Backlog) {
-        let aside = backlog.aside.into_values().map(|aside| aside.entry);
+        let aside = backlog.aside.into_items().map(|aside| aside.entry);
         for entry in backlog.ready.into_items().chain(aside) {
             self.engine.store.release(entry.place.seq());
         }

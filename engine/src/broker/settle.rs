@@ -75,7 +75,7 @@ impl Engine {
         consumer.held -= 1;
         let (policy, is_closed) = (consumer.redelivery, consumer.closed);
         if let Some(lane) = self.lanes.get_mut(&held.lane)
-            && let Some(Aside { entry, .. }) = lane.backlog.aside.remove(&held.place)
+            && let Some(Aside { entry, .. }) = lane.backlog.aside.remove(held.place.0)
         {
             let is_unwanted = lane.ended || held.envelope.headers().is_expired_at(self.now.wall);
             match outcome {
@@ -122,7 +122,7 @@ impl Engine {
         if wait.is_zero() || policy.keep_order || entry.group != 0 {
             self.make_ready(id, entry);
         } else {
-            lane.backlog.aside.insert(place, Aside { entry, held: false });
+            lane.backlog.aside.insert(Aside { entry, held: false });
         }
         if is_stored {
             self.record_deliveries(id, place, deliveries);

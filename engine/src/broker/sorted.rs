@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 /// Small enough that a removal in the middle moves little, and large enough to waste nothing.
 const CHUNK_ITEMS: usize = 256;
+const NEAR_CHUNKS: usize = 10;
 
 pub(super) trait Keyed {
     fn key(&self) -> u64;
@@ -34,8 +35,14 @@ impl<T: Keyed> Sorted<T> {
         }
         let starts_by_key =
             |chunk: &VecDeque<T>| chunk.front().is_some_and(|item| item.key() <= key);
-        let chunk = self.chunks.partition_point(starts_by_key) - 1;
-        (chunk, self.chunks[chunk].partition_point(|item| item.key() < key))
+        // Most work is near the head of a queue, and a deep one would cost a cache miss per step.
+        let near = self.chunks.iter().take(NEAR_CHUNKS).position(|chunk| !starts_by_key(chunk));
+        let at = near.unwrap_or_else(|| self.chunks.partition_point(starts_by_key)) - 1;
+        let chunk = &self.chunks[at];
+        // Keys often have no gaps.
+        let guess = chunk.front().and_then(|front| usize::try_from(key - front.key()).ok());
+        let guess = guess.filter(|index| chunk.get(*index).is_some_and(|item| item.key() == key));
+        (at, guess.unwrap_or_else(|| chunk.partition_point(|item| item.key() < key)))
     }
 
     pub(super) fn get(&self, key: u64) -> Option<&T> {
@@ -61,6 +68,7 @@ impl<T: Keyed> Sorted<T> {
     }
 
     /// The key must not be there already.
+    #[inline]
     pub(super) fn insert(&mut self, item: T) {
         if let Some(last) = self.chunks.back_mut()
             && last.len() < CHUNK_ITEMS
@@ -68,6 +76,10 @@ impl<T: Keyed> Sorted<T> {
         {
             return last.push_back(item);
         }
+        self.insert_anywhere(item);
+    }
+
+    fn insert_anywhere(&mut self, item: T) {
         let (at, index) = self.position(item.key());
         let Some(chunk) = self.chunks.get_mut(at) else {
             return self.chunks.push_back(VecDeque::from([item]));
@@ -83,12 +95,16 @@ impl<T: Keyed> Sorted<T> {
                 chunk.shrink_to_fit();
             }
         } else {
+            upper.reserve_exact(CHUNK_ITEMS);
             upper.push_back(item);
         }
         self.chunks.insert(at + 1, upper);
     }
 
     pub(super) fn remove(&mut self, key: u64) -> Option<T> {
+        if self.first()?.key() == key {
+            return self.pop_first();
+        }
         let (at, index) = self.position(key);
         let is_sole = self.chunks.len() == 1;
         let chunk = self.chunks.get_mut(at)?;
@@ -100,6 +116,16 @@ impl<T: Keyed> Sorted<T> {
             self.chunks.remove(at);
         } else if at > 0 && chunk.len() < chunk.capacity() / 4 {
             chunk.shrink_to_fit();
+        }
+        item
+    }
+
+    #[inline]
+    pub(super) fn pop_first(&mut self) -> Option<T> {
+        let chunk = self.chunks.front_mut()?;
+        let item = chunk.pop_front();
+        if chunk.is_empty() && self.chunks.len() > 1 {
+            self.chunks.pop_front();
         }
         item
     }
@@ -141,7 +167,10 @@ mod tests {
         }
         for key in expected {
             assert_eq!(sorted.first(), Some(&key));
-            assert_eq!(sorted.remove(key), Some(key));
+            assert_eq!(
+                if key % 2 == 0 { sorted.remove(key) } else { sorted.pop_first() },
+                Some(key)
+            );
         }
         assert_eq!(sorted.first(), None);
     }

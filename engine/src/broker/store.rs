@@ -82,7 +82,10 @@ impl Store {
 
     fn count(&mut self, seq: u64, location: Location) {
         let empty = Live { bytes: 0, lowest_seq: seq, highest_seq: seq };
-        let live = self.segments.entry(location.segment).or_insert(empty);
+        let live = match self.segments.last_entry() {
+            Some(last) if *last.key() == location.segment => last.into_mut(),
+            _ => self.segments.entry(location.segment).or_insert(empty),
+        };
         live.bytes += u64::from(location.len);
         (live.lowest_seq, live.highest_seq) = (live.lowest_seq.min(seq), live.highest_seq.max(seq));
         self.live_bytes += u64::from(location.len);

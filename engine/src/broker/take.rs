@@ -152,7 +152,7 @@ impl Engine {
         }
 
         let envelope = loaded.or_else(|| entry.in_memory.clone())?;
-        lane.backlog.aside.insert(place, Aside { entry, held: true });
+        lane.backlog.aside.insert(Aside { entry, held: true });
         consumer.held += 1;
         let (session, deadline) =
             (consumer.session, consumer.deadline.map(|wait| self.now.steady_after(wait)));

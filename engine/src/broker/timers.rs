@@ -39,6 +39,10 @@ impl<T: Ord + Copy> Agenda<T> {
         self.heap.push(Reverse((at, what)));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.heap.is_empty()
+    }
+
     fn next(&self) -> Option<u64> {
         self.heap.peek().map(|Reverse((at, _))| *at)
     }
@@ -65,7 +69,7 @@ pub(super) struct Timers {
 
 impl Timers {
     pub(super) fn is_empty(&self) -> bool {
-        self.steady.heap.is_empty() && self.delays.heap.is_empty() && self.expiries.heap.is_empty()
+        self.steady.is_empty() && self.delays.is_empty() && self.expiries.is_empty()
     }
 
     /// The steady time of the next timer.
@@ -118,7 +122,7 @@ impl Engine {
 
     fn end_wait(&mut self, id: LaneId, place: Place) {
         let Some(backlog) = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) else { return };
-        if backlog.aside.contains_key(&place)
+        if backlog.aside.get(place.0).is_some()
             && let Some(entry) = backlog.remove_unheld(place)
         {
             self.make_ready(id, entry);

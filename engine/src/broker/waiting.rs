@@ -1,5 +1,6 @@
 //! Takes that wait, and what wakes them. A woken consumer is only told to ask again.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use jms_core::backend::{Answer, Reply, Responder};
@@ -12,6 +13,12 @@ use super::timers::Timer;
 /// A message wakes one consumer, which may have stopped polling. The others are woken after this.
 const RECHECK: Duration = Duration::from_millis(2);
 
+/// Whom to tell that a consumer should ask again.
+pub(super) enum Waiter {
+    Command(Responder),
+    Task(Waker),
+}
+
 pub(super) enum DiskWaiter {
     Consumer(ConsumerRef),
     Browser(Responder),
@@ -22,7 +29,7 @@ impl Engine {
         self.stop_taking(id);
         let (responder, pending) = Responder::pair();
         if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.waiter = Some(responder);
+            consumer.waiter = Some(Waiter::Command(responder));
         }
         Answer::Later(pending)
     }
@@ -49,7 +56,10 @@ impl Engine {
         {
             lane.waiting.remove(at);
         }
-        self.reply(waiter, Ok(Reply::AskAgain));
+        match waiter {
+            Waiter::Command(responder) => self.reply(responder, Ok(Reply::AskAgain)),
+            Waiter::Task(waker) => self.replies.tasks.push(waker),
+        }
     }
 
     /// Wakes the consumer that has waited longest of those that can take this ready entry.

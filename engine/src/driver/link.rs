@@ -1,13 +1,16 @@
 //! A link to a broker in this process.
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
-use jms_core::backend::{Answer, Command, Link};
+use jms_core::Envelope;
+use jms_core::backend::{Answer, Command, ConsumerId, Link, SessionId};
 use parking_lot::Mutex;
 
 use super::Broker;
 use super::shared::Shared;
 use crate::LinkId;
+use crate::broker::Sent;
 
 pub(super) struct BrokerLink {
     id: LinkId,
@@ -49,6 +52,18 @@ impl Link for BrokerLink {
             Command::Close => self.close(),
             command => self.shared.step(|engine| engine.handle(self.id, command)),
         }
+    }
+
+    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
+        let mut sent = Sent::default();
+        self.shared
+            .without_step(|engine| engine.try_send(self.id, session, envelope, &mut sent))?;
+        sent.finish();
+        Ok(())
+    }
+
+    fn try_take(&self, consumer: ConsumerId, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
+        self.shared.without_step(|engine| engine.try_take(self.id, consumer, waker))
     }
 
     fn is_in_process(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Callers run commands on their own threads, under one lock. The journal and the timers each have
 //! a thread, so no runtime thread waits for the disk, and a broker belongs to no one runtime.
 
+mod callers;
 mod clock;
 mod exit;
 mod link;

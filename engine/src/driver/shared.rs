@@ -3,13 +3,19 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
+use std::time::Instant;
 
 use jms_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::callers::{Callers, Gathering};
 use super::clock::Clock;
 use super::exit::Exit;
 use crate::{Engine, EngineAccess, Keeper};
+
+/// A few microseconds in all.
+const LOCK_TRIES: u32 = 30;
+const PAUSES_PER_TRY: u32 = 4;
 
 const AWAKE: u64 = 0;
 const FOR_EVER: u64 = u64::MAX;
@@ -18,6 +24,7 @@ pub(super) struct Shared {
     state: Mutex<State>,
     journal_bell: Condvar,
     timer_bell: Condvar,
+    callers: Callers,
     pub(super) exit: Arc<Exit>,
 }
 
@@ -41,8 +48,8 @@ impl Shared {
             has_timer_thread: false,
             shutting_down: false,
         };
-        let (journal_bell, timer_bell, exit) = Default::default();
-        Arc::new(Self { state: Mutex::new(state), journal_bell, timer_bell, exit })
+        let (journal_bell, timer_bell, callers, exit) = Default::default();
+        Arc::new(Self { state: Mutex::new(state), journal_bell, timer_bell, callers, exit })
     }
 
     pub(super) fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut Engine) -> T) -> T {
@@ -52,6 +59,7 @@ impl Shared {
         let wake_journal = rouse(&mut state.journal_wakes_at, state.engine.journal_due());
         let wake_timer = rouse(&mut state.timer_wakes_at, state.engine.next_timer());
         let spawn_timer = wake_timer && !std::mem::replace(&mut state.has_timer_thread, true);
+        self.callers.set(state.engine.journal_callers());
         drop(guard);
 
         if wake_journal {
@@ -64,6 +72,24 @@ impl Shared {
         }
         replies.send();
         outcome
+    }
+
+    /// For the engine's shortcuts, which give neither thread any work.
+    #[inline]
+    pub(super) fn without_step<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        act(&mut self.state.try_lock().unwrap_or_else(|| self.lock_contended()).engine)
+    }
+
+    /// A shortcut holds the lock for less time than the system call that `lock` soon resorts to.
+    #[cold]
+    fn lock_contended(&self) -> MutexGuard<'_, State> {
+        for _ in 0..LOCK_TRIES {
+            (0..PAUSES_PER_TRY).for_each(|_| std::hint::spin_loop());
+            if let Some(guard) = self.state.try_lock() {
+                return guard;
+            }
+        }
+        self.state.lock()
     }
 
     pub(super) fn begin_shutdown(&self) {
@@ -108,9 +134,11 @@ impl Shared {
     }
 
     fn keep_journal(self: &Arc<Self>, mut keeper: Keeper) -> Result<()> {
-        let mut engine = self;
+        let (mut engine, mut gathering) = (self, Gathering::new(&self.callers));
         loop {
+            let start = Instant::now();
             keeper.work(&mut engine)?;
+            gathering.after_round(start, keeper.take_callers());
             let running = self.sleep(&self.journal_bell, |state| {
                 let due = state.engine.journal_due().into_iter().chain(keeper.due()).min();
                 (due, &mut state.journal_wakes_at)
@@ -118,6 +146,7 @@ impl Shared {
             if !running {
                 return keeper.close(&mut engine);
             }
+            gathering.before_round();
         }
     }
 

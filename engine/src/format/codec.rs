@@ -4,6 +4,8 @@
 use std::fmt::Display;
 
 use bincode::config::{Config, standard};
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
 use bincode::{BorrowDecode, Encode};
 use jms_core::{Error, ErrorKind, Result};
 
@@ -14,9 +16,21 @@ fn config() -> impl Config {
     standard().with_limit::<LIMIT_BYTES>()
 }
 
+/// Unlike bincode's adapter for `io::Write`, this compiles to plain stores.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Writer for Appender<'_> {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+#[inline]
 pub(super) fn put(out: &mut Vec<u8>, value: impl Encode) {
     // Only a writer can fail for the types here, and a vector does not.
-    let written = bincode::encode_into_std_write(value, out, config());
+    let written = bincode::encode_into_writer(value, Appender(out), config());
     debug_assert!(written.is_ok());
 }
 

@@ -7,7 +7,7 @@ use jms_core::Result;
 
 use super::directory::{FIRST_SEGMENT, segment_name};
 use super::format::{BatchKind, Identity, SEGMENT_HEADER_BYTES, SegmentHeader};
-use super::record::FRAME_BYTES;
+use super::record::{FRAME_BYTES, Frame};
 use super::report::{ByteRange, Damage, Report};
 use super::segment_reader::{FoundBatch, SegmentReader};
 use super::{GroupVisitor, Location, errors};
@@ -166,10 +166,9 @@ impl<'a, 'v> Scan<'a, 'v> {
             let found =
                 found.filter(|batch| previous.is_none_or(|sum| sum == batch.header.previous));
             if let Some(batch) = &found
-                && reader.is_intact(batch)?
+                && self.visit_if_intact(reader, batch, vouched)?
             {
                 self.report.batches += u64::from(batch.header.kind == BatchKind::Records);
-                self.visit_records(reader, batch.payload.clone())?;
                 (offset, previous) = (batch.end, Some(batch.checksum));
                 (segment.end, segment.last_batch) = (offset, found);
                 if segment.ends_with(BatchKind::Continued) {
@@ -225,6 +224,26 @@ impl<'a, 'v> Scan<'a, 'v> {
         }
     }
 
+    fn visit_if_intact(
+        &mut self,
+        reader: &mut SegmentReader<'_>,
+        batch: &FoundBatch,
+        vouched: u64,
+    ) -> Result<bool> {
+        // A fault in such a batch ends the replay, so one pass can both verify and visit.
+        if self.mode == Mode::Replay && batch.end <= vouched {
+            let number = reader.number;
+            return reader.verify(batch, |offset, frame, payload| {
+                self.visit(number, offset, frame, payload)
+            });
+        }
+        let is_intact = reader.is_intact(batch)?;
+        if is_intact {
+            self.visit_records(reader, batch.payload.clone())?;
+        }
+        Ok(is_intact)
+    }
+
     /// Visits records that have just been verified.
     fn visit_records(
         &mut self,
@@ -232,8 +251,7 @@ impl<'a, 'v> Scan<'a, 'v> {
         mut rest: Range<u64>,
     ) -> Result<()> {
         let still_in_memory = reader.holds(&rest);
-        while !rest.is_empty() {
-            let Some(visit) = self.visit.as_mut() else { break };
+        while !rest.is_empty() && self.visit.is_some() {
             let offset = rest.start;
             let frame = match still_in_memory {
                 true => reader.frame(rest.clone())?,
@@ -243,22 +261,28 @@ impl<'a, 'v> Scan<'a, 'v> {
                 self.lose(&reader.name, rest);
                 return self.damage(&reader.name, offset, "a record changed while it was read");
             };
-            let len = frame.record_bytes();
-            let location =
-                Location { segment: reader.number, offset: offset as u32, len: len as u32 };
-            let visited =
-                visit(location, &reader.bytes(offset, len)?[FRAME_BYTES..], frame.ends_group());
-            self.report.records += 1;
+            let (number, len) = (reader.number, frame.record_bytes());
+            self.visit(number, offset, frame, &reader.bytes(offset, len)?[FRAME_BYTES..])?;
             rest.start += len;
-            match visited {
-                Ok(()) => {}
-                Err(error) if self.mode == Mode::Salvage => return Err(error),
-                Err(error) => self
-                    .damage(&reader.name, offset, format!("a record cannot be used ({error})"))
-                    .map_err(|damage| damage.with_source(error))?,
-            }
         }
         Ok(())
+    }
+
+    fn visit(&mut self, segment: u32, offset: u64, frame: Frame, payload: &[u8]) -> Result<()> {
+        let Some(visit) = self.visit.as_mut() else { return Ok(()) };
+        let location =
+            Location { segment, offset: offset as u32, len: frame.record_bytes() as u32 };
+        self.report.records += 1;
+        match visit(location, payload, frame.ends_group()) {
+            Err(error) if self.mode != Mode::Salvage => self
+                .damage(
+                    &segment_name(segment),
+                    offset,
+                    format!("a record cannot be used ({error})"),
+                )
+                .map_err(|damage| damage.with_source(error)),
+            visited => visited,
+        }
     }
 
     /// Salvages the whole groups in a bad stretch, if that is the mode, and counts the rest as lost.

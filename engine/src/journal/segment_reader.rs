@@ -16,8 +16,8 @@ use crate::disk::{Access, Disk, DiskFile};
 
 const READ_AHEAD: u64 = 256 << 10;
 
-/// A batch has to verify before any of its records is visited. Up to this size it is held in
-/// memory meanwhile; a larger one is read twice.
+/// A batch that may be torn has to verify before any of its records is visited. Up to this size it
+/// is held in memory meanwhile; a larger one is read twice.
 const LARGEST_HELD_BATCH: u64 = 4 << 20;
 
 /// A batch whose header verifies.
@@ -64,6 +64,7 @@ impl<'a> SegmentReader<'a> {
     }
 
     /// As much of this range as the file has.
+    #[inline]
     pub(super) fn bytes(&mut self, offset: u64, len: u64) -> Result<&[u8]> {
         let (start, end) = (offset.min(self.len), (offset + len).min(self.len));
         if start < self.buffered.start || end > self.buffered.end {
@@ -73,6 +74,7 @@ impl<'a> SegmentReader<'a> {
         Ok(&self.buffer[(start - base) as usize..(end - base) as usize])
     }
 
+    #[cold]
     fn load(&mut self, wanted: Range<u64>) -> Result<()> {
         let held = std::mem::take(&mut self.buffered);
         let mut kept = 0;
@@ -130,16 +132,27 @@ impl<'a> SegmentReader<'a> {
 
     /// Whether every record of the batch verifies, and its padding is zero.
     pub(super) fn is_intact(&mut self, batch: &FoundBatch) -> Result<bool> {
-        if batch.end > self.len {
-            return Ok(false);
-        }
         if batch.end - batch.offset <= LARGEST_HELD_BATCH {
             self.bytes(batch.offset, batch.end - batch.offset)?;
+        }
+        self.verify(batch, |_, _, _| Ok(()))
+    }
+
+    /// As [`is_intact`](Self::is_intact), giving `each` the offset, frame and payload of a record
+    /// as soon as that one has verified.
+    pub(super) fn verify(
+        &mut self,
+        batch: &FoundBatch,
+        mut each: impl FnMut(u64, Frame, &[u8]) -> Result<()>,
+    ) -> Result<bool> {
+        if batch.end > self.len {
+            return Ok(false);
         }
         let mut of_checksums = crc32fast::Hasher::new();
         let mut rest = batch.payload.clone();
         while !rest.is_empty() {
             let Some(frame) = self.record(rest.clone())? else { return Ok(false) };
+            each(rest.start, frame, &self.bytes(rest.start, frame.record_bytes())?[FRAME_BYTES..])?;
             of_checksums.update(&frame.checksum.to_le_bytes());
             rest.start += frame.record_bytes();
         }

@@ -28,6 +28,7 @@ pub struct Keeper {
     /// The steady time by which writes that were confirmed unsynced must be synced.
     sync_due: Option<u64>,
     batch: Batch,
+    callers: usize,
     compaction: Compaction,
 }
 
@@ -55,6 +56,7 @@ impl Keeper {
             sync_interval_millis,
             sync_due: None,
             batch: Batch::default(),
+            callers: 0,
         };
         keeper.report_room(&mut engine);
         Ok((keeper, engine))
@@ -63,6 +65,11 @@ impl Keeper {
     /// The steady time by which [`work`](Self::work) is due even if the engine has nothing for it.
     pub fn due(&self) -> Option<u64> {
         if self.compaction.is_under_way() { Some(0) } else { self.sync_due }
+    }
+
+    /// How many commands the last write confirmed, or left waiting for the next.
+    pub(crate) fn take_callers(&mut self) -> usize {
+        std::mem::take(&mut self.callers)
     }
 
     /// Does one round of whatever is due. After an error the engine has failed for good, and the
@@ -94,7 +101,7 @@ impl Keeper {
         }
         if is_due {
             engine.step(|engine| {
-                engine.end_write(placed.as_ref());
+                self.callers = engine.end_write(placed.as_ref());
                 self.report_room(engine);
             });
         }

@@ -14,6 +14,7 @@ mod reply;
 mod url;
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub use reply::{Browsed, MessageState, Offer, Reply};
 pub use url::ProviderUrl;
 
 pub use crate::session::{factory, open_factory};
-use crate::{Metadata, Policies, Result};
+use crate::{Envelope, Metadata, Policies, Result};
 
 /// Turns URLs of some schemes into backends.
 #[async_trait]
@@ -80,5 +81,20 @@ pub trait Link: Send + Sync {
     /// looks once more, so that a slow disk is not taken for an empty queue.
     fn is_in_process(&self) -> bool {
         false
+    }
+
+    /// An optional shortcut for a [`Command::Send`] that would be answered `Done` at once. To
+    /// decline, give the message back, and the command follows.
+    fn try_send(&self, _session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
+        Err(envelope)
+    }
+
+    /// An optional shortcut for a [`Command::Take`] of one message, on its first delivery, that
+    /// would be answered at once and presettled. To decline, give `None`, and the command follows.
+    ///
+    /// Given a waker, it can instead be pending. That is a waiting take, which wakes the waker
+    /// where it would have replied `AskAgain`, and which the next call here replaces.
+    fn try_take(&self, _consumer: ConsumerId, _waker: Option<&Waker>) -> Poll<Option<Envelope>> {
+        Poll::Ready(None)
     }
 }

@@ -31,7 +31,7 @@ pub enum Reply {
 }
 
 impl Reply {
-    pub(crate) fn unexpected(&self, command: &str) -> Error {
+    pub(crate) fn unexpected(command: &str) -> Error {
         let description = format!("the provider gave the wrong kind of reply to {command}");
         Error::new(ErrorKind::Other, description)
     }

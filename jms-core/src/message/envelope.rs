@@ -11,18 +11,41 @@ use super::{Headers, Message};
 /// It cannot change, and clones share one allocation, so every subscription and every redelivery
 /// sees the same content without a copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Envelope(Arc<Contents>);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Parts")]
 struct Contents {
+    #[serde(skip)]
+    footprint: usize,
     headers: Headers,
     message: Message,
 }
 
+#[derive(Deserialize)]
+struct Parts {
+    headers: Headers,
+    message: Message,
+}
+
+impl From<Parts> for Contents {
+    #[inline]
+    fn from(Parts { headers, message }: Parts) -> Self {
+        /// The allocation itself, and its place in a queue.
+        const FIXED_BYTES: usize = 256;
+        /// The vector slot and the allocation of the name.
+        const PROPERTY_BYTES: usize = 64;
+        let footprint = FIXED_BYTES + PROPERTY_BYTES * message.properties().len() + message.size();
+        Self { footprint, headers, message }
+    }
+}
+
 impl Envelope {
     /// Joins a message to its headers.
+    #[inline]
     pub fn new(headers: Headers, message: Message) -> Self {
-        Self(Arc::new(Contents { headers, message }))
+        Self(Arc::new(Parts { headers, message }.into()))
     }
 
     /// The headers that the send assigned.
@@ -35,13 +58,13 @@ impl Envelope {
         &self.0.message
     }
 
+    /// Whether a clone exists.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Roughly the memory that the message takes, for budgets.
     pub fn footprint(&self) -> usize {
-        /// The allocation itself, and its place in a queue.
-        const FIXED_BYTES: usize = 256;
-        /// The vector slot and the allocation of the name.
-        const PROPERTY_BYTES: usize = 64;
-        let message = self.message();
-        FIXED_BYTES + PROPERTY_BYTES * message.properties().len() + message.size()
+        self.0.footprint
     }
 }

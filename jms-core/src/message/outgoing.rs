@@ -32,6 +32,14 @@ struct OptionalHeaders {
     message_type: Option<String>,
 }
 
+impl OptionalHeaders {
+    fn size(&self) -> usize {
+        let reply_to = self.reply_to.as_ref().map(Destination::name);
+        let texts = [self.correlation_id.as_deref(), self.message_type.as_deref(), reply_to];
+        texts.into_iter().flatten().map(str::len).sum()
+    }
+}
+
 impl Message {
     /// A message with this body.
     pub fn new(body: Body) -> Self {
@@ -97,16 +105,16 @@ impl Message {
     /// neither a keyword nor a header.
     pub fn set_property(
         &mut self,
-        name: impl Into<String>,
+        name: impl AsRef<str>,
         value: impl Into<PropertyValue>,
     ) -> Result<()> {
-        self.properties.set(name.into(), value.into())
+        self.properties.set(name.as_ref(), value.into())
     }
 
     /// [`set_property`](Self::set_property), for chaining.
     pub fn with_property(
         mut self,
-        name: impl Into<String>,
+        name: impl AsRef<str>,
         value: impl Into<PropertyValue>,
     ) -> Result<Self> {
         self.set_property(name, value)?;
@@ -178,14 +186,12 @@ impl Message {
     pub fn size(&self) -> usize {
         let properties: usize =
             self.properties().map(|(name, value)| name.len() + value.size()).sum();
-        let headers =
-            [self.correlation_id(), self.message_type(), self.reply_to().map(Destination::name)];
-        self.body.size() + properties + headers.into_iter().flatten().map(str::len).sum::<usize>()
+        self.body.size() + properties + self.optional.as_deref().map_or(0, OptionalHeaders::size)
     }
 
     /// Sets a property whose name and type are known to be right.
     pub(crate) fn stamp(&mut self, name: &str, value: impl Into<PropertyValue>) {
-        self.properties.set_unchecked(name.to_owned(), value.into());
+        self.properties.set_unchecked(name, value.into());
     }
 }
 

@@ -1,6 +1,7 @@
 //! A message's properties, and the rules for their names.
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::PropertyValue;
 use crate::error::quoted;
@@ -57,7 +58,7 @@ const HEADER_NAMES: [&str; 11] = [
 /// Sorted by name. Messages have few properties, so a vector beats a map.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<(String, PropertyValue)>")]
-pub(crate) struct Properties(Vec<(String, PropertyValue)>);
+pub(crate) struct Properties(Vec<(SmolStr, PropertyValue)>);
 
 impl Properties {
     fn position(&self, name: &str) -> Result<usize, usize> {
@@ -68,16 +69,17 @@ impl Properties {
         self.position(name).ok().map(|at| &self.0[at].1)
     }
 
-    pub(crate) fn set(&mut self, name: String, value: PropertyValue) -> Result<()> {
-        check(&name, &value)?;
+    pub(crate) fn set(&mut self, name: &str, value: PropertyValue) -> Result<()> {
+        check(name, &value)?;
         self.set_unchecked(name, value);
         Ok(())
     }
 
-    pub(crate) fn set_unchecked(&mut self, name: String, value: PropertyValue) {
-        match self.position(&name) {
+    pub(crate) fn set_unchecked(&mut self, name: &str, value: PropertyValue) {
+        match self.position(name) {
             Ok(at) => self.0[at].1 = value,
-            Err(at) => self.0.insert(at, (name, value)),
+            Err(_) if self.0.is_empty() => self.0 = vec![(name.into(), value)],
+            Err(at) => self.0.insert(at, (name.into(), value)),
         }
     }
 
@@ -97,7 +99,7 @@ impl TryFrom<Vec<(String, PropertyValue)>> for Properties {
         pairs.sort_by(|left, right| left.0.cmp(&right.0));
         let mut properties = Self::default();
         for (name, value) in pairs {
-            properties.set(name, value)?;
+            properties.set(&name, value)?;
         }
         Ok(properties)
     }

@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::Selector;
 use super::expression::Expression;
@@ -52,9 +53,12 @@ enum Place {
 /// The members filed under one field, by its value. Clients choose the keys, so these maps keep
 /// the randomly seeded hash; they are never iterated.
 struct Table<T> {
-    scalars: HashMap<Scalar, Vec<Candidate<T>>>,
-    strings: HashMap<Arc<str>, Vec<Candidate<T>>>,
+    scalars: HashMap<Scalar, Bucket<T>>,
+    strings: HashMap<Arc<str>, Bucket<T>>,
 }
+
+/// Most keys have one member, which is then found without another cache miss.
+type Bucket<T> = SmallVec<[Candidate<T>; 1]>;
 
 struct Candidate<T> {
     member: T,
@@ -223,7 +227,7 @@ impl<T> Table<T> {
             Operand::Number(number) => self.scalars.get(&Scalar::of(number)),
             Operand::String(text) => self.strings.get(text),
         };
-        bucket.map_or(&[], Vec::as_slice)
+        bucket.map_or(&[], Bucket::as_slice)
     }
 
     fn count(&self, key: &Key) -> usize {
@@ -231,15 +235,13 @@ impl<T> Table<T> {
             Key::Scalar(scalar) => self.scalars.get(scalar),
             Key::String(text) => self.strings.get(text),
         };
-        bucket.map_or(0, Vec::len)
+        bucket.map_or(0, Bucket::len)
     }
 
-    fn bucket(&mut self, key: &Key) -> &mut Vec<Candidate<T>> {
-        // Most buckets only ever hold one member.
-        let new_bucket = || Vec::with_capacity(1);
+    fn bucket(&mut self, key: &Key) -> &mut Bucket<T> {
         match key {
-            Key::Scalar(scalar) => self.scalars.entry(*scalar).or_insert_with(new_bucket),
-            Key::String(text) => self.strings.entry(text.clone()).or_insert_with(new_bucket),
+            Key::Scalar(scalar) => self.scalars.entry(*scalar).or_default(),
+            Key::String(text) => self.strings.entry(text.clone()).or_default(),
         }
     }
 
@@ -294,7 +296,7 @@ mod tests {
     fn fullest_bucket(index: &SelectorIndex<u32>) -> usize {
         let tables = index.headers.values().chain(index.properties.values());
         let buckets = tables.flat_map(|table| table.scalars.values().chain(table.strings.values()));
-        buckets.map(Vec::len).max().unwrap()
+        buckets.map(Bucket::len).max().unwrap()
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Browser for BrowserHandle {
                     self.request.from = next.unwrap_or_default();
                 }
                 Reply::AskAgain => {}
-                other => return Err(other.unexpected("a browse")),
+                _ => return Err(Reply::unexpected("a browse")),
             }
         }
         Ok(self.page.pop_front().map(|browsed| {

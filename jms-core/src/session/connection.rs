@@ -37,9 +37,13 @@ impl ConnectionCore {
         self.started.load(Ordering::SeqCst)
     }
 
+    pub(super) fn offers(&self, capability: Capability) -> bool {
+        self.metadata.capabilities().has(capability)
+    }
+
     /// The one place that refuses what a provider does not declare.
     pub(super) fn require(&self, capability: Capability) -> Result<()> {
-        if self.metadata.capabilities().has(capability) {
+        if self.offers(capability) {
             return Ok(());
         }
         let provider = self.metadata.provider_name();

@@ -118,7 +118,8 @@ impl Consumer for ConsumerHandle {
             return Err(Error::new(ErrorKind::InvalidArgument, description));
         }
         Ok(match Taking::timed(&self.core, max, timeout).await? {
-            Took::Messages(deliveries) => Some(deliveries.into_items().collect()),
+            Took::One(delivery) => Some(vec![delivery]),
+            Took::Several(deliveries) => Some(deliveries),
             Took::Nothing => Some(Vec::new()),
             Took::Closed => None,
         })

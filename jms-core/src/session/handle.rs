@@ -40,7 +40,7 @@ impl SessionCore {
             match self.call(Command::ReadRecords { prefix: prefix.to_owned(), after }).await? {
                 Reply::Records(page) if page.is_empty() => return Ok(records),
                 Reply::Records(page) => records.extend(page),
-                other => return Err(other.unexpected("a read of records")),
+                _ => return Err(Reply::unexpected("a read of records")),
             }
         }
     }

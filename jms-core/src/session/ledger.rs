@@ -132,6 +132,10 @@ impl Ledger {
         tags
     }
 
+    pub(super) fn are_acks_safe(&self) -> bool {
+        self.acks_under_way == 0 && self.failed_ack.is_none()
+    }
+
     pub(super) fn ack_started(&mut self) {
         self.acks_under_way += 1;
     }

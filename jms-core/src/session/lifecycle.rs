@@ -38,6 +38,7 @@ pub(super) fn illegal_state(description: &'static str) -> Error {
     Error::new(ErrorKind::IllegalState, description)
 }
 
+#[cold]
 pub(super) fn closed(what: &str) -> Error {
     Error::new(ErrorKind::IllegalState, format!("the {what} is closed; create a new one"))
 }

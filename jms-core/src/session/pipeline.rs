@@ -55,6 +55,10 @@ impl Pipeline {
         self.bytes.load(Ordering::Acquire) < window
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.has_room(1)
+    }
+
     pub(super) async fn wait_for_room(&self, window: usize) {
         self.wait_until(|| self.has_room(window)).await;
     }
@@ -80,7 +84,7 @@ impl Pipeline {
         let answer = session.call(command);
         match &answer {
             Answer::Now(Err(_)) => return answer,
-            Answer::Now(Ok(_)) if self.bytes.load(Ordering::Acquire) == 0 => return answer,
+            Answer::Now(Ok(_)) if self.is_idle() => return answer,
             _ => {}
         }
         let (responder, pending) = Responder::pair();

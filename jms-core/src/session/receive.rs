@@ -65,8 +65,9 @@ impl Drop for Taking<'_> {
 impl Took {
     pub(super) fn into_received(self) -> Received {
         match self {
-            Self::Messages(deliveries) => {
-                deliveries.into_items().next().map_or(Received::TimedOut, Received::Message)
+            Self::One(delivery) => Received::Message(delivery),
+            Self::Several(deliveries) => {
+                deliveries.into_iter().next().map_or(Received::TimedOut, Received::Message)
             }
             Self::Nothing => Received::TimedOut,
             Self::Closed => Received::Closed,

@@ -12,7 +12,10 @@ use super::pipeline::{Pipeline, Waiter};
 use super::producer::ProducerHandle;
 use super::shared::SessionCore;
 use crate::backend::{Answer, Command, OperationId, PendingReply, Reply};
-use crate::{AckMode, Error, ErrorKind, Headers, Message, Receipt, Result, SendOptions};
+use crate::{
+    AckMode, Capability, DeliveryMode, Error, ErrorKind, Headers, Message, Receipt, Result,
+    SendOptions,
+};
 
 /// The first stage of every send: waiting for the window, and handing the message over.
 struct Submit<'a> {
@@ -69,8 +72,17 @@ impl<'a> Submit<'a> {
         self.producer.check_open()?;
         let ProducerHandle { session, pipeline, .. } = self.producer;
         let operation = session.next_operation();
-        let outgoing = self.producer.prepare(message, options, operation)?;
-        let (headers, bytes) = (outgoing.envelope.headers().clone(), outgoing.envelope.footprint());
+        let mut outgoing = self.producer.prepare(message, options, operation)?;
+        let headers = outgoing.envelope.headers().clone();
+        let must_be_stored = headers.delivery_mode == DeliveryMode::Persistent
+            && session.connection.offers(Capability::Persistence);
+        if !must_be_stored && outgoing.dedup.is_none() && pipeline.is_idle() {
+            match session.connection.link.try_send(session.id, outgoing.envelope) {
+                Ok(()) => return Ok(Completion(Stage::Confirmed(receipt(headers, &Reply::Done)))),
+                Err(declined) => outgoing.envelope = declined,
+            }
+        }
+        let bytes = outgoing.envelope.footprint();
         let waiter = if pipelined { Waiter::Completion } else { Waiter::Caller(operation) };
         let command = Command::Send { session: session.id, operation, outgoing };
         Ok(Completion(match pipeline.submit(session, command, bytes, waiter) {

@@ -1,6 +1,7 @@
 //! How a session settles what it has received: acknowledge, recover, commit and roll back.
 
 use std::mem;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 
@@ -36,12 +37,20 @@ impl SessionCore {
         let awaited = persistent && self.mode == AckMode::Auto;
         let answer = self.settle(tags, Outcome::Acknowledge, !awaited);
         if awaited && !matches!(answer, Answer::Now(Ok(_))) {
+            self.has_awaited_acks.store(true, SeqCst);
             let ledger = self.ledger.clone();
             ledger.lock().ack_started();
             answer.on_reply(move |reply| {
                 ledger.lock().ack_ended(reply.err().map(Error::into_unconfirmed));
             });
         }
+    }
+
+    /// Whether a message could be consumed as it is received, with nothing to wait for or report.
+    #[inline]
+    pub(super) fn can_presettle_now(&self) -> bool {
+        matches!(self.mode, AckMode::Auto | AckMode::DupsOk)
+            && (!self.has_awaited_acks.load(SeqCst) || self.ledger.lock().are_acks_safe())
     }
 
     fn check_in_control(&self) -> Result<()> {

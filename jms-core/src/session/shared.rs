@@ -1,7 +1,7 @@
 //! What a session's handle, producers, consumers and deliveries share, and how it ends.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -23,6 +23,8 @@ pub(super) struct SessionCore {
     pub(super) key: SessionKey,
     pub(super) mode: AckMode,
     pub(super) ledger: Arc<Mutex<Ledger>>,
+    /// Until the first persistent message, a receive need not lock the ledger.
+    pub(super) has_awaited_acks: AtomicBool,
     pub(super) consumers: Children<ConsumerCore>,
     pub(super) pipelines: Children<Pipeline>,
     /// Carries commits, and what listeners send through their context.
@@ -43,6 +45,7 @@ impl SessionCore {
             key: SessionKey(random_bytes()?),
             mode,
             ledger: Arc::new(Mutex::new(Ledger::default())),
+            has_awaited_acks: AtomicBool::new(false),
             consumers: Children::default(),
             own_pipeline: pipelines.adopt(Pipeline::default()),
             pipelines,
@@ -67,11 +70,14 @@ impl SessionCore {
         self.life.phase().max(self.connection.life.phase())
     }
 
+    #[inline]
     pub(super) fn check_open(&self) -> Result<()> {
-        match (self.phase(), self.connection.life.phase()) {
-            (_, Phase::Closed) => Err(closed("connection")),
-            (Phase::Closed, _) => Err(closed("session")),
-            _ => Ok(()),
+        if self.connection.life.phase() == Phase::Closed {
+            Err(closed("connection"))
+        } else if self.life.phase() == Phase::Closed {
+            Err(closed("session"))
+        } else {
+            Ok(())
         }
     }
 

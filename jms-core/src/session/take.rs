@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use futures::FutureExt;
 use futures::future::poll_fn;
 use parking_lot::Mutex;
+use tokio::task::coop::{RestoreOnPending, poll_proceed};
 
 use super::delivery::Delivery;
 use super::ledger::Admission;
@@ -16,11 +17,11 @@ use super::listener::is_inside_listener_of;
 use super::shared::SessionCore;
 use crate::backend::{
     Answer, Command, ConsumerId, Few, LastAttempts, Link, Offer, Outcome, PendingReply, Presettle,
-    Reply, Responder, SessionId, Take,
+    Reply, Responder, SessionId, Tag, Take,
 };
 use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
 use crate::runtime::epoch_millis;
-use crate::{AckMode, DeliveryMode, ReceivedMessage, Result};
+use crate::{AckMode, DeliveryMode, Envelope, ReceivedMessage, Result};
 
 /// What a receive is after.
 #[derive(Clone, Copy)]
@@ -39,8 +40,8 @@ impl Want {
 }
 
 pub(super) enum Took {
-    /// At least one.
-    Messages(Few<Delivery>),
+    One(Delivery),
+    Several(Vec<Delivery>),
     Nothing,
     Closed,
 }
@@ -60,12 +61,16 @@ struct State {
     close_seen: bool,
     asking: Asking,
     waker: Option<Waker>,
+    /// Whether the next take is free of the task's budget.
+    is_free: bool,
 }
 
 #[derive(Default)]
 enum Asking {
     #[default]
     No,
+    /// The link has the task's waker, and no message can be on its way.
+    Shortcut,
     Yes {
         reply: PendingReply,
         rewinds: u64,
@@ -109,7 +114,9 @@ impl ConsumerCore {
         match self.poll_open(&mut state, cx, Want { wait: want.wait && !closing, ..want }) {
             Poll::Ready(Ok(Took::Nothing)) if closing => Poll::Ready(Ok(Took::Closed)),
             Poll::Pending => {
-                state.waker = Some(cx.waker().clone());
+                if !matches!(state.asking, Asking::Shortcut) {
+                    state.waker = Some(cx.waker().clone());
+                }
                 Poll::Pending
             }
             took => took,
@@ -137,12 +144,17 @@ impl ConsumerCore {
     fn poll_open(&self, state: &mut State, cx: &mut Context<'_>, want: Want) -> Poll<Result<Took>> {
         let nothing = || if want.wait { Poll::Pending } else { Poll::Ready(Ok(Took::Nothing)) };
         if !self.session.connection.is_started() {
+            self.abandon_shortcut(state);
             return nothing();
         }
         loop {
             ready!(state.poll_given_back(cx));
-            // A receive that never waits must still let the runtime's other tasks run.
-            let budget = ready!(tokio::task::coop::poll_proceed(cx));
+            let budget = ready!(state.poll_budget(cx));
+            let made_progress = || budget.iter().for_each(RestoreOnPending::made_progress);
+            if let Some(delivery) = ready!(self.poll_shortcut(state, cx, want)) {
+                made_progress();
+                return Poll::Ready(Ok(Took::One(delivery)));
+            }
             let reply = if let Asking::Yes { reply, rewinds } = &mut state.asking {
                 let reply = ready!(reply.poll_unpin(cx));
                 let overtakes = *rewinds != self.session.ledger.lock().rewinds;
@@ -176,18 +188,47 @@ impl ConsumerCore {
                     }
                 }
             };
-            budget.made_progress();
+            made_progress();
             match reply? {
+                Reply::Taken(offers) if offers.len() > want.max => {
+                    give_back(
+                        &*self.session.connection.link,
+                        self.session.id,
+                        Ok(Reply::Taken(offers)),
+                    );
+                    return Poll::Ready(Err(Reply::unexpected("a take")));
+                }
                 Reply::Taken(offers) if !offers.is_empty() => {
-                    return Poll::Ready(Ok(Took::Messages(self.hand_over(offers, want))));
+                    return Poll::Ready(Ok(self.hand_over(offers, want)));
                 }
                 Reply::Taken(_) if !want.wait || want.fence => {
                     return Poll::Ready(Ok(Took::Nothing));
                 }
                 Reply::Taken(_) | Reply::AskAgain => {}
-                other => return Poll::Ready(Err(other.unexpected("a take"))),
+                _ => return Poll::Ready(Err(Reply::unexpected("a take"))),
             }
         }
+    }
+
+    /// Gives `None` where only a command will do.
+    #[inline]
+    fn poll_shortcut(
+        &self,
+        state: &mut State,
+        cx: &Context<'_>,
+        want: Want,
+    ) -> Poll<Option<Delivery>> {
+        let session = &*self.session;
+        if !matches!(state.asking, Asking::No | Asking::Shortcut) {
+            return Poll::Ready(None);
+        }
+        if !(want.max == 1 && want.acknowledge && session.can_presettle_now()) {
+            self.abandon_shortcut(state);
+            return Poll::Ready(None);
+        }
+        let taken = session.connection.link.try_take(self.id, want.wait.then(|| cx.waker()));
+        state.asking = if taken.is_pending() { Asking::Shortcut } else { Asking::No };
+        taken.map(|envelope| Some(self.deliver(envelope?, 1, None)))
     }
 
     fn take(&self, want: Want, room: usize, last_attempts: LastAttempts) -> Take {
@@ -200,7 +241,7 @@ impl ConsumerCore {
         Take { consumer: self.id, max, wait: want.wait, presettle, last_attempts }
     }
 
-    fn hand_over(&self, offers: Few<Offer>, want: Want) -> Few<Delivery> {
+    fn hand_over(&self, offers: Few<Offer>, want: Want) -> Took {
         let session = &self.session;
         let acknowledge =
             want.acknowledge && matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
@@ -216,17 +257,26 @@ impl ConsumerCore {
             let tags = offers.iter().filter_map(|offer| offer.tag).collect();
             session.acknowledge_on_receipt(tags, persistent);
         }
-        let deliveries = offers.into_items().map(|offer| {
-            let mut message = ReceivedMessage::new(offer.envelope, offer.delivery_count);
-            if session.connection.options.receive_timestamps == Some(true) {
-                message.stamp(RCV_TIMESTAMP, epoch_millis().cast_signed());
-            }
-            if let Some(label) = session.transaction_label() {
-                message.stamp(CONSUMER_TXID, label);
-            }
-            Delivery::new(message, session, offer.tag.filter(|_| !acknowledge))
+        let mut deliveries = offers.into_items().map(|offer| {
+            self.deliver(offer.envelope, offer.delivery_count, offer.tag.filter(|_| !acknowledge))
         });
-        deliveries.collect()
+        if want.max == 1 {
+            deliveries.next().map_or(Took::Nothing, Took::One)
+        } else {
+            Took::Several(deliveries.collect())
+        }
+    }
+
+    #[inline]
+    fn deliver(&self, envelope: Envelope, count: u32, tag: Option<Tag>) -> Delivery {
+        let mut message = ReceivedMessage::new(envelope, count);
+        if self.session.connection.options.receive_timestamps == Some(true) {
+            message.stamp(RCV_TIMESTAMP, epoch_millis().cast_signed());
+        }
+        if let Some(label) = self.session.transaction_label() {
+            message.stamp(CONSUMER_TXID, label);
+        }
+        Delivery::new(message, &self.session, tag)
     }
 
     /// Called when nobody waits for the take any more.
@@ -245,9 +295,17 @@ impl ConsumerCore {
         }
     }
 
+    /// This wakes the task, if the link has not done so already.
+    fn abandon_shortcut(&self, state: &mut State) {
+        if matches!(state.asking, Asking::Shortcut) {
+            state.asking = Asking::No;
+            self.session.call(Command::StopTaking { consumer: self.id });
+        }
+    }
+
     fn abandon_take(&self, state: &mut State) {
         if !matches!(state.asking, Asking::Yes { .. }) {
-            return;
+            return self.abandon_shortcut(state);
         }
         let (responder, given_back) = Responder::pair();
         let abandoned = Asking::Abandoned { given_back, waiters: Vec::new() };
@@ -295,7 +353,17 @@ impl State {
         Took::Closed
     }
 
+    /// A receive that never waits must still let the runtime's other tasks run. It costs half of
+    /// what a send does, so that a consumer which shares a thread with its producer can catch up.
+    #[inline]
+    fn poll_budget(&mut self, cx: &mut Context<'_>) -> Poll<Option<RestoreOnPending>> {
+        let budget = if self.is_free { None } else { Some(ready!(poll_proceed(cx))) };
+        self.is_free = budget.is_some();
+        Poll::Ready(budget)
+    }
+
     /// A receive and a close can both wait here, and the reply wakes only the last to poll it.
+    #[inline]
     fn poll_given_back(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Asking::Abandoned { given_back, waiters } = &mut self.asking else {
             return Poll::Ready(());
