@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Headers, Message};
+use super::{Body, Headers, Message};
+
+const SMALL_BYTES: usize = 1024;
 
 /// A sent message: what the application built and the headers that the send assigned.
 ///
@@ -31,12 +33,15 @@ struct Parts {
 
 impl From<Parts> for Contents {
     #[inline]
-    fn from(Parts { headers, message }: Parts) -> Self {
+    fn from(Parts { headers, mut message }: Parts) -> Self {
         /// The allocation itself, and its place in a queue.
         const FIXED_BYTES: usize = 256;
         /// The vector slot and the allocation of the name.
         const PROPERTY_BYTES: usize = 64;
         let footprint = FIXED_BYTES + PROPERTY_BYTES * message.properties().len() + message.size();
+        if footprint <= SMALL_BYTES {
+            message.copy_bytes_body();
+        }
         Self { footprint, headers, message }
     }
 }
@@ -58,9 +63,16 @@ impl Envelope {
         &self.0.message
     }
 
-    /// Whether a clone exists.
-    pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+    /// Whether this is the only handle to a small message that holds no buffer of its sender's, so
+    /// that nobody can tell when it is freed.
+    pub fn is_harmless_to_keep(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+            && self.footprint() <= SMALL_BYTES
+            && match self.message().body() {
+                Body::Empty | Body::Text(None) | Body::Bytes(_) => true,
+                Body::Text(Some(text)) => text.capacity() <= SMALL_BYTES,
+                Body::Map(_) | Body::Stream(_) | Body::Object(_) => false,
+            }
     }
 
     /// Roughly the memory that the message takes, for budgets.

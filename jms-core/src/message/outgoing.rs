@@ -57,6 +57,10 @@ impl Message {
     }
 
     /// A bytes message.
+    ///
+    /// A send copies a small body, and shares any other until the message is consumed. The provider
+    /// may drop it with a lock held, so the owner given to [`Bytes::from_owner`] must not block or
+    /// call this library as it is dropped.
     pub fn bytes(bytes: impl Into<Bytes>) -> Self {
         Self::new(Body::Bytes(bytes.into()))
     }
@@ -187,6 +191,14 @@ impl Message {
         let properties: usize =
             self.properties().map(|(name, value)| name.len() + value.size()).sum();
         self.body.size() + properties + self.optional.as_deref().map_or(0, OptionalHeaders::size)
+    }
+
+    /// Lets go of the sender's buffer, which may be far larger than the body, or one of a pool.
+    #[inline]
+    pub(super) fn copy_bytes_body(&mut self) {
+        if let Body::Bytes(bytes) = &mut self.body {
+            *bytes = Bytes::copy_from_slice(bytes);
+        }
     }
 
     /// Sets a property whose name and type are known to be right.

@@ -19,7 +19,6 @@ use super::lane::{Groups, Lane};
 use super::waiting::Waiter;
 
 const MOST_SPENT: usize = 1024;
-const LARGEST_SPENT: u32 = 1024;
 
 /// Small messages that have been delivered, kept for the next sends to free.
 ///
@@ -29,12 +28,9 @@ const LARGEST_SPENT: u32 = 1024;
 pub(super) struct Spent(VecDeque<Envelope>);
 
 impl Spent {
-    fn keep(&mut self, entry: &Entry) {
-        if entry.footprint <= LARGEST_SPENT
-            && self.0.len() < MOST_SPENT
-            && let Some(last) = entry.in_memory.as_ref().filter(|one| !one.is_shared())
-        {
-            self.0.push_back(last.clone());
+    fn keep(&mut self, envelope: &Envelope) {
+        if self.0.len() < MOST_SPENT && envelope.is_harmless_to_keep() {
+            self.0.push_back(envelope.clone());
         }
     }
 
@@ -179,7 +175,7 @@ impl Engine {
         };
         lane.backlog.usage.subtract(entry.footprint, false);
         self.usage.subtract(entry.footprint, false);
-        self.spent.keep(&entry);
+        entry.in_memory.iter().for_each(|envelope| self.spent.keep(envelope));
         Poll::Ready(entry.in_memory)
     }
 }
