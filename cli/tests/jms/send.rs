@@ -141,3 +141,19 @@ fn a_full_queue_fails_at_its_line() {
     shell.feed(&format!("{send} --transaction 2"), "a\n").exits(1, &["line 1", "0 messages"]);
     assert_eq!(shell.drain("q"), numbered(3));
 }
+
+#[test]
+fn no_id_is_printed_that_no_message_has() {
+    let shell = Shell::new();
+    let first = shell.run("send q a --dedup-id job --print-ids").ok();
+    let second = shell.run("send q a b --dedup-id job --print-ids").ok();
+    let stored = shell.drain_json("q");
+    let id = |at: usize| stored[at]["headers"]["JMSMessageID"].as_str().unwrap();
+    assert_eq!(first + &second, format!("{}\nduplicate\n{}\n", id(0), id(1)));
+    shell.run("send q c --dedup-id job --print-ids --transaction 2").exits(2, &["leave out"]);
+}
+
+#[test]
+fn messages_that_end_with_the_command_are_warned_of() {
+    Shell::new().run("send q a --non-persistent").exits(0, &["warning", "non-persistent"]);
+}

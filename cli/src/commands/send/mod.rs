@@ -14,7 +14,8 @@ use jms_api::{AckMode, Destination};
 use self::outbox::{Outbox, Settings};
 use self::source::Source;
 use self::tally::Tally;
-use crate::failure::Result;
+use crate::diagnostics;
+use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::provider::Provider;
 
@@ -45,6 +46,17 @@ pub(super) async fn run(
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
+    if print_ids && transaction.is_some() && settings.dedup_id.is_some() {
+        return Err(Failure::bad_input(
+            "a commit does not tell which of its messages were duplicates, so their ids would be \
+             wrong; leave out --print-ids, --transaction or --dedup-id",
+        ));
+    }
+    if settings.non_persistent && provider.directory().is_ok() {
+        diagnostics::say(
+            "warning: the store closes with this command, and drops what is non-persistent",
+        );
+    }
     let mode = if transaction.is_some() { AckMode::Transacted } else { AckMode::Auto };
     provider
         .with_connection(None, async |connection| {

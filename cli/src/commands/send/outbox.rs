@@ -32,11 +32,11 @@ pub(super) struct Settings {
 
     /// Keep the messages in memory only; with a file: URL they end with this command
     #[arg(long)]
-    non_persistent: bool,
+    pub(super) non_persistent: bool,
 
     /// Name this input, so that sending it again within 30 days adds only what was not yet sent
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
-    dedup_id: Option<String>,
+    pub(super) dedup_id: Option<String>,
 }
 
 pub(super) struct Outbox {

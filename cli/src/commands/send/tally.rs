@@ -24,8 +24,11 @@ impl Tally {
     pub(super) fn confirm(&mut self, receipt: &Receipt) {
         self.sent += 1;
         self.repeats += u64::from(receipt.is_duplicate());
-        if self.prints_ids {
-            self.ids.line(&receipt.message_id);
+        match (self.prints_ids, receipt.is_duplicate()) {
+            // The stored message has the id of its first send, which the provider does not tell.
+            (true, true) => self.ids.line("duplicate"),
+            (true, false) => self.ids.line(&receipt.message_id),
+            (false, _) => {}
         }
     }
 
