@@ -201,10 +201,12 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
         // What is left looks like someone else's directory, or a newer version's.
         Err(error) => return assert_eq!((error.kind(), opens), (ErrorKind::Storage, false)),
     };
-    // Opening leaves messages undecoded, so only checking finds a bad one.
-    let is_undecodable = |problem: &str| problem.contains("cannot be understood");
-    let mut damage = checked.journal.damage.iter();
-    assert!(if opens { damage.all(|one| is_undecodable(&one.problem)) } else { damage.len() > 0 });
+    // Opening leaves messages undecoded, so only checking finds a bad one. It judges what follows
+    // without that record, as a repair would.
+    match checked.journal.damage.first() {
+        Some(first) => assert!(!opens || first.problem.contains("cannot be understood")),
+        None => assert!(opens),
+    }
 
     let repaired = repair(&disk).unwrap();
     assert_eq!(repaired.is_none(), checked.is_healthy());

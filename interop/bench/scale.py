@@ -1,5 +1,7 @@
-"""The large workloads, which only the embedded provider runs, once each."""
+"""The large workloads, which only the embedded provider runs."""
 
+import itertools
+import os
 import time
 from pathlib import Path
 
@@ -22,10 +24,18 @@ def files_in(store: Path) -> list[Path]:
     return [path for path in store.rglob("*") if path.is_file()]
 
 
-def seconds_to_read_twice(store: Path) -> float:
+def evict(store: Path) -> None:
+    """Drops the store's files from the page cache."""
+    for path in files_in(store):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def seconds_to_read(store: Path) -> float:
     buffer = bytearray(1 << 20)
     start = time.perf_counter()
-    for path in files_in(store) * 2:
+    for path in files_in(store):
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
@@ -33,42 +43,52 @@ def seconds_to_read_twice(store: Path) -> float:
 
 
 def backlog_1m(bench: Bench) -> None:
-    count = million(bench)
+    count, taken = million(bench), itertools.count()
     with bench.fresh_store() as store:
-        fill = move(bench, store, "fill", 0, count, size=1024)
-        # Both timings then find the files in the page cache, as far as they fit.
-        seconds_to_read_twice(store)
-        read_seconds = seconds_to_read_twice(store)
-        reopen = move(bench, store, "drain", 0, 1, size=1024)
-        drain = move(bench, store, "drain", 1, count - 1, size=1024)
-    sample = {
-        MEMORY: max(step[MEMORY] for step in (fill, reopen, drain)),
-        "fill_memory_bytes": fill[MEMORY],
-        "reopen_memory_bytes": reopen[MEMORY],
-        "drain_memory_bytes": drain[MEMORY],
-        "open_seconds": reopen["open_seconds"],
-        "read_seconds": read_seconds,
-    }
-    bench.record("backlog-1m", OURS, sample)
+
+        def read(cold: bool) -> float:
+            if cold:
+                evict(store)
+            return seconds_to_read(store)
+
+        def reopen(cold: bool) -> float:
+            if cold:
+                evict(store)
+            reopened = move(bench, store, "drain", next(taken), 1, size=1024)
+            peaks.append(reopened[MEMORY])
+            return reopened["open_seconds"]
+
+        peaks = [move(bench, store, "fill", 0, count, size=1024)[MEMORY]]
+        for _ in range(bench.rounds):
+            sample = {
+                "cold_read_seconds": read(cold=True) + read(cold=True),
+                "read_seconds": read(cold=False) + read(cold=False),
+                "open_seconds": reopen(cold=False),
+                "cold_open_seconds": reopen(cold=True),
+            }
+            bench.record("backlog-1m", OURS, sample)
+        first = next(taken)
+        peaks.append(move(bench, store, "drain", first, count - first, size=1024)[MEMORY])
+    bench.record("backlog-1m", OURS, {MEMORY: max(peaks)})
 
 
 def backlog_10m(bench: Bench) -> None:
     batch = million(bench)
     depth = 10 * batch
-    with bench.fresh_store() as deep, bench.fresh_store() as empty:
+    with bench.fresh_store() as deep:
         fill = move(bench, deep, "fill", 0, depth)
         reopen = move(bench, deep, "drain", 0, 1)
-        sample = {
-            "bytes_per_message": max(fill[MEMORY], reopen[MEMORY]) / depth,
-            "fill_memory_bytes": fill[MEMORY],
-            "reopen_memory_bytes": reopen[MEMORY],
-            "open_seconds": reopen["open_seconds"],
-            "fill_empty": move(bench, empty, "fill", 0, batch)[RATE],
-            "fill": move(bench, deep, "fill", depth, batch)[RATE],
-            "drain_empty": move(bench, empty, "drain", 0, batch)[RATE],
-            "drain": move(bench, deep, "drain", 1, batch)[RATE],
-        }
-    bench.record("backlog-10m", OURS, sample)
+        memory = {"bytes_per_message": max(fill[MEMORY], reopen[MEMORY]) / depth}
+        bench.record("backlog-10m", OURS, {**memory, "open_seconds": reopen["open_seconds"]})
+        for moved in range(0, bench.rounds * batch, batch):
+            with bench.fresh_store() as empty:
+                sample = {
+                    "fill_empty": move(bench, empty, "fill", 0, batch)[RATE],
+                    "fill": move(bench, deep, "fill", depth + moved, batch)[RATE],
+                    "drain_empty": move(bench, empty, "drain", 0, batch)[RATE],
+                    "drain": move(bench, deep, "drain", 1 + moved, batch)[RATE],
+                }
+            bench.record("backlog-10m", OURS, sample)
 
 
 def compaction(bench: Bench) -> None:

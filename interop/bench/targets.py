@@ -69,6 +69,10 @@ def over_own(workload: str, label: str, metric: str, baseline: str) -> Measure:
     return Measure(workload, label, "×", evaluate)
 
 
+def reopening(source: str, metric: str, baseline: str) -> Measure:
+    return over_own("backlog-1m", f"reopening / reading twice, {source}", metric, baseline)
+
+
 def absolute(workload: str, label: str, metric: str, unit: str, scale: float) -> Measure:
     def evaluate(figures: Figures) -> float | None:
         return ratio(figures.median(workload, OURS, metric), scale)
@@ -102,13 +106,14 @@ TARGETS = (
     at_most(1 / 20, over_jvm("startup", SECONDS, "launch to exit")),
     at_most(15, absolute("startup", "peak memory", MEMORY, " MB", MEGABYTE)),
     at_most(128, absolute("backlog-1m", "peak memory", MEMORY, " MB", MEGABYTE)),
-    at_most(1, over_own("backlog-1m", "reopening / reading twice", "open_seconds", "read_seconds")),
+    at_most(1, reopening("from the page cache", "open_seconds", "read_seconds")),
+    at_most(1, reopening("from the disk", "cold_open_seconds", "cold_read_seconds")),
     at_most(64, absolute("backlog-10m", "peak memory per message", "bytes_per_message", " B", 1)),
     at_least(0.7, over_own("backlog-10m", "send rate / an empty queue's", "fill", "fill_empty")),
     at_least(
         0.7, over_own("backlog-10m", "receive rate / an empty queue's", "drain", "drain_empty")
     ),
     at_most(256, absolute("compaction", "directory afterwards", "disk_bytes", " MB", MEGABYTE)),
-    # The kernel counts CPU time in ticks of 10 ms, and the run lasts 10 s: this allows one tick.
+    # Not 0, since reading the CPU time takes some.
     at_most(0.1, absolute("idle", "CPU use", "cpu_share", "% of a core", 0.01)),
 )
