@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 
 use jms_core::backend::{
     Answer, Backend, Command, ConsumerId, EventSink, Hello, Link, Responder, SessionId,
+    TakeShortcut,
 };
 use jms_core::{ConnectionEvent, Envelope, Error, ErrorKind, Metadata, Result, async_trait};
 use parking_lot::Mutex;
@@ -107,16 +108,24 @@ impl Link for CuttableLink {
         }
     }
 
-    /// Closing the inner link wakes a take that waits.
-    fn try_take(&self, consumer: ConsumerId, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
-        if self.calls.lock().is_cut {
-            Poll::Ready(None)
-        } else {
-            self.inner.try_take(consumer, waker)
-        }
+    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
+        let inner = self.inner.take_shortcut(consumer)?;
+        Some(Box::new(CuttableShortcut { inner, calls: self.calls.clone() }))
     }
 
     fn is_in_process(&self) -> bool {
         self.inner.is_in_process()
+    }
+}
+
+struct CuttableShortcut {
+    inner: Box<dyn TakeShortcut>,
+    calls: Arc<Mutex<Calls>>,
+}
+
+impl TakeShortcut for CuttableShortcut {
+    /// Closing the inner link wakes a take that waits.
+    fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
+        if self.calls.lock().is_cut { Poll::Ready(None) } else { self.inner.try_take(waker) }
     }
 }

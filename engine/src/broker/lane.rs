@@ -1,6 +1,7 @@
 //! A queue or a subscription: a backlog, its bounds, and its consumers.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use jms_core::{Destination, DestinationPolicy, Envelope, Policies, Selector, Subscription};
 use rustc_hash::FxHashMap;
@@ -8,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::backlog::Backlog;
 use super::ids::{ConsumerRef, LaneId, LinkId};
+use super::shortcut::Loan;
 use crate::format::{Record, SubscriptionRecord};
 
 pub(super) struct Lane {
@@ -19,6 +21,8 @@ pub(super) struct Lane {
     /// A copy of what the subscriber says, which saves each send a cache miss.
     pub(super) is_no_local: bool,
     pub(super) backlog: Backlog,
+    /// Where the ready entries are, if not in the backlog.
+    pub(super) loan: Option<Arc<Loan>>,
     /// No entry has had a higher sequence number.
     pub(super) newest_seq: u64,
     /// Includes consumers that have closed but still hold messages.
@@ -71,6 +75,7 @@ impl Lane {
             destination,
             subscriber: subscriber.map(Box::new),
             backlog: Backlog::default(),
+            loan: None,
             newest_seq: 0,
             consumers: Vec::new(),
             open_consumers: 0,

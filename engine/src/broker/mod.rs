@@ -35,7 +35,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use ids::LinkId;
 pub(crate) use replay::Replay;
-pub(crate) use shortcut::Sent;
+pub(crate) use shortcut::{Loan, Sent};
 
 use self::ids::{ConsumerRef, LaneId, SessionRef};
 use crate::{Now, Settings};
@@ -62,7 +62,8 @@ pub struct Engine {
     subscriptions: FxHashMap<lane::SubscriptionName, LaneId>,
     temporaries: FxHashMap<Destination, LinkId>,
     usage: backlog::Usage,
-    spent: shortcut::Spent,
+    /// The consumers that have their lane on loan.
+    borrowers: Vec<ConsumerRef>,
     seen: dedup::Seen,
     keyed: keyed::KeyedRecords,
 
@@ -115,7 +116,7 @@ impl Engine {
     /// the engine goes through here.
     pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
         self.now = now;
-        self.spent.clear();
+        self.recall_loans();
         if !self.timers.is_empty() {
             self.fire_timers();
             self.finish_step();

@@ -39,7 +39,7 @@ impl<T: Ord + Copy> Agenda<T> {
         self.heap.push(Reverse((at, what)));
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.heap.is_empty()
     }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use jms_core::Envelope;
-use jms_core::backend::{Answer, Command, ConsumerId, Link, SessionId};
+use jms_core::backend::{Answer, Command, ConsumerId, Link, SessionId, TakeShortcut};
 use parking_lot::Mutex;
 
 use super::Broker;
 use super::shared::Shared;
 use crate::LinkId;
-use crate::broker::Sent;
+use crate::broker::{Loan, Sent};
 
 pub(super) struct BrokerLink {
     id: LinkId,
@@ -58,12 +58,13 @@ impl Link for BrokerLink {
         let mut sent = Sent::default();
         self.shared
             .without_step(|engine| engine.try_send(self.id, session, envelope, &mut sent))?;
-        sent.finish();
+        sent.wake();
         Ok(())
     }
 
-    fn try_take(&self, consumer: ConsumerId, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
-        self.shared.without_step(|engine| engine.try_take(self.id, consumer, waker))
+    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
+        let (link, shared, loan) = (self.id, self.shared.clone(), Arc::default());
+        Some(Box::new(Borrower { link, consumer, shared, loan }))
     }
 
     fn is_in_process(&self) -> bool {
@@ -74,5 +75,21 @@ impl Link for BrokerLink {
 impl Drop for BrokerLink {
     fn drop(&mut self) {
         self.close();
+    }
+}
+
+struct Borrower {
+    link: LinkId,
+    consumer: ConsumerId,
+    shared: Arc<Shared>,
+    loan: Arc<Loan>,
+}
+
+impl TakeShortcut for Borrower {
+    fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
+        let Self { link, consumer, shared, loan } = self;
+        loan.try_take(waker).unwrap_or_else(|| {
+            shared.without_step(|engine| engine.lend_and_take(*link, *consumer, loan, waker))
+        })
     }
 }

@@ -89,12 +89,18 @@ pub trait Link: Send + Sync {
         Err(envelope)
     }
 
-    /// An optional shortcut for a [`Command::Take`] of one message, on its first delivery, that
-    /// would be answered at once and presettled. To decline, give `None`, and the command follows.
+    /// An optional shortcut for the takes of a consumer, which may not be attached yet.
+    fn take_shortcut(&self, _consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
+        None
+    }
+}
+
+/// A consumer's way to its messages that needs no command.
+pub trait TakeShortcut: Send {
+    /// Does a [`Command::Take`] of one message, on its first delivery, that would be answered at
+    /// once and presettled. To decline, give `None`, and the command follows.
     ///
     /// Given a waker, it can instead be pending. That is a waiting take, which wakes the waker
     /// where it would have replied `AskAgain`, and which the next call here replaces.
-    fn try_take(&self, _consumer: ConsumerId, _waker: Option<&Waker>) -> Poll<Option<Envelope>> {
-        Poll::Ready(None)
-    }
+    fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>>;
 }

@@ -35,6 +35,7 @@ impl<'a> Taking<'a> {
 impl Future for Taking<'_> {
     type Output = Result<Took>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             let took = self.consumer.poll_take(cx, self.want, !self.waiting);
@@ -63,6 +64,7 @@ impl Drop for Taking<'_> {
 }
 
 impl Took {
+    #[inline]
     pub(super) fn into_received(self) -> Received {
         match self {
             Self::One(delivery) => Received::Message(delivery),

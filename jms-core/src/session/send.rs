@@ -29,7 +29,8 @@ impl<'a> Submit<'a> {
         Self { producer, unsent: Some((message, options)), room: None }
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, pipelined: bool) -> Poll<Result<Completion>> {
+    #[inline]
+    fn poll(&mut self, cx: &mut Context<'_>, pipelined: bool) -> Poll<Result<Stage>> {
         // A send that never waits must still let the runtime's other tasks run.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         let ProducerHandle { session, pipeline, .. } = self.producer;
@@ -48,7 +49,7 @@ impl<'a> Submit<'a> {
         })
     }
 
-    fn add_to_transaction(&self, message: Message, options: SendOptions) -> Result<Completion> {
+    fn add_to_transaction(&self, message: Message, options: SendOptions) -> Result<Stage> {
         let session = &self.producer.session;
         session.check_not_owned_by_listeners()?;
         let prepared = (self.producer.check_open())
@@ -60,15 +61,10 @@ impl<'a> Submit<'a> {
             .inspect_err(|error| transaction.doom(error))?;
         let headers = outgoing.envelope.headers().clone();
         transaction.sends.push(outgoing);
-        Ok(Completion(Stage::Confirmed(Receipt { headers, duplicate: false })))
+        Ok(Stage::Confirmed(Receipt { headers, duplicate: false }))
     }
 
-    fn send_now(
-        &self,
-        message: Message,
-        options: SendOptions,
-        pipelined: bool,
-    ) -> Result<Completion> {
+    fn send_now(&self, message: Message, options: SendOptions, pipelined: bool) -> Result<Stage> {
         self.producer.check_open()?;
         let ProducerHandle { session, pipeline, .. } = self.producer;
         let operation = session.next_operation();
@@ -78,14 +74,14 @@ impl<'a> Submit<'a> {
             && session.connection.offers(Capability::Persistence);
         if !must_be_stored && outgoing.dedup.is_none() && pipeline.is_idle() {
             match session.connection.link.try_send(session.id, outgoing.envelope) {
-                Ok(()) => return Ok(Completion(Stage::Confirmed(receipt(headers, &Reply::Done)))),
+                Ok(()) => return Ok(Stage::Confirmed(receipt(headers, &Reply::Done))),
                 Err(declined) => outgoing.envelope = declined,
             }
         }
         let bytes = outgoing.envelope.footprint();
         let waiter = if pipelined { Waiter::Completion } else { Waiter::Caller(operation) };
         let command = Command::Send { session: session.id, operation, outgoing };
-        Ok(Completion(match pipeline.submit(session, command, bytes, waiter) {
+        Ok(match pipeline.submit(session, command, bytes, waiter) {
             Answer::Now(reply) => Stage::Confirmed(receipt(headers, &reply?)),
             Answer::Later(reply) => Stage::Unconfirmed(Unconfirmed {
                 headers,
@@ -96,7 +92,7 @@ impl<'a> Submit<'a> {
                     Waiter::Caller(operation) => IfDropped::Withdraw(operation),
                 },
             }),
-        }))
+        })
     }
 }
 
@@ -201,7 +197,7 @@ impl Future for StartSend<'_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
-            StartStage::Submitting(submit) => submit.poll(cx, true),
+            StartStage::Submitting(submit) => submit.poll(cx, true).map_ok(Completion),
             StartStage::Wrapped(future) => future.poll_unpin(cx),
         }
     }
@@ -234,7 +230,10 @@ impl Future for SendFuture<'_> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
             SendStage::Submitting(submit) => {
-                let mut completion = ready!(submit.poll(cx, false))?;
+                let mut completion = match ready!(submit.poll(cx, false))? {
+                    Stage::Confirmed(receipt) => return Poll::Ready(Ok(receipt)),
+                    unconfirmed => Completion(unconfirmed),
+                };
                 let confirmed = completion.poll_unpin(cx);
                 if confirmed.is_pending() {
                     self.0 = SendStage::Confirming(completion);

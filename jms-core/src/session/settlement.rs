@@ -46,11 +46,10 @@ impl SessionCore {
         }
     }
 
-    /// Whether a message could be consumed as it is received, with nothing to wait for or report.
+    /// Whether a receive has no acknowledgement to wait for, and no failure to report.
     #[inline]
-    pub(super) fn can_presettle_now(&self) -> bool {
-        matches!(self.mode, AckMode::Auto | AckMode::DupsOk)
-            && (!self.has_awaited_acks.load(SeqCst) || self.ledger.lock().are_acks_safe())
+    pub(super) fn are_acks_safe(&self) -> bool {
+        !self.has_awaited_acks.load(SeqCst) || self.ledger.lock().are_acks_safe()
     }
 
     fn check_in_control(&self) -> Result<()> {

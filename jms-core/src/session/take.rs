@@ -17,7 +17,7 @@ use super::listener::is_inside_listener_of;
 use super::shared::SessionCore;
 use crate::backend::{
     Answer, Command, ConsumerId, Few, LastAttempts, Link, Offer, Outcome, PendingReply, Presettle,
-    Reply, Responder, SessionId, Tag, Take,
+    Reply, Responder, SessionId, Tag, Take, TakeShortcut,
 };
 use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
 use crate::runtime::epoch_millis;
@@ -60,6 +60,7 @@ struct State {
     /// Whether the owner knows of the close, so that another receive is its mistake.
     close_seen: bool,
     asking: Asking,
+    shortcut: Option<Box<dyn TakeShortcut>>,
     waker: Option<Waker>,
     /// Whether the next take is free of the task's budget.
     is_free: bool,
@@ -85,7 +86,10 @@ enum Asking {
 impl ConsumerCore {
     pub(super) fn new(session: &Arc<SessionCore>) -> Arc<Self> {
         let id = ConsumerId(session.connection.next_id());
-        session.consumers.adopt(Self { session: session.clone(), id, state: Mutex::default() })
+        let presettles = matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
+        let shortcut = presettles.then(|| session.connection.link.take_shortcut(id)).flatten();
+        let state = Mutex::new(State { shortcut, ..State::default() });
+        session.consumers.adopt(Self { session: session.clone(), id, state })
     }
 
     /// `beginning` is true on the first poll of a call by the application.
@@ -218,15 +222,15 @@ impl ConsumerCore {
         cx: &Context<'_>,
         want: Want,
     ) -> Poll<Option<Delivery>> {
-        let session = &*self.session;
-        if !matches!(state.asking, Asking::No | Asking::Shortcut) {
+        let is_idle = matches!(state.asking, Asking::No | Asking::Shortcut);
+        let Some(shortcut) = state.shortcut.as_mut().filter(|_| is_idle) else {
             return Poll::Ready(None);
-        }
-        if !(want.max == 1 && want.acknowledge && session.can_presettle_now()) {
+        };
+        if !(want.max == 1 && want.acknowledge && self.session.are_acks_safe()) {
             self.abandon_shortcut(state);
             return Poll::Ready(None);
         }
-        let taken = session.connection.link.try_take(self.id, want.wait.then(|| cx.waker()));
+        let taken = shortcut.try_take(want.wait.then(|| cx.waker()));
         state.asking = if taken.is_pending() { Asking::Shortcut } else { Asking::No };
         taken.map(|envelope| Some(self.deliver(envelope?, 1, None)))
     }

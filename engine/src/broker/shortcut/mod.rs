@@ -1,64 +1,42 @@
 //! The commonest send and take, of a message in memory, done without a command or the time.
 //!
-//! Each does what its command would have done, or declines and changes nothing.
+//! Each does what its command would have done, or declines. A lane with one consumer lends it
+//! its messages, and every step begins by recalling all loans, so no command ever meets one.
 
+mod loan;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use jms_core::backend::{ConsumerId, SessionId};
 use jms_core::{DeliveryMode, Envelope, Overflow};
 use smallvec::SmallVec;
 
+pub(crate) use self::loan::Loan;
+use self::loan::{Lent, is_plain};
 use super::Engine;
 use super::backlog::Entry;
 use super::ids::{ConsumerRef, LaneId, LinkId, Place, SessionRef};
 use super::lane::{Groups, Lane};
 use super::waiting::Waiter;
 
-const MOST_SPENT: usize = 1024;
-
-/// Small messages that have been delivered, kept for the next sends to free.
-///
-/// An allocator is several times quicker when the thread that allocates also frees, one block at a
-/// time. Any command empties this, so that little lingers.
-#[derive(Default)]
-pub(super) struct Spent(VecDeque<Envelope>);
-
-impl Spent {
-    fn keep(&mut self, envelope: &Envelope) {
-        if self.0.len() < MOST_SPENT && envelope.is_harmless_to_keep() {
-            self.0.push_back(envelope.clone());
-        }
-    }
-
-    /// Leaves the newest, which is probably still in its receiver's hands.
-    fn take_oldest(&mut self) -> Option<Envelope> {
-        if self.0.len() > 1 { self.0.pop_front() } else { None }
-    }
-
-    pub(super) fn clear(&mut self) {
-        if !self.0.is_empty() {
-            self.0.clear();
-        }
-    }
-}
-
-/// What a send leaves for its caller to do, with no lock held.
+/// What a send leaves for its caller to wake and to drop, with no lock held.
 #[derive(Debug, Default)]
 #[must_use]
 pub(crate) struct Sent {
     tasks: SmallVec<[Waker; 3]>,
-    spent: Option<Envelope>,
+    spent: SmallVec<[Envelope; 3]>,
 }
 
 impl Sent {
     #[inline]
-    pub(crate) fn finish(&mut self) {
-        self.tasks.drain(..).for_each(Waker::wake);
-        self.spent = None;
+    pub(crate) fn wake(&mut self) {
+        if !self.tasks.is_empty() {
+            self.tasks.drain(..).for_each(Waker::wake);
+        }
     }
 }
 
@@ -90,7 +68,7 @@ impl Engine {
 
         let mut targets = SmallVec::<[LaneId; 8]>::new();
         if headers.destination.is_queue() {
-            targets.extend(self.queues.get(&headers.destination).copied());
+            self.queues.get(&headers.destination).into_iter().for_each(|lane| targets.push(*lane));
         } else {
             self.topics.for_each_match(&envelope, |lane| targets.push(lane));
         }
@@ -104,7 +82,6 @@ impl Engine {
         others.iter().for_each(|lane| self.append(*lane, entry(envelope.clone()), sent));
         self.append(last, entry(envelope), sent);
         self.last_seq += 1;
-        sent.spent = self.spent.take_oldest();
         Ok(())
     }
 
@@ -127,6 +104,15 @@ impl Engine {
         lane.backlog.usage.add(entry.footprint, false);
         self.usage.add(entry.footprint, false);
         lane.newest_seq = entry.place.seq();
+        if let Some(loan) = &lane.loan
+            && let Some(lent) = &mut *loan.0.lock()
+        {
+            lent.ready.insert(entry);
+            lent.credit([&mut lane.backlog.usage, &mut self.usage]);
+            lent.waker.take().into_iter().for_each(|waker| sent.tasks.push(waker));
+            lent.take_oldest_spent().into_iter().for_each(|spent| sent.spent.push(spent));
+            return;
+        }
         lane.backlog.ready.insert(entry);
         if let Some(waiting) = lane.waiting.pop_front()
             && let Some(consumer) = self.consumers.get_mut(&waiting)
@@ -136,11 +122,12 @@ impl Engine {
         }
     }
 
-    /// See [`Link::try_take`](jms_core::backend::Link::try_take).
-    pub(crate) fn try_take(
+    /// For a consumer whose loan is empty: fills it if the lane allows, and takes from it.
+    pub(crate) fn lend_and_take(
         &mut self,
         link: LinkId,
         consumer: ConsumerId,
+        loan: &Arc<Loan>,
         waker: Option<&Waker>,
     ) -> Poll<Option<Envelope>> {
         const DECLINED: Poll<Option<Envelope>> = Poll::Ready(None);
@@ -151,31 +138,34 @@ impl Engine {
         if consumer.waiter.take_if(|waiter| matches!(waiter, Waiter::Task(_))).is_some() {
             lane.waiting.retain(|waiting| *waiting != id);
         }
-        if consumer.closed || consumer.waiter.is_some() || lane.ended {
-            return DECLINED;
-        }
-        let Some(first) = lane.backlog.ready.first() else {
-            let Some(waker) = waker else { return DECLINED };
-            consumer.waiter = Some(Waiter::Task(waker.clone()));
-            lane.waiting.push_back(id);
-            return Poll::Pending;
-        };
-        // Looking into a message that another core wrote is slow, and the lock is held.
-        let never_expires =
-            |one: &Envelope| self.timers.expiries.is_empty() || one.headers().expiration == 0;
-        let is_simple = first.in_memory.as_ref().is_some_and(never_expires)
-            && first.group == 0
+        let can_lend = lane.consumers.len() == 1
+            && !(consumer.closed || lane.ended)
+            && consumer.waiter.is_none()
             && consumer.selector.is_none()
             && lane.backlog.history.is_empty()
             // A delayed message that has just become due would go first.
             && lane.backlog.aside.first().is_none()
-            && self.parked.is_empty();
-        let Some(entry) = is_simple.then(|| lane.backlog.ready.pop_first()).flatten() else {
+            && self.parked.is_empty()
+            && lane.backlog.ready.first().map_or(waker.is_some(), is_plain);
+        if !can_lend {
             return DECLINED;
-        };
-        lane.backlog.usage.subtract(entry.footprint, false);
-        self.usage.subtract(entry.footprint, false);
-        entry.in_memory.iter().for_each(|envelope| self.spent.keep(envelope));
-        Poll::Ready(entry.in_memory)
+        }
+        lane.loan = Some(loan.clone());
+        self.borrowers.push(id);
+        loan.0.lock().insert(Lent::new(mem::take(&mut lane.backlog.ready))).try_take(waker)
+    }
+
+    pub(super) fn recall_loans(&mut self) {
+        while let Some(id) = self.borrowers.pop() {
+            if let Some(consumer) = self.consumers.get_mut(&id)
+                && let Some(lane) = self.lanes.get_mut(&consumer.lane)
+                && let Some(mut lent) = lane.loan.take().and_then(|loan| loan.0.lock().take())
+            {
+                lent.credit([&mut lane.backlog.usage, &mut self.usage]);
+                lane.backlog.ready = lent.ready;
+                consumer.waiter = lent.waker.map(Waiter::Task);
+                lane.waiting.extend(consumer.waiter.is_some().then_some(id));
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Two engines get the same random program, and only one is offered the shortcuts.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Wake;
 
@@ -15,6 +15,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::*;
+use crate::broker::backlog::Usage;
 use crate::{Now, Settings};
 
 const SESSION: SessionId = SessionId(1);
@@ -64,6 +65,7 @@ struct Client {
     /// Also numbers messages and consumers.
     steps: u64,
     consumers: [ConsumerId; CONSUMERS as usize],
+    loans: HashMap<ConsumerId, Arc<Loan>>,
     held: Vec<Tag>,
     /// Whether each consumer's latest take, and then each send, has stopped waiting.
     waits: Vec<Arc<Flag>>,
@@ -88,6 +90,7 @@ impl Client {
             shortcuts_taken: 0,
             steps: 0,
             consumers: [ConsumerId(0); CONSUMERS as usize],
+            loans: HashMap::new(),
             held: Vec::new(),
             waits: (0..CONSUMERS).map(|_| Arc::default()).collect(),
         }
@@ -127,7 +130,7 @@ impl Client {
             let mut sent = Sent::default();
             let Err(declined) = self.engine.try_send(self.link, SESSION, envelope, &mut sent)
             else {
-                sent.finish();
+                sent.wake();
                 self.shortcuts_taken += 1;
                 return "Ok(Done)".into();
             };
@@ -142,7 +145,9 @@ impl Client {
         self.waits[slot] = waited.clone();
         if self.tries_shortcuts && presettle != Presettle::Never {
             let waker = Waker::from(waited.clone());
-            match self.engine.try_take(self.link, consumer, wait.then_some(&waker)) {
+            let (waker, loan) = (wait.then_some(&waker), self.loans.entry(consumer).or_default());
+            let lend = || self.engine.lend_and_take(self.link, consumer, loan, waker);
+            match loan.try_take(waker).unwrap_or_else(lend) {
                 Poll::Pending => return "waits".into(),
                 Poll::Ready(Some(envelope)) => {
                     self.shortcuts_taken += 1;
@@ -200,7 +205,12 @@ impl Client {
             self.engine.step(self.now, |_| ()).1.send();
         }
         let waits = (0..self.waits.len()).filter(|at| self.waits[*at].0.load(SeqCst)).collect();
-        (answer, waits, self.engine.usage.messages, self.engine.usage.memory_bytes)
+        let lent = self.loans.values().filter_map(|loan| Some(loan.0.lock().as_ref()?.taken));
+        let Usage { messages, memory_bytes, .. } = self.engine.usage;
+        let (messages, bytes) = lent.fold((messages, memory_bytes), |(messages, bytes), taken| {
+            (messages - taken.messages, bytes - taken.memory_bytes)
+        });
+        (answer, waits, messages, bytes)
     }
 }
 
