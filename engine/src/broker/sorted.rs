@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-/// Small enough that a removal in the middle moves little, and large enough to waste nothing.
-const CHUNK_ITEMS: usize = 256;
-const NEAR_CHUNKS: usize = 10;
+/// Small enough that a removal in the middle moves little, and large enough that the heap grows in
+/// few system calls. Tests need many chunks.
+const CHUNK_ITEMS: usize = if cfg!(test) { 64 } else { 1024 };
+const NEAR_CHUNKS: usize = 4;
 
 pub(super) trait Keyed {
     fn key(&self) -> u64;

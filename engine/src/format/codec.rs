@@ -46,6 +46,7 @@ pub(super) fn malformed(cause: impl Display) -> Error {
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub(super) fn get<T: BorrowDecode<'a, ()>>(&mut self) -> Result<T> {
         let (value, used) =
             bincode::borrow_decode_from_slice(self.0, config()).map_err(malformed)?;
@@ -53,6 +54,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
+    #[inline]
     pub(super) fn get_list<T: BorrowDecode<'a, ()>>(
         &mut self,
         mut each: impl FnMut(T) -> Result<()>,

@@ -101,6 +101,7 @@ impl<'a> Record<'a> {
     }
 
     /// Gives the record and, for a message, what follows it.
+    #[inline]
     pub(crate) fn read(payload: &'a [u8]) -> Result<(Self, &'a [u8])> {
         let mut reader = Reader(payload);
         let record = reader.get()?;
@@ -126,6 +127,7 @@ impl<'a> MessageRecord<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn read_rest(placement: Placement, rest: &'a [u8]) -> Result<Self> {
         let (mut reader, mut lanes) = (Reader(rest), SmallVec::new());
         reader.get_list(|lane| {

@@ -165,6 +165,7 @@ impl<'a> SegmentReader<'a> {
     }
 
     /// The frame at the start of `within`, if its record fits there. The payload is not verified.
+    #[inline]
     pub(super) fn frame(&mut self, within: Range<u64>) -> Result<Option<Frame>> {
         let (salt, limit) = (self.salt, within.end.min(self.len));
         let frame =
@@ -173,6 +174,7 @@ impl<'a> SegmentReader<'a> {
     }
 
     /// The frame at the start of `within`, if its record fits there and verifies.
+    #[inline]
     pub(super) fn record(&mut self, within: Range<u64>) -> Result<Option<Frame>> {
         let (salt, offset) = (self.salt, within.start);
         let Some(frame) = self.frame(within)? else { return Ok(None) };
