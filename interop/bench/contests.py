@@ -12,7 +12,7 @@ from figures import BROKERS, LIMIT, MEMORY, OURS, P50, P99, RATE, SECONDS, Sampl
 from processes import BenchError, Child, Command, run, run_for_memory
 
 # A broker warms up in several runs, so that the JIT also sees it start and stop.
-WARM_UP_SECONDS = {"classic": (2, 2, 4), "artemis": (2, 2, 14)}
+WARM_UP_SECONDS = (2, 2, 14)
 LAUNCHES_PER_ROUND = 3
 
 Turn = Callable[[Path], Sample]
@@ -70,7 +70,7 @@ def compete(name: str, bench: Bench) -> None:
                 child = jvms.enter_context(
                     Child(bench.jdk.for_throughput(contender, contest.workload))
                 )
-                for seconds in () if bench.smoke else WARM_UP_SECONDS[contender]:
+                for seconds in () if bench.smoke else WARM_UP_SECONDS:
                     with bench.fresh_store() as store:
                         run_broker(child, seconds, store)
                 turns[contender] = partial(run_broker, child, bench.seconds)
