@@ -107,21 +107,31 @@ impl Replay {
         Ok(())
     }
 
+    /// For a second copy too, since that is the one that a repair keeps.
+    fn check_lanes(&mut self, record: &MessageRecord<'_>) -> Result<()> {
+        record.lanes.iter().try_for_each(|number| self.lane(*number).map(drop))?;
+        if record.lanes.len() > 1 {
+            let mut sorted = record.lanes.clone();
+            sorted.sort_unstable();
+            if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
+                return Err(impossible("repeat of a lane"));
+            }
+        }
+        Ok(())
+    }
+
     fn add_message(&mut self, location: Location, record: &MessageRecord<'_>) -> Result<()> {
         let placement = record.placement;
         let is_newest = placement.seq > self.engine.last_seq;
         let place = self.place(placement.priority, placement.seq)?;
+        self.check_lanes(record)?;
         // A crash in compaction leaves both copies, and the first has put the message in its lanes.
         if !is_newest && self.engine.store.relocate(placement.seq, location) {
             return if placement.moved { Ok(()) } else { Err(impossible("repeat of a message")) };
         }
         let mut holders = 0;
-        for &number in &record.lanes {
-            let lane = self.lane(number)?;
+        for lane in record.lanes.iter().copied().map(LaneId) {
             let backlog = self.backlogs.entry(lane).or_default();
-            if record.lanes.len() > 1 && backlog.contains(place) {
-                return Err(impossible("repeat of a lane"));
-            }
             let entry = Entry {
                 place,
                 in_memory: None,
@@ -205,4 +215,36 @@ fn subscriber_of(record: &SubscriptionRecord<'_>) -> Result<Subscriber> {
     let parse = |text| Selector::parse_within(text, Selector::MAX_BYTES, Selector::MAX_DEPTH);
     let selector = record.selector.map(parse).transpose()?;
     Ok(Subscriber { kind, client_id: record.client_id.map(str::to_owned), selector, link: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::Placement;
+
+    fn apply(replay: &mut Replay, lanes: &[u64]) -> Result<()> {
+        let placement = Placement {
+            seq: 1,
+            priority: 4,
+            moved: true,
+            expiration: 0,
+            due: 0,
+            footprint: 1,
+            group: 0,
+        };
+        let mut payload = Vec::new();
+        MessageRecord { placement, lanes: lanes.into(), message: &[] }.write(&mut payload);
+        replay.apply(Location { segment: 1, offset: 0, len: 1 }, &payload)
+    }
+
+    #[test]
+    fn impossible_lanes_are_refused_in_any_copy_of_a_message() {
+        for lanes in [&[u64::MAX][..], &[1, 2, 1]] {
+            let mut replay = Replay::new(Settings::default(), Now::default());
+            assert_eq!(apply(&mut replay, lanes).unwrap_err().kind(), ErrorKind::StoreDamaged);
+            apply(&mut replay, &[1, 2]).unwrap();
+            assert_eq!(apply(&mut replay, lanes).unwrap_err().kind(), ErrorKind::StoreDamaged);
+            apply(&mut replay, &[2]).unwrap();
+        }
+    }
 }
