@@ -57,7 +57,8 @@ class Verdicts(unittest.TestCase):
     def test_a_backlog_is_judged_by_megabytes_and_by_its_own_baseline(self) -> None:
         figures = Figures()
         figures.add("backlog-1m", OURS, {MEMORY: 129e6, "open_seconds": 1, "read_seconds": 2})
-        self.assertEqual(outcomes(figures, "backlog-1m"), [(129, MISSED), (0.5, MET)])
+        figures.add("backlog-1m", OURS, {"cold_open_seconds": 8, "cold_read_seconds": 4})
+        self.assertEqual(outcomes(figures, "backlog-1m"), [(129, MISSED), (0.5, MET), (2, MISSED)])
 
     def test_zero_is_a_result(self) -> None:
         figures = Figures()
