@@ -6,6 +6,7 @@
 //! - [`journal`] is a checksummed log on a [`disk`], which can be real or simulated.
 //! - [`Keeper`] does the journal's blocking work for an engine.
 //! - [`Broker`] runs both on threads, with the real clock and disk.
+//! - [`hosting`] is for a provider that joins several engines.
 //! - [`maintenance`] checks and repairs a store that is not open.
 
 mod broker;
@@ -15,11 +16,13 @@ mod format;
 pub mod journal;
 mod keeper;
 pub mod maintenance;
+mod parameters;
 mod settings;
 mod time;
 
-pub use broker::{Engine, LinkId, Replies};
-pub use driver::{Broker, WeakBroker};
+pub use broker::{Engine, LinkId, Loan, Replies, Sent, hosting};
+pub use driver::{Broker, Exit, OpenStores, Shareable};
+pub use format::{read_content, read_message, write_content, write_message};
 pub use keeper::{EngineAccess, Keeper};
 pub use settings::{Settings, SyncMode};
 pub use time::Now;

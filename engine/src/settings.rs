@@ -50,6 +50,14 @@ pub struct Settings {
     pub sync_interval: Duration,
 }
 
+impl Settings {
+    /// Whether a URL that asks for `wanted` can join an engine that has these settings. One with no
+    /// settings joins it as it is, unless that would weaken its syncing.
+    pub fn can_serve(&self, wanted: &Self) -> bool {
+        wanted == self || (*wanted == Self::default() && wanted.sync == self.sync)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `mem` | `file:PATH` | in this process, durable in that directory |
 //! | `mem` | `mem://`, `mem://NAME` | in this process, nothing kept |
+//! | `multicast` | `multicast://GROUP:PORT?dir=PATH` | between processes and hosts, durable, with no server |
 //!
 //! ```
 //! use jms_api::prelude::*;
@@ -34,6 +35,12 @@ pub use jms_core::*;
 #[cfg(feature = "mem")]
 pub use jms_provider_mem::file_url;
 pub use registry::{FactoryOptions, Registry};
+
+/// The peer behind a `multicast:` URL: its neighbours, its counters and what it holds.
+#[cfg(feature = "multicast")]
+pub mod multicast {
+    pub use jms_provider_multicast::{Counters, Holding, Peer};
+}
 
 /// The traits, and the types that nearly every program names.
 pub mod prelude {

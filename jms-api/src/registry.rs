@@ -9,7 +9,7 @@ use jms_core::{
 };
 
 /// The feature that brings each of our schemes, for the error when it is missing.
-const FEATURES: [(&str, &str); 2] = [("file", "mem"), ("mem", "mem")];
+const FEATURES: [(&str, &str); 3] = [("file", "mem"), ("mem", "mem"), ("multicast", "multicast")];
 
 /// Settings of a factory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,6 +52,8 @@ impl Registry {
             providers: vec![
                 #[cfg(feature = "mem")]
                 Arc::new(jms_provider_mem::MemProvider::new()),
+                #[cfg(feature = "multicast")]
+                Arc::new(jms_provider_multicast::MulticastProvider::new()),
             ],
         }
     }

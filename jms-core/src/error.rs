@@ -52,8 +52,10 @@ pub enum ErrorKind {
     StoreLocked,
     /// Stored data fails its checksum or is missing.
     StoreDamaged,
-    /// None of the above.
+    /// None of the others.
     Other,
+    /// Another peer that the call needs cannot be reached.
+    PeerUnavailable,
 }
 
 /// A failure: its [kind](Error::kind), a description that names the cause and the remedy, and
@@ -83,6 +85,7 @@ impl Error {
                 | ErrorKind::TransactionRolledBack
                 | ErrorKind::ConnectionLost
                 | ErrorKind::StoreLocked
+                | ErrorKind::PeerUnavailable
         );
         Self(Box::new(Details {
             kind,

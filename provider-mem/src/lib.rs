@@ -8,7 +8,6 @@
 
 mod brokers;
 mod location;
-mod parameters;
 
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl};
 use jms_core::{
     Capabilities, Capability, Error, ErrorKind, Metadata, Policies, Result, async_trait,
 };
-use jms_engine::Broker;
+use jms_engine::{Broker, Settings};
 use parking_lot::Mutex;
 
 use self::location::Location;
@@ -43,7 +42,7 @@ impl Provider for MemProvider {
     async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
         let location = Location::of(&url)?;
         let is_durable = matches!(location, Location::Directory(_));
-        let settings = parameters::take_settings(&mut url, policies, is_durable)?;
+        let settings = Settings::take_from(&mut url, policies, is_durable)?;
         url.finish()?;
         let broker = match location {
             Location::Private => Broker::in_memory(settings),

@@ -176,6 +176,11 @@ impl Env {
         Ok(())
     }
 
+    /// For a case that depends on every message having arrived before the first receive.
+    pub(crate) async fn catch_up(&self) -> Result<()> {
+        self.0.fixture.lock().await.catch_up().await
+    }
+
     /// Call this before connecting.
     pub(crate) async fn set_policies(&self, policies: Policies) -> Result<()> {
         let mut fixture = self.0.fixture.lock().await;

@@ -71,6 +71,12 @@ pub trait Fixture: Send {
         drop(policies);
         Err(missing(Hook::SetPolicies))
     }
+
+    /// Returns once every confirmed send has reached its subscriptions. Only a provider that passes
+    /// messages on after it has confirmed them needs this.
+    async fn catch_up(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 fn missing(hook: Hook) -> Error {

@@ -4,6 +4,7 @@
 
 mod cuttable;
 mod directory;
+pub(crate) mod peers;
 mod wire;
 
 use std::sync::Arc;

@@ -27,6 +27,7 @@ pub(super) struct Operation {
 pub(super) struct Transaction {
     pub(super) acknowledged: Vec<Tag>,
     pub(super) records: Vec<RecordChange>,
+    pub(super) note: Option<(String, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -126,18 +127,29 @@ impl Engine {
         if destination.is_temporary() && !self.temporaries.contains_key(destination) {
             return Err(no_such_temporary(destination));
         }
-        let mut targets = Targets::new();
+        if let Some(uplink) = self.hosting.uplink.filter(|_| !destination.is_temporary()) {
+            return Ok(Targets::from_slice(&[self.target_in(uplink, envelope)]));
+        }
+        Ok(self.route(envelope, |engine, lane| engine.is_left_out_as_local(lane, sender)))
+    }
+
+    pub(super) fn route(
+        &mut self,
+        envelope: &Envelope,
+        is_left_out: impl Fn(&Self, LaneId) -> bool,
+    ) -> Targets {
+        let (destination, mut targets) = (&envelope.headers().destination, Targets::new());
         if destination.is_queue() {
             let lane = self.queue_lane(destination);
             targets.push(self.target_in(lane, envelope));
         } else {
             self.topics.for_each_match(envelope, |lane| {
-                if !self.is_left_out_as_local(lane, sender) {
+                if !is_left_out(self, lane) {
                     targets.push(self.target_in(lane, envelope));
                 }
             });
         }
-        Ok(targets)
+        targets
     }
 
     pub(super) fn target_in(&self, lane: LaneId, envelope: &Envelope) -> Target {
@@ -162,14 +174,16 @@ impl Engine {
 
     /// A transaction passes a bound that its own acknowledgements relieve. Otherwise the consumers
     /// that could make room would wait for it.
-    fn obstacle_to(&mut self, target: Target, freed: &[Target]) -> Option<Obstacle> {
+    pub(super) fn obstacle_to(&mut self, target: Target, freed: &[Target]) -> Option<Obstacle> {
         let lane = self.lanes.get(&target.lane)?;
         if let Some(name) = lane.reached_bound(target.stored)
             && !freed.iter().any(|freed| freed.lane == target.lane)
         {
             match lane.policy.overflow {
                 Overflow::DropOldest => return None,
-                Overflow::Disconnect if lane.subscriber.is_some() && !lane.is_lasting() => {
+                Overflow::Disconnect if lane.can_be_disconnected() => {
+                    let feed = lane.hosted().filter(|_| lane.is_feed);
+                    self.hosting.evicted.extend(feed.map(|(key, _)| key));
                     self.end_lane(target.lane);
                     return None;
                 }
@@ -186,7 +200,7 @@ impl Engine {
     }
 }
 
-fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
+pub(super) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
     let lanes = targets.iter().filter(|target| target.stored).count() as u64;
     if lanes == 0 {
         return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };

@@ -6,11 +6,12 @@ use jms_core::{Destination, Error, ErrorKind, Result, Selector, Subscription};
 use super::Engine;
 use super::clients::{Consumer, gone};
 use super::cursor::Cursor;
+use super::hosting::LaneRole;
 use super::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
 use super::lane::{Lane, Subscriber, SubscriptionName};
 use crate::format::Record;
 
-fn in_use(description: String) -> Error {
+pub(super) fn in_use(description: String) -> Error {
     Error::new(ErrorKind::IllegalState, description)
 }
 
@@ -22,40 +23,53 @@ pub(super) fn no_such_temporary(destination: &Destination) -> Error {
 }
 
 impl Engine {
-    pub(super) fn attach(&mut self, link: LinkId, attach: Attach) -> Result<Answer> {
-        let Attach { destination, subscription, mut selector, redelivery, deadline, .. } = attach;
-        let (session, id) = (SessionRef(link, attach.session), ConsumerRef(link, attach.consumer));
-        if !self.sessions.contains_key(&session) {
-            return Err(gone("session"));
-        }
-        if self.consumers.contains_key(&id) {
-            return Err(in_use("the consumer's id is in use; give each consumer its own".into()));
-        }
+    pub(super) fn attach(&mut self, link: LinkId, mut attach: Attach) -> Result<Answer> {
+        self.check_new_consumer(link, &attach)?;
+        let destination = attach.destination.clone();
         if destination.is_temporary() {
             self.check_owns(link, &destination)?;
         }
-        let is_durable = subscription.as_ref().is_some_and(Subscription::is_durable);
-        let lane_id = if destination.is_queue() {
+
+        let is_durable = attach.subscription.as_ref().is_some_and(Subscription::is_durable);
+        let lane = if destination.is_queue() {
             self.queue_lane(&destination)
         } else {
-            let kind = subscription.unwrap_or(Subscription::Plain { no_local: false });
+            let kind =
+                attach.subscription.take().unwrap_or(Subscription::Plain { no_local: false });
             let client_id = self.clients.get(&link).and_then(|client| client.client_id.clone());
-            let link = kind.name().is_none().then_some(link);
-            self.subscription_lane(
-                destination,
-                Subscriber { kind, client_id, selector: selector.take(), link },
-                attach.keep_existing,
-            )?
+            let (link, selector) = (kind.name().is_none().then_some(link), attach.selector.take());
+            let subscriber = Subscriber { kind, client_id, selector, link, hosted: None };
+            self.subscription_lane(destination, subscriber, attach.keep_existing)?
         };
-        let lane = self.lanes.get_mut(&lane_id).ok_or_else(|| gone("destination"))?;
+        self.add_consumer(link, attach, lane)?;
+        Ok(if is_durable {
+            self.log.answer_when_safe(Ok(Reply::Done))
+        } else {
+            Answer::Now(Ok(Reply::Done))
+        })
+    }
+
+    pub(super) fn check_new_consumer(&self, link: LinkId, attach: &Attach) -> Result<()> {
+        if !self.sessions.contains_key(&SessionRef(link, attach.session)) {
+            return Err(gone("session"));
+        }
+        if self.consumers.contains_key(&ConsumerRef(link, attach.consumer)) {
+            return Err(in_use("the consumer's id is in use; give each consumer its own".into()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_consumer(&mut self, link: LinkId, attach: Attach, to: LaneId) -> Result<()> {
+        let (session, id) = (SessionRef(link, attach.session), ConsumerRef(link, attach.consumer));
+        let lane = self.lanes.get_mut(&to).ok_or_else(|| gone("destination"))?;
         lane.consumers.push(id);
         lane.open_consumers += 1;
         let consumer = Consumer {
             session,
-            lane: lane_id,
-            selector,
-            redelivery: redelivery.unwrap_or(lane.policy.redelivery),
-            deadline,
+            lane: to,
+            selector: attach.selector,
+            redelivery: attach.redelivery.unwrap_or(lane.policy.redelivery),
+            deadline: attach.deadline,
             cursor: Cursor::default(),
             waiter: None,
             held: 0,
@@ -64,11 +78,7 @@ impl Engine {
         };
         self.consumers.insert(id, consumer);
         self.sessions.entry(session).or_default().consumers.insert(id.1);
-        Ok(if is_durable {
-            self.log.answer_when_safe(Ok(Reply::Done))
-        } else {
-            Answer::Now(Ok(Reply::Done))
-        })
+        Ok(())
     }
 
     pub(super) fn queue_lane(&mut self, queue: &Destination) -> LaneId {
@@ -135,8 +145,10 @@ impl Engine {
     }
 
     pub(super) fn add_lane(&mut self, id: LaneId, lane: Lane) {
-        match &lane.subscriber {
+        self.hosting.lanes.extend(lane.hosted().map(|(key, _)| (key, id)));
+        match lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
             None => drop(self.queues.insert(lane.destination.clone(), id)),
+            Some(one) if matches!(one.hosted, Some((_, LaneRole::Uplink))) => {}
             Some(subscriber) => {
                 self.topics.add(&lane.destination, id, subscriber.selector.as_ref());
                 self.subscriptions.extend(subscriber.name().map(|name| (name, id)));
@@ -160,7 +172,11 @@ impl Engine {
         lane.ended = true;
         // Not for a queue: a send that has to wait makes and ends an empty one at every try.
         self.room_was_freed |= lane.subscriber.is_some();
-        match &lane.subscriber {
+        if let Some((key, _)) = lane.hosted() {
+            self.hosting.lanes.remove(&key);
+            self.hosting.uplink.take_if(|uplink| *uplink == id);
+        }
+        match lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
             None => drop(self.queues.remove(&lane.destination)),
             Some(subscriber) => {
                 self.topics.remove(&lane.destination, id);
@@ -176,8 +192,9 @@ impl Engine {
             }
         }
         let ready = std::mem::take(&mut lane.backlog.ready);
-        let (held, delayed): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut lane.backlog.aside).into_items().partition(|aside| aside.held);
+        let (held, delayed): (Vec<_>, Vec<_>) = std::mem::take(&mut lane.backlog.aside)
+            .into_items()
+            .partition(|aside| aside.held && !lane.is_feed);
         held.into_iter().for_each(|aside| lane.backlog.aside.insert(aside));
         for entry in ready.into_items().chain(delayed.into_iter().map(|aside| aside.entry)) {
             self.consume(id, &entry);

@@ -5,6 +5,7 @@ use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply, Responder}
 
 use super::Engine;
 use super::backlog::{Backlog, Entry};
+use super::hosting::{Page, Progress};
 use super::ids::{LinkId, Place};
 use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::waiting::DiskWaiter;
@@ -16,9 +17,20 @@ impl Engine {
         if browse.queue.is_temporary() {
             self.check_owns(link, &browse.queue)?;
         }
+        Ok(match self.page(browse) {
+            Progress::Done(Page { messages, next }) => {
+                let messages = messages.into_iter().map(|(_, message)| message).collect();
+                Answer::Now(Ok(Reply::Page { messages, next }))
+            }
+            Progress::AskAgainAfter(answer) => answer,
+        })
+    }
+
+    /// Reads part of a queue, for a host that merges it with other engines' parts.
+    pub fn page(&mut self, browse: &Browse) -> Progress<Page> {
         let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
         let Some(lane) = self.queues.get(&browse.queue).and_then(|id| self.lanes.get(id)) else {
-            return Ok(Answer::Now(Ok(Reply::Page { messages, next })));
+            return Progress::Done(Page { messages, next });
         };
         let from = |place| visible(&lane.backlog, place, browse.as_operator);
         for (scanned, (entry, mut state)) in from(Place(browse.from)).enumerate() {
@@ -27,7 +39,7 @@ impl Engine {
                 read_ahead(from(entry.place).map(|(entry, _)| entry), &mut self.store);
                 let (responder, pending) = Responder::pair();
                 self.disk_waiters.push(DiskWaiter::Browser(responder));
-                return Ok(Answer::Later(pending));
+                return Progress::AskAgainAfter(Answer::Later(pending));
             }
             let Some(envelope) = envelope.filter(|_| scanned < SCAN_LIMIT && bytes < PAGE_BYTES)
             else {
@@ -42,14 +54,11 @@ impl Engine {
             if lane.backlog.history_of(entry.place).not_before > self.now.steady {
                 state = MessageState::Waiting;
             }
-            messages.push(Browsed::new(
-                envelope.clone(),
-                lane.backlog.delivery_count(entry),
-                state,
-            ));
+            let count = lane.backlog.delivery_count(entry);
+            messages.push((entry.place.0, Browsed::new(envelope.clone(), count, state)));
             bytes += u64::from(entry.footprint);
         }
-        Ok(Answer::Now(Ok(Reply::Page { messages, next })))
+        Progress::Done(Page { messages, next })
     }
 }
 

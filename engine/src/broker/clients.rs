@@ -17,7 +17,7 @@ use super::waiting::Waiter;
 pub(super) struct Client {
     pub(super) client_id: Option<String>,
     pub(super) events: EventSink,
-    sessions: BTreeSet<SessionId>,
+    pub(super) sessions: BTreeSet<SessionId>,
     pub(super) temporaries: BTreeSet<Destination>,
 }
 
@@ -137,7 +137,8 @@ impl Engine {
         }
         if let Some(lane) = self.lanes.get_mut(&lane_id) {
             lane.open_consumers -= 1;
-            if lane.open_consumers == 0 && lane.subscriber.is_some() && !lane.is_lasting() {
+            let is_engines = lane.subscriber.is_some() && lane.hosted().is_none();
+            if lane.open_consumers == 0 && is_engines && !lane.is_lasting() {
                 self.end_lane(lane_id);
             }
         }

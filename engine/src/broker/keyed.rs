@@ -1,4 +1,4 @@
-//! Applications' keyed records.
+//! Keyed records: those of applications, or the notes of the engine's host.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -77,10 +77,27 @@ impl KeyedRecords {
         page
     }
 
+    pub(super) fn with_prefix<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        let from = self.records.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from.map_while(move |(key, stored)| Some((key.strip_prefix(prefix)?, &*stored.value)))
+    }
+
+    pub(super) fn contains(&self, key: &str) -> bool {
+        self.records.contains_key(key)
+    }
+
     /// Writes again whatever was last written in `segment` or an older one.
-    pub(super) fn carry_forward(&mut self, segment: u32, log: &mut Log) {
+    pub(super) fn carry_forward(
+        &mut self,
+        segment: u32,
+        log: &mut Log,
+        record: impl for<'a> Fn(&'a str, Option<&'a [u8]>) -> Record<'a>,
+    ) {
         for (key, stored) in self.records.iter_mut().filter(|(_, one)| one.segment <= segment) {
-            log.write(&Record::Keyed { key, value: Some(&stored.value) });
+            log.write(&record(key, Some(&stored.value)));
             stored.segment = log.segment;
         }
     }

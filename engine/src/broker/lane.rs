@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::backlog::Backlog;
+use super::hosting::{LaneKey, LaneRole};
 use super::ids::{ConsumerRef, LaneId, LinkId};
 use super::shortcut::Loan;
-use crate::format::{Record, SubscriptionRecord};
+use crate::format::{HostedRecord, Record, SubscriptionRecord};
 
 pub(super) struct Lane {
     /// The queue, or the topic or pattern that is subscribed to.
@@ -20,6 +21,10 @@ pub(super) struct Lane {
     pub(super) takes_dead_letters: bool,
     /// A copy of what the subscriber says, which saves each send a cache miss.
     pub(super) is_no_local: bool,
+    /// Its messages are passed on to another engine, and it has no consumers.
+    pub(super) is_feed: bool,
+    /// The host has been told that this feed has messages, and has not yet found it empty.
+    pub(super) is_stirred: bool,
     pub(super) backlog: Backlog,
     /// Where the ready entries are, if not in the backlog.
     pub(super) loan: Option<Arc<Loan>>,
@@ -45,6 +50,7 @@ pub(super) struct Subscriber {
     pub(super) selector: Option<Selector>,
     /// For a plain subscription, its connection.
     pub(super) link: Option<LinkId>,
+    pub(super) hosted: Option<(LaneKey, LaneRole)>,
 }
 
 /// Durable and non-durable subscriptions have separate names.
@@ -58,7 +64,8 @@ pub(super) struct SubscriptionName {
 impl Subscriber {
     pub(super) fn name(&self) -> Option<SubscriptionName> {
         let (client_id, durable) = (self.client_id.clone(), self.kind.is_durable());
-        self.kind.name().map(|name| SubscriptionName { client_id, name: name.to_owned(), durable })
+        let name = self.kind.name().filter(|_| self.hosted.is_none());
+        name.map(|name| SubscriptionName { client_id, name: name.to_owned(), durable })
     }
 }
 
@@ -72,6 +79,9 @@ impl Lane {
             policy: policies.for_destination(&destination).clone(),
             takes_dead_letters: policies.is_dead_letter_queue(&destination),
             is_no_local: subscriber.as_ref().is_some_and(|one| one.kind.is_no_local()),
+            is_feed: (subscriber.as_ref().and_then(|one| one.hosted))
+                .is_some_and(|(_, role)| role != LaneRole::Local),
+            is_stirred: false,
             destination,
             subscriber: subscriber.map(Box::new),
             backlog: Backlog::default(),
@@ -85,6 +95,15 @@ impl Lane {
             defined_in: None,
             ended: false,
         }
+    }
+
+    pub(super) fn hosted(&self) -> Option<(LaneKey, LaneRole)> {
+        self.subscriber.as_ref()?.hosted
+    }
+
+    /// Whether [`Overflow::Disconnect`](jms_core::Overflow::Disconnect) can end it.
+    pub(super) fn can_be_disconnected(&self) -> bool {
+        self.destination.is_topic() && !self.is_lasting()
     }
 
     /// Whether it keeps messages while it has no consumer and no connection.
@@ -120,7 +139,7 @@ impl Lane {
         let Some(subscriber) = &self.subscriber else {
             return Record::Queue { lane, name: self.destination.name() };
         };
-        Record::Subscription(SubscriptionRecord {
+        let subscription = SubscriptionRecord {
             lane,
             topic: self.destination.name(),
             client_id: subscriber.client_id.as_deref(),
@@ -128,7 +147,13 @@ impl Lane {
             shared: subscriber.kind.is_shared(),
             no_local: subscriber.kind.is_no_local(),
             selector: subscriber.selector.as_ref().map(Selector::as_str),
-        })
+        };
+        match subscriber.hosted {
+            Some((key, role)) => {
+                Record::Hosted(HostedRecord { subscription, key, role: role.into() })
+            }
+            None => Record::Subscription(subscription),
+        }
     }
 
     /// At least the bytes of the definition and the marks in the journal.

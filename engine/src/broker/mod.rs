@@ -9,6 +9,7 @@ mod browse;
 mod clients;
 mod cursor;
 mod dedup;
+pub mod hosting;
 mod ids;
 mod keyed;
 mod lane;
@@ -35,7 +36,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use ids::LinkId;
 pub(crate) use replay::Replay;
-pub(crate) use shortcut::{Loan, Sent};
+pub use shortcut::{Loan, Sent};
 
 use self::ids::{ConsumerRef, LaneId, SessionRef};
 use crate::{Now, Settings};
@@ -67,6 +68,7 @@ pub struct Engine {
     seen: dedup::Seen,
     keyed: keyed::KeyedRecords,
 
+    hosting: hosting::Hosting,
     log: log::Log,
     store: store::Store,
     definition_bytes: u64,
@@ -92,6 +94,13 @@ pub struct Replies {
 }
 
 impl Replies {
+    /// Gives only the answers, and leaves the waking of tasks to the caller. It is for a host that
+    /// is itself the caller of every command, and so can take answers under its own lock.
+    pub fn send_answers(self) -> impl Iterator<Item = Waker> {
+        self.answers.into_iter().for_each(|(responder, reply)| responder.respond(reply));
+        self.tasks.into_items()
+    }
+
     /// Gives each answer to its caller, in order.
     #[inline]
     pub fn send(self) {
@@ -162,7 +171,7 @@ impl Engine {
             Command::Settle { session, tags, outcome, lazy } => {
                 self.settle(SessionRef(link, session), &tags, &outcome, lazy)?
             }
-            Command::Commit(commit) => self.commit(link, *commit)?,
+            Command::Commit(commit) => self.commit(link, *commit, None)?,
             Command::Withdraw { session, operation } => {
                 self.withdraw(SessionRef(link, session), operation);
                 DONE

@@ -54,7 +54,12 @@ impl Engine {
     }
 
     /// A commit does not queue behind sends, since it may be what makes room for them.
-    pub(super) fn commit(&mut self, link: LinkId, commit: Commit) -> Result<Answer> {
+    pub(super) fn commit(
+        &mut self,
+        link: LinkId,
+        commit: Commit,
+        note: Option<(String, Vec<u8>)>,
+    ) -> Result<Answer> {
         let Commit { session, transaction: id, sends, acknowledged, records, .. } = commit;
         let session = SessionRef(link, session);
         let last =
@@ -64,7 +69,7 @@ impl Engine {
             return Err(Error::new(ErrorKind::IllegalState, description));
         }
         *last = Some(id);
-        let transaction = Some(Box::new(Transaction { acknowledged, records }));
+        let transaction = Some(Box::new(Transaction { acknowledged, records, note }));
         Ok(self.submit(Operation { session, id, sends: sends.into_iter().collect(), transaction }))
     }
 

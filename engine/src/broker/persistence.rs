@@ -6,7 +6,7 @@ use super::Engine;
 use super::ids::{LaneId, Place};
 use super::log::Effect;
 use super::marks::{deliveries_record, write_marks};
-use crate::format::{MessageRecord, Placement};
+use crate::format::{MessageRecord, Placement, Record};
 use crate::journal::{Batch, Location, Placed};
 
 /// Index slots that one step of compaction may look at, under the engine's lock.
@@ -87,6 +87,7 @@ impl Engine {
     /// The journal cannot make the room that was asked for.
     pub(crate) fn refuse_sends_that_need_room(&mut self) {
         self.retry_parked(true);
+        self.note_full_disk();
         self.log.take_wanted_room();
     }
 
@@ -106,7 +107,8 @@ impl Engine {
     }
 
     pub(crate) fn live_bytes(&self) -> LiveBytes {
-        let state = self.definition_bytes + self.keyed.bytes + self.seen.bytes;
+        let state =
+            self.definition_bytes + self.keyed.bytes + self.hosting.notes.bytes + self.seen.bytes;
         LiveBytes { messages: self.store.live_bytes, state }
     }
 
@@ -173,7 +175,13 @@ impl Engine {
                 self.log.end_step(self.now.steady);
             }
         }
-        self.keyed.carry_forward(segment, &mut self.log);
+        self.keyed.carry_forward(segment, &mut self.log, |key, value| Record::Keyed { key, value });
+        let notes = &mut self.hosting.notes;
+        notes.carry_forward(segment, &mut self.log, |key, value| Record::Note { key, value });
+        if self.is_hosted() {
+            // Other engines remember these numbers, so none may be used twice.
+            self.log.write(&Record::Numbered { seq: self.last_seq });
+        }
         self.seen.carry_forward(segment, self.now.wall, &mut self.log);
     }
 
@@ -185,8 +193,8 @@ impl Engine {
         self.retract_marks();
     }
 
-    /// The journal can no longer be trusted, so nothing more is confirmed or delivered.
-    pub(crate) fn fail(&mut self, error: &Error) {
+    /// Stops for good, as when the journal fails: nothing more is confirmed or delivered.
+    pub fn fail(&mut self, error: &Error) {
         let unknown = format!("the call may or may not have taken effect: {error}");
         for effect in self.log.abandon() {
             if let Effect::Reply(responder, _) = effect {

@@ -62,6 +62,9 @@ impl Engine {
                 self.log.write(&Record::Keyed { key, value });
                 self.keyed.set(key, value, self.log.segment);
             }
+            if let Some((key, value)) = &transaction.note {
+                self.put_note(key, Some(value));
+            }
         }
 
         // A repeat is confirmed only when the send that it repeats is safe.
@@ -155,7 +158,8 @@ impl Engine {
         if placement.expiration != 0 {
             self.timers.expiries.add(placement.expiration, (id, place));
         }
-        if placement.due > self.now.wall {
+        // The engine at the other end of a feed does the waiting.
+        if placement.due > self.now.wall && !lane.is_feed {
             self.timers.delays.add(placement.due, (id, place));
             lane.backlog.aside.insert(Aside { entry, held: false });
         } else {
@@ -184,6 +188,7 @@ impl Engine {
             }
         }
         lane.backlog.ready.insert(entry);
+        self.hosting.notice_arrival(lane);
         if !lane.waiting.is_empty() {
             self.wake_one_for(id, place);
         }

@@ -13,12 +13,12 @@ use super::backlog::{Aside, Backlog, Entry, History, Mark};
 use super::ids::{LaneId, Place};
 use super::lane::{Lane, Subscriber};
 use super::log::Log;
-use crate::format::{MessageRecord, Record, SubscriptionRecord};
+use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord};
 use crate::journal::Location;
 use crate::{Now, Settings};
 
 /// No real store comes near this, and it leaves room to count on from whatever a record says.
-const HIGHEST_NUMBER: u64 = Place::LAST_SEQ / 2;
+pub(super) const HIGHEST_NUMBER: u64 = Place::LAST_SEQ / 2;
 
 pub(crate) struct Replay {
     engine: Engine,
@@ -87,6 +87,18 @@ impl Replay {
                     (Destination::topic(record.topic)?, subscriber_of(&record)?);
                 self.define(record.lane, topic, Some(subscriber), segment)?;
             }
+            (Record::Hosted(HostedRecord { subscription: record, key, role }), _) => {
+                let hosted = Some((key, role.into()));
+                let subscriber = Subscriber { hosted, ..subscriber_of(&record)? };
+                self.define(
+                    record.lane,
+                    Destination::topic(record.topic)?,
+                    Some(subscriber),
+                    segment,
+                )?;
+            }
+            (Record::Note { key, value }, _) => self.engine.hosting.notes.set(key, value, segment),
+            (Record::Numbered { seq }, _) => drop(self.place(0, seq)?),
             (Record::Unsubscribed { lane }, _) => {
                 let lane = self.lane(lane)?;
                 self.definitions.remove(&lane);
@@ -186,6 +198,7 @@ impl Replay {
                 None => self.engine.queues.contains_key(&lane.destination),
                 Some(one) => {
                     one.name().is_some_and(|name| self.engine.subscriptions.contains_key(&name))
+                        || one.hosted.is_some_and(|(key, _)| self.engine.has_lane(key))
                 }
             };
             if name_is_taken {
@@ -195,12 +208,17 @@ impl Replay {
             self.engine.usage.messages += usage.messages;
             self.engine.usage.stored_bytes += usage.stored_bytes;
             self.engine.definition_bytes += lane.definition_bytes();
+            let is_feed = lane.is_feed;
             self.engine.add_lane(id, lane);
+            if is_feed {
+                self.engine.make_all_ready(id);
+            }
         }
         // What is left was unsubscribed, in a segment that compaction has since removed.
         for backlog in std::mem::take(&mut self.backlogs).into_values() {
             self.release_all(backlog);
         }
+        self.engine.restore_pins();
         Ok(self.engine)
     }
 }
@@ -214,7 +232,13 @@ fn subscriber_of(record: &SubscriptionRecord<'_>) -> Result<Subscriber> {
     };
     let parse = |text| Selector::parse_within(text, Selector::MAX_BYTES, Selector::MAX_DEPTH);
     let selector = record.selector.map(parse).transpose()?;
-    Ok(Subscriber { kind, client_id: record.client_id.map(str::to_owned), selector, link: None })
+    Ok(Subscriber {
+        kind,
+        client_id: record.client_id.map(str::to_owned),
+        selector,
+        link: None,
+        hosted: None,
+    })
 }
 
 #[cfg(test)]

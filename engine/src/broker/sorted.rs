@@ -29,6 +29,10 @@ impl<T: Keyed> Sorted<T> {
         self.chunks.front()?.front()
     }
 
+    pub(super) fn last(&self) -> Option<&T> {
+        self.chunks.back()?.back()
+    }
+
     /// The chunk and index of the first item at or above `key`. The index may be the chunk's end.
     fn position(&self, key: u64) -> (usize, usize) {
         if self.first().is_none_or(|first| key <= first.key()) {

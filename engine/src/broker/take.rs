@@ -16,18 +16,20 @@ pub(super) const SCAN_LIMIT: usize = 2048;
 const BATCH_BYTES: u64 = 4 << 20;
 const READ_AHEAD_MESSAGES: usize = 512;
 
-enum Search {
+pub(super) enum Search {
     Found(Candidate),
     /// Nothing can be delivered until something changes.
     Empty,
+    /// The message at this place waits for its retry, and holds up the rest.
+    BackingOff(Place),
     /// The next message has to be loaded, or its delivery recorded first.
     Disk,
     OutOfTime,
 }
 
-struct Candidate {
+pub(super) struct Candidate {
     lane: LaneId,
-    place: Place,
+    pub(super) place: Place,
     is_last_attempt: bool,
     is_stored: bool,
     is_suspect: bool,
@@ -36,39 +38,51 @@ struct Candidate {
 
 impl Engine {
     pub(super) fn take(&mut self, link: LinkId, take: Take) -> Result<Answer> {
-        let id = ConsumerRef(link, take.consumer);
-        let (mut offers, mut bytes, mut scan) = (Few::default(), 0, SCAN_LIMIT);
-        let ending = loop {
+        let (id, mut offers) = (ConsumerRef(link, take.consumer), Few::default());
+        let ending = self.collect(id, &take, Some(u64::MAX), &mut offers)?;
+        Ok(match ending {
+            _ if !offers.is_empty() => Answer::Now(Ok(Reply::Taken(offers))),
+            Search::Disk => self.wait_for_disk(id),
+            Search::OutOfTime => Answer::Now(Ok(Reply::AskAgain)),
+            Search::Empty | Search::BackingOff(_) if take.wait => self.wait_for_message(id),
+            _ => Answer::Now(Ok(Reply::Taken(offers))),
+        })
+    }
+
+    /// Hands over messages whose place is at most `up_to`, and says what stopped it.
+    #[inline]
+    pub(super) fn collect(
+        &mut self,
+        id: ConsumerRef,
+        take: &Take,
+        up_to: Option<u64>,
+        offers: &mut Few<Offer>,
+    ) -> Result<Search> {
+        let (mut bytes, mut scan) = (0, SCAN_LIMIT);
+        loop {
             let candidate = match self.search(id, &mut scan)? {
-                Search::Found(candidate) => candidate,
-                ending => break ending,
+                Search::Found(candidate) if Some(candidate.place.0) <= up_to => candidate,
+                ending => return Ok(ending),
             };
             let goes_alone = candidate.is_last_attempt && take.last_attempts != LastAttempts::Mixed;
             if goes_alone && (take.last_attempts == LastAttempts::Withheld || !offers.is_empty()) {
-                return Ok(Answer::Now(Ok(Reply::Taken(offers))));
+                return Ok(Search::Found(candidate));
             }
             let wanted = (take.max as usize).saturating_sub(offers.len());
             if candidate.is_stored
                 && !self.is_recorded(&candidate, if goes_alone { 1 } else { wanted })
             {
-                break Search::Disk;
+                return Ok(Search::Disk);
             }
             let Some((offer, footprint)) = self.hand_over(id, &candidate, take.presettle) else {
-                break Search::Empty;
+                return Ok(Search::Empty);
             };
             offers.push(offer);
             bytes += u64::from(footprint);
             if goes_alone || wanted <= 1 || bytes >= BATCH_BYTES {
-                break Search::Empty;
+                return Ok(Search::Empty);
             }
-        };
-        Ok(match ending {
-            _ if !offers.is_empty() => Answer::Now(Ok(Reply::Taken(offers))),
-            Search::Disk => self.wait_for_disk(id),
-            Search::OutOfTime => Answer::Now(Ok(Reply::AskAgain)),
-            _ if take.wait => self.wait_for_message(id),
-            _ => Answer::Now(Ok(Reply::Taken(offers))),
-        })
+        }
     }
 
     fn search(&mut self, id: ConsumerRef, scan: &mut usize) -> Result<Search> {
@@ -76,7 +90,10 @@ impl Engine {
             let consumer = self.consumers.get_mut(&id).filter(|consumer| !consumer.closed);
             let consumer = consumer.ok_or_else(|| gone("consumer"))?;
             let lane_id = consumer.lane;
-            let lane = self.lanes.get(&lane_id).filter(|lane| !lane.ended).ok_or_else(too_slow)?;
+            let lane = self.lanes.get(&lane_id).ok_or_else(|| gone("destination"))?;
+            if lane.ended {
+                return Err(if lane.is_lasting() { unsubscribed() } else { too_slow() });
+            }
             let backlog = &lane.backlog;
             let Some(entry) = consumer.cursor.peek(&backlog.ready) else {
                 return Ok(Search::Empty);
@@ -108,7 +125,7 @@ impl Engine {
                 continue;
             }
             if history.not_before > self.now.steady {
-                return Ok(Search::Empty);
+                return Ok(Search::BackingOff(place));
             }
             return Ok(Search::Found(Candidate {
                 lane: lane_id,
@@ -169,7 +186,12 @@ impl Engine {
     }
 }
 
-fn too_slow() -> Error {
+pub(super) fn unsubscribed() -> Error {
+    let description = "the subscription has been deleted from elsewhere; subscribe again";
+    Error::new(ErrorKind::InvalidDestination, description)
+}
+
+pub(super) fn too_slow() -> Error {
     let description = "the subscription fell too far behind and was disconnected, so it has missed \
                        messages; subscribe again";
     Error::new(ErrorKind::ResourceAllocation, description).with_retryable(false)

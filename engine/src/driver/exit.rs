@@ -4,8 +4,9 @@ use jms_core::Result;
 use jms_core::backend::{Answer, Reply, Responder};
 use parking_lot::{Condvar, Mutex};
 
+/// The moment at which a store is unlocked.
 #[derive(Debug, Default)]
-pub(super) struct Exit {
+pub struct Exit {
     state: Mutex<State>,
     happened: Condvar,
 }
@@ -17,7 +18,8 @@ struct State {
 }
 
 impl Exit {
-    pub(super) fn announce(&self, outcome: Result<()>) {
+    /// Says that it has come, and how the close went.
+    pub fn announce(&self, outcome: Result<()>) {
         let waiting = {
             let mut state = self.state.lock();
             state.outcome = Some(outcome.clone());
@@ -29,7 +31,8 @@ impl Exit {
         }
     }
 
-    pub(super) fn answer(&self) -> Answer {
+    /// Answers when it has come.
+    pub fn answer(&self) -> Answer {
         let mut state = self.state.lock();
         if let Some(outcome) = &state.outcome {
             return Answer::Now(outcome.clone().map(|()| Reply::Done));

@@ -8,17 +8,19 @@ mod clock;
 mod exit;
 mod link;
 mod shared;
+mod sharing;
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use jms_core::backend::{Answer, EventSink, Hello, Link, Reply};
 use jms_core::{Error, ErrorKind, Result};
 
 use self::clock::Clock;
-use self::exit::Exit;
+pub use self::exit::Exit;
 use self::link::BrokerLink;
 use self::shared::Shared;
+pub use self::sharing::{OpenStores, Shareable};
 use crate::disk::FsDisk;
 use crate::journal::Options;
 use crate::{Engine, Keeper, Settings};
@@ -27,13 +29,6 @@ use crate::{Engine, Keeper, Settings};
 pub struct Broker {
     shared: Arc<Shared>,
     settings: Settings,
-}
-
-/// Finds a broker again without keeping it running.
-#[derive(Clone, Debug)]
-pub struct WeakBroker {
-    broker: Weak<Broker>,
-    exit: Arc<Exit>,
 }
 
 impl Broker {
@@ -53,6 +48,13 @@ impl Broker {
         let (disk, mut clock) = (Box::new(FsDisk::new(directory)), Clock::new());
         let (keeper, engine) =
             Keeper::open(disk, Options::default(), settings.clone(), entropy, clock.now())?;
+        if engine.is_hosted() {
+            let description = format!(
+                "{} belongs to a multicast peer; open it with a multicast: URL and dir=",
+                directory.display()
+            );
+            return Err(Error::new(ErrorKind::Storage, description));
+        }
         let shared = Shared::new(engine, clock);
         shared.spawn_journal_thread(keeper)?;
         Ok(Arc::new(Self { shared, settings }))
@@ -77,10 +79,15 @@ impl Broker {
             None => Answer::Now(Ok(Reply::Done)),
         }
     }
+}
 
-    /// A handle that does not keep the broker running.
-    pub fn downgrade(self: &Arc<Self>) -> WeakBroker {
-        WeakBroker { broker: Arc::downgrade(self), exit: self.shared.exit.clone() }
+impl Shareable for Broker {
+    fn exit(&self) -> Arc<Exit> {
+        self.shared.exit.clone()
+    }
+
+    fn is_healthy(&self) -> bool {
+        self.shared.step(|engine| engine.check_healthy()).is_ok()
     }
 }
 
@@ -93,23 +100,5 @@ impl Drop for Broker {
 impl std::fmt::Debug for Broker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Broker").field("settings", &self.settings).finish_non_exhaustive()
-    }
-}
-
-impl WeakBroker {
-    /// The broker if it is running and healthy. Otherwise this blocks until its store is unlocked.
-    pub fn upgrade_or_wait(&self) -> Option<Arc<Broker>> {
-        let is_healthy =
-            |broker: &Arc<Broker>| broker.shared.step(|engine| engine.check_healthy()).is_ok();
-        let broker = self.broker.upgrade().filter(is_healthy);
-        if broker.is_none() {
-            self.exit.wait();
-        }
-        broker
-    }
-
-    /// Whether its store is unlocked.
-    pub fn has_exited(&self) -> bool {
-        self.exit.has_happened()
     }
 }

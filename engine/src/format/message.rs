@@ -19,6 +19,11 @@ struct StoredHeaders<'a> {
     expiration: u64,
     /// The delivery time less the timestamp, wrapping. It is nearly always 0, and so one byte.
     delay: u64,
+}
+
+/// The headers that the application sets.
+#[derive(Encode, BorrowDecode)]
+struct StoredOptions<'a> {
     correlation_id: Option<&'a str>,
     reply_to: Option<StoredDestination<'a>>,
     message_type: Option<&'a str>,
@@ -68,8 +73,9 @@ enum StoredBody<'a> {
     },
 }
 
-pub(crate) fn write_message(out: &mut Vec<u8>, envelope: &Envelope) {
-    let (headers, message) = (envelope.headers(), envelope.message());
+/// Appends a message in the journal's format.
+pub fn write_message(out: &mut Vec<u8>, envelope: &Envelope) {
+    let headers = envelope.headers();
     let foreign_id;
     let id = match headers.message_id.parts() {
         Some((origin, number)) => StoredId::Counted(origin, number),
@@ -86,6 +92,14 @@ pub(crate) fn write_message(out: &mut Vec<u8>, envelope: &Envelope) {
         timestamp: headers.timestamp,
         expiration: headers.expiration,
         delay: headers.delivery_time.wrapping_sub(headers.timestamp),
+    };
+    put(out, stored);
+    write_content(out, envelope.message());
+}
+
+/// Appends the part of [`write_message`] that follows the headers which a send assigns.
+pub fn write_content(out: &mut Vec<u8>, message: &Message) {
+    let stored = StoredOptions {
         correlation_id: message.correlation_id(),
         reply_to: message.reply_to().map(Into::into),
         message_type: message.message_type(),
@@ -117,7 +131,8 @@ fn write_body(out: &mut Vec<u8>, body: &Body) {
     }
 }
 
-pub(crate) fn read_message(bytes: &[u8]) -> Result<Envelope> {
+/// Reads exactly what [`write_message`] wrote.
+pub fn read_message(bytes: &[u8]) -> Result<Envelope> {
     let mut reader = Reader(bytes);
     let stored: StoredHeaders<'_> = reader.get()?;
     let id = match stored.id {
@@ -131,7 +146,13 @@ pub(crate) fn read_message(bytes: &[u8]) -> Result<Envelope> {
     headers.priority = Priority::new(stored.priority).map_err(malformed)?;
     headers.expiration = stored.expiration;
     headers.delivery_time = stored.timestamp.wrapping_add(stored.delay);
+    Ok(Envelope::new(headers, read_content(reader.0)?))
+}
 
+/// Reads exactly what [`write_content`] wrote.
+pub fn read_content(bytes: &[u8]) -> Result<Message> {
+    let mut reader = Reader(bytes);
+    let stored: StoredOptions<'_> = reader.get()?;
     let mut message = Message::empty();
     if let Some(id) = stored.correlation_id {
         message = message.with_correlation_id(id);
@@ -147,7 +168,7 @@ pub(crate) fn read_message(bytes: &[u8]) -> Result<Envelope> {
     })?;
     *message.body_mut() = read_body(&mut reader)?;
     reader.finish()?;
-    Ok(Envelope::new(headers, message))
+    Ok(message)
 }
 
 fn read_body(reader: &mut Reader<'_>) -> Result<Body> {

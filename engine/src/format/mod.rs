@@ -7,8 +7,10 @@ mod codec;
 mod message;
 mod record;
 
-pub(crate) use message::{read_message, write_message};
-pub(crate) use record::{MessageRecord, Placement, Record, SubscriptionRecord};
+pub use message::{read_content, read_message, write_content, write_message};
+pub(crate) use record::{
+    HostedRecord, MessageRecord, Placement, Record, StoredRole, SubscriptionRecord,
+};
 
 #[cfg(test)]
 mod tests;

@@ -57,6 +57,31 @@ pub(crate) enum Record<'a> {
         last: u64,
         at: u64,
     },
+    /// A lane that the engine's host names and ends.
+    Hosted(HostedRecord<'a>),
+    /// A record of the host's, or its deletion.
+    Note {
+        key: &'a str,
+        value: Option<&'a [u8]>,
+    },
+    /// Messages have been numbered up to here.
+    Numbered {
+        seq: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]
+pub(crate) struct HostedRecord<'a> {
+    pub(crate) subscription: SubscriptionRecord<'a>,
+    pub(crate) key: [u8; 16],
+    pub(crate) role: StoredRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, BorrowDecode)]
+pub(crate) enum StoredRole {
+    Local,
+    Feed,
+    Uplink,
 }
 
 /// All that recovery needs of a message, so that it need not decode the rest.

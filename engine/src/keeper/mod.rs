@@ -62,6 +62,11 @@ impl Keeper {
         Ok((keeper, engine))
     }
 
+    /// The random id that the store was created with. A repair keeps it.
+    pub fn store_id(&self) -> [u8; 16] {
+        self.journal.store_id()
+    }
+
     /// The steady time by which [`work`](Self::work) is due even if the engine has nothing for it.
     pub fn due(&self) -> Option<u64> {
         if self.compaction.is_under_way() { Some(0) } else { self.sync_due }
@@ -88,8 +93,11 @@ impl Keeper {
 
     /// Writes the engine's open batch if it is due, and gives its size.
     fn write(&mut self, engine: &mut impl EngineAccess, force: bool) -> Result<u64> {
-        let (is_due, now) =
-            engine.step(|engine| (engine.begin_write(&mut self.batch, force), engine.steady_now()));
+        let (is_due, now) = engine.step(|engine| {
+            // One that its host has failed seems to hold nothing, and compaction would believe it.
+            engine.check_healthy()?;
+            Ok::<_, Error>((engine.begin_write(&mut self.batch, force), engine.steady_now()))
+        })?;
         let bytes = self.batch.len();
         let placed = (bytes > 0).then(|| self.journal.append(&mut self.batch)).transpose()?;
         self.batch.clear();
@@ -159,6 +167,9 @@ impl Keeper {
 }
 
 fn fail(engine: &mut impl EngineAccess, cause: Error) -> Error {
+    if let Err(earlier) = engine.step(|engine| engine.check_healthy()) {
+        return earlier;
+    }
     let description = format!("the store has stopped, and must be opened again: {cause}");
     let error = Error::new(cause.kind(), description).with_retryable(false).with_source(cause);
     tracing::error!(%error);

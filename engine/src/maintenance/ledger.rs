@@ -6,7 +6,7 @@ use jms_core::{Destination, Result};
 use smallvec::SmallVec;
 
 use super::LaneName;
-use crate::format::{MessageRecord, Record, read_message};
+use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord, read_message};
 use crate::journal::Location;
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub(super) struct Ledger {
     /// By sequence number.
     pub(super) messages: BTreeMap<u64, Message>,
     pub(super) keyed: BTreeMap<String, Location>,
+    pub(super) notes: BTreeMap<String, Location>,
+    pub(super) last_seq: u64,
     pub(super) seen_keys: BTreeMap<String, Location>,
     pub(super) streams: BTreeSet<String>,
     pub(super) seen_ranges: Vec<Location>,
@@ -67,14 +69,17 @@ impl Ledger {
             (Record::Queue { lane, name }, _) => {
                 self.lane(lane).definition = Some((LaneName::Queue(name.to_owned()), location));
             }
-            (Record::Subscription(record), _) => {
-                let name = LaneName::Subscription {
-                    name: record.name.to_owned(),
-                    client_id: record.client_id.map(str::to_owned),
-                    topic: record.topic.to_owned(),
-                };
-                self.lane(record.lane).definition = Some((name, location));
+            (Record::Subscription(record), _) => self.define(&record, record.name.into(), location),
+            // Hosted lanes can share a name, and differ in their keys.
+            (Record::Hosted(HostedRecord { subscription, key, .. }), _) => {
+                let name = format!("{} ({:032x})", subscription.name, u128::from_be_bytes(key));
+                self.define(&subscription, name, location);
             }
+            (Record::Note { key, value: Some(_) }, _) => {
+                self.notes.insert(key.to_owned(), location);
+            }
+            (Record::Note { key, value: None }, _) => drop(self.notes.remove(key)),
+            (Record::Numbered { seq }, _) => self.last_seq = self.last_seq.max(seq),
             (Record::Unsubscribed { lane }, _) => self.lane(lane).unsubscribed = true,
             (Record::Keyed { key, value: Some(_) }, _) => {
                 self.keyed.insert(key.to_owned(), location);
@@ -91,7 +96,14 @@ impl Ledger {
         Ok(())
     }
 
+    fn define(&mut self, record: &SubscriptionRecord<'_>, name: String, location: Location) {
+        let (client_id, topic) = (record.client_id.map(str::to_owned), record.topic.to_owned());
+        let name = LaneName::Subscription { name, client_id, topic };
+        self.lane(record.lane).definition = Some((name, location));
+    }
+
     fn add_message(&mut self, location: Location, record: &MessageRecord<'_>) -> Result<()> {
+        self.last_seq = self.last_seq.max(record.placement.seq);
         let mut holders = SmallVec::new();
         for &lane in &record.lanes {
             holders.push(Holder { lane, deliveries: 0 });

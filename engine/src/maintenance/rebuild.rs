@@ -30,6 +30,9 @@ pub(super) fn rebuild(
         output.push(&Record::Queue { lane, name });
     }
     copy_live_records(originals, &ledger, &plan, &mut output)?;
+    if !ledger.notes.is_empty() {
+        output.push(&Record::Numbered { seq: ledger.last_seq });
+    }
     // An acknowledgement or a mark for any message may be among what was lost.
     let all_flagged = !found.lost.is_empty() || !plan.changes.is_empty();
     for ((lane, priority), suspect) in marks(&ledger, &plan, all_flagged) {
@@ -95,7 +98,12 @@ fn copy_live_records(
     output: &mut Output,
 ) -> Result<()> {
     let definitions = plan.subscriptions.values().map(|(_, location)| location);
-    let state = ledger.keyed.values().chain(ledger.seen_keys.values()).chain(&ledger.seen_ranges);
+    let state = ledger
+        .keyed
+        .values()
+        .chain(ledger.notes.values())
+        .chain(ledger.seen_keys.values())
+        .chain(&ledger.seen_ranges);
     let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();
     let mut messages_left = ledger.messages.len();
     journal::salvage(originals, &mut |location, payload| {

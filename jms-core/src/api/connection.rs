@@ -147,6 +147,47 @@ pub enum ConnectionEvent {
     ListenerFailed(Error),
     /// The reader fell behind, and missed this many events.
     Missed(u64),
+    /// A brokerless provider has linked with another peer.
+    PeerJoined(PeerInfo),
+    /// A peer has closed in order, and owed this one nothing.
+    PeerLeft(PeerInfo),
+    /// A peer fell silent, restarted, or closed while it still had messages for this one.
+    /// Non-durable subscriptions may have missed some of its messages, and so may durable ones of
+    /// those that were non-persistent. The rest come when it returns.
+    PeerLost(PeerInfo),
+}
+
+/// Another peer of a brokerless provider.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerInfo {
+    store_id: String,
+    name: Option<String>,
+}
+
+impl PeerInfo {
+    /// Describes a peer.
+    pub fn new(store_id: impl Into<String>, name: Option<String>) -> Self {
+        Self { store_id: store_id.into(), name }
+    }
+
+    /// The id of its directory, which stays the same across restarts.
+    pub fn store_id(&self) -> &str {
+        &self.store_id
+    }
+
+    /// The name that its URL gives it.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+}
+
+impl std::fmt::Display for PeerInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{} {name:?}", self.store_id),
+            None => f.write_str(&self.store_id),
+        }
+    }
 }
 
 /// A stream of [`ConnectionEvent`]s. Reading it is cancel safe.

@@ -9,7 +9,7 @@ mod session;
 mod transaction;
 
 pub use browser::{BrowseOptions, Browser};
-pub use connection::{Connection, ConnectionEvent, ConnectionFactory, Events, Metadata};
+pub use connection::{Connection, ConnectionEvent, ConnectionFactory, Events, Metadata, PeerInfo};
 pub use consumer::{Consumer, ConsumerExt, Received};
 pub use listener::{ListenOptions, ListenerResult, MessageListener};
 pub use producer::{Producer, Receipt};

@@ -77,8 +77,9 @@ pub trait Link: Send + Sync {
     /// - A link that breaks acts like [`Command::Close`].
     fn call(&self, command: Command) -> Answer;
 
-    /// Whether answers wait for nothing slower than a local disk. A receive that times out then
-    /// looks once more, so that a slow disk is not taken for an empty queue.
+    /// Whether the provider runs in this process, and so always answers a take that does not wait.
+    /// A receive that times out then looks once more, so that a slow disk is not taken for an empty
+    /// queue.
     fn is_in_process(&self) -> bool {
         false
     }

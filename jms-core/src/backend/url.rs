@@ -137,6 +137,12 @@ impl ProviderUrl {
         )))
     }
 
+    /// Checks and drops the parameters that every provider has, for opening a backend without
+    /// [`open_factory`](super::open_factory).
+    pub fn skip_connection_options(&mut self) -> Result<()> {
+        self.take_connection_options(&ConnectionOptions::new()).map(drop)
+    }
+
     /// Takes the parameters that every provider has. They win over `given`, as the URL is what an
     /// operator can change.
     pub(crate) fn take_connection_options(

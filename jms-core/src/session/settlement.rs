@@ -41,7 +41,10 @@ impl SessionCore {
             let ledger = self.ledger.clone();
             ledger.lock().ack_started();
             answer.on_reply(move |reply| {
-                ledger.lock().ack_ended(reply.err().map(Error::into_unconfirmed));
+                // The session outlives a lost peer, and the message comes again flagged.
+                let failure =
+                    reply.err().filter(|error| error.kind() != ErrorKind::PeerUnavailable);
+                ledger.lock().ack_ended(failure.map(Error::into_unconfirmed));
             });
         }
     }

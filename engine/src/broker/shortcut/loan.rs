@@ -14,7 +14,7 @@ const MOST_SPENT: usize = 512;
 
 /// One consumer's place for a loan. It is empty except between a lending and the next step.
 #[derive(Default)]
-pub(crate) struct Loan(pub(super) Mutex<Option<Lent>>);
+pub struct Loan(pub(super) Mutex<Option<Lent>>);
 
 pub(super) struct Lent {
     pub(super) ready: Sorted<Entry>,
@@ -30,8 +30,14 @@ impl Loan {
     /// As [`TakeShortcut::try_take`](jms_core::backend::TakeShortcut::try_take), or `None` if
     /// nothing is lent.
     #[inline]
-    pub(crate) fn try_take(&self, waker: Option<&Waker>) -> Option<Poll<Option<Envelope>>> {
+    pub fn try_take(&self, waker: Option<&Waker>) -> Option<Poll<Option<Envelope>>> {
         self.0.lock().as_mut().map(|lent| lent.try_take(waker))
+    }
+}
+
+impl std::fmt::Debug for Loan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Loan").finish_non_exhaustive()
     }
 }
 

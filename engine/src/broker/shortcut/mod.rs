@@ -15,7 +15,7 @@ use jms_core::backend::{ConsumerId, SessionId};
 use jms_core::{DeliveryMode, Envelope, Overflow};
 use smallvec::SmallVec;
 
-pub(crate) use self::loan::Loan;
+pub use self::loan::Loan;
 use self::loan::{Lent, is_plain};
 use super::Engine;
 use super::backlog::Entry;
@@ -26,14 +26,20 @@ use super::waiting::Waiter;
 /// What a send leaves for its caller to wake and to drop, with no lock held.
 #[derive(Debug, Default)]
 #[must_use]
-pub(crate) struct Sent {
+pub struct Sent {
     tasks: SmallVec<[Waker; 3]>,
     spent: SmallVec<[Envelope; 3]>,
 }
 
 impl Sent {
+    /// The consumers that were waiting, for a caller that wakes them later.
+    pub fn take_tasks(&mut self) -> impl Iterator<Item = Waker> {
+        self.tasks.drain(..)
+    }
+
+    /// Wakes the consumers that were waiting.
     #[inline]
-    pub(crate) fn wake(&mut self) {
+    pub fn wake(&mut self) {
         if !self.tasks.is_empty() {
             self.tasks.drain(..).for_each(Waker::wake);
         }
@@ -42,12 +48,33 @@ impl Sent {
 
 impl Engine {
     /// See [`Link::try_send`](jms_core::backend::Link::try_send).
-    pub(crate) fn try_send(
+    pub fn try_send(
         &mut self,
         link: LinkId,
         session: SessionId,
         envelope: Envelope,
         sent: &mut Sent,
+    ) -> Result<(), Envelope> {
+        let session = SessionRef(link, session);
+        self.try_append(session, envelope, sent, |engine, envelope, targets| {
+            let destination = &envelope.headers().destination;
+            if engine.hosting.uplink.is_some() && !destination.is_temporary() {
+                targets.extend(engine.hosting.uplink);
+            } else if destination.is_queue() {
+                engine.queues.get(destination).into_iter().for_each(|lane| targets.push(*lane));
+            } else {
+                engine.topics.for_each_match(envelope, |lane| targets.push(lane));
+            }
+        })
+    }
+
+    #[inline]
+    pub(super) fn try_append(
+        &mut self,
+        session: SessionRef,
+        envelope: Envelope,
+        sent: &mut Sent,
+        route: impl FnOnce(&Self, &Envelope, &mut SmallVec<[LaneId; 8]>),
     ) -> Result<(), Envelope> {
         let headers = envelope.headers();
         let is_simple = headers.expiration == 0
@@ -56,10 +83,7 @@ impl Engine {
             && Groups::hash_of(&envelope) == 0
             && self.parked.is_empty()
             && self.usage.memory_bytes < self.settings.max_memory_bytes
-            && self
-                .sessions
-                .get(&SessionRef(link, session))
-                .is_some_and(|one| one.unpublished == 0);
+            && self.sessions.get(&session).is_some_and(|one| one.unpublished == 0);
         let Some(footprint) = u32::try_from(envelope.footprint()).ok().filter(|_| is_simple) else {
             return Err(envelope);
         };
@@ -67,11 +91,7 @@ impl Engine {
         let entry = |envelope| Entry { place, in_memory: Some(envelope), footprint, group: 0 };
 
         let mut targets = SmallVec::<[LaneId; 8]>::new();
-        if headers.destination.is_queue() {
-            self.queues.get(&headers.destination).into_iter().for_each(|lane| targets.push(*lane));
-        } else {
-            self.topics.for_each_match(&envelope, |lane| targets.push(lane));
-        }
+        route(self, &envelope, &mut targets);
         let Some((&last, others)) = targets.split_last() else { return Err(envelope) };
         if !targets
             .iter()
@@ -114,6 +134,7 @@ impl Engine {
             return;
         }
         lane.backlog.ready.insert(entry);
+        self.hosting.notice_arrival(lane);
         if let Some(waiting) = lane.waiting.pop_front()
             && let Some(consumer) = self.consumers.get_mut(&waiting)
             && let Some(Waiter::Task(waker)) = consumer.waiter.take()
@@ -123,7 +144,7 @@ impl Engine {
     }
 
     /// For a consumer whose loan is empty: fills it if the lane allows, and takes from it.
-    pub(crate) fn lend_and_take(
+    pub fn lend_and_take(
         &mut self,
         link: LinkId,
         consumer: ConsumerId,

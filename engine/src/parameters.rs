@@ -1,33 +1,34 @@
-//! The embedded provider's URL parameters.
+//! The URL parameters that make an engine's settings.
 
 use jms_core::backend::ProviderUrl;
 use jms_core::{DestinationPolicy, Error, ErrorKind, Policies, Result};
-use jms_engine::{Settings, SyncMode};
 
-/// The URL's destination parameters change the policy of destinations that no rule matches.
-pub(crate) fn take_settings(
-    url: &mut ProviderUrl,
-    policies: Policies,
-    is_durable: bool,
-) -> Result<Settings> {
-    let mut settings = Settings::default();
-    let fallback = take_policy(url, policies.fallback().clone(), is_durable)?;
-    settings.policies = policies.with_fallback(fallback)?;
-    replace(&mut settings.max_memory_bytes, url.take_size("max-total-memory-size")?);
-    if is_durable {
-        settings.quota_bytes = url.take_size("quota")?;
-        replace(&mut settings.cache_bytes, url.take_size("cache-size")?);
-        replace(&mut settings.sync, url.take("sync")?);
-        let interval = url.take_duration("sync-interval")?;
-        if interval.is_some() && settings.sync != SyncMode::Interval {
-            return Err(invalid("sync-interval has no effect without sync=interval; add that"));
+use crate::{Settings, SyncMode};
+
+impl Settings {
+    /// Takes the parameters of an engine, and of its journal if it `is_durable`.
+    ///
+    /// The URL's destination parameters change the policy of destinations that no rule matches.
+    pub fn take_from(url: &mut ProviderUrl, policies: Policies, is_durable: bool) -> Result<Self> {
+        let mut settings = Self::default();
+        let fallback = take_policy(url, policies.fallback().clone(), is_durable)?;
+        settings.policies = policies.with_fallback(fallback)?;
+        replace(&mut settings.max_memory_bytes, url.take_size("max-total-memory-size")?);
+        if is_durable {
+            settings.quota_bytes = url.take_size("quota")?;
+            replace(&mut settings.cache_bytes, url.take_size("cache-size")?);
+            replace(&mut settings.sync, url.take("sync")?);
+            let interval = url.take_duration("sync-interval")?;
+            if interval.is_some() && settings.sync != SyncMode::Interval {
+                return Err(invalid("sync-interval has no effect without sync=interval; add that"));
+            }
+            replace(&mut settings.sync_interval, interval);
         }
-        replace(&mut settings.sync_interval, interval);
+        if settings.max_memory_bytes == 0 || settings.quota_bytes == Some(0) {
+            return Err(invalid("max-total-memory-size or quota is 0, so nothing fits; raise it"));
+        }
+        Ok(settings)
     }
-    if settings.max_memory_bytes == 0 || settings.quota_bytes == Some(0) {
-        return Err(invalid("max-total-memory-size or quota is 0, so nothing fits; raise it"));
-    }
-    Ok(settings)
 }
 
 fn take_policy(

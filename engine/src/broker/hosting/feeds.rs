@@ -1,0 +1,158 @@
+//! Lanes whose messages the host passes on, in the order of their numbers.
+//!
+//! A message in memory is gone once it is passed on. A stored one is set aside until the other
+//! engine has kept it. Stored messages become ready in the order of their numbers, so the other
+//! engine can recognise a repeat by the highest number that it has had.
+
+use jms_core::Envelope;
+use smallvec::SmallVec;
+
+use super::LaneKey;
+use crate::broker::Engine;
+use crate::broker::backlog::{Aside, Entry};
+use crate::broker::ids::{LaneId, PRIORITIES, Place};
+use crate::broker::sorted::{Keyed, Sorted};
+use crate::broker::take::{envelope_of, read_ahead};
+
+/// The next message of a feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FeedHead {
+    /// There is none. [`Engine::take_stirred_feeds`] tells when there is.
+    Empty,
+    /// It has this number, and is being read from the journal.
+    Loading(u64),
+    /// It has this number.
+    Ready(u64),
+}
+
+/// The entry with the lowest number, whatever its priority.
+#[inline]
+fn oldest(ready: &Sorted<Entry>) -> Option<&Entry> {
+    let (first, last) = (ready.first()?, ready.last()?);
+    if first.place.rank() == last.place.rank() {
+        return Some(first);
+    }
+    let ranks = first.place.rank()..=last.place.rank();
+    let heads = ranks.filter_map(|rank| ready.first_from(Place::in_rank(rank, 0).0));
+    heads.min_by_key(|entry| entry.place.seq())
+}
+
+/// The places of the items that are numbered up to `seq`, and that `wanted` picks.
+fn places_up_to<T: Keyed>(items: &Sorted<T>, seq: u64, wanted: fn(&T) -> bool) -> Vec<Place> {
+    let of_rank = |rank| {
+        let last = Place::in_rank(rank, seq.min(Place::LAST_SEQ)).0;
+        items.iter_from(Place::in_rank(rank, 0).0).take_while(move |item| item.key() <= last)
+    };
+    let all = (0..PRIORITIES).flat_map(of_rank);
+    all.filter(|item| wanted(item)).map(|item| Place(item.key())).collect()
+}
+
+impl Engine {
+    /// Whether [`take_stirred_feeds`](Self::take_stirred_feeds) or
+    /// [`take_evicted_feeds`](Self::take_evicted_feeds) would give any.
+    #[inline]
+    pub fn has_news_of_feeds(&self) -> bool {
+        !(self.hosting.stirred.is_empty() && self.hosting.evicted.is_empty())
+    }
+
+    /// The feeds that have had a message since they were last found empty.
+    pub fn take_stirred_feeds(&mut self) -> Vec<LaneKey> {
+        std::mem::take(&mut self.hosting.stirred)
+    }
+
+    /// The feeds that were full, and that their policy has ended.
+    pub fn take_evicted_feeds(&mut self) -> Vec<LaneKey> {
+        std::mem::take(&mut self.hosting.evicted)
+    }
+
+    /// The feed's next message. If that is not in memory, it is read.
+    pub fn feed_head(&mut self, key: LaneKey) -> FeedHead {
+        let lane = self.hosting.lanes.get(&key).and_then(|id| self.lanes.get_mut(id));
+        let Some(lane) = lane else { return FeedHead::Empty };
+        let Some(entry) = oldest(&lane.backlog.ready) else {
+            lane.is_stirred = false;
+            return FeedHead::Empty;
+        };
+        if envelope_of(entry, &self.store).is_some() {
+            return FeedHead::Ready(entry.place.seq());
+        }
+        read_ahead(lane.backlog.ready.iter_from(entry.place.0), &mut self.store);
+        FeedHead::Loading(entry.place.seq())
+    }
+
+    /// Passes on messages for as long as each is next in all of these feeds, is numbered below
+    /// `below` and is in memory, and `pass` asks for another.
+    pub fn drain_feeds(
+        &mut self,
+        keys: &[LaneKey],
+        below: u64,
+        mut pass: impl FnMut(u64, &Envelope) -> bool,
+    ) {
+        let ids = keys.iter().map(|key| self.hosting.lanes.get(key).copied());
+        let Some(ids) = ids.collect::<Option<SmallVec<[LaneId; 8]>>>() else { return };
+        let Some((first, others)) = ids.split_first() else { return };
+        loop {
+            let head_of = |id| oldest(&self.lanes.get(id)?.backlog.ready);
+            let Some(entry) = head_of(first) else { return };
+            let place = entry.place;
+            let is_level = |id| head_of(id).is_some_and(|other| other.place == place);
+            let is_next = place.seq() < below && others.iter().all(is_level);
+            let Some(envelope) = envelope_of(entry, &self.store).filter(|_| is_next) else {
+                return;
+            };
+            let wants_another = pass(place.seq(), envelope);
+            ids.iter().for_each(|id| self.note_passed_on(*id, place));
+            if !wants_another {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn note_passed_on(&mut self, id: LaneId, place: Place) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(entry) = lane.backlog.ready.remove(place.0) else { return };
+        if entry.is_stored() {
+            lane.backlog.aside.insert(Aside { entry, held: true });
+        } else {
+            lane.backlog.usage.subtract(entry.footprint, false);
+            self.usage.subtract(entry.footprint, false);
+            self.room_was_freed = true;
+        }
+    }
+
+    /// Frees the feed's stored messages up to this number, passed on in this run or not.
+    pub fn free_kept(&mut self, key: LaneKey, seq: u64) {
+        let Some(&id) = self.hosting.lanes.get(&key) else { return };
+        let Some(backlog) = self.lanes.get(&id).map(|lane| &lane.backlog) else { return };
+        let mut places = places_up_to(&backlog.aside, seq, |_| true);
+        places.extend(places_up_to(&backlog.ready, seq, Entry::is_stored));
+        for place in places {
+            let Some(backlog) = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) else {
+                return;
+            };
+            let aside = backlog.aside.remove(place.0).map(|aside| aside.entry);
+            if let Some(entry) = aside.or_else(|| backlog.ready.remove(place.0)) {
+                self.consume(id, &entry);
+            }
+        }
+    }
+
+    /// Makes what the feed has passed on, and is not known to be kept, its next messages again.
+    pub fn rewind_feed(&mut self, key: LaneKey) {
+        if let Some(&id) = self.hosting.lanes.get(&key) {
+            self.make_all_ready(id);
+        }
+    }
+
+    pub(in crate::broker) fn make_all_ready(&mut self, feed: LaneId) {
+        let Some(lane) = self.lanes.get_mut(&feed).filter(|lane| lane.is_feed) else { return };
+        let aside = std::mem::take(&mut lane.backlog.aside);
+        aside.into_items().for_each(|aside| self.make_ready(feed, aside.entry));
+    }
+
+    /// How many messages the feed has, passed on or not.
+    pub fn feed_depth(&self, key: LaneKey) -> u64 {
+        self.hosted_lane(key).map_or(0, |lane| lane.backlog.usage.messages)
+    }
+}

@@ -1,0 +1,114 @@
+//! Messages that come from another engine.
+
+use jms_core::backend::{Few, OperationId, Outgoing, SessionId};
+use jms_core::{Envelope, Overflow};
+
+use super::LaneKey;
+use crate::broker::admission::{Operation, Targets, journal_bytes_of};
+use crate::broker::ids::{LaneId, LinkId, SessionRef};
+use crate::broker::{Engine, Sent};
+
+/// How long a full disk is left in peace before it is asked for room again.
+const FULL_DISK_MILLIS: u64 = 100;
+/// No message has a smaller footprint.
+const LEAST_FOOTPRINT: u64 = 256;
+
+/// Where a message from another engine goes.
+#[derive(Clone, Copy)]
+pub enum Route<'a> {
+    /// Into these hosted lanes, even past their bounds. The host keeps to [`Engine::room_in`].
+    To(&'a [LaneKey]),
+    /// Where a send would go, less the no-local lanes for which this is true.
+    AsSent(&'a dyn Fn(LaneKey) -> bool),
+}
+
+impl std::fmt::Debug for Route<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::To(keys) => f.debug_tuple("To").field(keys).finish(),
+            Self::AsSent(_) => f.write_str("AsSent"),
+        }
+    }
+}
+
+impl Engine {
+    /// Accepts a message behind the session's earlier ones, or gives it back if there is no room
+    /// yet. It is safe, and can be delivered, when [`when_safe`](Self::when_safe) next answers.
+    pub fn take_in(
+        &mut self,
+        link: LinkId,
+        session: SessionId,
+        envelope: Envelope,
+        route: Route<'_>,
+    ) -> Result<(), Envelope> {
+        let targets: Targets = match route {
+            Route::To(keys) => {
+                let lanes = keys.iter().filter_map(|key| self.hosting.lanes.get(key));
+                lanes.map(|lane| self.target_in(*lane, &envelope)).collect()
+            }
+            Route::AsSent(is_left_out) => self.route(&envelope, |engine, lane| {
+                let lane = engine.lanes.get(&lane).filter(|lane| lane.is_no_local);
+                lane.and_then(|lane| lane.hosted()).is_some_and(|(key, _)| is_left_out(key))
+            }),
+        };
+        let outgoing = Outgoing::from(envelope);
+        // Each is asked, since that is what disconnects a slow subscriber.
+        let full = targets.iter().filter(|one| self.obstacle_to(**one, &[]).is_some()).count();
+        if (full > 0 && matches!(route, Route::AsSent(_)))
+            || !self.has_journal_room(journal_bytes_of(&outgoing, &targets))
+        {
+            targets.iter().for_each(|target| self.forget_lane_if_unused(target.lane));
+            return Err(outgoing.envelope);
+        }
+        let (session, sends) = (SessionRef(link, session), Few::one(outgoing));
+        let operation = Operation { session, id: OperationId(0), sends, transaction: None };
+        self.accept(operation, Few::one(targets));
+        Ok(())
+    }
+
+    /// The shortcut for [`take_in`](Self::take_in), as [`try_send`](Self::try_send) is for a send.
+    #[inline]
+    pub fn try_take_in(
+        &mut self,
+        link: LinkId,
+        session: SessionId,
+        envelope: Envelope,
+        keys: &[LaneKey],
+        sent: &mut Sent,
+    ) -> Result<(), Envelope> {
+        self.try_append(SessionRef(link, session), envelope, sent, |engine, _, targets| {
+            let lanes = keys.iter().filter_map(|key| engine.hosting.lanes.get(key));
+            lanes.for_each(|lane: &LaneId| targets.push(*lane));
+        })
+    }
+
+    /// About how many more bytes of footprint the lane can take before a send would wait.
+    pub fn room_in(&self, key: LaneKey) -> u64 {
+        let Some(lane) = self.hosted_lane(key) else { return u64::MAX };
+        let left =
+            |bound: Option<u64>, used| bound.map_or(u64::MAX, |all| all.saturating_sub(used));
+        let (usage, policy) = (&lane.backlog.usage, &lane.policy);
+        let own = match policy.overflow {
+            Overflow::DropOldest => u64::MAX,
+            Overflow::Disconnect if lane.can_be_disconnected() => u64::MAX,
+            _ => (left(policy.max_messages, usage.messages).saturating_mul(LEAST_FOOTPRINT))
+                .min(left(Some(policy.max_memory_bytes), usage.memory_bytes))
+                .min(left(policy.max_stored_bytes, usage.stored_bytes)),
+        };
+        let quota = self.settings.quota_bytes.filter(|_| lane.is_lasting());
+        own.min(left(Some(self.settings.max_memory_bytes), self.usage.memory_bytes))
+            .min(left(quota, self.usage.stored_bytes))
+    }
+
+    fn has_journal_room(&mut self, bytes: u64) -> bool {
+        let has_room = bytes == 0 || self.log.has_room_for(bytes);
+        if !has_room && self.now.steady >= self.hosting.disk_is_full_until {
+            self.log.ask_for_room(bytes);
+        }
+        has_room
+    }
+
+    pub(in crate::broker) fn note_full_disk(&mut self) {
+        self.hosting.disk_is_full_until = self.now.steady + FULL_DISK_MILLIS;
+    }
+}

@@ -1,0 +1,113 @@
+//! What an engine offers a *host*: a provider that joins it to other engines.
+//!
+//! The host is the engine's only caller, and calls these methods inside [`Engine::step`].
+//!
+//! | Part | Lets the host |
+//! |---|---|
+//! | Hosted lanes | name and end subscriptions by rules of its own |
+//! | Feeds | pass a lane's messages on, and free them once the other engine has kept them |
+//! | Intake | put messages from another engine into lanes |
+//! | Lending | merge one consumer's messages from several engines |
+//! | Pins | freeze taken messages until another engine's transaction has ended |
+//! | Notes | keep records of its own, in the same batch as what they describe |
+
+mod feeds;
+mod intake;
+mod lanes;
+mod lending;
+mod pins;
+
+use std::collections::BTreeMap;
+
+use jms_core::backend::{Answer, Commit, Reply};
+use rustc_hash::FxHashMap;
+
+pub use self::feeds::FeedHead;
+pub use self::intake::Route;
+pub use self::lanes::{HostedLane, LaneKey, LaneRole, LaneSummary};
+pub use self::lending::{Lent, Page, Progress};
+use super::Engine;
+use super::ids::{LaneId, LinkId};
+use super::keyed::KeyedRecords;
+use super::lane::Lane;
+use super::replay::HIGHEST_NUMBER;
+use crate::format::Record;
+
+#[derive(Default)]
+pub(super) struct Hosting {
+    pub(super) lanes: FxHashMap<LaneKey, LaneId>,
+    /// The lane that takes every send to a lasting destination.
+    pub(super) uplink: Option<LaneId>,
+    pub(super) notes: KeyedRecords,
+    pub(super) evicted: Vec<LaneKey>,
+    stirred: Vec<LaneKey>,
+    pins: BTreeMap<String, pins::Pin>,
+    /// The steady time until which the journal is not asked for room again.
+    disk_is_full_until: u64,
+}
+
+impl Hosting {
+    #[inline]
+    pub(super) fn notice_arrival(&mut self, lane: &mut Lane) {
+        if lane.is_feed && !lane.is_stirred {
+            lane.is_stirred = true;
+            self.stirred.extend(lane.hosted().map(|(key, _)| key));
+        }
+    }
+}
+
+impl Engine {
+    /// Whether a host has left notes in this store.
+    pub fn is_hosted(&self) -> bool {
+        self.hosting.notes.bytes > 0
+    }
+
+    /// Whether the store has no lane and no keyed record.
+    pub fn is_blank(&self) -> bool {
+        self.lanes.is_empty() && self.keyed.bytes == 0
+    }
+
+    /// Sets or deletes a note. Keys that begin with `pin/` are the engine's.
+    pub fn put_note(&mut self, key: &str, value: Option<&[u8]>) {
+        if value.is_some() || self.hosting.notes.contains(key) {
+            self.log.write(&Record::Note { key, value });
+            self.hosting.notes.set(key, value, self.log.segment);
+        }
+    }
+
+    /// A commit that also sets a note, if and when it takes effect.
+    pub fn commit_with_note(
+        &mut self,
+        link: LinkId,
+        commit: Commit,
+        key: String,
+        value: Vec<u8>,
+    ) -> Answer {
+        let started =
+            self.check_healthy().and_then(|()| self.commit(link, commit, Some((key, value))));
+        started.unwrap_or_else(|error| Answer::Now(Err(error)))
+    }
+
+    /// The notes whose keys begin with `prefix`, each with the rest of its key.
+    pub fn notes<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.hosting.notes.with_prefix(prefix)
+    }
+
+    /// About the memory that all notes take. The host has to bound it.
+    pub fn note_bytes(&self) -> u64 {
+        self.hosting.notes.bytes
+    }
+
+    /// Answers once everything written so far is on disk.
+    pub fn when_safe(&mut self) -> Answer {
+        self.log.answer_when_safe(Ok(Reply::Done))
+    }
+
+    /// Numbers later messages above `floor`, and gives the last number used. A host that raises it
+    /// by a clock can compare places in different engines.
+    #[inline]
+    pub fn number_above(&mut self, floor: u64) -> u64 {
+        self.last_seq = self.last_seq.max(floor.min(HIGHEST_NUMBER / 2));
+        self.last_seq
+    }
+}

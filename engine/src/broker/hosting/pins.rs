@@ -1,0 +1,103 @@
+//! Taken messages that are frozen until a transaction in another engine has ended.
+//!
+//! A pin outlives its session, deadlines, expiry and restarts. Without it, the other engine could
+//! commit and crash, and the message would be delivered again although its effects stand.
+
+use jms_core::Result;
+use jms_core::backend::{Outcome, SessionId, Tag};
+
+use crate::broker::Engine;
+use crate::broker::backlog::Aside;
+use crate::broker::clients::{Held, gone};
+use crate::broker::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
+use crate::broker::settle::deadline_exceeded;
+
+const NOTE_PREFIX: &str = "pin/";
+
+pub(super) enum Pin {
+    Held(Vec<Held>),
+    /// From before a restart, so without a consumer.
+    Restored(Vec<(LaneId, Place)>),
+}
+
+impl Engine {
+    /// Freezes messages that a session holds, under a new name. If it does not hold them all, the
+    /// rest are returned as failed.
+    pub fn pin(
+        &mut self,
+        link: LinkId,
+        session: SessionId,
+        tags: &[Tag],
+        name: &str,
+    ) -> Result<()> {
+        self.check_healthy()?;
+        let id = SessionRef(link, session);
+        let session = self.sessions.get_mut(&id).ok_or_else(|| gone("session"))?;
+        if !tags.iter().all(|tag| session.held.contains_key(tag))
+            || self.hosting.pins.contains_key(name)
+        {
+            self.settle_all(id, tags, &Outcome::Retry);
+            return Err(deadline_exceeded());
+        }
+        let held: Vec<Held> = tags.iter().filter_map(|tag| session.held.remove(tag)).collect();
+        let stored = held.iter().filter(|one| self.target_in(one.lane, &one.envelope).stored);
+        let note: Vec<u8> =
+            stored.flat_map(|one| [one.lane.0, one.place.0]).flat_map(u64::to_le_bytes).collect();
+        if !note.is_empty() {
+            self.put_note(&format!("{NOTE_PREFIX}{name}"), Some(&note));
+        }
+        self.hosting.pins.insert(name.to_owned(), Pin::Held(held));
+        Ok(())
+    }
+
+    /// The names of the pins.
+    pub fn pins(&self) -> impl Iterator<Item = &str> {
+        self.hosting.pins.keys().map(String::as_str)
+    }
+
+    /// Consumes a pin's messages if its transaction committed, and returns them as failed if not.
+    pub fn unpin(&mut self, name: &str, committed: bool) {
+        let outcome = if committed { Outcome::Acknowledge } else { Outcome::Retry };
+        match self.hosting.pins.remove(name) {
+            Some(Pin::Held(all)) => all.into_iter().for_each(|one| self.settle_one(one, &outcome)),
+            Some(Pin::Restored(all)) => {
+                all.into_iter()
+                    .for_each(|(lane, place)| self.settle_restored(lane, place, committed));
+            }
+            None => {}
+        }
+        self.put_note(&format!("{NOTE_PREFIX}{name}"), None);
+    }
+
+    fn settle_restored(&mut self, id: LaneId, place: Place, committed: bool) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(Aside { entry, .. }) = lane.backlog.aside.remove(place.0) else { return };
+        if committed || lane.ended {
+            return self.consume(id, &entry);
+        }
+        let history = lane.backlog.history.entry(place).or_default();
+        history.deliveries = history.deliveries.saturating_add(1);
+        let deliveries = history.deliveries;
+        self.record_deliveries(id, place, deliveries);
+        self.make_ready(id, entry);
+    }
+
+    pub(in crate::broker) fn restore_pins(&mut self) {
+        for (name, note) in self.hosting.notes.with_prefix(NOTE_PREFIX) {
+            let numbers: Vec<u64> =
+                note.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+            let mut pinned = Vec::new();
+            for &[lane, place] in numbers.as_chunks().0 {
+                let (id, place) = (LaneId(lane), Place(place));
+                if place.rank() < PRIORITIES
+                    && let Some(lane) = self.lanes.get_mut(&id)
+                    && let Some(entry) = lane.backlog.remove_unheld(place)
+                {
+                    lane.backlog.aside.insert(Aside { entry, held: true });
+                    pinned.push((id, place));
+                }
+            }
+            self.hosting.pins.insert(name.to_owned(), Pin::Restored(pinned));
+        }
+    }
+}

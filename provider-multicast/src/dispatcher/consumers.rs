@@ -1,0 +1,310 @@
+//! How the application's consumers begin and end, and which peers each one reads from.
+
+use jms_core::backend::{Answer, Attach, Command, ConsumerId, Reply, Responder, SessionId, Tag};
+use jms_core::{Error, ErrorKind, Result, Subscription};
+
+use super::borrowing::{Holder, Taking};
+use super::interests::key_of;
+use super::subscribing::Resolved;
+use super::{Dispatcher, gone};
+use crate::wire::{
+    Borrower, ConnectionNo, Fact, Id, Interest, LinkNo, Request, SessionNo, Want, Wanted,
+};
+
+pub(super) struct Consumer {
+    pub(super) session: SessionId,
+    pub(super) reach: Reach,
+    /// The durable subscription that it reads.
+    pub(super) subscription: Option<Id>,
+    interest: Option<Id>,
+    pub(super) taking: Option<Taking>,
+    /// Where its last message was, and so where the next probably is.
+    pub(super) favourite: Option<Holder>,
+}
+
+/// Where a consumer's messages are.
+pub(super) enum Reach {
+    /// In this lane here, to which other peers feed them.
+    Here(Id),
+    /// In a lane at another peer.
+    Home { store: Id, lane: Id, want: Want },
+    /// At whichever peers they were sent from.
+    Everywhere(Want),
+}
+
+impl Reach {
+    fn want_at(&self, store: Id) -> Option<&Want> {
+        match self {
+            Self::Home { store: home, want, .. } => Some(want).filter(|_| *home == store),
+            Self::Everywhere(want) => Some(want),
+            Self::Here(_) => None,
+        }
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn consumer(
+        &mut self,
+        connection: ConnectionNo,
+        id: ConsumerId,
+    ) -> Result<&mut Consumer> {
+        self.connection(connection)?.consumers.get_mut(&id).ok_or_else(|| gone("consumer"))
+    }
+
+    /// Whether the consumer's messages all come to this engine, so that it can take them directly.
+    pub(crate) fn reads_only_here(&mut self, connection: ConnectionNo, id: ConsumerId) -> bool {
+        self.consumer(connection, id).is_ok_and(|consumer| matches!(consumer.reach, Reach::Here(_)))
+    }
+
+    pub(super) fn attach(&mut self, number: ConnectionNo, attach: Attach) -> Result<Answer> {
+        let borrower = Borrower(SessionNo(number, attach.session), attach.consumer);
+        self.session(borrower.0)?;
+        let connection = self.connection(number)?;
+        let (link, destination) = (connection.link, attach.destination.clone());
+        let temporary = connection.temporaries.get(&destination).copied();
+        if destination.is_temporary() && temporary.is_none() {
+            let description = format!(
+                "{destination} is deleted, or belongs to another connection; others can only send to it"
+            );
+            return Err(Error::new(ErrorKind::InvalidDestination, description));
+        }
+        let want =
+            |source| Want { source, redelivery: attach.redelivery, deadline: attach.deadline };
+
+        let (mut facts, mut interest) = (Vec::new(), None);
+        let reach = match (attach.subscription.clone(), temporary) {
+            (None, Some(lane)) => Reach::Here(lane),
+            (None, None) => {
+                Reach::Everywhere(want(Wanted::Queue(destination, attach.selector.clone())))
+            }
+            (Some(Subscription::Plain { no_local }), _) => {
+                let (id, selector) = (self.new_id(), attach.selector.clone());
+                let no_local = no_local.then_some(number);
+                interest =
+                    Some((id, Interest::Subscriber { topic: destination, selector, no_local }));
+                Reach::Here(id)
+            }
+            (Some(kind), _) => {
+                let wanted;
+                Resolved { wanted, facts } = self.resolve_subscription(number, &attach, &kind)?;
+                match &wanted {
+                    Wanted::Durable(lane) => {
+                        match self.registry.live.get(lane).and_then(|one| one.home) {
+                            Some(store) if store != self.me.store => {
+                                Reach::Home { store, lane: *lane, want: want(wanted) }
+                            }
+                            _ => Reach::Here(*lane),
+                        }
+                    }
+                    Wanted::Shared(sharing) => {
+                        interest = Some((self.new_id(), Interest::Member(sharing.clone())));
+                        Reach::Everywhere(want(wanted))
+                    }
+                    Wanted::Queue(..) => Reach::Everywhere(want(wanted)),
+                }
+            }
+        };
+
+        let interest = interest.map(|(id, interest)| {
+            self.declare_interest(id, interest, Some(link));
+            id
+        });
+        let attached = match &reach {
+            Reach::Here(lane) if attach.destination.is_topic() => {
+                self.with_engine(|engine| engine.attach_to(link, attach, lane.0))
+            }
+            Reach::Here(_) => self.command_now(link, Command::Attach(Box::new(attach))),
+            Reach::Everywhere(want) => self.attach_wanted(link, borrower, want.clone()),
+            Reach::Home { .. } => Ok(()),
+        };
+        let subscription = facts.iter().find_map(|fact| match fact {
+            Fact::Subscribed(id, _) => Some(*id),
+            _ => None,
+        });
+        let consumer = Consumer {
+            session: borrower.0.1,
+            reach,
+            subscription,
+            interest,
+            taking: None,
+            favourite: None,
+        };
+        self.connection(number)?.consumers.insert(borrower.1, consumer);
+
+        let (responder, pending) = Responder::pair();
+        if facts.is_empty() {
+            self.announce_consumer(borrower, facts, attached, responder);
+        } else {
+            self.after_sync(move |this, synced| match synced {
+                Ok(_) => this.announce_consumer(borrower, facts, attached, responder),
+                Err(error) => this.respond(responder, Err(error)),
+            });
+        }
+        Ok(Answer::Later(pending))
+    }
+
+    /// Attaches a consumer, of this peer's or of another's, to what this peer holds for it.
+    pub(super) fn attach_wanted(
+        &mut self,
+        link: jms_engine::LinkId,
+        borrower: Borrower,
+        want: Want,
+    ) -> Result<()> {
+        let Borrower(SessionNo(_, session), consumer) = borrower;
+        let attach = |destination, selector, subscription| {
+            let mut attach = Attach::new(session, consumer, destination);
+            (attach.selector, attach.subscription) = (selector, subscription);
+            (attach.redelivery, attach.deadline) = (want.redelivery, want.deadline);
+            attach
+        };
+        let deleted = || {
+            Error::new(
+                ErrorKind::InvalidDestination,
+                "the subscription has been deleted; subscribe again",
+            )
+        };
+        let (lane, terms, is_durable) = match want.source {
+            Wanted::Queue(queue, selector) if queue.is_queue() => {
+                return self
+                    .command_now(link, Command::Attach(Box::new(attach(queue, selector, None))));
+            }
+            Wanted::Queue(..) => return Err(deleted()),
+            Wanted::Shared(sharing) if !sharing.is_durable => {
+                (key_of(&sharing), sharing.terms, false)
+            }
+            Wanted::Shared(sharing) => {
+                (self.shared_durable_lane(&sharing.terms).ok_or_else(deleted)?, sharing.terms, true)
+            }
+            Wanted::Durable(id) => {
+                (id, self.registry.live.get(&id).ok_or_else(deleted)?.terms.clone(), true)
+            }
+        };
+        let name = terms.name;
+        let kind = if is_durable {
+            Subscription::SharedDurable { name }
+        } else {
+            Subscription::Shared { name }
+        };
+        self.with_engine(|engine| {
+            engine.attach_to(link, attach(terms.topic, None, Some(kind)), lane.0)
+        })
+    }
+
+    /// The facts are told even if the consumer has failed or closed meanwhile, since they stand.
+    fn announce_consumer(
+        &mut self,
+        borrower: Borrower,
+        facts: Vec<Fact>,
+        attached: Result<()>,
+        responder: Responder,
+    ) {
+        let (connection, id) = (borrower.0.0, borrower.1);
+        if attached.is_err() {
+            self.detach(connection, id);
+        }
+        let mut requests = Vec::new();
+        for fact in facts {
+            if let Fact::Subscribed(id, _) = fact {
+                self.registry.unsynced.remove(&id);
+                self.soon(move |this| this.serve_if_home(id));
+            }
+            requests.extend(self.to_everyone(&Request::Learn(fact)));
+        }
+        let consumer = self.consumer(connection, id).ok();
+        let has_other_home =
+            consumer.as_ref().is_some_and(|one| matches!(one.reach, Reach::Home { .. }));
+        if let Some(interest) = consumer.and_then(|consumer| consumer.interest) {
+            requests.extend(self.announce_interest(interest));
+        }
+        let wants: Vec<_> = self
+            .links()
+            .into_iter()
+            .filter_map(|link| Some((link, self.want_for(link, borrower)?)))
+            .collect();
+        // A queue's messages wait where they are, so its consumer need not wait for anyone.
+        if requests.is_empty()
+            && self
+                .consumer(connection, id)
+                .is_ok_and(|one| one.interest.is_none() && one.subscription.is_none())
+        {
+            wants.into_iter().for_each(|(link, want)| self.tell(link, want));
+            return self.respond(responder, Ok(Reply::Done));
+        }
+        let home = wants.first().map(|(link, _)| *link).filter(|_| has_other_home);
+        requests.extend(wants);
+        self.barrier(requests, move |this, agreed| {
+            let is_homeless =
+                has_other_home && home.is_none_or(|link| this.store_at(link).is_none());
+            let at_home = if is_homeless {
+                Err(super::unavailable("the subscription's peer does not answer; start it"))
+            } else {
+                Ok(())
+            };
+            let outcome = attached.and(agreed).and(at_home);
+            if outcome.is_err() {
+                for (link, request) in this.detach(connection, id) {
+                    this.tell(link, request);
+                }
+            }
+            this.respond(responder, outcome.map(|()| Reply::Done));
+        });
+    }
+
+    /// The request that tells a peer of a consumer, if that peer may hold messages for it.
+    fn want_for(&mut self, link: LinkNo, borrower: Borrower) -> Option<Request> {
+        let store = self.store_at(link)?;
+        let want = self.consumer(borrower.0.0, borrower.1).ok()?.reach.want_at(store)?.clone();
+        let holders = &mut self.session(borrower.0).ok()?.holders;
+        holders.entry(link).or_insert(Tag(0));
+        Some(Request::Want(borrower, want))
+    }
+
+    pub(super) fn borrowers(&self) -> Vec<Borrower> {
+        let of_connection =
+            |(number, connection): (&ConnectionNo, &super::connections::Connection)| {
+                let borrowing = connection
+                    .consumers
+                    .iter()
+                    .filter(|(_, one)| !matches!(one.reach, Reach::Here(_)));
+                borrowing
+                    .map(|(id, one)| Borrower(SessionNo(*number, one.session), *id))
+                    .collect::<Vec<_>>()
+            };
+        self.connections.iter().flat_map(of_connection).collect()
+    }
+
+    pub(super) fn share_wants(&mut self, link: LinkNo) {
+        for session in self.connections.values_mut().flat_map(|one| one.sessions.values_mut()) {
+            session.holders.retain(|link, _| self.neighbours.contains_key(link));
+        }
+        for borrower in self.borrowers() {
+            self.want_for(link, borrower).into_iter().for_each(|want| self.tell(link, want));
+        }
+    }
+
+    /// Ends a consumer, and gives the requests that tell other peers.
+    pub(super) fn detach(
+        &mut self,
+        number: ConnectionNo,
+        id: ConsumerId,
+    ) -> Vec<(LinkNo, Request)> {
+        let Some(connection) = self.connections.get_mut(&number) else { return Vec::new() };
+        let (link, Some(consumer)) = (connection.link, connection.consumers.remove(&id)) else {
+            return Vec::new();
+        };
+        if let Some(taking) = consumer.taking {
+            self.respond(taking.responder, Ok(Reply::AskAgain));
+        }
+        drop(self.with_engine(|engine| engine.handle(link, Command::Detach { consumer: id })));
+        let unwant = Request::Unwant(Borrower(SessionNo(number, consumer.session), id));
+        let holders = self
+            .neighbours
+            .iter()
+            .filter(|(_, one)| consumer.reach.want_at(one.identity.store).is_some());
+        let mut requests: Vec<_> = holders.map(|(link, _)| (*link, unwant.clone())).collect();
+        requests.extend(
+            consumer.interest.into_iter().flat_map(|interest| self.withdraw_interest(interest)),
+        );
+        requests
+    }
+}

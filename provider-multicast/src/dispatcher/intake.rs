@@ -1,0 +1,396 @@
+//! The home's side of pushing: takes each message in once, and gives credit as room allows.
+//!
+//! For each origin and durable lane a *watermark* holds the highest number taken in. It is written
+//! in the same batch as the messages, and the origin hears of it once that is on disk.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jms_core::backend::{Answer, Command, Reply, Responder, SessionId};
+use jms_core::{DeliveryMode, Envelope, Result};
+use jms_engine::Sent;
+use jms_engine::hosting::{LaneKey, Route};
+use smallvec::SmallVec;
+
+use super::neighbours::Parting;
+use super::registry::MOST_NOTE_BYTES;
+use super::requests::Patience;
+use super::{Dispatcher, Safeguard, damaged_note, read_note};
+use crate::time::MILLISECOND;
+use crate::wire::{Batch, Id, LinkNo, Notice, Request, to_bytes};
+
+const WATERMARK: &str = "watermark/";
+/// The most cost that an origin may have under way for one lane.
+const WINDOW: u64 = 4 << 20;
+/// A consumer can make room without a command, so a full lane is looked at by the clock.
+const FIRST_RECHECK: u64 = MILLISECOND;
+const LAST_RECHECK: u64 = 32 * MILLISECOND;
+/// An origin's messages keep their order by sharing a session, which outlives its links.
+const SESSIONS: u8 = 16;
+
+#[derive(Clone, Copy, Default)]
+struct Watermark {
+    taken: u64,
+    safe: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Intake {
+    /// The lanes here that other peers feed, and whether each is durable.
+    homes: BTreeMap<Id, bool>,
+    /// By origin and lane.
+    watermarks: BTreeMap<(Id, Id), Watermark>,
+    recheck: u64,
+    waits_for_room: bool,
+    /// What goes on after the next try to take in.
+    pub(super) waiters: Vec<super::Job>,
+    pub(super) due: Option<u64>,
+}
+
+impl Intake {
+    pub(super) fn note_journal_round(&mut self) {
+        if std::mem::take(&mut self.waits_for_room) {
+            self.due = Some(0);
+        }
+    }
+
+    pub(super) fn is_home_of(&self, lane: Id) -> bool {
+        self.homes.contains_key(&lane)
+    }
+
+    pub(super) fn is_safe(&self) -> bool {
+        self.watermarks.values().all(|watermark| watermark.safe == watermark.taken)
+    }
+
+    fn is_durable(&self, lane: Id) -> bool {
+        lane == Id::UPLINK || self.homes.get(&lane) == Some(&true)
+    }
+}
+
+/// The cost of one lane's messages on one link.
+#[derive(Default)]
+struct Account {
+    arrived: u64,
+    taken: u64,
+    granted: u64,
+}
+
+/// What one neighbour is sending here.
+#[derive(Default)]
+pub(super) struct Inflow {
+    accounts: BTreeMap<Id, Account>,
+    /// The lanes whose credit may be due to rise.
+    unsettled: std::collections::BTreeSet<Id>,
+    /// What waits for room: for subscriptions, and to be routed. Credit bounds both.
+    waiting: [VecDeque<Batch>; 2],
+    /// Its goodbye, which waits behind those, and whether it still owed messages.
+    bye: Option<bool>,
+}
+
+impl Dispatcher {
+    pub(super) fn restore_intake(&mut self) -> Result<()> {
+        for number in 0..SESSIONS {
+            self.command_now(
+                self.own_link,
+                Command::OpenSession { session: SessionId(number.into()) },
+            )?;
+        }
+        for (key, note) in self.engine.notes(WATERMARK) {
+            let (origin, lane) = key.split_once('/').unwrap_or_default();
+            let ids = (origin.parse().map_err(damaged_note)?, lane.parse().map_err(damaged_note)?);
+            let seq = read_note(note)?;
+            self.intake.watermarks.insert(ids, Watermark { taken: seq, safe: seq });
+        }
+        Ok(())
+    }
+
+    pub(super) fn become_home_of(&mut self, lane: Id, is_durable: bool) {
+        if self.intake.homes.insert(lane, is_durable).is_none() {
+            self.links().into_iter().for_each(|link| self.invite_feed(link, lane));
+        }
+    }
+
+    pub(super) fn cease_to_be_home_of(&mut self, lane: Id) {
+        if self.intake.homes.remove(&lane) == Some(true) {
+            self.forget_watermarks(|_, other| other == lane);
+        }
+        for neighbour in self.neighbours.values_mut() {
+            neighbour.inflow.accounts.remove(&lane);
+        }
+    }
+
+    pub(super) fn forget_watermarks(&mut self, is_over: impl Fn(Id, Id) -> bool) {
+        let over =
+            self.intake.watermarks.keys().copied().filter(|(origin, lane)| is_over(*origin, *lane));
+        for (origin, lane) in over.collect::<Vec<_>>() {
+            self.intake.watermarks.remove(&(origin, lane));
+            self.with_engine(|engine| {
+                engine.put_note(&format!("{WATERMARK}{origin}/{lane}"), None)
+            });
+        }
+    }
+
+    pub(super) fn invite_feeds(&mut self, link: LinkNo) {
+        for lane in self.intake.homes.keys().copied().collect::<Vec<_>>() {
+            self.invite_feed(link, lane);
+        }
+    }
+
+    /// An origin sends nothing for a lane until it has this first `Kept`.
+    pub(super) fn invite_feed(&mut self, link: LinkNo, lane: Id) {
+        let Some(neighbour) = self.neighbours.get_mut(&link) else { return };
+        let is_known = self.intake.watermarks.contains_key(&(neighbour.identity.store, lane));
+        if self.intake.is_durable(lane) && !is_known && self.engine.note_bytes() > MOST_NOTE_BYTES {
+            return tracing::error!(peer = %neighbour.info(), "too many peers are remembered to take from another");
+        }
+        neighbour.inflow.accounts.entry(lane).or_default();
+        self.report(link, lane, true);
+    }
+
+    /// Sends `Kept` if it `has_news`, or if the credit can rise by enough to be worth a frame.
+    fn report(&mut self, link: LinkNo, lane: Id, has_news: bool) {
+        let room =
+            if lane == Id::UPLINK { WINDOW } else { self.engine.room_in(lane.0).min(WINDOW) };
+        let Some(neighbour) = self.neighbours.get_mut(&link) else { return };
+        let inflow = &mut neighbour.inflow;
+        let Some(account) = inflow.accounts.get_mut(&lane) else {
+            inflow.unsettled.remove(&lane);
+            return;
+        };
+        let left = account.granted.saturating_sub(account.taken);
+        let rises = room > left + room / 4;
+        if rises || has_news {
+            account.granted = account.granted.max(account.taken + room);
+        }
+        if account.granted <= account.taken {
+            inflow.unsettled.insert(lane);
+        } else {
+            inflow.unsettled.remove(&lane);
+        }
+        if rises || has_news {
+            let watermark = self.intake.watermarks.get(&(neighbour.identity.store, lane));
+            let kept = Notice::Kept {
+                lane,
+                seq: watermark.map_or(0, |one| one.safe),
+                credit: account.granted,
+            };
+            self.intake.recheck = FIRST_RECHECK;
+            self.notify(link, &kept);
+        }
+    }
+
+    pub(super) fn receive_batch(&mut self, link: LinkNo, mut batch: Batch) {
+        let Some(inflow) = self.neighbours.get_mut(&link).map(|one| &mut one.inflow) else {
+            return;
+        };
+        batch.lanes.sort_unstable();
+        batch.lanes.dedup();
+        batch.lanes.retain(|lane| inflow.accounts.contains_key(lane));
+        // What is stored comes again in the next run, and the rest has no consumer left.
+        if batch.lanes.is_empty() || self.phase.is_closing() {
+            return;
+        }
+        let is_for_keeper = batch.lanes.contains(&Id::UPLINK);
+        let mut is_allowed = !is_for_keeper || batch.lanes.len() == 1;
+        for lane in &batch.lanes {
+            if let Some(account) = inflow.accounts.get_mut(lane) {
+                is_allowed &= account.arrived < account.granted;
+                account.arrived += batch.cost;
+            }
+        }
+        inflow.waiting[usize::from(is_for_keeper)].push_back(batch);
+        if !is_allowed {
+            self.expel(link, "it sent messages without credit");
+        }
+    }
+
+    pub(super) fn receive_bye(&mut self, link: LinkNo, owes: bool) {
+        self.neighbours.get_mut(&link).into_iter().for_each(|one| one.inflow.bye = Some(owes));
+    }
+
+    pub(super) fn run_intake(&mut self) {
+        let mut must_look_again = false;
+        for link in self.links() {
+            self.take_in_from(link);
+            let unsettled = self.neighbours.get(&link).map(|one| one.inflow.unsettled.clone());
+            unsettled.into_iter().flatten().for_each(|lane| self.report(link, lane, false));
+            let Some(neighbour) = self.neighbours.get(&link) else { continue };
+            let (inflow, origin) = (&neighbour.inflow, neighbour.identity.store);
+            let is_waiting = inflow.waiting.iter().any(|batches| !batches.is_empty());
+            must_look_again |= is_waiting || !inflow.unsettled.is_empty();
+            self.intake.waits_for_room |= is_waiting;
+            match inflow.bye.filter(|_| !is_waiting) {
+                Some(true) => self.cut(link, Parting::Lost),
+                Some(false) => {
+                    // It will repeat nothing, and a peer with a new directory each time is common.
+                    self.forget_watermarks(|other, _| other == origin);
+                    self.cut(link, Parting::Left);
+                }
+                None => {}
+            }
+        }
+        let intake = &mut self.intake;
+        self.mailbox.lock().extend(intake.waiters.drain(..));
+        if intake.due.is_some_and(|due| due <= self.now.steady) {
+            intake.recheck = (2 * intake.recheck).min(LAST_RECHECK);
+        }
+        intake.due = must_look_again.then(|| self.now.steady + intake.recheck.max(FIRST_RECHECK));
+    }
+
+    /// Takes in what has come from a neighbour, as far as there is room.
+    pub(super) fn take_in_from(&mut self, link: LinkNo) {
+        let Some(origin) = self.store_at(link) else { return };
+        let mut raised = BTreeMap::new();
+        for queue in 0..2 {
+            while let Some(mut batch) =
+                self.inflow(link).and_then(|one| one.waiting[queue].pop_front())
+            {
+                if !self.phase.is_closing() {
+                    self.take_in_batch(link, origin, &mut batch, &mut raised);
+                }
+                let is_done = batch.messages.is_empty() || self.phase.is_closing();
+                let Some(inflow) = self.inflow(link) else { return };
+                if !is_done {
+                    inflow.waiting[queue].push_front(batch);
+                    break;
+                }
+                for lane in batch.lanes {
+                    inflow
+                        .accounts
+                        .get_mut(&lane)
+                        .into_iter()
+                        .for_each(|one| one.taken += batch.cost);
+                    inflow.unsettled.insert(lane);
+                }
+            }
+        }
+        if !raised.is_empty() {
+            self.write_watermarks(origin, raised);
+        }
+    }
+
+    fn inflow(&mut self, link: LinkNo) -> Option<&mut Inflow> {
+        self.neighbours.get_mut(&link).map(|neighbour| &mut neighbour.inflow)
+    }
+
+    fn take_in_batch(
+        &mut self,
+        link: LinkNo,
+        origin: Id,
+        batch: &mut Batch,
+        raised: &mut BTreeMap<Id, u64>,
+    ) {
+        let session = SessionId((origin.0[15] % SESSIONS).into());
+        let checks_watermark = self.has(Safeguard::Watermark);
+        let watermark_of = |lane: Id| {
+            let stored = self.intake.watermarks.get(&(origin, lane)).map_or(0, |one| one.taken);
+            self.intake.is_durable(lane).then(|| raised.get(&lane).copied().unwrap_or(stored))
+        };
+        let lanes: SmallVec<[_; 4]> =
+            batch.lanes.iter().map(|lane| (*lane, watermark_of(*lane))).collect();
+        let all: SmallVec<[LaneKey; 4]> = batch.lanes.iter().map(|lane| lane.0).collect();
+        let (mut sent, mut highest) = (Sent::default(), None);
+
+        while let Some((seq, envelope)) = batch.messages.pop_front() {
+            let is_persistent = envelope.headers().delivery_mode == DeliveryMode::Persistent;
+            let taken = if is_persistent || all[..] == [Id::UPLINK.0] {
+                let is_new = |watermark: Option<u64>| {
+                    !(is_persistent && checks_watermark) || Some(seq) > watermark
+                };
+                let new: SmallVec<[LaneKey; 4]> = lanes
+                    .iter()
+                    .filter(|(_, mark)| is_new(*mark))
+                    .map(|(lane, _)| lane.0)
+                    .collect();
+                self.take_in_slowly(link, session, envelope, &new)
+            } else {
+                (self.engine.try_take_in(self.own_link, session, envelope, &all, &mut sent))
+                    .or_else(|envelope| self.take_in_slowly(link, session, envelope, &all))
+            };
+            if let Err(envelope) = taken {
+                batch.messages.push_front((seq, envelope));
+                break;
+            }
+            highest = highest.max(is_persistent.then_some(seq));
+        }
+        self.effects.tasks.extend(sent.take_tasks());
+        for (lane, watermark) in lanes {
+            raised.extend(
+                highest.zip(watermark).map(|(highest, watermark)| (lane, highest.max(watermark))),
+            );
+        }
+    }
+
+    fn take_in_slowly(
+        &mut self,
+        link: LinkNo,
+        session: SessionId,
+        envelope: Envelope,
+        lanes: &[LaneKey],
+    ) -> Result<(), Envelope> {
+        let own_link = self.own_link;
+        match lanes {
+            [] => Ok(()),
+            [lane] if *lane == Id::UPLINK.0 => self.route_as_keeper(link, session, envelope),
+            lanes => self.with_engine(|engine| {
+                engine.take_in(own_link, session, envelope, Route::To(lanes))
+            }),
+        }
+    }
+
+    fn write_watermarks(&mut self, origin: Id, raised: BTreeMap<Id, u64>) {
+        for (&lane, &seq) in &raised {
+            self.intake.watermarks.entry((origin, lane)).or_default().taken = seq;
+            self.with_engine(|engine| {
+                engine.put_note(&format!("{WATERMARK}{origin}/{lane}"), Some(&to_bytes(&seq)))
+            });
+        }
+        let report = move |this: &mut Self, synced: Result<Reply>| {
+            for (lane, seq) in raised.into_iter().filter(|_| synced.is_ok()) {
+                if let Some(watermark) = this.intake.watermarks.get_mut(&(origin, lane)) {
+                    watermark.safe = watermark.safe.max(seq);
+                    this.link_to(origin).into_iter().for_each(|link| this.report(link, lane, true));
+                }
+            }
+        };
+        if self.has(Safeguard::SyncBeforeKept) {
+            self.after_sync(report);
+        } else {
+            report(self, Ok(Reply::Done));
+        }
+    }
+
+    /// Goes on once what linked peers had for this lane, or for all, can be received here.
+    pub(super) fn catch_up(
+        &mut self,
+        lane: Option<Id>,
+        then: impl FnOnce(&mut Self) + Send + 'static,
+    ) {
+        let links = self.lively_links();
+        for &link in &links {
+            let unsettled = self.inflow(link).map(|inflow| inflow.unsettled.clone());
+            unsettled.into_iter().flatten().for_each(|lane| self.report(link, lane, false));
+        }
+        let requests = links.into_iter().map(|link| (link, Request::Flush(lane))).collect();
+        self.gather(requests, Patience::Brief, |this, _| {
+            this.when_taken_in(this.now.steady + this.settings.stall_limit, Box::new(then))
+        });
+    }
+
+    /// Messages can wait for the journal to make room, but a full disk must not hold up a receive.
+    fn when_taken_in(&mut self, deadline: u64, then: super::Job) {
+        let is_waiting = self.neighbours.values().any(|one| !one.inflow.waiting[0].is_empty());
+        if is_waiting && self.now.steady < deadline {
+            self.intake.waiters.push(Box::new(move |this| this.when_taken_in(deadline, then)));
+        } else {
+            self.after_sync(|this, _| then(this));
+        }
+    }
+
+    pub(crate) fn catch_up_on_all(&mut self) -> Answer {
+        let (responder, pending) = Responder::pair();
+        self.catch_up(None, |this| {
+            this.respond(responder, this.engine.check_healthy().map(|()| Reply::Done))
+        });
+        Answer::Later(pending)
+    }
+}

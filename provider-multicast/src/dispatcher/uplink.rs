@@ -1,0 +1,152 @@
+//! Sending by way of a keeper: another peer takes every send, and routes it as its own.
+
+use jms_core::backend::{Outgoing, SessionId};
+use jms_core::{Destination, Envelope, PropertyValue, Result, Subscription};
+use jms_engine::hosting::{HostedLane, LaneKey, LaneRole, Route};
+
+use super::{Dispatcher, read_note};
+use crate::wire::{ConnectionNo, Id, Interest, LinkNo, Request, to_bytes};
+
+const KEEPER: &str = "keeper";
+/// Tells the keeper who sent a message, for no-local subscriptions. The keeper takes it off.
+const SENDER_PROPERTY: &str = "JMS_ViaSender";
+
+pub(super) struct Uplink {
+    name: String,
+    /// The store that has been sent messages. Another of the same name could not tell a repeat.
+    pub(super) keeper: Option<Id>,
+}
+
+impl Dispatcher {
+    /// Messages that an earlier run left for a keeper go to it, even if this run has none.
+    pub(super) fn restore_uplink(&mut self) -> Result<()> {
+        let lanes = self.engine.lane_summaries();
+        let left = lanes.into_iter().find(|lane| {
+            lane.messages > 0 && lane.hosted.is_some_and(|(key, _)| key == Id::UPLINK.0)
+        });
+        let left_for = left.and_then(|lane| lane.name);
+        if left_for.is_none() {
+            self.with_engine(|engine| {
+                engine.close_lane(Id::UPLINK.0);
+                engine.put_note(KEEPER, None);
+            });
+        }
+        let Some(name) = self.settings.via.clone().or(left_for.clone()) else { return Ok(()) };
+        if let Some(earlier) = left_for.filter(|earlier| *earlier != name) {
+            return Err(jms_core::Error::new(
+                jms_core::ErrorKind::InvalidConfiguration,
+                format!(
+                    "the directory still has messages for the keeper {earlier:?}; keep via={earlier} until they have gone"
+                ),
+            ));
+        }
+        let lane = HostedLane {
+            key: Id::UPLINK.0,
+            role: LaneRole::Uplink,
+            destination: Destination::topic(">")?,
+            kind: Subscription::Durable { name: name.clone(), no_local: false },
+            client_id: None,
+            link: None,
+            selector: None,
+        };
+        let is_in_use = self.settings.via.is_some();
+        self.with_engine(|engine| {
+            engine.open_lane(lane);
+            if is_in_use {
+                engine.send_all_to(Id::UPLINK.0);
+            }
+        });
+        let keeper =
+            self.engine.notes(KEEPER).next().map(|(_, note)| read_note(note)).transpose()?;
+        self.uplink = Some(Uplink { name, keeper });
+        Ok(())
+    }
+
+    /// Asks the keeper for credit, if it is linked.
+    pub(super) fn find_keeper(&mut self) {
+        let Some(uplink) = &mut self.uplink else { return };
+        let is_it = |identity: &crate::wire::Identity| match uplink.keeper {
+            Some(keeper) => identity.store == keeper,
+            None => identity.name.as_ref() == Some(&uplink.name),
+        };
+        let Some((&link, keeper)) =
+            self.neighbours.iter().find(|(_, one)| one.is_synced && is_it(&one.identity))
+        else {
+            return;
+        };
+        let store = keeper.identity.store;
+        if uplink.keeper.replace(store).is_none() {
+            self.with_engine(|engine| engine.put_note(KEEPER, Some(&to_bytes(&store))));
+        }
+        self.after_sync(move |this, synced| {
+            synced.into_iter().for_each(|_| this.tell(link, Request::Keep))
+        });
+    }
+
+    pub(super) fn forget_keeper(&mut self, store: Id) {
+        if self
+            .uplink
+            .as_mut()
+            .and_then(|uplink| uplink.keeper.take_if(|one| *one == store))
+            .is_some()
+        {
+            self.with_engine(|engine| engine.put_note(KEEPER, None));
+            self.find_keeper();
+        }
+    }
+
+    pub(super) fn name_sender_for_keeper(
+        &mut self,
+        from: ConnectionNo,
+        outgoing: &mut Outgoing,
+    ) -> Result<()> {
+        let headers = outgoing.envelope.headers();
+        if self.settings.via.is_some() && !headers.destination.is_temporary() {
+            let client_id = self.connection(from)?.client_id.as_deref().unwrap_or_default();
+            let mut message = outgoing.envelope.message().clone();
+            message.set_property(SENDER_PROPERTY, format!("{} {client_id}", from.0))?;
+            outgoing.envelope = Envelope::new(headers.clone(), message);
+        }
+        Ok(())
+    }
+
+    /// Gives the message back if there is no room for it yet.
+    pub(super) fn route_as_keeper(
+        &mut self,
+        from: LinkNo,
+        session: SessionId,
+        named: Envelope,
+    ) -> Result<(), Envelope> {
+        let (headers, mut message) = (named.headers().clone(), named.message().clone());
+        if headers.destination.is_temporary() || headers.destination.is_wildcard() {
+            return Ok(());
+        }
+        let sender = match message.remove_property(SENDER_PROPERTY) {
+            Some(PropertyValue::String(sender)) => sender,
+            _ => Default::default(),
+        };
+        let (connection, client_id) = sender.split_once(' ').unwrap_or_default();
+        let connection = connection.parse().ok().map(ConnectionNo);
+        let interests = self.neighbours.get(&from).map(|neighbour| &neighbour.interests);
+        let is_senders_own = |key: LaneKey| match interests.and_then(|all| all.get(&Id(key))) {
+            Some(Interest::Subscriber { no_local, .. }) => {
+                no_local.is_some() && *no_local == connection
+            }
+            _ => self
+                .registry
+                .live
+                .get(&Id(key))
+                .is_some_and(|one| one.terms.client_id.as_deref() == Some(client_id)),
+        };
+        let (taken, replies) = self.engine.step(self.now.into(), |engine| {
+            engine.take_in(
+                self.own_link,
+                session,
+                Envelope::new(headers, message),
+                Route::AsSent(&is_senders_own),
+            )
+        });
+        self.effects.tasks.extend(replies.send_answers());
+        taken.map_err(|_| named)
+    }
+}

@@ -1,0 +1,107 @@
+//! Runs a peer in this process, with the real clock, disk and network.
+//!
+//! Callers run commands on their own threads, under the dispatcher's lock. The carrier belongs to
+//! the network thread, which seals, opens and decodes without that lock.
+
+mod link;
+mod shared;
+mod sockets;
+mod threads;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jms_core::{Error, ErrorKind, Result};
+use jms_engine::disk::FsDisk;
+use jms_engine::{Exit, Keeper, Shareable, journal};
+
+pub(crate) use self::link::PeerLink;
+use self::shared::Clock;
+pub(crate) use self::shared::Shared;
+use self::sockets::Sockets;
+use crate::carrier::seal::Domain;
+use crate::carrier::{Carrier, CarrierSettings};
+use crate::dispatcher::Dispatcher;
+use crate::options::{Options, read_key};
+use crate::wire::{Id, Identity};
+
+/// A peer whose threads are running. It closes when the last owner lets go.
+pub(crate) struct Running {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) options: Options,
+    pub(crate) identity: Identity,
+    pub(crate) address: SocketAddr,
+}
+
+fn system(what: &str, error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::ResourceAllocation, format!("the system gives no {what}: {error}"))
+}
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| system("random numbers", error))?;
+    Ok(bytes)
+}
+
+impl Running {
+    /// This blocks for as long as recovery takes.
+    pub(crate) fn open_blocking(directory: &Path, options: Options) -> Result<Arc<Self>> {
+        let Options { network, peer, engine: settings, .. } = &options;
+        // On loopback no key is needed, and the seal only guards against accidents.
+        let key = network.key_file.as_deref().map(read_key).transpose()?.unwrap_or_default();
+        let (disk, clock) = (Box::new(FsDisk::new(directory)), Clock(Instant::now()));
+        let (mut keeper, engine) = Keeper::open(
+            disk,
+            journal::Options::default(),
+            settings.clone(),
+            random()?,
+            clock.now().into(),
+        )?;
+        let dispatcher =
+            Dispatcher::open(engine, Id(keeper.store_id()), peer.clone(), random()?, clock.now())?;
+        let identity = dispatcher.identity().clone();
+
+        let poll = mio::Poll::new().map_err(|error| system("way to wait for sockets", error))?;
+        let bell = mio::Waker::new(poll.registry(), mio::Token(1))
+            .map_err(|error| system("way to wake a thread", error))?;
+        let sockets = Sockets::open(network, poll.registry())?;
+        let address = sockets.address().unwrap_or(network.listen.into());
+        let shared = Shared::new(dispatcher, clock, bell);
+        // The run's number goes to disk before any datagram carries it.
+        keeper.work(&mut &*shared)?;
+
+        let carrier_settings = CarrierSettings {
+            address: *network.listen.ip(),
+            has_group: network.interface.is_some(),
+            seeds: network.seeds.clone(),
+            receive_buffer_bytes: sockets.buffer_bytes(),
+            discovery_wait: network.discovery_wait,
+            peer_timeout: peer.peer_timeout,
+            stall_limit: peer.stall_limit,
+        };
+        let domain = Domain::new(network.group, &key);
+        let carrier =
+            Carrier::new(clock.steady(), random()?, identity.clone(), domain, carrier_settings)
+                .ok_or_else(|| Error::new(ErrorKind::Other, "a key cannot be derived"))?;
+        threads::start(&shared, keeper, threads::Network { carrier, sockets, poll })?;
+        Ok(Arc::new(Self { shared, options, identity, address }))
+    }
+}
+
+impl Shareable for Running {
+    fn exit(&self) -> Arc<Exit> {
+        self.shared.exit.clone()
+    }
+
+    fn is_healthy(&self) -> bool {
+        self.shared.step(|dispatcher| dispatcher.check_running()).is_ok()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shared.step(Dispatcher::close);
+    }
+}
