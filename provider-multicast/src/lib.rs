@@ -21,6 +21,8 @@ mod driver;
 mod options;
 mod peer;
 mod serializer;
+#[cfg(test)]
+mod simulation;
 mod time;
 mod wire;
 

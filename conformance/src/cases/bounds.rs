@@ -1,5 +1,7 @@
 //! Destinations that are full.
 
+use std::sync::Arc;
+
 use super::kit::*;
 use super::redelivery::at_once;
 use super::transactions::Mover;
@@ -32,11 +34,29 @@ async fn bound(env: &Env, destination: &Destination, policy: DestinationPolicy) 
     env.set_policies(Policies::new().with(&destination.to_string(), policy)?).await
 }
 
-/// A queue that is full with the message `a`, and on which a send waits this long.
-async fn full_queue(env: &Env, label: &str, timeout: Duration) -> Result<Destination> {
-    let queue = env.queue(label)?;
+/// A queue that is full with the message `a`, and on which a send waits this long. A provider with
+/// no server bounds what each sender holds, so this gives the connection that filled it.
+async fn full_queue(env: &Env, timeout: Duration) -> Result<(Destination, Arc<dyn Connection>)> {
+    let queue = env.queue("q")?;
     bound(env, &queue, waiting_for(1, timeout)).await?;
-    env.send(&queue, "a").await.map(|()| queue)
+    let connection = env.connect().await?;
+    send_all(&producer_on(&connection, &queue).await?, "a").await?;
+    Ok((queue, connection))
+}
+
+async fn producer_on(
+    connection: &Arc<dyn Connection>,
+    queue: &Destination,
+) -> Result<Box<dyn Producer>> {
+    connection.create_session(Auto).await?.create_producer(queue).await
+}
+
+/// A mover whose output is full with the message `a`.
+async fn blocked_mover(env: &Env, timeout: Duration) -> Result<Mover> {
+    bound(env, &env.queue("out")?, waiting_for(1, timeout)).await?;
+    let mut mover = Mover::of(env, "order").await?;
+    send_all(&mover.producer, "a").await?;
+    mover.session.commit().await.map(|()| mover)
 }
 
 async fn a_send_fails_when_no_room_comes(
@@ -76,15 +96,17 @@ async fn policies_go_by_pattern(env: Env) -> Checked {
         .with(&rule("small.*"), waiting_for(1, A_MOMENT))?;
     env.set_policies(policies).await?;
     for (label, room) in [("small.x", "a"), ("small.y", "a"), ("small.but", "a b")] {
-        env.send(&env.queue(label)?, room).await?;
-        env.send(&env.queue(label)?, "refused").await.refused(ResourceAllocation)?;
+        let producer = env.producer(SendOptions::new().to(&env.queue(label)?)).await?;
+        send_all(&producer, room).await?;
+        send_all(&producer, "refused").await.refused(ResourceAllocation)?;
     }
     Ok(env.send(&env.queue("large")?, "a b c").await?)
 }
 
 async fn a_waiting_send_holds_up_nothing_else(env: Env) -> Checked {
-    let (full, other) = (full_queue(&env, "q", AN_HOUR).await?, env.queue("other")?);
-    let (mut session, mut consumer) = env.consumer(Client, &full).await?;
+    let ((full, connection), other) = (full_queue(&env, AN_HOUR).await?, env.queue("other")?);
+    let mut session = connection.create_session(Client).await?;
+    let mut consumer = session.create_consumer((&full).into()).await?;
     let producer = session.create_producer(&full).await?;
     let mut second = producer.start_send(Message::text("b")).await?;
     let third = producer.start_send(Message::text("c")).await?;
@@ -100,9 +122,9 @@ async fn a_waiting_send_holds_up_nothing_else(env: Env) -> Checked {
 }
 
 async fn a_cancelled_wait_sends_nothing(env: Env) -> Checked {
-    let full = full_queue(&env, "q", AN_HOUR).await?;
-    let (session, mut consumer) = env.consumer(Auto, &full).await?;
-    let producer = session.create_producer(&full).await?;
+    let (full, connection) = full_queue(&env, AN_HOUR).await?;
+    let (_session, mut consumer) = env.consumer(Auto, &full).await?;
+    let producer = producer_on(&connection, &full).await?;
     let sent = cancel_at(1, producer.send(Message::text("cancelled"))).await;
     ensure!(sent.is_none(), "a send to a full queue did not wait");
     env.expect_only(&mut consumer, "a").await?;
@@ -111,8 +133,8 @@ async fn a_cancelled_wait_sends_nothing(env: Env) -> Checked {
 }
 
 async fn close_ends_a_wait_for_room(env: Env) -> Checked {
-    let (full, connection) = (full_queue(&env, "q", AN_HOUR).await?, env.connect().await?);
-    let producer = connection.create_session(Auto).await?.create_producer(&full).await?;
+    let (full, connection) = full_queue(&env, AN_HOUR).await?;
+    let producer = producer_on(&connection, &full).await?;
     let mut waiting = producer.send(Message::text("refused"));
     ensure!(poll!(&mut waiting).is_pending(), "a send to a full queue did not wait");
     env.wait(connection.close()).await??;
@@ -121,8 +143,8 @@ async fn close_ends_a_wait_for_room(env: Env) -> Checked {
 }
 
 async fn a_pipelined_failure_is_reported_once(env: Env) -> Checked {
-    let producer =
-        env.producer(SendOptions::new().to(&full_queue(&env, "q", A_MOMENT).await?)).await?;
+    let (full, connection) = full_queue(&env, A_MOMENT).await?;
+    let producer = producer_on(&connection, &full).await?;
     producer.start_send(Message::empty()).await?.await.refused(ResourceAllocation)?;
     producer.flush().await?;
     drop(producer.start_send(Message::empty()).await?);
@@ -131,10 +153,12 @@ async fn a_pipelined_failure_is_reported_once(env: Env) -> Checked {
 }
 
 async fn the_window_pushes_back(env: Env) -> Checked {
-    let (full, mut limits) = (full_queue(&env, "q", AN_HOUR).await?, Limits::default());
+    let (full, mut limits) = (env.queue("q")?, Limits::default());
+    bound(&env, &full, waiting_for(1, AN_HOUR)).await?;
     limits.send_window_bytes = 1;
     let connection = env.connect_with(ConnectionOptions::new().limits(limits)).await?;
-    let producer = connection.create_session(Auto).await?.create_producer(&full).await?;
+    let producer = producer_on(&connection, &full).await?;
+    send_all(&producer, "a").await?;
     let first = producer.start_send(Message::text("b")).await?;
     let dropped = cancel_at(1, producer.start_send(Message::text("cancelled"))).await;
     ensure!(dropped.is_none(), "a send began although the window was full");
@@ -147,8 +171,7 @@ async fn the_window_pushes_back(env: Env) -> Checked {
 }
 
 async fn a_commit_without_room_rolls_back(env: Env) -> Checked {
-    full_queue(&env, "out", A_MOMENT).await?;
-    let mut mover = Mover::of(&env, "order").await?;
+    let mut mover = blocked_mover(&env, A_MOMENT).await?;
     mover.work(&env, "order", "refused").await?;
     let error = env.wait(mover.session.commit()).await?.refused(TransactionRolledBack)?;
     ensure!(error.is_retryable(), "{error:?} says that a retry cannot help");
@@ -156,12 +179,11 @@ async fn a_commit_without_room_rolls_back(env: Env) -> Checked {
 }
 
 async fn a_cancelled_commit_never_lands_later(env: Env) -> Checked {
-    let full = full_queue(&env, "out", AN_HOUR).await?;
-    let mut mover = Mover::of(&env, "order").await?;
+    let mut mover = blocked_mover(&env, AN_HOUR).await?;
     mover.work(&env, "order", "stale").await?;
     ensure!(cancel_at(1, mover.session.commit()).await.is_none(), "the commit did not wait");
     mover.work(&env, "order#2", "fresh").await?;
-    env.expect_left(full, "a").await?;
+    env.expect_left(&mover.to, "a").await?;
     env.wait(mover.session.commit()).await??;
     mover.leaves(&env, "", "fresh").await
 }
@@ -177,6 +199,7 @@ async fn overflow(env: &Env, policy: Overflow) -> Checked<Box<dyn Consumer>> {
         env.wait(send_all(&producer, text)).await??;
         env.expect_only(&mut quick, text).await?;
     }
+    env.catch_up().await?;
     Ok(slow)
 }
 

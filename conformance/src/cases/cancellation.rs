@@ -177,7 +177,8 @@ async fn check_moved_or_not(env: &Env, mut mover: Mover, committed: Option<bool>
     session.close().await?;
     let moved = committed.unwrap_or(!sent.is_empty());
     ensure_eq!(sent, if moved { "x y" } else { "" });
-    mover.leaves(env, if moved { "" } else { "a?" }, "").await
+    mover.leaves(env, if moved { "" } else { "a?" }, "").await?;
+    Ok(env.close_connections().await?)
 }
 
 async fn a_commit_is_whole_and_ends_its_own_transaction(env: Env) -> Checked {

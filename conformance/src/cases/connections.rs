@@ -164,7 +164,7 @@ async fn an_error_that_a_call_returns_is_no_event(env: Env) -> Checked {
     let events = connection.events();
     connection.create_session(Auto).await?.commit().await.refused(IllegalState)?;
     connection.close().await?;
-    let published: Vec<_> = env.wait(events.collect()).await?;
+    let published: Vec<_> = env.wait(faults(events).collect()).await?;
     ensure!(published.is_empty(), "an orderly connection published {published:?}");
     Ok(())
 }

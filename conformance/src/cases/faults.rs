@@ -26,7 +26,7 @@ pub(super) fn cases() -> Vec<Case> {
 async fn cut_and_notice(env: &Env, connection: &Arc<dyn Connection>) -> Checked {
     let events = connection.events();
     env.cut().await?;
-    let events: Vec<_> = env.wait(events.collect()).await?;
+    let events: Vec<_> = env.wait(faults(events).collect()).await?;
     let is_lost = matches!(&events[..], [ConnectionEvent::Lost(e)] if e.kind() == ConnectionLost);
     ensure!(is_lost, "a broken connection published {events:?}");
     Ok(())

@@ -87,7 +87,8 @@ async fn two_sessions_listeners_overlap(env: Env) -> Checked {
 async fn a_failure_redelivers(env: Env, (mode, delivery): (AckMode, DeliveryMode)) -> Checked {
     let (queue, connection) = (env.queue("q")?, env.connect().await?);
     env.send_with(SendOptions::new().to(&queue).delivery_mode(delivery), "a b c").await?;
-    let (mut events, session) = (connection.events(), connection.create_session(mode).await?);
+    let (mut events, session) =
+        (faults(connection.events()), connection.create_session(mode).await?);
     let (_listening, mut calls) = Calls::of(&env, session.create_consumer((&queue).into()).await?)?;
     calls.next("a").await?.succeed();
     calls.next("b").await?.fail().await?;
@@ -211,7 +212,7 @@ async fn a_listener_cannot_wait_for_itself(env: Env) -> Checked {
 
 async fn a_listener_can_ask_for_a_close(env: Env) -> Checked {
     let (queue, connection) = (env.queue_of("a b").await?, env.connect().await?);
-    let (events, session) = (connection.events(), connection.create_session(Auto).await?);
+    let (events, session) = (faults(connection.events()), connection.create_session(Auto).await?);
     let (_listening, mut calls) = Calls::of(&env, session.create_consumer((&queue).into()).await?)?;
     calls.next("a").await?.inside(async |context| context.request_close()).await??;
     ensure_eq!(env.wait(events.count()).await?, 0);

@@ -98,6 +98,7 @@ async fn ten_priorities_are_strict(env: Env, holder: Holder) -> Checked {
     let source = holder.source(&env)?;
     let (mut session, mut consumer) = env.subscriber(Client, &source).await?;
     let order = send_every_priority(&env, source.destination()).await?;
+    env.catch_up().await?;
     env.expect_only(&mut consumer, &order.join(" ")).await?;
     session.recover().await?;
     env.expect_only(&mut consumer, &(order.join("#2 ") + "#2")).await.map(drop)

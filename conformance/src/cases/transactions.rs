@@ -32,10 +32,11 @@ pub(super) struct Mover {
 }
 
 impl Mover {
-    /// Sends the list to its input first.
+    /// Connects, and then has another connection send the list to its input.
     pub(super) async fn of(env: &Env, list: &str) -> Result<Self> {
-        let (from, to) = (env.queue_of(list).await?, env.queue("out")?);
+        let (from, to) = (env.queue("q")?, env.queue("out")?);
         let (session, consumer) = env.consumer(Transacted, &from).await?;
+        env.send(&from, list).await?;
         Ok(Self { producer: session.create_producer(&to).await?, from, to, session, consumer })
     }
 

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::attach::no_such_temporary;
 use super::clients::gone;
+use super::hosting::HostsPart;
 use super::ids::{LaneId, LinkId, SessionRef};
 use super::keyed::KeyedRecords;
 use super::settle::deadline_exceeded;
@@ -27,7 +28,7 @@ pub(super) struct Operation {
 pub(super) struct Transaction {
     pub(super) acknowledged: Vec<Tag>,
     pub(super) records: Vec<RecordChange>,
-    pub(super) note: Option<(String, Vec<u8>)>,
+    pub(super) host: Option<HostsPart>,
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +111,13 @@ impl Engine {
                 freed.push(Target { lane: held.lane, stored });
             }
         }
+        let relieves_uplink = transaction.host.as_ref().is_some_and(|part| part.relieves_uplink);
+        freed.extend(
+            self.hosting
+                .uplink
+                .filter(|_| relieves_uplink)
+                .map(|lane| Target { lane, stored: true }),
+        );
         self.keyed.check_room(&transaction.records)?;
         Ok(freed)
     }

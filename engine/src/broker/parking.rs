@@ -9,6 +9,7 @@ use jms_core::{Destination, Error, ErrorKind, Result};
 use super::Engine;
 use super::admission::{Admission, Obstacle, Operation, Transaction};
 use super::clients::gone;
+use super::hosting::HostsPart;
 use super::ids::{LinkId, SessionRef};
 use super::log::Effect;
 use super::publish::Confirmation;
@@ -58,7 +59,7 @@ impl Engine {
         &mut self,
         link: LinkId,
         commit: Commit,
-        note: Option<(String, Vec<u8>)>,
+        host: Option<HostsPart>,
     ) -> Result<Answer> {
         let Commit { session, transaction: id, sends, acknowledged, records, .. } = commit;
         let session = SessionRef(link, session);
@@ -69,7 +70,7 @@ impl Engine {
             return Err(Error::new(ErrorKind::IllegalState, description));
         }
         *last = Some(id);
-        let transaction = Some(Box::new(Transaction { acknowledged, records, note }));
+        let transaction = Some(Box::new(Transaction { acknowledged, records, host }));
         Ok(self.submit(Operation { session, id, sends: sends.into_iter().collect(), transaction }))
     }
 

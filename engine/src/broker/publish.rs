@@ -62,8 +62,8 @@ impl Engine {
                 self.log.write(&Record::Keyed { key, value });
                 self.keyed.set(key, value, self.log.segment);
             }
-            if let Some((key, value)) = &transaction.note {
-                self.put_note(key, Some(value));
+            if let Some(part) = &transaction.host {
+                self.put_note(&part.note_key, Some(&part.note));
             }
         }
 

@@ -48,7 +48,7 @@ struct Head {
 type Outcomes = Vec<(Holder, Result<Lent>)>;
 
 impl Dispatcher {
-    pub(super) fn take(&mut self, number: ConnectionNo, take: Take) -> Result<Answer> {
+    pub(super) fn take(&mut self, number: ConnectionNo, mut take: Take) -> Result<Answer> {
         let (link, is_alone) = (self.connection(number)?.link, self.neighbours.is_empty());
         let consumer = self.consumer(number, take.consumer)?;
         let borrower = Borrower(SessionNo(number, consumer.session), take.consumer);
@@ -60,14 +60,8 @@ impl Dispatcher {
                 return Ok(answer);
             }
             // A receive that does not wait must still find what has been sent.
-            let (responder, pending) = Responder::pair();
-            self.catch_up(Some(lane), move |this| {
-                let mut take = take;
-                take.presettle = Presettle::Never;
-                let answer = this.with_engine(|engine| engine.handle(link, Command::Take(take)));
-                this.after(answer, |this, reply| this.respond(responder, reply));
-            });
-            return Ok(Answer::Later(pending));
+            take.presettle = Presettle::Never;
+            return Ok(self.after_catching_up(Some(lane), link, Command::Take(take)));
         }
         if consumer.taking.is_some() {
             return Err(Error::new(

@@ -114,28 +114,38 @@ impl Dispatcher {
         live.filter_map(|one| one.client_id.clone()).collect()
     }
 
-    /// Of two claims that are under way, that of the lower store id wins.
-    pub(super) fn judge_claim(&self, link: LinkNo, client_id: &str) -> Result<()> {
+    /// Of two claims that are under way, that of the lower store id wins. The other is ended here,
+    /// since its rival's peer may have granted it before making its own.
+    pub(super) fn judge_claim(&mut self, link: LinkNo, client_id: &str) -> Result<()> {
         let outranks = self.store_at(link).is_none_or(|store| self.me.store < store);
         match self.holder_of(client_id) {
             Some((_, own)) if own.is_admitted || outranks => Err(client_id_in_use(client_id)),
-            _ => Ok(()),
+            Some((number, _)) => {
+                self.take_away_client_id(number, client_id);
+                Ok(())
+            }
+            None => Ok(()),
         }
     }
 
     /// A partition can hide that two peers have one client id. The higher store id gives it up.
     pub(super) fn resolve_clashes(&mut self, store: Id, client_ids: &[String]) {
-        for id in client_ids.iter().filter(|_| store < self.me.store).collect::<Vec<_>>() {
-            let Some((number, _)) = self.holder_of(id) else { continue };
-            drop(self.close_connection(number));
-            if let Some(connection) = self.connections.get_mut(&number) {
-                let error = match connection.is_admitted {
-                    true => Error::new(ErrorKind::ConnectionLost, client_id_in_use(id).to_string()),
-                    false => client_id_in_use(id),
-                };
-                connection.events.publish(ConnectionEvent::Lost(error.clone()));
-                connection.failure = Some(error);
+        for id in client_ids {
+            if let Some((number, _)) = self.holder_of(id).filter(|_| store < self.me.store) {
+                self.take_away_client_id(number, id);
             }
+        }
+    }
+
+    fn take_away_client_id(&mut self, number: ConnectionNo, id: &str) {
+        drop(self.close_connection(number));
+        if let Some(connection) = self.connections.get_mut(&number) {
+            let mut error = client_id_in_use(id);
+            if connection.is_admitted {
+                error = Error::new(ErrorKind::ConnectionLost, error.to_string());
+            }
+            connection.events.publish(ConnectionEvent::Lost(error.clone()));
+            connection.failure = Some(error);
         }
     }
 
@@ -182,6 +192,10 @@ impl Dispatcher {
             Command::Unsubscribe { name } => return self.unsubscribe(number, &name),
             Command::Browse(browse) if !browse.queue.is_temporary() => {
                 return Ok(self.browse(*browse));
+            }
+            Command::Browse(browse) => {
+                let lane = connection.temporaries.get(&browse.queue).copied();
+                return Ok(self.after_catching_up(lane, link, Command::Browse(browse)));
             }
             Command::CreateTemporary { destination } => {
                 return self.create_temporary(number, destination);

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jms_core::backend::{Answer, Command, Reply, Responder, SessionId};
 use jms_core::{DeliveryMode, Envelope, Result};
-use jms_engine::Sent;
 use jms_engine::hosting::{LaneKey, Route};
+use jms_engine::{LinkId, Sent};
 use smallvec::SmallVec;
 
 use super::neighbours::Parting;
@@ -384,6 +384,21 @@ impl Dispatcher {
         } else {
             self.after_sync(|this, _| then(this));
         }
+    }
+
+    /// Has the engine carry out a command once the lane has caught up.
+    pub(super) fn after_catching_up(
+        &mut self,
+        lane: Option<Id>,
+        link: LinkId,
+        command: Command,
+    ) -> Answer {
+        let (responder, pending) = Responder::pair();
+        self.catch_up(lane, move |this| {
+            let answer = this.with_engine(|engine| engine.handle(link, command));
+            this.after(answer, |this, reply| this.respond(responder, reply));
+        });
+        Answer::Later(pending)
     }
 
     pub(crate) fn catch_up_on_all(&mut self) -> Answer {

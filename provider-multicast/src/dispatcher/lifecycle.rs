@@ -47,10 +47,10 @@ impl Phase {
         matches!(self, Self::Leaving { .. } | Self::Closed)
     }
 
-    pub(super) fn due(&self) -> Option<u64> {
+    pub(super) fn due(&self, is_alone: bool) -> Option<u64> {
         match *self {
             Self::Opening { looks_at, .. } | Self::Lingering { looks_at, .. } => Some(looks_at),
-            Self::Leaving { until } => until,
+            Self::Leaving { until } => until.map(|until| if is_alone { 0 } else { until }),
             Self::Open => None,
             Self::Closed => Some(0),
         }

@@ -224,7 +224,7 @@ impl Dispatcher {
             self.next_silence(),
             self.feeds.due,
             self.intake.due,
-            self.phase.due(),
+            self.phase.due(self.neighbours.is_empty()),
         ])
     }
 

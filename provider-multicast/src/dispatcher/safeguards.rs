@@ -25,3 +25,23 @@ impl Dispatcher {
         true
     }
 }
+
+/// What the simulation looks at.
+#[cfg(test)]
+impl Dispatcher {
+    pub(crate) fn has_link_to(&self, store: crate::wire::Id) -> bool {
+        self.link_to(store).is_some()
+    }
+
+    pub(crate) fn subscription_names(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.registry.live.values().map(|one| one.terms.name.clone()).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub(crate) fn unconfirmed_commits(&self) -> usize {
+        self.engine.notes(super::transactions::COMMITTED).count()
+    }
+}

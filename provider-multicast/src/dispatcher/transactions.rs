@@ -8,6 +8,7 @@
 
 use jms_core::backend::{Answer, Command, Commit, OperationId, Outcome, Responder, Tag};
 use jms_core::{Error, ErrorKind, Result};
+use jms_engine::hosting::HostsPart;
 
 use super::neighbours::Caller;
 use super::requests::{Patience, is_unanswered};
@@ -15,7 +16,7 @@ use super::settlement::{Split, holder_lost};
 use super::{Dispatcher, read_note};
 use crate::wire::{ConnectionNo, Id, LinkNo, Request, SessionNo, TransactionId, to_bytes};
 
-const COMMITTED: &str = "committed/";
+pub(super) const COMMITTED: &str = "committed/";
 
 /// A commit in its first phase.
 pub(super) struct Pinning {
@@ -137,8 +138,15 @@ impl Dispatcher {
         link: jms_engine::LinkId,
         Pinning { transaction, holders, commit, responder }: Pinning,
     ) {
-        let (key, note) = (transaction.note_key(), to_bytes(&holders));
-        let answer = self.with_engine(|engine| engine.commit_with_note(link, commit, key, note));
+        let part = HostsPart {
+            note_key: transaction.note_key(),
+            note: to_bytes(&holders),
+            // The uplink may be stuck behind the very queue that this commit takes from.
+            relieves_uplink: self
+                .lasting_home_of(Id::UPLINK)
+                .is_some_and(|keeper| holders.contains(&keeper)),
+        };
+        let answer = self.with_engine(|engine| engine.commit_with(link, commit, part));
         self.after(answer, move |this, reply| match reply {
             Ok(reply) => {
                 this.undecided.remove(&transaction);

@@ -1,1 +1,264 @@
+//! Golden bytes: what peers of this version say, and later ones must still understand.
 
+use std::time::Duration;
+
+use jms_core::backend::{ConsumerId, LastAttempts, MessageState, Outcome, SessionId, Tag};
+use jms_core::{
+    Destination, Envelope, Error, ErrorKind, Headers, Message, MessageId, RedeliveryPolicy,
+};
+use proptest::prelude::*;
+
+use super::*;
+use crate::carrier::seal::{Domain, Sealer};
+use crate::composer::Composer;
+
+const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/wire/golden.txt");
+
+fn envelope(number: u64, timestamp: u64, text: &str) -> Envelope {
+    let topic = Destination::topic("t").unwrap();
+    Envelope::new(
+        Headers::new(MessageId::from_parts([5; 16], number), topic, timestamp),
+        Message::text(text),
+    )
+}
+
+fn packets() -> Vec<(&'static str, Control<'static>)> {
+    let identity = Identity { store: Id([1; 16]), run: 300, name: Some("a".into()) };
+    let introduction =
+        Introduction { identity, others: vec![(Id([2; 16]), "10.0.0.2:7401".parse().unwrap())] };
+    let (to, link, your_link) = ([3; 12], LinkNo(4), LinkNo(5));
+    let status = Status {
+        link,
+        your_link,
+        next: 6,
+        held: Raw(&[2, 1]),
+        window: 1024,
+        seen: [7, 8],
+        hears_group: true,
+    };
+    vec![
+        ("hello", Control::Hello(introduction.clone())),
+        ("open", Control::Open { to, link, introduction: introduction.clone() }),
+        ("accept", Control::Accept { to, link, your_link, introduction }),
+        ("status", Control::Status(status)),
+        ("reset", Control::Reset { to, your_link }),
+    ]
+}
+
+fn notices() -> Vec<(&'static str, Notice)> {
+    let (id, connection, transaction) = (Id([1; 16]), ConnectionNo(2), TransactionId(3, 4));
+    let (session, tags) = (SessionNo(connection, SessionId(5)), vec![Tag(6), Tag(7)]);
+    let (borrower, selector) = (Borrower(session, ConsumerId(8)), Some("n > 1".parse().unwrap()));
+    let (topic, queue) = (Destination::topic("t").unwrap(), Destination::queue("q").unwrap());
+    let terms = Terms {
+        client_id: Some("c".into()),
+        name: "s".into(),
+        topic: topic.clone(),
+        selector: Option::clone(&selector),
+    };
+    let sharing = Sharing { terms: terms.clone(), is_durable: true };
+    let ask = |request| Notice::Request { id: Some(9), request };
+    let reply = |response| Notice::Reply { id: 9, result: Ok(response) };
+    let want = |source, redelivery, deadline| {
+        ask(Request::Want(borrower, Want { source, redelivery, deadline }))
+    };
+    let settle =
+        |outcome| ask(Request::Settle { session, tags: tags.clone(), outcome, lazy: false });
+    let borrow = |last_attempts| {
+        ask(Request::Borrow(borrower, Ask { up_to: Some(10), max: 11, last_attempts, waits: true }))
+    };
+    let (message, second) = (Whole(envelope(1, 2, "x")), Duration::from_secs(1));
+    let seen = |state| Seen { place: 1, delivery_count: 2, state, message: message.clone() };
+    let states = [MessageState::Waiting, MessageState::Ready, MessageState::Held];
+    vec![
+        (
+            "subscribed",
+            ask(Request::Learn(Fact::Subscribed(
+                id,
+                Durable { terms, no_local: true, home: Some(Id([2; 16])) },
+            ))),
+        ),
+        (
+            "unsubscribed",
+            Notice::Request { id: None, request: Request::Learn(Fact::Unsubscribed(id)) },
+        ),
+        ("forgotten", ask(Request::Learn(Fact::Forgotten(id)))),
+        (
+            "subscriber",
+            ask(Request::Add(
+                id,
+                Interest::Subscriber { topic, selector: None, no_local: Some(connection) },
+            )),
+        ),
+        ("member", ask(Request::Add(id, Interest::Member(sharing.clone())))),
+        ("temporary", ask(Request::Add(id, Interest::Temporary("temp-queue:x".parse().unwrap())))),
+        ("remove", ask(Request::Remove(id))),
+        ("claim", ask(Request::Claim("c".into()))),
+        ("keep", ask(Request::Keep)),
+        ("flush", ask(Request::Flush(Some(id)))),
+        (
+            "want-queue",
+            want(
+                Wanted::Queue(queue.clone(), selector),
+                Some(RedeliveryPolicy::new()),
+                Some(second),
+            ),
+        ),
+        ("want-shared", want(Wanted::Shared(sharing), None, None)),
+        ("want-durable", want(Wanted::Durable(id), None, None)),
+        ("unwant", ask(Request::Unwant(borrower))),
+        ("borrow-mixed", borrow(LastAttempts::Mixed)),
+        ("borrow-alone", borrow(LastAttempts::Alone)),
+        ("borrow-withheld", borrow(LastAttempts::Withheld)),
+        ("acknowledge", settle(Outcome::Acknowledge)),
+        ("release", settle(Outcome::Release)),
+        ("retry", settle(Outcome::Retry)),
+        ("retry-after", settle(Outcome::RetryAfter(second))),
+        ("dead-letter", settle(Outcome::DeadLetter("r".into()))),
+        (
+            "extend-deadline",
+            ask(Request::ExtendDeadline { session, tag: Tag(6), from_now: second }),
+        ),
+        ("end-session", ask(Request::EndSession { session, last_seen: Tag(6) })),
+        ("pin", ask(Request::Pin { session, tags: tags.clone(), transaction })),
+        ("outcome", ask(Request::Outcome { transaction, committed: true })),
+        ("browse", ask(Request::Browse { queue, selector: None, as_operator: true, from: 1 })),
+        ("done", reply(Response::Done)),
+        (
+            "loans",
+            reply(Response::Loans(vec![Loan {
+                tag: Tag(6),
+                delivery_count: 2,
+                last_attempt: true,
+                message: message.clone(),
+            }])),
+        ),
+        ("next", reply(Response::Next(1))),
+        ("backing-off", reply(Response::BackingOff(1))),
+        ("nothing", reply(Response::Nothing)),
+        ("page", reply(Response::Page { messages: states.map(seen).into(), next: Some(3) })),
+        (
+            "error",
+            Notice::Reply { id: 9, result: Err(Error::new(ErrorKind::PeerUnavailable, "e")) },
+        ),
+        ("synced", Notice::Synced { client_ids: vec!["c".into()], doubts: vec![transaction] }),
+        ("kept", Notice::Kept { lane: id, seq: 1, credit: 2 }),
+        ("evicted", Notice::Evicted { lane: id }),
+        ("ready", Notice::Ready { connection, consumer: ConsumerId(8) }),
+        ("bye", Notice::Bye { owes: true }),
+    ]
+}
+
+fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write(&mut bytes);
+    bytes
+}
+
+fn batch_of(messages: &[(u64, Envelope)]) -> (Vec<u8>, u64) {
+    let mut bytes = Vec::new();
+    let mut batch = BatchWriter::new(&mut bytes, &[Id([1; 16]), Id([2; 16])]);
+    messages.iter().for_each(|(seq, envelope)| batch.push(*seq, envelope));
+    let cost = batch.finish();
+    (bytes, cost)
+}
+
+fn frames_in(stream: &[u8], block_bytes: usize) -> Result<Vec<Frame>, Malformed> {
+    let (mut composer, mut frames) = (Composer::default(), Vec::new());
+    stream
+        .chunks(block_bytes)
+        .try_for_each(|block| composer.push(block, |frame| frames.push(frame)))?;
+    Ok(frames)
+}
+
+#[test]
+fn every_packet_and_frame_has_its_golden_bytes() {
+    let mut sealer =
+        Sealer::new(&Domain::new("239.1.1.1:7400".parse().unwrap(), b"0123456789abcdef"), [3; 12])
+            .unwrap();
+    let data = |out: &mut Vec<u8>| {
+        Data::write(out, true, &[(LinkNo(1), 2), (LinkNo(3), (1 << 32) + 4)], b"block")
+    };
+    let sealed = written(|out| assert_eq!(sealer.seal(out, data), 1));
+    let batch = batch_of(&[(10, envelope(1, 100, "a")), (12, envelope(4, 105, "b"))]).0;
+    let mut all = vec![("datagram", sealed), ("data", written(data)), ("messages", batch)];
+    all.extend(packets().iter().map(|(name, packet)| (*name, written(|out| packet.write(out)))));
+    all.extend(notices().iter().map(|(name, notice)| (*name, written(|out| notice.write(out)))));
+
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let lines: Vec<_> = all.iter().map(|(name, bytes)| format!("{name} {}", hex(bytes))).collect();
+    let golden = std::fs::read_to_string(GOLDEN).unwrap();
+    assert_eq!(golden.lines().collect::<Vec<_>>(), lines, "now:\n{}\n", lines.join("\n"));
+}
+
+#[test]
+fn every_packet_and_frame_reads_back_and_no_part_of_one_does() {
+    for (name, packet) in packets() {
+        let bytes = written(|out| packet.write(out));
+        assert!((0..bytes.len()).all(|cut| Packet::read(&bytes[..cut]).is_err()), "{name}");
+        assert_eq!(Packet::read(&bytes), Ok(Packet::Control(packet)));
+    }
+    for (name, notice) in notices() {
+        let bytes = written(|out| notice.write(out));
+        let [Frame::Notice(read)] = &frames_in(&bytes, 3).unwrap()[..] else { panic!("{name}") };
+        assert_eq!(written(|out| read.write(out)), bytes, "{name}");
+        assert!(
+            (LENGTH_BYTES..bytes.len()).all(|cut| Frame::read(&bytes[LENGTH_BYTES..cut]).is_err()),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_largest_introduction_fits_a_datagram() {
+    let identity =
+        Identity { store: Id([1; 16]), run: u64::MAX, name: Some("n".repeat(LONGEST_NAME_BYTES)) };
+    let others = vec![(Id([2; 16]), "255.255.255.255:65535".parse().unwrap()); MOST_INTRODUCED];
+    let (link, introduction) = (LinkNo(u32::MAX), Introduction { identity, others });
+    let accept = Control::Accept { to: [3; 12], link, your_link: link, introduction };
+    assert!(written(|out| accept.write(out)).len() <= crate::carrier::seal::PACKET_BYTES);
+}
+
+#[test]
+fn a_frame_cannot_claim_more_than_the_largest_or_hold_too_many_messages() {
+    let claiming = |length: usize| {
+        frames_in(&u32::try_from(length).unwrap().to_le_bytes(), 4).map(|all| all.len())
+    };
+    assert_eq!(
+        [claiming(LARGEST_FRAME_BYTES), claiming(LARGEST_FRAME_BYTES + 1)],
+        [Ok(0), Err(Malformed)]
+    );
+    let with = |count| {
+        let messages: Vec<_> = (0..count).map(|number| (number, envelope(number, 1, ""))).collect();
+        frames_in(&batch_of(&messages).0, 1000).is_ok()
+    };
+    assert_eq!([with(1024), with(1025)], [true, false]);
+}
+
+fn any_message() -> impl Strategy<Value = (u64, Envelope)> {
+    let number = || prop_oneof![0..5_u64, any::<u64>(), Just(u64::MAX)];
+    (number(), [number(), number(), number(), number()], 0..3_u8, ".{0,5}").prop_map(
+        |(seq, numbers, kind, text)| {
+            let mut headers = envelope(numbers[0], numbers[1], "").headers().clone();
+            match kind {
+                0 => {}
+                1 => (headers.expiration, headers.delivery_time) = (numbers[2], numbers[3]),
+                _ => headers.message_id = "ID:foreign".parse().unwrap(),
+            }
+            (seq, Envelope::new(headers, Message::text(text)))
+        },
+    )
+}
+
+proptest! {
+    #[test]
+    fn a_batch_reads_back_whole_at_the_same_cost_however_it_is_cut(
+        messages in proptest::collection::vec(any_message(), 1..20),
+        block_bytes in 1..200_usize,
+    ) {
+        let (bytes, cost) = batch_of(&messages);
+        let frames = frames_in(&bytes.repeat(2), block_bytes).unwrap();
+        let [Frame::Messages(_), Frame::Messages(batch)] = &frames[..] else { panic!("{frames:?}") };
+        assert_eq!((Vec::from(batch.messages.clone()), batch.cost), (messages, cost));
+    }
+}

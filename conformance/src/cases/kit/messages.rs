@@ -38,8 +38,9 @@ pub(crate) fn check_seen(message: &ReceivedMessage, expected: &str) -> Checked {
 }
 
 impl Env {
-    /// A producer on a connection of its own.
+    /// A producer on a connection of its own, whose messages follow those sent so far.
     pub(crate) async fn producer(&self, options: SendOptions) -> Result<Box<dyn Producer>> {
+        self.catch_up().await?;
         self.session(AckMode::Auto).await?.create_producer_with(options).await
     }
 

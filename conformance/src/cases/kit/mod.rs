@@ -175,3 +175,9 @@ pub(super) async fn give_back(session: &mut dyn Session) -> Result<()> {
         session.recover().await
     }
 }
+
+/// The events, but for the news that a peer has joined.
+pub(super) fn faults(events: Events) -> Events {
+    let is_fault = |event: &_| std::future::ready(!matches!(event, ConnectionEvent::PeerJoined(_)));
+    Events::new(events.filter(is_fault))
+}

@@ -33,6 +33,17 @@ use super::lane::Lane;
 use super::replay::HIGHEST_NUMBER;
 use crate::format::Record;
 
+/// What a host adds to a commit.
+#[derive(Debug)]
+pub struct HostsPart {
+    /// The key of a note that is set if and when the commit takes effect.
+    pub note_key: String,
+    /// That note.
+    pub note: Vec<u8>,
+    /// Whether it makes room at the other end of the uplink, and so may pass the uplink's bounds.
+    pub relieves_uplink: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Hosting {
     pub(super) lanes: FxHashMap<LaneKey, LaneId>,
@@ -75,16 +86,9 @@ impl Engine {
         }
     }
 
-    /// A commit that also sets a note, if and when it takes effect.
-    pub fn commit_with_note(
-        &mut self,
-        link: LinkId,
-        commit: Commit,
-        key: String,
-        value: Vec<u8>,
-    ) -> Answer {
-        let started =
-            self.check_healthy().and_then(|()| self.commit(link, commit, Some((key, value))));
+    /// A commit in which the host has a part.
+    pub fn commit_with(&mut self, link: LinkId, commit: Commit, part: HostsPart) -> Answer {
+        let started = self.check_healthy().and_then(|()| self.commit(link, commit, Some(part)));
         started.unwrap_or_else(|error| Answer::Now(Err(error)))
     }
 
