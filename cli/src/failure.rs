@@ -12,6 +12,7 @@ pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 pub(crate) enum Status {
     Failed = 1,
     BadInput = 2,
+    StillWaiting = 3,
 }
 
 impl From<Status> for ExitCode {
@@ -33,6 +34,10 @@ impl Failure {
 
     pub(crate) fn bad_input(description: impl Display) -> Self {
         Self { status: Status::BadInput, description: description.to_string() }
+    }
+
+    pub(crate) fn still_waiting(description: impl Display) -> Self {
+        Self { status: Status::StillWaiting, description: description.to_string() }
     }
 
     pub(crate) fn interrupted() -> Self {

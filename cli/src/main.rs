@@ -6,6 +6,7 @@ mod commands;
 mod diagnostics;
 mod draft;
 mod failure;
+mod holdings;
 mod input;
 mod interrupt;
 mod json;
@@ -37,7 +38,7 @@ struct Arguments {
 
 const AFTER_HELP: &str = "\
 A destination is queue:NAME or topic:NAME; a bare name is a queue.
-Exit codes: 0 done, 1 failed, 2 wrong usage or bad input.";
+Exit codes: 0 done, 1 failed, 2 wrong usage or bad input, 3 sent but still waiting at this peer.";
 
 fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
@@ -55,7 +56,8 @@ fn main() -> ExitCode {
     match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            diagnostics::say(format_args!("error: {failure}"));
+            let level = if failure.status() == Status::StillWaiting { "warning" } else { "error" };
+            diagnostics::say(format_args!("{level}: {failure}"));
             failure.status().into()
         }
     }

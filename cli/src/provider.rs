@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use jms_api::backend::ProviderUrl;
+use jms_api::multicast::Peer;
 use jms_api::{Connection, ConnectionFactory, ConnectionOptions, Error, ErrorKind, Limits};
 
 use crate::failure::{Failure, Result};
@@ -15,7 +16,8 @@ pub(crate) const URL_VARIABLE: &str = "JMS_URL";
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Provider {
-    /// The provider: file:PATH for a store in that directory, or mem:// to keep nothing
+    /// The provider: file:PATH for a store in that directory, multicast://GROUP:PORT?dir=PATH for
+    /// a peer among others, or mem:// to keep nothing
     #[arg(long, global = true, env = URL_VARIABLE, hide_env_values = true)]
     #[arg(default_value = "file:./jms-data")]
     url: String,
@@ -45,8 +47,22 @@ impl Provider {
 
     /// The directory of the store, for commands that work on its files.
     pub(crate) fn directory(&self) -> Result<PathBuf> {
-        jms_provider_mem::directory_of(&self.url.parse()?)?
+        let url = self.url.parse()?;
+        (jms_provider_mem::directory_of(&url)?.or(jms_provider_multicast::directory_of(&url)?))
             .ok_or_else(|| Failure::bad_input("this URL names no directory; write --url file:PATH"))
+    }
+
+    pub(crate) fn has_scheme(&self, scheme: &str) -> bool {
+        self.url.parse::<ProviderUrl>().is_ok_and(|url| url.scheme() == scheme)
+    }
+
+    /// Runs `work` with the multicast peer open, and gives it back closed.
+    pub(crate) async fn with_peer(
+        &self,
+        work: impl AsyncFnOnce(&Peer) -> Result<()>,
+    ) -> Result<Peer> {
+        let peer = Peer::open(&self.url).await.map_err(opening_failure)?;
+        first_failure(work(&peer).await, peer.close().await).map(|()| peer)
     }
 
     /// Runs `work` with the provider open, and closes it whatever comes of that.

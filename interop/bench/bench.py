@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import jvm
@@ -16,6 +16,12 @@ from processes import Command, output_of
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARIES = {OURS: "jms", LIMIT: "jms-limits"}
+
+
+@cache
+def release_directory() -> Path:
+    metadata = output_of(["cargo", "metadata", "--format-version=1", "--no-deps"], REPOSITORY)
+    return Path(json.loads(metadata)["target_directory"], "release")
 
 
 @dataclass
@@ -36,11 +42,6 @@ class Bench:
     def jdk(self) -> jvm.Jdk:
         return jvm.Jdk.at(self.java) if self.java else jvm.Jdk.newest()
 
-    @cached_property
-    def _release_directory(self) -> Path:
-        metadata = output_of(["cargo", "metadata", "--format-version=1", "--no-deps"], REPOSITORY)
-        return Path(json.loads(metadata)["target_directory"], "release")
-
     def build(self) -> None:
         binaries = [f"--bin={BINARIES[name]}" for name in self.contenders if name in BINARIES]
         if binaries:
@@ -49,11 +50,11 @@ class Bench:
             jvm.build()
 
     def ours(self, store: Path, workload: str, *options: str) -> Command:
-        program = self._release_directory / BINARIES[OURS]
+        program = release_directory() / BINARIES[OURS]
         return [program, "--url", store.as_uri(), "bench", workload, "--json", *options]
 
     def limit(self, store: Path, workload: str, *options: str) -> Command:
-        return [self._release_directory / BINARIES[LIMIT], workload, "--dir", store, *options]
+        return [release_directory() / BINARIES[LIMIT], workload, "--dir", store, *options]
 
     @contextmanager
     def fresh_store(self) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -78,8 +79,18 @@ class Jdk:
             options = (f"-XX:SharedArchiveFile={cache}", "-Xshare:on")
         return self._command((*STARTUP_OPTIONS, *options), broker, "startup")
 
+    def for_stream(self) -> Command:
+        """Four of these share a machine, so each has a smaller heap."""
+        opened = ("jdk.internal.misc", "java.util.zip", "sun.nio.ch")
+        options = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened]
+        options += ["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-Djava.net.preferIPv4Stack=true"]
+        return [*self._java(options), "-cp", JAR, "peers.Stream"]
+
     def _command(self, options: tuple[str, ...], broker: str, workload: str) -> Command:
+        return [*self._java(options), "-jar", JAR, broker, workload]
+
+    def _java(self, options: Sequence[str]) -> Command:
         # Netty and the mapped journal are fastest with Unsafe.
         unsafe = ["--sun-misc-unsafe-memory-access=allow"] if self.version >= (23,) else []
         access = [*unsafe, "--enable-native-access=ALL-UNNAMED"]
-        return [self.java, *options, *QUIET_OPTIONS, *access, "-jar", JAR, broker, workload]
+        return [self.java, *options, *QUIET_OPTIONS, *access]

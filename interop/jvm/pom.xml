@@ -5,11 +5,13 @@
   <groupId>jms-api</groupId>
   <artifactId>peers</artifactId>
   <version>0</version>
-  <description>The benchmark's workloads for embedded ActiveMQ Classic and Artemis</description>
+  <description>The benchmark's workloads for embedded ActiveMQ Classic and Artemis, and for Aeron and JGroups</description>
 
   <properties>
     <classic.version>6.3.3</classic.version>
     <artemis.version>2.57.0</artemis.version>
+    <aeron.version>1.47.4</aeron.version>
+    <jgroups.version>5.5.7.Final</jgroups.version>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
@@ -39,6 +41,16 @@
       <groupId>org.apache.artemis</groupId>
       <artifactId>artemis-jakarta-client</artifactId>
       <version>${artemis.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.aeron</groupId>
+      <artifactId>aeron-all</artifactId>
+      <version>${aeron.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.jgroups</groupId>
+      <artifactId>jgroups</artifactId>
+      <version>${jgroups.version}</version>
     </dependency>
   </dependencies>
 

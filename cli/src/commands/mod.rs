@@ -4,6 +4,7 @@ mod bench;
 mod browse;
 mod conformance;
 mod maintenance;
+mod peer;
 mod receive;
 mod selector;
 mod send;
@@ -34,6 +35,10 @@ pub(crate) enum Command {
     Check,
     /// Salvage a damaged store, keeping its original files and listing what was lost
     Repair,
+    /// Keep a multicast peer up, so that what it holds is delivered
+    Peer,
+    /// Give up for good on a multicast peer that will not return, and free what was held for it
+    Forget(peer::Forgetting),
     /// Run the conformance suite, on names of its own
     Conformance(conformance::Arguments),
     /// Measure the provider
@@ -55,6 +60,8 @@ impl Command {
             Self::Selector(arguments) => selector::run(arguments, interrupt).await,
             Self::Check => maintenance::check(provider, interrupt).await,
             Self::Repair => maintenance::repair(provider, interrupt).await,
+            Self::Peer => peer::keep_up(provider, interrupt).await,
+            Self::Forget(arguments) => peer::forget(arguments, provider).await,
             Self::Conformance(arguments) => conformance::run(arguments, provider, interrupt).await,
             Self::Bench(arguments) => bench::run(arguments, provider, interrupt).await,
         }

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use clap::Args;
-use jms_api::{AckMode, Capability, Consumer, Destination, RedeliveryPolicy, Session};
+use futures::StreamExt;
+use jms_api::{
+    AckMode, Capability, ConnectionEvent, Consumer, Destination, ErrorKind, Events,
+    RedeliveryPolicy, Session,
+};
 
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
@@ -71,9 +75,20 @@ pub(super) async fn run(
             let mut session = connection.create_session(AckMode::Client).await?;
             let mut consumer = session.create_consumer(source).await?;
             diagnostics::say("ready");
+            tokio::spawn(warn_of_lost_peers(connection.events()));
             print_all(&mut *session, &mut *consumer, &printing, interrupt).await
         })
         .await
+}
+
+async fn warn_of_lost_peers(mut events: Events) {
+    while let Some(event) = events.next().await {
+        if let ConnectionEvent::PeerLost(peer) = event {
+            diagnostics::say(format_args!(
+                "warning: the peer {peer} was lost; what it had not stored for this receiver is missed"
+            ));
+        }
+    }
 }
 
 async fn print_all(
@@ -94,7 +109,12 @@ async fn print_all(
         }
         batch.iter().try_for_each(|message| output.message(message, printing.jsonl))?;
         match output.flush().await {
-            Ok(()) => session.acknowledge().await?,
+            Ok(()) => match session.acknowledge().await {
+                Err(error) if error.kind() == ErrorKind::PeerUnavailable => {
+                    diagnostics::say(format_args!("warning: {error}"));
+                }
+                acknowledged => acknowledged?,
+            },
             Err(Unwritten::Interrupted) => break,
             Err(unwritten) => {
                 let note = "The messages that could not be printed will be delivered again.";

@@ -9,6 +9,8 @@ mod json;
 #[cfg(unix)]
 mod kills;
 mod maintenance;
+#[cfg(unix)]
+mod peers;
 mod receive;
 mod selector;
 mod send;

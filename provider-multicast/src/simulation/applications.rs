@@ -365,7 +365,7 @@ pub(super) async fn claimant(world: World, host: usize) {
         super::client::when_open(&world, host).await;
         let linked = |world: &World| -> BTreeSet<_> {
             let state = world.get();
-            let hosts = (0..state.layout.hosts).filter(|other| state.has_link(host, *other));
+            let hosts = (0..state.layout.hosts).filter(|other| state.has_met(host, *other));
             hosts.map(|other| (other, state.hosts[other].run)).collect()
         };
         let (before, mut witness) = (linked(&world), connect(&world, host, None).await);

@@ -8,12 +8,13 @@ mod process;
 mod report;
 mod rest;
 mod round_trip;
+mod stream;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use jms_api::{Connection, Destination};
+use jms_api::{Connection, DeliveryMode, Destination};
 
 use self::flow::Flow;
 use self::report::{Measured, Report};
@@ -53,6 +54,14 @@ enum Workload {
     Compaction,
     /// 10,000 queues, each with a consumer that waits
     Idle,
+    /// Publish to the topic bench.stream, non-persistent, for subscribers in other processes
+    Publish,
+    /// Receive one run of publish, and time it from its first send
+    Subscribe,
+    /// As publish, but persistent and pipelined
+    DurablePublish,
+    /// As subscribe, but durable and dups-ok
+    DurableSubscribe,
 }
 
 #[derive(Args)]
@@ -66,6 +75,10 @@ pub(crate) struct Arguments {
     /// How long to send for
     #[arg(long, value_name = "N", default_value = "3", value_parser = seconds)]
     seconds: Duration,
+
+    /// How long publish sends for before the run that is timed
+    #[arg(long, value_name = "N", value_parser = seconds)]
+    warm_up: Option<Duration>,
 
     /// The subscribers of fanout or selectors, or the queues of idle
     #[arg(long, value_name = "N")]
@@ -111,9 +124,10 @@ pub(super) async fn run(
     let Arguments { workload, size, seconds: duration, .. } = arguments;
     numbered::check_size(size, provider.max_message_bytes()?)?;
     let name = format!("bench.{:08x}", getrandom::u32().map_err(Failure::failed)?);
+    let client_id = matches!(workload, Workload::DurableSubscribe).then(|| name.clone());
     let launch = Instant::now();
     let report = provider
-        .with_connection(None, async |connection| {
+        .with_connection(client_id, async |connection| {
             let opening = launch.elapsed();
             let bench = Bench { connection, name, size, duration };
             let measured = interrupt.unless_requested(measure(&bench, &arguments)).await;
@@ -148,6 +162,14 @@ async fn measure(bench: &Bench<'_>, arguments: &Arguments) -> Result<Measured> {
         Workload::Fill => backlog::fill(bench, numbers).await,
         Workload::Drain => backlog::drain(bench, numbers).await,
         Workload::Compaction => backlog::pass_an_idle_subscription(bench, count).await,
+        Workload::Publish => {
+            stream::publish(bench, DeliveryMode::NonPersistent, arguments.warm_up).await
+        }
+        Workload::DurablePublish => {
+            stream::publish(bench, DeliveryMode::Persistent, arguments.warm_up).await
+        }
+        Workload::Subscribe => stream::subscribe(bench).await,
+        Workload::DurableSubscribe => stream::subscribe_durably(bench).await,
         Workload::Idle => rest::idle(bench, subscribers(10_000)).await,
     }
 }

@@ -54,6 +54,10 @@ impl Expected {
         Self { next: vec![first; producers.into()], step, size, unfinished: producers.into() }
     }
 
+    pub(super) fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         self.unfinished == 0
     }

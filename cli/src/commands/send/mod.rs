@@ -14,10 +14,10 @@ use jms_api::{AckMode, Destination};
 use self::outbox::{Outbox, Settings};
 use self::source::Source;
 use self::tally::Tally;
-use crate::diagnostics;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::provider::Provider;
+use crate::{diagnostics, holdings};
 
 #[derive(Args)]
 #[command(override_usage = "jms send [OPTIONS] <DEST> <TEXT...|--lines|--jsonl|--file <PATH>>")]
@@ -42,6 +42,19 @@ pub(crate) struct Arguments {
 }
 
 pub(super) async fn run(
+    arguments: Arguments,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    if !provider.has_scheme("multicast") {
+        return send(arguments, provider, interrupt).await;
+    }
+    let destination = arguments.destination.clone();
+    let peer = provider.with_peer(async |_| send(arguments, provider, interrupt).await).await?;
+    holdings::check_none_for(&peer, &destination)
+}
+
+async fn send(
     Arguments { destination, source, settings, transaction, print_ids }: Arguments,
     provider: &Provider,
     interrupt: &Interrupt,
@@ -52,7 +65,7 @@ pub(super) async fn run(
              wrong; leave out --print-ids, --transaction or --dedup-id",
         ));
     }
-    if settings.non_persistent && provider.directory().is_ok() {
+    if settings.non_persistent && provider.has_scheme("file") {
         diagnostics::say(
             "warning: the store closes with this command, and drops what is non-persistent",
         );
