@@ -1,5 +1,6 @@
 """Builds the Java peers, and says how to launch them."""
 
+import math
 import os
 import re
 import shutil
@@ -43,7 +44,7 @@ class Jdk:
         return Jdk(tuple(map(int, number[0].split("."))), f"JDK {number[0]}", java)
 
     @staticmethod
-    def newest() -> "Jdk":
+    def newest(up_to: float = math.inf) -> "Jdk":
         """The newest of those in JAVA_HOME, on the PATH and in the system's directory of JVMs."""
         candidates = set(Path("/usr/lib/jvm").glob("*/bin/java"))
         if home := os.environ.get("JAVA_HOME"):
@@ -56,8 +57,9 @@ class Jdk:
                 jdks.append(Jdk.at(java))
             except BenchError:
                 continue  # Java 8 has no --version, and could not run the brokers.
+        jdks = [jdk for jdk in jdks if jdk.version[0] <= up_to]
         if not jdks:
-            raise BenchError("found no Java; install a JDK, 17 or later, or pass --java")
+            raise BenchError("found no Java that will do; install JDK 17 or 21")
         return max(jdks)
 
     @property

@@ -30,6 +30,7 @@ class Process:
 
     def __init__(self, command: Command, stdout: IO[bytes] | int) -> None:
         self.command = command
+        self._said = ""
         self.popen = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=stdout, stderr=subprocess.PIPE, bufsize=0
         )
@@ -44,12 +45,12 @@ class Process:
 
     def _failure(self) -> BenchError:
         assert self.popen.stderr is not None
-        said = self.popen.stderr.read().decode()
+        said = self._said + self.popen.stderr.read().decode()
         return BenchError(f"{describe(self.command)} exited with {self.popen.wait()}\n{said}")
 
     def when_ready(self) -> "Process":
-        while self._line(self.popen.stderr) != "ready\n":
-            pass
+        while (line := self._line(self.popen.stderr)) != "ready\n":
+            self._said += line
         return self
 
     def read_line(self) -> str:

@@ -41,7 +41,7 @@ BYTES = "bytes_per_message"
 @dataclass
 class Race:
     jms: Path
-    jdk: jvm.Jdk
+    jdks: Mapping[str, jvm.Jdk]
     directory: Path
     seconds: float
     jvm_warm_up: float
@@ -54,7 +54,7 @@ class Race:
             library, datagram_bytes = RIVALS[contender]
             own = [library, str(datagram_bytes), address(host), scratch / str(host)]
             run = [len(SUBSCRIBERS), self.jvm_warm_up, self.seconds] if host == PUBLISHER else []
-            return [*self.jdk.for_stream(), *own, *map(str, run)]
+            return [*self.jdks[library].for_stream(), *own, *map(str, run)]
         prefix = "durable-" if contender == DURABLE else ""
         if host != PUBLISHER:
             return self.ours(network, host, "bench", f"{prefix}subscribe", "--json")
@@ -172,15 +172,18 @@ def main() -> int:
         if RIVALS.keys() & set(arguments.contenders):
             jvm.build()
         arguments.dir.mkdir(parents=True, exist_ok=True)
-        jms, jdk = arguments.jms or release_directory() / "jms", jvm.Jdk.newest()
-        race = Race(jms, jdk, arguments.dir, arguments.seconds, arguments.jvm_warm_up)
+        jms = arguments.jms or release_directory() / "jms"
+        # This Aeron calls a method that later JDKs have changed.
+        jdks = {"aeron": jvm.Jdk.newest(up_to=21), "jgroups": jvm.Jdk.newest()}
+        race = Race(jms, jdks, arguments.dir, arguments.seconds, arguments.jvm_warm_up)
         figures = measure(race, arguments.contenders, arguments.losses, arguments.rounds)
     except (BenchError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    print(f"{markdown(figures, LABELS)}\n\n{jdk.name}")
+    print(markdown(figures, LABELS), end="\n\n")
+    print(", ".join(f"{library} on {jdk.name}" for library, jdk in jdks.items()))
     return 0
 
 
