@@ -23,10 +23,6 @@ pub(crate) struct Serializer {
 }
 
 impl Serializer {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.parcels.is_empty()
-    }
-
     pub(crate) fn bytes_for(&self, link: LinkNo) -> usize {
         let parcels = self.parcels.iter().filter(|parcel| parcel.audience.contains(&link));
         parcels.map(|parcel| parcel.bytes.len()).sum()

@@ -146,10 +146,11 @@ pub fn read_message(bytes: &[u8]) -> Result<Envelope> {
     headers.priority = Priority::new(stored.priority).map_err(malformed)?;
     headers.expiration = stored.expiration;
     headers.delivery_time = stored.timestamp.wrapping_add(stored.delay);
-    Ok(Envelope::new(headers, read_content(reader.0)?))
+    Ok(Envelope::decoded(headers, read_content(reader.0)?))
 }
 
 /// Reads exactly what [`write_content`] wrote.
+#[inline]
 pub fn read_content(bytes: &[u8]) -> Result<Message> {
     let mut reader = Reader(bytes);
     let stored: StoredOptions<'_> = reader.get()?;
@@ -171,6 +172,7 @@ pub fn read_content(bytes: &[u8]) -> Result<Message> {
     Ok(message)
 }
 
+#[inline]
 fn read_body(reader: &mut Reader<'_>) -> Result<Body> {
     Ok(match reader.get()? {
         StoredBody::Empty => Body::Empty,

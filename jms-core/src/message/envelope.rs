@@ -31,18 +31,27 @@ struct Parts {
     message: Message,
 }
 
-impl From<Parts> for Contents {
+impl Contents {
     #[inline]
-    fn from(Parts { headers, mut message }: Parts) -> Self {
+    fn new(headers: Headers, message: Message) -> Self {
         /// The allocation itself, and its place in a queue.
         const FIXED_BYTES: usize = 256;
         /// The vector slot and the allocation of the name.
         const PROPERTY_BYTES: usize = 64;
+
         let footprint = FIXED_BYTES + PROPERTY_BYTES * message.properties().len() + message.size();
-        if footprint <= SMALL_BYTES {
-            message.copy_bytes_body();
-        }
         Self { footprint, headers, message }
+    }
+}
+
+impl From<Parts> for Contents {
+    #[inline]
+    fn from(Parts { headers, message }: Parts) -> Self {
+        let mut contents = Self::new(headers, message);
+        if contents.footprint <= SMALL_BYTES {
+            contents.message.copy_bytes_body();
+        }
+        contents
     }
 }
 
@@ -51,6 +60,13 @@ impl Envelope {
     #[inline]
     pub fn new(headers: Headers, message: Message) -> Self {
         Self(Arc::new(Parts { headers, message }.into()))
+    }
+
+    /// As [`new`](Self::new), for a message whose body shares no buffer, such as one just decoded.
+    /// `new` copies a small bytes body, in case it is a corner of something large.
+    #[inline]
+    pub fn decoded(headers: Headers, message: Message) -> Self {
+        Self(Arc::new(Contents::new(headers, message)))
     }
 
     /// The headers that the send assigned.

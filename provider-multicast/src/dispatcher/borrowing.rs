@@ -12,7 +12,7 @@ use jms_core::{Error, ErrorKind, Result};
 use jms_engine::hosting::Lent;
 
 use super::Dispatcher;
-use super::consumers::Reach;
+use super::consumers::{Consumer, Reach};
 use super::lending::Customer;
 use super::requests::{Patience, is_unanswered};
 use crate::wire::{Ask, Borrower, ConnectionNo, LinkNo, Request, Response, SessionNo};
@@ -53,6 +53,7 @@ impl Dispatcher {
         let consumer = self.consumer(number, take.consumer)?;
         let borrower = Borrower(SessionNo(number, consumer.session), take.consumer);
         if let Reach::Here(lane) = consumer.reach {
+            self.close_tap(lane);
             let answer = self.forward(link, Command::Take(take));
             let found_none =
                 matches!(&answer, Answer::Now(Ok(Reply::Taken(offers))) if offers.is_empty());
@@ -256,6 +257,9 @@ impl Dispatcher {
 
     /// A round ends at its next step, since a later one must not overtake it.
     pub(super) fn stop_taking(&mut self, connection: ConnectionNo, id: ConsumerId) {
+        if let Ok(&mut Consumer { reach: Reach::Here(lane), .. }) = self.consumer(connection, id) {
+            return self.close_tap(lane);
+        }
         let taking = self.consumer(connection, id).ok().and_then(|one| one.taking.as_mut());
         if let Some(Taking { state: State::Asking { is_stopped, .. }, .. }) = taking {
             *is_stopped = true;

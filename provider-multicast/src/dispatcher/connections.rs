@@ -16,7 +16,7 @@ use super::{Dispatcher, gone};
 use crate::wire::{ConnectionNo, Id, Interest, LinkNo, Request, SessionNo};
 
 /// The default limit on a message, and what the library itself may add to one.
-pub(crate) const LARGEST_MESSAGE_BYTES: usize = (16 << 20) + (64 << 10);
+pub(super) const LARGEST_MESSAGE_BYTES: usize = (16 << 20) + (64 << 10);
 
 pub(super) struct Connection {
     pub(super) link: LinkId,
@@ -166,7 +166,8 @@ impl Dispatcher {
         let command = match command {
             Command::Send { session, operation, mut outgoing } => {
                 self.prepare_send(number, &mut outgoing)?;
-                Command::Send { session, operation, outgoing }
+                let answer = self.forward(link, Command::Send { session, operation, outgoing });
+                return Ok(self.pace(link, session, answer));
             }
             Command::Take(take) => return self.take(number, take),
             Command::StopTaking { consumer } => {

@@ -51,11 +51,6 @@ impl Dispatcher {
         self.connection(connection)?.consumers.get_mut(&id).ok_or_else(|| gone("consumer"))
     }
 
-    /// Whether the consumer's messages all come to this engine, so that it can take them directly.
-    pub(crate) fn reads_only_here(&mut self, connection: ConnectionNo, id: ConsumerId) -> bool {
-        self.consumer(connection, id).is_ok_and(|consumer| matches!(consumer.reach, Reach::Here(_)))
-    }
-
     pub(super) fn attach(&mut self, number: ConnectionNo, attach: Attach) -> Result<Answer> {
         let borrower = Borrower(SessionNo(number, attach.session), attach.consumer);
         self.session(borrower.0)?;
@@ -292,6 +287,9 @@ impl Dispatcher {
         let (link, Some(consumer)) = (connection.link, connection.consumers.remove(&id)) else {
             return Vec::new();
         };
+        if let Reach::Here(lane) = consumer.reach {
+            self.close_tap(lane);
+        }
         if let Some(taking) = consumer.taking {
             self.respond(taking.responder, Ok(Reply::AskAgain));
         }

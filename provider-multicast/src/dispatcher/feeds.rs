@@ -41,11 +41,17 @@ pub(super) struct Feeds {
     /// Those among them that may have messages.
     active: BTreeSet<Id>,
     flushes: Vec<Flush>,
+    /// Between turns, it holds the sends that have gone past the engine.
+    pub(super) writer: BatchWriter,
     waits_for_disk: bool,
     pub(super) due: Option<u64>,
 }
 
 impl Feeds {
+    pub(super) fn is_any_flowing(&self) -> bool {
+        !self.flowing.is_empty()
+    }
+
     pub(super) fn forget(&mut self, lane: Id) {
         self.flowing.remove(&lane);
         self.active.remove(&lane);
@@ -190,29 +196,45 @@ impl Dispatcher {
 
     /// Gives the frame's cost.
     fn send_batch(&mut self, lanes: &[Id], below: u64) -> u64 {
-        let feeds = || lanes.iter().filter_map(|lane| self.feeds.flowing.get(lane));
-        let credit = feeds().map(|feed| feed.credit - feed.sent).min().unwrap_or(0);
-        let mut audience: Audience = feeds().map(|feed| feed.link).collect();
-        audience.sort_unstable();
-        audience.dedup();
-
-        let stream = self.serializer.stream_to(&audience);
-        let (before, keys) =
-            (stream.len(), lanes.iter().map(|lane| lane.0).collect::<Vec<LaneKey>>());
-        let mut batch = BatchWriter::new(stream, lanes);
+        let (credit, keys) =
+            (self.credit_of(lanes), lanes.iter().map(|lane| lane.0).collect::<Vec<LaneKey>>());
+        let batch = &mut self.feeds.writer;
         self.engine.drain_feeds(&keys, below, |seq, envelope| {
             batch.push(seq, envelope);
             batch.cost() < credit && !batch.is_full()
         });
-        let (cost, bytes) = (batch.finish(), stream.len() - before);
+        self.finish_batch(lanes).max(1)
+    }
 
+    /// What may be sent to all of these lanes now.
+    pub(super) fn credit_of(&self, lanes: &[Id]) -> u64 {
+        let of_lane = |lane| {
+            let feed = self.feeds.flowing.get(lane)?;
+            let neighbour = self.neighbours.get(&feed.link).filter(|one| !one.is_congested());
+            neighbour.map(|_| feed.credit.saturating_sub(feed.sent))
+        };
+        lanes.iter().map(|lane| of_lane(lane).unwrap_or(0)).min().unwrap_or(0)
+    }
+
+    /// Sends what the writer holds to these lanes, and gives its cost.
+    pub(super) fn finish_batch(&mut self, lanes: &[Id]) -> u64 {
+        let (cost, mut audience) = (self.feeds.writer.cost(), Audience::new());
         for lane in lanes {
-            self.feeds.flowing.get_mut(lane).into_iter().for_each(|feed| feed.sent += cost);
+            if let Some(feed) = self.feeds.flowing.get_mut(lane) {
+                (feed.sent, feed.dry_since) = (feed.sent + cost, None);
+                audience.push(feed.link);
+            }
         }
+        audience.sort_unstable();
+        audience.dedup();
+        let stream = self.serializer.stream_to(&audience);
+        let before = stream.len();
+        self.feeds.writer.finish(lanes, stream);
+        let bytes = stream.len() - before;
         for link in &audience {
             self.neighbours.get_mut(link).into_iter().for_each(|one| one.gauge.backlog += bytes);
         }
-        cost.max(1)
+        cost
     }
 
     fn answer_flushes(&mut self) {

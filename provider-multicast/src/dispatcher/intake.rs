@@ -27,6 +27,10 @@ const LAST_RECHECK: u64 = 32 * MILLISECOND;
 /// An origin's messages keep their order by sharing a session, which outlives its links.
 const SESSIONS: u8 = 16;
 
+pub(super) fn session_of(origin: Id) -> SessionId {
+    SessionId((origin.0[15] % SESSIONS).into())
+}
+
 #[derive(Clone, Copy, Default)]
 struct Watermark {
     taken: u64,
@@ -148,8 +152,11 @@ impl Dispatcher {
 
     /// Sends `Kept` if it `has_news`, or if the credit can rise by enough to be worth a frame.
     fn report(&mut self, link: LinkNo, lane: Id, has_news: bool) {
-        let room =
-            if lane == Id::UPLINK { WINDOW } else { self.engine.room_in(lane.0).min(WINDOW) };
+        let room = if lane == Id::UPLINK {
+            WINDOW
+        } else {
+            self.engine.room_in(lane.0).saturating_sub(self.cost_in_tap(lane)).min(WINDOW)
+        };
         let Some(neighbour) = self.neighbours.get_mut(&link) else { return };
         let inflow = &mut neighbour.inflow;
         let Some(account) = inflow.accounts.get_mut(&lane) else {
@@ -241,24 +248,22 @@ impl Dispatcher {
         let Some(origin) = self.store_at(link) else { return };
         let mut raised = BTreeMap::new();
         for queue in 0..2 {
-            while let Some(mut batch) =
-                self.inflow(link).and_then(|one| one.waiting[queue].pop_front())
+            while let Some(batch) = self.inflow(link).and_then(|one| one.waiting[queue].pop_front())
             {
-                if !self.phase.is_closing() {
-                    self.take_in_batch(link, origin, &mut batch, &mut raised);
-                }
-                let is_done = batch.messages.is_empty() || self.phase.is_closing();
-                let Some(inflow) = self.inflow(link) else { return };
-                if !is_done {
+                let (lanes, cost) = (batch.lanes.clone(), batch.cost);
+                let untaken = match self.phase.is_closing() {
+                    true => None,
+                    false => self
+                        .pour_into_tap(origin, batch)
+                        .and_then(|batch| self.take_in_batch(origin, batch, &mut raised)),
+                };
+                let Some(inflow) = self.inflow(link) else { break };
+                if let Some(batch) = untaken {
                     inflow.waiting[queue].push_front(batch);
                     break;
                 }
-                for lane in batch.lanes {
-                    inflow
-                        .accounts
-                        .get_mut(&lane)
-                        .into_iter()
-                        .for_each(|one| one.taken += batch.cost);
+                for lane in lanes {
+                    inflow.accounts.get_mut(&lane).into_iter().for_each(|one| one.taken += cost);
                     inflow.unsettled.insert(lane);
                 }
             }
@@ -272,15 +277,13 @@ impl Dispatcher {
         self.neighbours.get_mut(&link).map(|neighbour| &mut neighbour.inflow)
     }
 
-    fn take_in_batch(
+    /// Gives the batch back if there is no room for all of it.
+    pub(super) fn take_in_batch(
         &mut self,
-        link: LinkNo,
         origin: Id,
-        batch: &mut Batch,
+        mut batch: Batch,
         raised: &mut BTreeMap<Id, u64>,
-    ) {
-        let session = SessionId((origin.0[15] % SESSIONS).into());
-        let checks_watermark = self.has(Safeguard::Watermark);
+    ) -> Option<Batch> {
         let watermark_of = |lane: Id| {
             let stored = self.intake.watermarks.get(&(origin, lane)).map_or(0, |one| one.taken);
             self.intake.is_durable(lane).then(|| raised.get(&lane).copied().unwrap_or(stored))
@@ -288,52 +291,66 @@ impl Dispatcher {
         let lanes: SmallVec<[_; 4]> =
             batch.lanes.iter().map(|lane| (*lane, watermark_of(*lane))).collect();
         let all: SmallVec<[LaneKey; 4]> = batch.lanes.iter().map(|lane| lane.0).collect();
+        let taken_up_to = lanes
+            .iter()
+            .filter_map(|(_, mark)| *mark)
+            .max()
+            .filter(|_| self.has(Safeguard::Watermark));
         let (mut sent, mut highest) = (Sent::default(), None);
 
-        while let Some((seq, envelope)) = batch.messages.pop_front() {
+        let untaken = loop {
+            let (seq, envelope) = match batch.pop() {
+                Ok(Some(message)) => message,
+                Ok(None) => break None,
+                Err(_) => {
+                    self.link_to(origin)
+                        .into_iter()
+                        .for_each(|link| self.expel(link, "a message makes no sense"));
+                    break None;
+                }
+            };
             let is_persistent = envelope.headers().delivery_mode == DeliveryMode::Persistent;
-            let taken = if is_persistent || all[..] == [Id::UPLINK.0] {
-                let is_new = |watermark: Option<u64>| {
-                    !(is_persistent && checks_watermark) || Some(seq) > watermark
-                };
-                let new: SmallVec<[LaneKey; 4]> = lanes
-                    .iter()
-                    .filter(|(_, mark)| is_new(*mark))
-                    .map(|(lane, _)| lane.0)
-                    .collect();
-                self.take_in_slowly(link, session, envelope, &new)
+            let taken = if is_persistent && Some(seq) <= taken_up_to {
+                let new =
+                    lanes.iter().filter(|(_, mark)| Some(seq) > *mark).map(|(lane, _)| lane.0);
+                self.take_in_one(origin, envelope, &new.collect::<Vec<_>>(), &mut sent)
             } else {
-                (self.engine.try_take_in(self.own_link, session, envelope, &all, &mut sent))
-                    .or_else(|envelope| self.take_in_slowly(link, session, envelope, &all))
+                self.take_in_one(origin, envelope, &all, &mut sent)
             };
             if let Err(envelope) = taken {
-                batch.messages.push_front((seq, envelope));
-                break;
+                batch.put_back(seq, envelope);
+                break Some(batch);
             }
             highest = highest.max(is_persistent.then_some(seq));
-        }
+        };
         self.effects.tasks.extend(sent.take_tasks());
         for (lane, watermark) in lanes {
             raised.extend(
                 highest.zip(watermark).map(|(highest, watermark)| (lane, highest.max(watermark))),
             );
         }
+        untaken
     }
 
-    fn take_in_slowly(
+    #[inline]
+    fn take_in_one(
         &mut self,
-        link: LinkNo,
-        session: SessionId,
+        origin: Id,
         envelope: Envelope,
         lanes: &[LaneKey],
+        sent: &mut Sent,
     ) -> Result<(), Envelope> {
-        let own_link = self.own_link;
+        let (link, session) = (self.own_link, session_of(origin));
         match lanes {
             [] => Ok(()),
-            [lane] if *lane == Id::UPLINK.0 => self.route_as_keeper(link, session, envelope),
-            lanes => self.with_engine(|engine| {
-                engine.take_in(own_link, session, envelope, Route::To(lanes))
-            }),
+            [lane] if *lane == Id::UPLINK.0 => self.route_as_keeper(origin, session, envelope),
+            lanes => {
+                self.engine.try_take_in(link, session, envelope, lanes, sent).or_else(|envelope| {
+                    self.with_engine(|engine| {
+                        engine.take_in(link, session, envelope, Route::To(lanes))
+                    })
+                })
+            }
         }
     }
 
@@ -395,6 +412,7 @@ impl Dispatcher {
     ) -> Answer {
         let (responder, pending) = Responder::pair();
         self.catch_up(lane, move |this| {
+            lane.into_iter().for_each(|lane| this.close_tap(lane));
             let answer = this.with_engine(|engine| engine.handle(link, command));
             this.after(answer, |this, reply| this.respond(responder, reply));
         });

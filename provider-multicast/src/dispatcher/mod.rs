@@ -11,6 +11,7 @@
 
 mod borrowing;
 mod browsing;
+mod bypass;
 mod connections;
 mod consumers;
 mod feeds;
@@ -24,6 +25,7 @@ mod requests;
 mod safeguards;
 mod settlement;
 mod subscribing;
+mod tap;
 mod transactions;
 mod uplink;
 
@@ -36,11 +38,11 @@ use jms_core::{Error, ErrorKind, Result};
 use jms_engine::{Engine, LinkId};
 use parking_lot::Mutex;
 
-pub(crate) use self::connections::LARGEST_MESSAGE_BYTES;
 pub use self::lifecycle::Holding;
 use self::lifecycle::Phase;
 use self::neighbours::Neighbour;
 pub(crate) use self::safeguards::Safeguard;
+pub(crate) use self::tap::Tap;
 use crate::carrier::{Arrival, Orders, Report};
 use crate::serializer::Serializer;
 use crate::time::{MILLISECOND, Moment, earliest};
@@ -94,7 +96,9 @@ pub(crate) struct Dispatcher {
     registry: registry::Registry,
     interests: interests::Interests,
     feeds: feeds::Feeds,
+    bypass: bypass::Bypass,
     intake: intake::Intake,
+    taps: tap::Taps,
     uplink: Option<uplink::Uplink>,
     /// Transactions whose outcome is not yet decided, or not yet on disk.
     undecided: BTreeSet<TransactionId>,
@@ -105,6 +109,8 @@ pub(crate) struct Dispatcher {
     /// Work that has had its share of the lock.
     next_turn: Vec<Job>,
     serializer: Serializer,
+    /// Whether the serializer holds something that should leave at once.
+    has_notices: bool,
     cuts: Vec<LinkNo>,
     effects: Effects,
 }
@@ -139,7 +145,9 @@ impl Dispatcher {
             registry: registry::Registry::default(),
             interests: interests::Interests::default(),
             feeds: feeds::Feeds::default(),
+            bypass: bypass::Bypass::default(),
             intake: intake::Intake::default(),
+            taps: tap::Taps::default(),
             uplink: None,
             undecided: BTreeSet::new(),
             #[cfg(test)]
@@ -147,6 +155,7 @@ impl Dispatcher {
             mailbox: Arc::default(),
             next_turn: Vec::new(),
             serializer: Serializer::default(),
+            has_notices: false,
             cuts: Vec::new(),
             effects: Effects::default(),
         };
@@ -162,28 +171,26 @@ impl Dispatcher {
     }
 
     /// Tells the dispatcher the time, runs `act`, and gives what became due. Every use of it goes
-    /// through here, but for the engine's shortcuts.
+    /// through here, but for the shortcuts in `bypass` and `tap`.
     pub(crate) fn step<T>(
         &mut self,
         now: Moment,
         act: impl FnOnce(&mut Self) -> T,
     ) -> (T, Effects) {
         self.now = now;
-        self.shortcuts(now.wall);
+        self.number_by_the_clock(now.wall);
         let outcome = act(self);
         self.run_mailbox();
         (outcome, std::mem::take(&mut self.effects))
     }
 
-    /// The engine, ready for one of its shortcuts at this time on the wall clock.
-    #[inline]
-    pub(crate) fn shortcuts(&mut self, wall: u64) -> &mut Engine {
+    fn number_by_the_clock(&mut self, wall: u64) {
         self.engine.number_above(wall.saturating_mul(NUMBERS_PER_MICROSECOND));
-        &mut self.engine
     }
 
     /// Takes what the carrier has, does what is due, and gives what the carrier is to send.
     pub(crate) fn turn(&mut self, report: Report) -> Orders {
+        self.begin_turn_of_bypass();
         if self.engine.next_timer().is_some_and(|due| due * MILLISECOND <= self.now.steady) {
             self.with_engine(|_| ());
         }
@@ -203,8 +210,10 @@ impl Dispatcher {
         self.run_intake();
         self.run_mailbox();
         self.run_feeds();
+        self.release_paced();
         self.advance_phase(report.has_discovered);
         self.run_mailbox();
+        self.has_notices = false;
         Orders {
             parcels: self.serializer.take_parcels(),
             cuts: std::mem::take(&mut self.cuts),
@@ -214,12 +223,13 @@ impl Dispatcher {
 
     /// The steady time by which a turn is due, whatever the carrier has.
     pub(crate) fn next_turn_due(&self) -> Option<u64> {
-        let has_work =
-            !(self.serializer.is_empty() && self.cuts.is_empty() && self.next_turn.is_empty());
+        let has_work = !(self.cuts.is_empty() && self.next_turn.is_empty()) || self.has_notices;
         if has_work || self.engine.has_news_of_feeds() {
             return Some(0);
         }
         earliest([
+            self.bypass_due(),
+            self.next_paced(),
             self.engine.next_timer().map(|due| due.saturating_mul(MILLISECOND)),
             self.next_silence(),
             self.feeds.due,

@@ -94,6 +94,7 @@ impl Dispatcher {
             let stream = self.serializer.stream_to(&[link]);
             let before = stream.len();
             notice.write(stream);
+            self.has_notices = true;
             neighbour.gauge.backlog += stream.len() - before;
         }
     }

@@ -5,7 +5,7 @@ use jms_core::{Destination, Envelope, PropertyValue, Result, Subscription};
 use jms_engine::hosting::{HostedLane, LaneKey, LaneRole, Route};
 
 use super::{Dispatcher, read_note};
-use crate::wire::{ConnectionNo, Id, Interest, LinkNo, Request, to_bytes};
+use crate::wire::{ConnectionNo, Id, Interest, Request, to_bytes};
 
 const KEEPER: &str = "keeper";
 /// Tells the keeper who sent a message, for no-local subscriptions. The keeper takes it off.
@@ -113,7 +113,7 @@ impl Dispatcher {
     /// Gives the message back if there is no room for it yet.
     pub(super) fn route_as_keeper(
         &mut self,
-        from: LinkNo,
+        origin: Id,
         session: SessionId,
         named: Envelope,
     ) -> Result<(), Envelope> {
@@ -127,7 +127,10 @@ impl Dispatcher {
         };
         let (connection, client_id) = sender.split_once(' ').unwrap_or_default();
         let connection = connection.parse().ok().map(ConnectionNo);
-        let interests = self.neighbours.get(&from).map(|neighbour| &neighbour.interests);
+        let interests = self
+            .link_to(origin)
+            .and_then(|link| self.neighbours.get(&link))
+            .map(|neighbour| &neighbour.interests);
         let is_senders_own = |key: LaneKey| match interests.and_then(|all| all.get(&Id(key))) {
             Some(Interest::Subscriber { no_local, .. }) => {
                 no_local.is_some() && *no_local == connection

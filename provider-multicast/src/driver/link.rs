@@ -5,19 +5,17 @@ use std::task::{Poll, Waker};
 
 use jms_core::Envelope;
 use jms_core::backend::{Answer, Command, ConsumerId, Link, SessionId, TakeShortcut};
-use jms_engine::{LinkId, Loan};
+use jms_engine::LinkId;
 use parking_lot::Mutex;
 
 use super::{Running, Shared};
-use crate::dispatcher::LARGEST_MESSAGE_BYTES;
+use crate::dispatcher::Tap;
 use crate::wire::ConnectionNo;
 
 pub(crate) struct PeerLink {
     number: ConnectionNo,
     engine_link: LinkId,
     shared: Arc<Shared>,
-    /// A keeper has to be told who sent each message, which takes a command.
-    sends_directly: bool,
     /// Given up at the close, so that handles which are still around do not keep the peer running.
     ownership: Mutex<Ownership>,
 }
@@ -30,13 +28,7 @@ enum Ownership {
 impl PeerLink {
     pub(crate) fn new(peer: &Arc<Running>, number: ConnectionNo, engine_link: LinkId) -> Self {
         let (shared, ownership) = (peer.shared.clone(), Mutex::new(Ownership::Owner(peer.clone())));
-        Self {
-            number,
-            engine_link,
-            shared,
-            sends_directly: peer.options.peer.via.is_none(),
-            ownership,
-        }
+        Self { number, engine_link, shared, ownership }
     }
 
     fn close(&self) -> Answer {
@@ -61,15 +53,12 @@ impl Link for PeerLink {
     }
 
     fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        if !self.sends_directly || envelope.footprint() > LARGEST_MESSAGE_BYTES {
-            return Err(envelope);
-        }
         self.shared.try_send(self.engine_link, session, envelope)
     }
 
     fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        let (connection, shared, loan) = (self.number, self.shared.clone(), Arc::default());
-        Some(Box::new(Shortcut { connection, link: self.engine_link, consumer, shared, loan }))
+        let (connection, shared) = (self.number, self.shared.clone());
+        Some(Box::new(Shortcut { connection, consumer, shared, tap: Arc::default() }))
     }
 
     fn is_in_process(&self) -> bool {
@@ -85,21 +74,16 @@ impl Drop for PeerLink {
 
 struct Shortcut {
     connection: ConnectionNo,
-    link: LinkId,
     consumer: ConsumerId,
     shared: Arc<Shared>,
-    loan: Arc<Loan>,
+    tap: Arc<Tap>,
 }
 
 impl TakeShortcut for Shortcut {
     fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
-        let Self { connection, link, consumer, shared, loan } = self;
-        loan.try_take(waker).unwrap_or_else(|| {
-            let dispatcher = &mut shared.state.lock().dispatcher;
-            if !dispatcher.reads_only_here(*connection, *consumer) {
-                return Poll::Ready(None);
-            }
-            dispatcher.shortcuts(0).lend_and_take(*link, *consumer, loan, waker)
+        let Self { connection, consumer, shared, tap } = self;
+        tap.try_take(waker).unwrap_or_else(|| {
+            shared.state.lock().dispatcher.open_tap_and_take(*connection, *consumer, tap, waker)
         })
     }
 }

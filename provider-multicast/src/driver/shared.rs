@@ -102,12 +102,11 @@ impl Shared {
         session: SessionId,
         envelope: Envelope,
     ) -> Result<(), Envelope> {
-        let (mut sent, wall) = (Sent::default(), Clock::wall());
+        let mut sent = Sent::default();
         let mut guard = self.state.lock();
         let State { dispatcher, network_wakes_at, .. } = &mut *guard;
-        let engine = dispatcher.shortcuts(wall);
-        engine.try_send(link, session, envelope, &mut sent)?;
-        let wake_network = rouse(network_wakes_at, || engine.has_news_of_feeds().then_some(0));
+        let turn_due = dispatcher.try_send(link, session, envelope, Clock::wall, &mut sent)?;
+        let wake_network = rouse(network_wakes_at, || turn_due);
         drop(guard);
         if wake_network {
             self.wake_network();

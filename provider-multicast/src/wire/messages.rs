@@ -3,8 +3,6 @@
 //! Most messages follow one from the same producer, and then only three small steps stand for
 //! their headers.
 
-use std::collections::VecDeque;
-
 use jms_core::{Envelope, Headers, MessageId};
 use serde::{Deserialize, Serialize};
 
@@ -51,65 +49,84 @@ fn cost(bytes: usize, messages: usize) -> u64 {
     bytes as u64 + messages as u64 * MESSAGE_COST
 }
 
+/// The messages stay encoded until they are wanted, which saves memory and keeps the cache warm.
 #[derive(Debug)]
 pub(crate) struct Batch {
     /// At every peer that the frame goes to. Each picks out its own.
     pub(crate) lanes: Vec<Id>,
-    /// Each with its origin's number for it.
-    pub(crate) messages: VecDeque<(u64, Envelope)>,
     /// What it takes from the credit of each lane.
     pub(crate) cost: u64,
+    bytes: Vec<u8>,
+    read_bytes: usize,
+    /// The next message, if it has been decoded.
+    next: Option<(u64, Envelope)>,
+    last: Option<(u64, Headers)>,
+    /// Whether every message after the first follows it.
+    is_one_run: bool,
 }
 
 impl Batch {
     pub(super) fn read(mut bytes: &[u8]) -> Result<Self, Malformed> {
         let lanes = take(&mut bytes)?;
-        let length = bytes.len();
-        let mut messages = VecDeque::with_capacity((length / 128).min(MOST_MESSAGES));
-        let mut last: Option<(u64, Headers)> = None;
-        while !bytes.is_empty() {
-            if messages.len() == MOST_MESSAGES {
-                return Err(Malformed);
+        let (mut rest, mut messages, mut runs) = (bytes, 0, 0);
+        while !rest.is_empty() {
+            runs += usize::from(matches!(take(&mut rest)?, Carried::Whole { .. }));
+            messages += 1;
+        }
+        let (cost, bytes, is_one_run) = (cost(bytes.len(), messages), bytes.to_vec(), runs == 1);
+        let mut batch =
+            Self { lanes, cost, bytes, read_bytes: 0, next: None, last: None, is_one_run };
+        batch.next = Some(batch.pop()?.filter(|_| messages <= MOST_MESSAGES).ok_or(Malformed)?);
+        Ok(batch)
+    }
+
+    /// Before any message is popped: the first's headers, if the others differ from them only in
+    /// their ids and by a shift in time.
+    pub(crate) fn common_headers(&self) -> Option<&Headers> {
+        self.last.as_ref().map(|(_, headers)| headers).filter(|_| self.is_one_run)
+    }
+
+    /// The next message, with its origin's number for it.
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Result<Option<(u64, Envelope)>, Malformed> {
+        let mut rest = &self.bytes[self.read_bytes..];
+        if self.next.is_some() || rest.is_empty() {
+            return Ok(self.next.take());
+        }
+        let carried = take(&mut rest)?;
+        self.read_bytes = self.bytes.len() - rest.len();
+        Ok(Some(match carried {
+            Carried::Whole { seq, message } => {
+                let envelope = jms_engine::read_message(message.0).map_err(|_| Malformed)?;
+                self.last = Some((seq, envelope.headers().clone()));
+                (seq, envelope)
             }
-            messages.push_back(match take(&mut bytes)? {
-                Carried::Whole { seq, message } => {
-                    let envelope = jms_engine::read_message(message.0).map_err(|_| Malformed)?;
-                    last = Some((seq, envelope.headers().clone()));
-                    (seq, envelope)
-                }
-                Carried::Following { seq_step, id_step, time_step, content } => {
-                    let (seq, headers) = last.as_mut().ok_or(Malformed)?;
-                    *seq = seq.wrapping_add(seq_step);
-                    advance(headers, id_step, time_step).ok_or(Malformed)?;
-                    let message = jms_engine::read_content(content.0).map_err(|_| Malformed)?;
-                    (*seq, Envelope::new(headers.clone(), message))
-                }
-            });
-        }
-        if messages.is_empty() {
-            return Err(Malformed);
-        }
-        Ok(Self { lanes, cost: cost(length, messages.len()), messages })
+            Carried::Following { seq_step, id_step, time_step, content } => {
+                let (seq, headers) = self.last.as_mut().ok_or(Malformed)?;
+                *seq = seq.wrapping_add(seq_step);
+                advance(headers, id_step, time_step).ok_or(Malformed)?;
+                let message = jms_engine::read_content(content.0).map_err(|_| Malformed)?;
+                (*seq, Envelope::decoded(headers.clone(), message))
+            }
+        }))
+    }
+
+    /// Undoes the last `pop`.
+    pub(crate) fn put_back(&mut self, seq: u64, envelope: Envelope) {
+        self.next = Some((seq, envelope));
     }
 }
 
-pub(crate) struct BatchWriter<'a> {
-    out: &'a mut Vec<u8>,
-    frame_start: usize,
-    messages_start: usize,
+/// It can be used again once it has finished a frame.
+#[derive(Default)]
+pub(crate) struct BatchWriter {
+    out: Vec<u8>,
     messages: usize,
     last: Option<(u64, Headers)>,
     scratch: Vec<u8>,
 }
 
-impl<'a> BatchWriter<'a> {
-    pub(crate) fn new(out: &'a mut Vec<u8>, lanes: &[Id]) -> Self {
-        let frame_start = begin_frame(out, MESSAGES);
-        put(out, &lanes);
-        let (messages_start, scratch) = (out.len(), Vec::with_capacity(512));
-        Self { out, frame_start, messages_start, messages: 0, last: None, scratch }
-    }
-
+impl BatchWriter {
     #[inline]
     pub(crate) fn push(&mut self, seq: u64, envelope: &Envelope) {
         self.messages += 1;
@@ -117,11 +134,11 @@ impl<'a> BatchWriter<'a> {
         if let Some([seq_step, id_step, time_step]) = self.step_to(seq, envelope.headers()) {
             jms_engine::write_content(&mut self.scratch, envelope.message());
             let content = Raw(&self.scratch);
-            put(self.out, &Carried::Following { seq_step, id_step, time_step, content });
+            put(&mut self.out, &Carried::Following { seq_step, id_step, time_step, content });
         } else {
             self.last = Some((seq, envelope.headers().clone()));
             jms_engine::write_message(&mut self.scratch, envelope);
-            put(self.out, &Carried::Whole { seq, message: Raw(&self.scratch) });
+            put(&mut self.out, &Carried::Whole { seq, message: Raw(&self.scratch) });
         }
     }
 
@@ -135,22 +152,30 @@ impl<'a> BatchWriter<'a> {
         (last == headers).then_some([seq_step, id_step, time_step])
     }
 
+    pub(crate) fn messages(&self) -> usize {
+        self.messages
+    }
+
     pub(crate) fn cost(&self) -> u64 {
-        cost(self.out.len() - self.messages_start, self.messages)
+        cost(self.out.len(), self.messages)
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.messages == MOST_MESSAGES || self.out.len() - self.messages_start >= FULL_BYTES
+        self.messages == MOST_MESSAGES || self.out.len() >= FULL_BYTES
     }
 
-    /// Gives the frame's cost. A frame with no message is taken back.
-    pub(crate) fn finish(self) -> u64 {
-        let cost = self.cost();
-        if self.messages == 0 {
-            self.out.truncate(self.frame_start - super::LENGTH_BYTES);
-        } else {
-            end_frame(self.out, self.frame_start);
+    /// Appends the frame to a stream, unless it has no message.
+    pub(crate) fn finish(&mut self, lanes: &[Id], stream: &mut Vec<u8>) {
+        if self.messages > 0 {
+            let start = begin_frame(stream, MESSAGES);
+            put(stream, &lanes);
+            stream.extend_from_slice(&self.out);
+            end_frame(stream, start);
         }
-        cost
+        (self.messages, self.last) = (0, None);
+        for buffer in [&mut self.out, &mut self.scratch] {
+            buffer.clear();
+            buffer.shrink_to(2 * FULL_BYTES);
+        }
     }
 }

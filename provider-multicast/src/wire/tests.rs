@@ -156,11 +156,10 @@ fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
 }
 
 fn batch_of(messages: &[(u64, Envelope)]) -> (Vec<u8>, u64) {
-    let mut bytes = Vec::new();
-    let mut batch = BatchWriter::new(&mut bytes, &[Id([1; 16]), Id([2; 16])]);
+    let mut batch = BatchWriter::default();
     messages.iter().for_each(|(seq, envelope)| batch.push(*seq, envelope));
-    let cost = batch.finish();
-    (bytes, cost)
+    let cost = batch.cost();
+    (written(|out| batch.finish(&[Id([1; 16]), Id([2; 16])], out)), cost)
 }
 
 fn frames_in(stream: &[u8], block_bytes: usize) -> Result<Vec<Frame>, Malformed> {
@@ -257,8 +256,9 @@ proptest! {
         block_bytes in 1..200_usize,
     ) {
         let (bytes, cost) = batch_of(&messages);
-        let frames = frames_in(&bytes.repeat(2), block_bytes).unwrap();
-        let [Frame::Messages(_), Frame::Messages(batch)] = &frames[..] else { panic!("{frames:?}") };
-        assert_eq!((Vec::from(batch.messages.clone()), batch.cost), (messages, cost));
+        let mut frames = frames_in(&bytes.repeat(2), block_bytes).unwrap();
+        let [Frame::Messages(_), Frame::Messages(batch)] = &mut frames[..] else { panic!("{frames:?}") };
+        let read: Vec<_> = std::iter::from_fn(|| batch.pop().unwrap()).collect();
+        assert_eq!((read, batch.cost), (messages, cost));
     }
 }

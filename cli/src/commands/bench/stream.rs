@@ -27,17 +27,18 @@ pub(super) async fn publish(
     let session = bench.connection.create_session(AckMode::Auto).await?;
     let options = SendOptions::new().to(&Destination::topic(TOPIC)?).delivery_mode(mode);
     let producer = session.create_producer_with(options).await?;
-    send_for(&*producer, 0, warm_up.unwrap_or_default(), bench.size).await?;
+    send_for(&*producer, mode, 0, warm_up.unwrap_or_default(), bench.size).await?;
     if warm_up.is_some() {
         tokio::time::sleep(PAUSE).await;
     }
     let start = Instant::now();
-    let sent = send_for(&*producer, 1, bench.duration, bench.size).await?;
+    let sent = send_for(&*producer, mode, 1, bench.duration, bench.size).await?;
     Ok(Measured::new(sent, start.elapsed(), Latencies::new()?))
 }
 
 async fn send_for(
     producer: &dyn Producer,
+    mode: DeliveryMode,
     index: u8,
     duration: Duration,
     size: usize,
@@ -45,7 +46,11 @@ async fn send_for(
     let (start, mut sent) = (Instant::now(), 0);
     while start.elapsed() < duration {
         for number in sent..sent + STRIDE {
-            drop(producer.start_send(Label::new(index, number).message(size)).await?);
+            let message = Label::new(index, number).message(size);
+            match mode {
+                DeliveryMode::Persistent => drop(producer.start_send(message).await?),
+                DeliveryMode::NonPersistent => drop(producer.send(message).await?),
+            }
         }
         sent += STRIDE;
     }

@@ -4,13 +4,15 @@
 //! engine has kept it. Stored messages become ready in the order of their numbers, so the other
 //! engine can recognise a repeat by the highest number that it has had.
 
-use jms_core::Envelope;
+use jms_core::backend::SessionId;
+use jms_core::{DeliveryMode, Envelope, Headers};
 use smallvec::SmallVec;
 
 use super::LaneKey;
 use crate::broker::Engine;
 use crate::broker::backlog::{Aside, Entry};
-use crate::broker::ids::{LaneId, PRIORITIES, Place};
+use crate::broker::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
+use crate::broker::lane::Lane;
 use crate::broker::sorted::{Keyed, Sorted};
 use crate::broker::take::{envelope_of, read_ahead};
 
@@ -48,6 +50,40 @@ fn places_up_to<T: Keyed>(items: &Sorted<T>, seq: u64, wanted: fn(&T) -> bool) -
 }
 
 impl Engine {
+    /// The lanes of a non-persistent send that the host may pass on by itself, since all are feeds
+    /// with nothing ahead of it. False if the send has to go through the engine.
+    #[inline]
+    pub fn find_idle_feeds(
+        &self,
+        link: LinkId,
+        session: SessionId,
+        envelope: &Envelope,
+        keys: &mut Vec<LaneKey>,
+    ) -> bool {
+        let Headers { destination, delivery_mode, .. } = envelope.headers();
+        let sender = self.sessions.get(&SessionRef(link, session));
+        let mut are_idle = *delivery_mode == DeliveryMode::NonPersistent
+            && sender.is_some_and(|sender| sender.unpublished == 0)
+            && self.parked.is_empty()
+            && self.hosting.uplink.is_none();
+        keys.clear();
+        let mut add = |id: LaneId| {
+            let is_idle = |lane: &&Lane| {
+                lane.is_feed && !lane.is_no_local && lane.backlog.usage.messages == 0
+            };
+            match self.lanes.get(&id).filter(is_idle).and_then(Lane::hosted) {
+                Some((key, _)) => keys.push(key),
+                None => are_idle = false,
+            }
+        };
+        if destination.is_topic() {
+            self.topics.for_each_match(envelope, add);
+        } else if let Some(id) = self.queues.get(destination) {
+            add(*id);
+        }
+        are_idle && !keys.is_empty()
+    }
+
     /// Whether [`take_stirred_feeds`](Self::take_stirred_feeds) or
     /// [`take_evicted_feeds`](Self::take_evicted_feeds) would give any.
     #[inline]

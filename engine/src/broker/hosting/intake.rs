@@ -82,6 +82,24 @@ impl Engine {
         })
     }
 
+    /// Whether a message from this session would be the lane's only one, and no policy could
+    /// discard it. The host may then give it to the lane's one consumer by itself.
+    pub fn would_pass_straight_through(
+        &self,
+        link: LinkId,
+        session: SessionId,
+        key: LaneKey,
+    ) -> bool {
+        let sender = self.sessions.get(&SessionRef(link, session));
+        sender.is_some_and(|sender| sender.unpublished == 0)
+            && self.hosted_lane(key).is_some_and(|lane| {
+                let lent = lane.loan.as_ref().and_then(|loan| loan.is_used_up());
+                lane.policy.overflow == Overflow::Block
+                    && lane.consumers.len() == 1
+                    && lent.unwrap_or(lane.backlog.usage.messages == 0)
+            })
+    }
+
     /// About how many more bytes of footprint the lane can take before a send would wait.
     pub fn room_in(&self, key: LaneKey) -> u64 {
         let Some(lane) = self.hosted_lane(key) else { return u64::MAX };

@@ -27,6 +27,11 @@ pub(super) struct Lent {
 }
 
 impl Loan {
+    /// `None` if nothing is lent.
+    pub(in crate::broker) fn is_used_up(&self) -> Option<bool> {
+        self.0.lock().as_ref().map(|lent| lent.ready.first().is_none())
+    }
+
     /// As [`TakeShortcut::try_take`](jms_core::backend::TakeShortcut::try_take), or `None` if
     /// nothing is lent.
     #[inline]

@@ -1,0 +1,151 @@
+//! The commonest send, done without a command.
+//!
+//! A non-persistent message whose lanes are all empty feeds with credit is encoded at once, on its
+//! sender's thread. It never enters the engine, and is freed where it was allocated.
+//!
+//! The send that finds the credit used up is confirmed only when there is more, or at the stall
+//! limit. So a publisher runs at the pace of its subscribers, and builds no backlog unless one stops.
+
+use jms_core::Envelope;
+use jms_core::backend::{Answer, Reply, Responder, SessionId};
+use jms_engine::hosting::LaneKey;
+use jms_engine::{LinkId, Sent};
+
+use super::Dispatcher;
+use super::connections::LARGEST_MESSAGE_BYTES;
+use crate::time::MILLISECOND;
+use crate::wire::Id;
+
+/// A flood is this many messages in the last few milliseconds. Only then is a send held back, to
+/// share a system call with others.
+const FLOOD_MESSAGES: u64 = 1024;
+const LONGEST_HOLD: u64 = MILLISECOND;
+const FRAMES_PER_TURN: usize = 6;
+
+#[derive(Default)]
+pub(super) struct Bypass {
+    /// The lanes of what the writer holds, and the credit that they had before it.
+    keys: Vec<LaneKey>,
+    credit: u64,
+    found: Vec<LaneKey>,
+    /// Since the last turn.
+    frames: usize,
+    messages: u64,
+    /// Halves each millisecond.
+    recent_messages: u64,
+    turn_at: u64,
+    /// The session whose next send is to be held, and those that are.
+    paces: Option<(LinkId, SessionId)>,
+    paced: Vec<Paced>,
+}
+
+struct Paced {
+    lanes: Vec<Id>,
+    until: u64,
+    responder: Responder,
+}
+
+impl Dispatcher {
+    /// As [`Link::try_send`](jms_core::backend::Link::try_send). Gives when a turn is due for it.
+    #[inline]
+    pub(crate) fn try_send(
+        &mut self,
+        link: LinkId,
+        session: SessionId,
+        envelope: Envelope,
+        wall_clock: impl FnOnce() -> u64,
+        sent: &mut Sent,
+    ) -> Result<Option<u64>, Envelope> {
+        // A keeper has to be told who sent each message, which takes a command.
+        if self.settings.via.is_some() || envelope.footprint() > LARGEST_MESSAGE_BYTES {
+            return Err(envelope);
+        }
+        if self.feeds.is_any_flowing()
+            && self.engine.find_idle_feeds(link, session, &envelope, &mut self.bypass.found)
+        {
+            if !self.is_bypass_open() {
+                self.bypass.paces = Some((link, session));
+                return Err(envelope);
+            }
+            self.feeds.writer.push(0, &envelope);
+            self.bypass.messages += 1;
+            return Ok(self.bypass_due());
+        }
+        self.number_by_the_clock(wall_clock());
+        self.engine.try_send(link, session, envelope, sent)?;
+        Ok(self.engine.has_news_of_feeds().then_some(0))
+    }
+
+    /// Whether the writer can take a message for the lanes that were found.
+    #[inline]
+    fn is_bypass_open(&mut self) -> bool {
+        let (writer, bypass) = (&self.feeds.writer, &self.bypass);
+        if bypass.keys == bypass.found && writer.cost() < bypass.credit && !writer.is_full() {
+            return true;
+        }
+        self.finish_bypassed();
+        self.bypass.keys.clone_from(&self.bypass.found);
+        self.bypass.credit = self.credit_of(&self.bypassed_lanes());
+        self.bypass.credit > 0
+    }
+
+    fn bypassed_lanes(&self) -> Vec<Id> {
+        self.bypass.keys.iter().copied().map(Id).collect()
+    }
+
+    fn finish_bypassed(&mut self) {
+        if self.feeds.writer.messages() > 0 {
+            self.finish_batch(&self.bypassed_lanes());
+            self.bypass.frames += 1;
+        }
+        self.bypass.credit = 0;
+    }
+
+    /// This comes first, since only a turn changes credit, or sends what is in the lanes.
+    pub(super) fn begin_turn_of_bypass(&mut self) {
+        self.finish_bypassed();
+        let (bypass, now) = (&mut self.bypass, self.now.steady);
+        let halvings = (now / MILLISECOND - bypass.turn_at / MILLISECOND).min(63);
+        bypass.recent_messages = (bypass.recent_messages >> halvings) + bypass.messages;
+        (bypass.frames, bypass.messages, bypass.turn_at) = (0, 0, now);
+    }
+
+    /// Holds back the answer to a send that the bypass has just turned away.
+    pub(super) fn pace(&mut self, link: LinkId, session: SessionId, answer: Answer) -> Answer {
+        let is_paced = self.bypass.paces.take_if(|paces| *paces == (link, session)).is_some();
+        if !(is_paced && matches!(answer, Answer::Now(Ok(Reply::Done)))) {
+            return answer;
+        }
+        let ((responder, pending), until) =
+            (Responder::pair(), self.now.steady + self.settings.stall_limit);
+        self.bypass.paced.push(Paced { lanes: self.bypassed_lanes(), until, responder });
+        Answer::Later(pending)
+    }
+
+    pub(super) fn release_paced(&mut self) {
+        for paced in std::mem::take(&mut self.bypass.paced) {
+            let has_left = paced.lanes.iter().all(|lane| self.engine.feed_depth(lane.0) == 0);
+            if has_left || paced.until <= self.now.steady {
+                self.respond(paced.responder, Ok(Reply::Done));
+            } else {
+                self.bypass.paced.push(paced);
+            }
+        }
+    }
+
+    pub(super) fn next_paced(&self) -> Option<u64> {
+        self.bypass.paced.first().map(|paced| paced.until)
+    }
+
+    #[inline]
+    pub(super) fn bypass_due(&self) -> Option<u64> {
+        let Bypass { frames, messages, recent_messages, turn_at, .. } = self.bypass;
+        let is_flood = recent_messages >= FLOOD_MESSAGES;
+        match messages {
+            // The timer runs ahead of the next send, which then need not wake anyone.
+            _ if is_flood && frames < FRAMES_PER_TURN => Some(turn_at + LONGEST_HOLD),
+            0 => None,
+            _ => Some(0),
+        }
+    }
+}
