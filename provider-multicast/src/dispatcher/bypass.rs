@@ -7,7 +7,7 @@
 //! limit. So a publisher runs at the pace of its subscribers, and builds no backlog unless one stops.
 
 use jms_core::Envelope;
-use jms_core::backend::{Answer, Reply, Responder, SessionId};
+use jms_core::backend::{Answer, Command, OperationId, Outgoing, Reply, Responder, SessionId};
 use jms_engine::hosting::LaneKey;
 use jms_engine::{LinkId, Sent};
 
@@ -34,11 +34,17 @@ pub(super) struct Bypass {
     /// Halves each millisecond.
     recent_messages: u64,
     turn_at: u64,
-    /// The session whose next send is to be held, and those that are.
-    paces: Option<(LinkId, SessionId)>,
     paced: Vec<Paced>,
 }
 
+#[derive(PartialEq)]
+enum Bypassed {
+    Yes,
+    NoCredit,
+    No,
+}
+
+/// A send that is in its lanes, and waits to be confirmed.
 struct Paced {
     lanes: Vec<Id>,
     until: u64,
@@ -60,20 +66,30 @@ impl Dispatcher {
         if self.settings.via.is_some() || envelope.footprint() > LARGEST_MESSAGE_BYTES {
             return Err(envelope);
         }
-        if self.feeds.is_any_flowing()
-            && self.engine.find_idle_feeds(link, session, &envelope, &mut self.bypass.found)
-        {
-            if !self.is_bypass_open() {
-                self.bypass.paces = Some((link, session));
-                return Err(envelope);
-            }
-            self.feeds.writer.push(0, &envelope);
-            self.bypass.messages += 1;
-            return Ok(self.bypass_due());
+        match self.bypass(link, session, &envelope) {
+            Bypassed::Yes => return Ok(self.bypass_due()),
+            Bypassed::NoCredit => return Err(envelope),
+            Bypassed::No => {}
         }
         self.number_by_the_clock(wall_clock());
         self.engine.try_send(link, session, envelope, sent)?;
         Ok(self.engine.has_news_of_feeds().then_some(0))
+    }
+
+    #[inline]
+    fn bypass(&mut self, link: LinkId, session: SessionId, envelope: &Envelope) -> Bypassed {
+        if !(self.feeds.is_any_flowing()
+            && self.engine.find_idle_feeds(link, session, envelope, &mut self.bypass.found))
+        {
+            return Bypassed::No;
+        }
+        if !self.is_bypass_open() {
+            let are_linked = self.bypass.keys.iter().all(|key| self.feeds.is_flowing(Id(*key)));
+            return if are_linked { Bypassed::NoCredit } else { Bypassed::No };
+        }
+        self.feeds.writer.push(0, envelope);
+        self.bypass.messages += 1;
+        Bypassed::Yes
     }
 
     /// Whether the writer can take a message for the lanes that were found.
@@ -110,10 +126,22 @@ impl Dispatcher {
         (bypass.frames, bypass.messages, bypass.turn_at) = (0, 0, now);
     }
 
-    /// Holds back the answer to a send that the bypass has just turned away.
-    pub(super) fn pace(&mut self, link: LinkId, session: SessionId, answer: Answer) -> Answer {
-        let is_paced = self.bypass.paces.take_if(|paces| *paces == (link, session)).is_some();
-        if !(is_paced && matches!(answer, Answer::Now(Ok(Reply::Done)))) {
+    pub(super) fn send(
+        &mut self,
+        link: LinkId,
+        session: SessionId,
+        operation: OperationId,
+        outgoing: Outgoing,
+    ) -> Answer {
+        let bypassed = match outgoing.dedup {
+            None => self.bypass(link, session, &outgoing.envelope),
+            Some(_) => Bypassed::No,
+        };
+        if bypassed == Bypassed::Yes {
+            return Answer::Now(Ok(Reply::Done));
+        }
+        let answer = self.forward(link, Command::Send { session, operation, outgoing });
+        if bypassed == Bypassed::No || !matches!(answer, Answer::Now(Ok(_))) {
             return answer;
         }
         let ((responder, pending), until) =

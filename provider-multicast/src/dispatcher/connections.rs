@@ -166,8 +166,7 @@ impl Dispatcher {
         let command = match command {
             Command::Send { session, operation, mut outgoing } => {
                 self.prepare_send(number, &mut outgoing)?;
-                let answer = self.forward(link, Command::Send { session, operation, outgoing });
-                return Ok(self.pace(link, session, answer));
+                return Ok(self.send(link, session, operation, outgoing));
             }
             Command::Take(take) => return self.take(number, take),
             Command::StopTaking { consumer } => {

@@ -52,6 +52,10 @@ impl Feeds {
         !self.flowing.is_empty()
     }
 
+    pub(super) fn is_flowing(&self, lane: Id) -> bool {
+        self.flowing.contains_key(&lane)
+    }
+
     pub(super) fn forget(&mut self, lane: Id) {
         self.flowing.remove(&lane);
         self.active.remove(&lane);
