@@ -18,6 +18,9 @@ mod composer;
 mod counters;
 mod dispatcher;
 mod driver;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod options;
 mod peer;
 mod serializer;

@@ -15,7 +15,8 @@ use crate::wire::LONGEST_NAME_BYTES;
 
 const DISCOVERY_WAIT: Duration = Duration::from_millis(300);
 const PEER_TIMEOUT: Duration = Duration::from_secs(10);
-const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_millis(100);
+/// Five statuses of a peer that has the default.
+const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_secs(1);
 const STALL_LIMIT: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(5);
 const SHORTEST_KEY_BYTES: usize = 16;
@@ -175,7 +176,7 @@ fn take_peer(url: &mut ProviderUrl) -> Result<PeerSettings> {
     let stall_limit = url.take_duration("stall-limit")?.unwrap_or(STALL_LIMIT);
     if peer_timeout < SHORTEST_PEER_TIMEOUT || stall_limit.is_zero() {
         return Err(invalid(
-            "peer-timeout is under 100ms or stall-limit is 0, so no peer could keep up; raise it",
+            "peer-timeout is under 1s or stall-limit is 0, so no peer could keep up; raise it",
         ));
     }
     Ok(PeerSettings {

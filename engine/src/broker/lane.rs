@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use jms_core::{Destination, DestinationPolicy, Envelope, Policies, Selector, Subscription};
+use jms_core::{
+    Destination, DestinationPolicy, Envelope, Overflow, Policies, Selector, Subscription,
+};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -75,8 +77,13 @@ impl Lane {
         subscriber: Option<Subscriber>,
         policies: &Policies,
     ) -> Self {
+        let mut policy = policies.for_destination(&destination).clone();
+        if matches!(subscriber.as_ref().and_then(|one| one.hosted), Some((_, LaneRole::Uplink))) {
+            // It holds the messages of every destination, and most may not be dropped.
+            policy = policies.fallback().clone().overflow(Overflow::Block);
+        }
         Self {
-            policy: policies.for_destination(&destination).clone(),
+            policy,
             takes_dead_letters: policies.is_dead_letter_queue(&destination),
             is_no_local: subscriber.as_ref().is_some_and(|one| one.kind.is_no_local()),
             is_feed: (subscriber.as_ref().and_then(|one| one.hosted))
@@ -101,7 +108,7 @@ impl Lane {
         self.subscriber.as_ref()?.hosted
     }
 
-    /// Whether [`Overflow::Disconnect`](jms_core::Overflow::Disconnect) can end it.
+    /// Whether [`Overflow::Disconnect`] can end it.
     pub(super) fn can_be_disconnected(&self) -> bool {
         self.destination.is_topic() && !self.is_lasting()
     }

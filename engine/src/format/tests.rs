@@ -73,7 +73,17 @@ fn records_have_their_golden_bytes() {
         selector: None,
         ..unshared
     };
+    let hosted =
+        |role| Record::Hosted(HostedRecord { subscription: shared.clone(), key: [7; 16], role });
+    let hosted_words =
+        |role| format!("0a 06 03 'a.> 00 05 'audit 01 00 00 {} {role}", "07".repeat(16));
     for (record, words) in [
+        (hosted(StoredRole::Local), &*hosted_words("00")),
+        (hosted(StoredRole::Feed), &*hosted_words("01")),
+        (hosted(StoredRole::Uplink), &*hosted_words("02")),
+        (Record::Note { key: "k", value: Some(&[1]) }, "0b 01 'k 01 01 01"),
+        (Record::Note { key: "k", value: None }, "0b 01 'k 00"),
+        (Record::Numbered { seq: 251 }, "0c fbfb00"),
         (Record::Consumed { lane: 250, priority: 9, seq: 251 }, "01 fa 09 fbfb00"),
         (
             Record::Deliveries { lane: 2, priority: 4, seq: 1 << 16, count: 3 },
@@ -85,7 +95,7 @@ fn records_have_their_golden_bytes() {
         ),
         (Record::Queue { lane: 2, name: "thé" }, "04 02 04 'thé"),
         (Record::Subscription(unshared), "05 06 03 'a.> 01 02 'me 05 'audit 00 01 01 03 'n>1"),
-        (Record::Subscription(shared), "05 06 03 'a.> 00 05 'audit 01 00 00"),
+        (Record::Subscription(shared.clone()), "05 06 03 'a.> 00 05 'audit 01 00 00"),
         (Record::Unsubscribed { lane: 6 }, "06 06"),
         (Record::Keyed { key: "k", value: Some(&[0, 255]) }, "07 01 'k 01 02 00ff"),
         (Record::Keyed { key: "k", value: None }, "07 01 'k 00"),

@@ -173,7 +173,9 @@ impl Dispatcher {
     }
 
     fn note_head(&mut self, lane: Id, heads: &mut Heads) {
-        match self.engine.feed_head(lane.0) {
+        // Large messages that cannot leave would only push each other out of the cache.
+        let is_wanted = self.credit_of(&[lane]) > 0;
+        match self.engine.feed_head(lane.0, is_wanted) {
             FeedHead::Ready(seq) => heads.push(Reverse((seq, lane, true))),
             FeedHead::Loading(seq) => heads.push(Reverse((seq, lane, false))),
             FeedHead::Empty => drop(self.feeds.active.remove(&lane)),
@@ -247,7 +249,7 @@ impl Dispatcher {
                 let feed =
                     self.feeds.flowing.get(lane).filter(|feed| feed.link == flush.caller.link);
                 feed.is_some_and(|feed| feed.sent < feed.credit)
-                    && match self.engine.feed_head(lane.0) {
+                    && match self.engine.feed_head(lane.0, false) {
                         FeedHead::Ready(seq) | FeedHead::Loading(seq) => seq <= flush.last_seq,
                         FeedHead::Empty => false,
                     }

@@ -247,7 +247,8 @@ impl Dispatcher {
     pub(super) fn take_in_from(&mut self, link: LinkNo) {
         let Some(origin) = self.store_at(link) else { return };
         let mut raised = BTreeMap::new();
-        for queue in 0..2 {
+        // A keeper routes nothing until it has heard of the subscriptions that there are.
+        for queue in 0..if self.phase.is_opening() { 1 } else { 2 } {
             while let Some(batch) = self.inflow(link).and_then(|one| one.waiting[queue].pop_front())
             {
                 let (lanes, cost) = (batch.lanes.clone(), batch.cost);

@@ -39,6 +39,10 @@ impl Phase {
         Self::Opening { since: now, looks_at: now, waiting: Vec::new() }
     }
 
+    pub(super) fn is_opening(&self) -> bool {
+        matches!(self, Self::Opening { .. })
+    }
+
     pub(super) fn is_closing(&self) -> bool {
         !matches!(self, Self::Opening { .. } | Self::Open)
     }

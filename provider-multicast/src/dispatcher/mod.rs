@@ -191,7 +191,7 @@ impl Dispatcher {
     /// Takes what the carrier has, does what is due, and gives what the carrier is to send.
     pub(crate) fn turn(&mut self, report: Report) -> Orders {
         self.begin_turn_of_bypass();
-        if self.engine.next_timer().is_some_and(|due| due * MILLISECOND <= self.now.steady) {
+        if self.engine.next_timer().is_some_and(|due| due <= self.now.steady / MILLISECOND) {
             self.with_engine(|_| ());
         }
         self.mailbox.lock().extend(std::mem::take(&mut self.next_turn));

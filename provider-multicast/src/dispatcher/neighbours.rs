@@ -155,7 +155,7 @@ impl Dispatcher {
         self.cuts.push(link);
     }
 
-    /// Ends a link whose peer has broken the protocol.
+    /// Ends a link whose peer does not keep to the protocol.
     pub(super) fn expel(&mut self, link: LinkNo, reason: &str) {
         if let Some(neighbour) = self.neighbours.get(&link) {
             tracing::warn!(peer = %neighbour.info(), reason, "cut a link");

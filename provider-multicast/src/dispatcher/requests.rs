@@ -6,12 +6,14 @@ use jms_core::backend::Outcome;
 use jms_core::{Error, ErrorKind, Result};
 
 use super::{Dispatcher, Safeguard, unavailable};
+use crate::time::earliest;
 use crate::wire::{Borrower, LinkNo, Notice, Request, Response, SessionNo};
 
 /// How long a request is waited for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Patience {
-    /// Until the reply comes or the link ends.
+    /// Until the reply comes or the link ends. A peer that talks and does not reply, as when its
+    /// disk hangs, is cut off after twice the peer timeout.
     Full,
     /// Until nothing has moved on the link for the stall limit. The peer is then *silent*, and is
     /// not waited for like this again until it has caught up.
@@ -30,6 +32,7 @@ pub(super) struct Gather {
 }
 
 struct Pending {
+    asked_at: u64,
     /// `None` once it is given up on.
     gather: Option<u64>,
     /// Whose loans a late reply would bring.
@@ -111,7 +114,14 @@ impl Dispatcher {
                 Request::Borrow(Borrower(session, _), _) => Some(session),
                 _ => None,
             };
-            asked.pending.insert(id, Pending { gather: is_awaited.then_some(number), borrower });
+            asked.pending.insert(
+                id,
+                Pending {
+                    asked_at: self.now.steady,
+                    gather: is_awaited.then_some(number),
+                    borrower,
+                },
+            );
             self.notify(link, &Notice::Request { id: Some(id), request });
         }
         if missing == 0 {
@@ -214,8 +224,17 @@ impl Dispatcher {
         Some(neighbour.gauge.moved_at.max(*asked_at) + self.settings.stall_limit)
     }
 
+    fn hopeless_at(&self, link: LinkNo) -> Option<u64> {
+        let (_, oldest) = self.neighbours.get(&link)?.asked.pending.first_key_value()?;
+        Some(oldest.asked_at + 2 * self.settings.peer_timeout)
+    }
+
     pub(super) fn next_silence(&self) -> Option<u64> {
-        self.neighbours.keys().filter_map(|link| self.silent_at(*link)).min()
+        earliest(
+            self.neighbours
+                .keys()
+                .flat_map(|link| [self.silent_at(*link), self.hopeless_at(*link)]),
+        )
     }
 
     pub(super) fn give_up_on_the_silent(&mut self) {
@@ -223,6 +242,9 @@ impl Dispatcher {
             return;
         }
         for link in self.links() {
+            if self.hopeless_at(link).is_some_and(|time| time <= self.now.steady) {
+                self.expel(link, "it does not reply");
+            }
             if self.silent_at(link).is_some_and(|time| time <= self.now.steady)
                 && let Some(asked) = self.neighbours.get_mut(&link).map(|one| &mut one.asked)
             {

@@ -88,7 +88,7 @@ impl Tap {
         if let Some(envelope) = flow.pop() {
             return Some(Poll::Ready(Some(envelope)));
         }
-        let lent = self.loan.try_take(waker).filter(|_| flow.is_open)?;
+        let lent = flow.is_open.then(|| self.loan.try_take(waker))??;
         flow.waker = waker.filter(|_| lent.is_pending()).cloned();
         Some(lent)
     }

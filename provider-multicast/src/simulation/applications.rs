@@ -48,7 +48,9 @@ fn compose(
     to: &Destination,
     made_from: Option<u64>,
 ) -> Envelope {
-    let persistent = made_from.is_some() || to.name() == INPUT || world.chance(70);
+    // Some sessions send nothing persistent to the topic, which is what the shortcuts need.
+    let is_hasty = to.is_topic() && session / 4 % 3 == 0;
+    let persistent = made_from.is_some() || to.name() == INPUT || !(is_hasty || world.chance(30));
     let priority = if world.chance(15) { Priority::HIGHEST } else { Priority::DEFAULT };
     let size = if world.chance(4) { world.below(12_000) } else { world.below(200) };
     let state = &mut *world.get();
@@ -139,7 +141,14 @@ impl Reader {
     async fn take(&mut self, world: &World, client: &Client) -> Result<Vec<Offer>> {
         let patience = (!world.chance(15)).then(|| world.below(300 * MILLISECOND));
         let (asked_at, max) = (world.now(), 1 + world.below(6) as u32);
-        let offers = client.take(max, patience).await?;
+        let mut offers = Vec::new();
+        if self.lane.starts_with("plain") && !world.chance(10) {
+            offers.extend(client.take_by_shortcut(300 * MILLISECOND).await);
+            offers.iter().for_each(|_| world.get().model.count("receives by the shortcut"));
+        }
+        if offers.is_empty() {
+            offers = client.take(max, patience).await?;
+        }
         let state = &mut *world.get();
         for offer in &offers {
             let (number, lane) = (number_of(&offer.envelope), &self.lane);

@@ -1,5 +1,8 @@
 //! A connection with one session, as a simulated application holds it.
 
+use std::sync::Arc;
+use std::task::Poll;
+
 use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt};
 use jms_core::backend::{
@@ -7,12 +10,13 @@ use jms_core::backend::{
     Outcome, Reply, SessionId, Tag, Take,
 };
 use jms_core::{
-    ConnectionEvent, Destination, Envelope, Error, ErrorKind, Events, RedeliveryPolicy, Result,
-    Subscription,
+    ConnectionEvent, DeliveryMode, Destination, Envelope, Error, ErrorKind, Events,
+    RedeliveryPolicy, Result, Subscription,
 };
+use jms_engine::{LinkId, Sent};
 
 use super::world::World;
-use crate::dispatcher::Dispatcher;
+use crate::dispatcher::{Dispatcher, Tap};
 use crate::time::MILLISECOND;
 use crate::wire::ConnectionNo;
 
@@ -24,6 +28,8 @@ pub(super) struct Client {
     pub(super) host: usize,
     run: u64,
     connection: ConnectionNo,
+    link: LinkId,
+    tap: Arc<Tap>,
     events: Events,
     /// Whether it has been told of anything that excuses a missed message.
     has_lost_a_peer: bool,
@@ -60,7 +66,7 @@ impl Client {
         let (mut hello, sink) = (Hello::default(), EventSink::default());
         hello.client_id = client_id.map(str::to_owned);
         let events = sink.subscribe();
-        let (connection, _, claimed) = {
+        let (connection, link, claimed) = {
             let state = &mut *world.get();
             let host = Some(&mut state.hosts[host]).filter(|host| host.run == run);
             host.and_then(|host| host.step(state.now, |peer| peer.connect(hello, sink)))
@@ -71,6 +77,8 @@ impl Client {
             host,
             run,
             connection,
+            link,
+            tap: Arc::default(),
             events,
             has_lost_a_peer: false,
             is_lost: false,
@@ -118,7 +126,24 @@ impl Client {
         !self.is_lost && is_running && state.hosts[self.host].run == self.run
     }
 
+    fn with_peer<T>(&self, act: impl FnOnce(&mut Dispatcher, u64) -> T) -> Option<T> {
+        let state = &mut *self.world.get();
+        let host = Some(&mut state.hosts[self.host]).filter(|host| host.run == self.run)?;
+        let wall = host.moment(state.now).wall;
+        Some(act(&mut host.process.as_mut()?.dispatcher, wall))
+    }
+
+    /// Tries the shortcut first, as the session layer does.
     pub(super) fn send(&self, envelope: Envelope) -> Answer {
+        let mut sent = Sent::default();
+        if envelope.headers().delivery_mode == DeliveryMode::NonPersistent
+            && let Some(Ok(_)) = self.with_peer(|peer, wall| {
+                peer.try_send(self.link, SESSION, envelope.clone(), || wall, &mut sent)
+            })
+        {
+            sent.wake();
+            return Answer::Now(Ok(Reply::Done));
+        }
         let operation = OperationId(self.world.next_number());
         self.call(Command::Send { session: SESSION, operation, outgoing: envelope.into() })
     }
@@ -161,6 +186,25 @@ impl Client {
             };
             if let Reply::Taken(offers) = reply {
                 return Ok(offers.into_items().collect());
+            }
+        }
+    }
+
+    /// An auto-acknowledged receive by the shortcut. `None` if that declines or is given up on.
+    pub(super) async fn take_by_shortcut(&self, patience: u64) -> Option<Offer> {
+        let taking = std::future::poll_fn(|cx| {
+            let open = |peer: &mut Dispatcher, _| {
+                peer.open_tap_and_take(self.connection, CONSUMER, &self.tap, Some(cx.waker()))
+            };
+            self.tap
+                .try_take(Some(cx.waker()))
+                .or_else(|| self.with_peer(open))
+                .unwrap_or(Poll::Ready(None))
+        });
+        match select(taking, self.world.sleep(patience)).await {
+            Either::Left((envelope, _)) => Some(Offer::new(envelope?, None, 1)),
+            Either::Right(_) => {
+                self.call(Command::StopTaking { consumer: CONSUMER }).await.ok().and(None)
             }
         }
     }

@@ -66,7 +66,7 @@ pub(super) struct Process {
     pub(super) dispatcher: Dispatcher,
     pub(super) carrier: Carrier,
     keeper: Keeper,
-    journal_runs_at: Option<u64>,
+    pub(super) journal_runs_at: Option<u64>,
     /// One for each socket.
     inboxes: [VecDeque<Datagram>; 2],
 }

@@ -70,8 +70,8 @@ fn run(seed: u64, removed: Option<Safeguard>, is_traced: bool) -> (u64, Tally) {
         simulation.spawn(|world| mover(world, random.usize(..hosts)));
         simulation.spawn(|world| durable_subscriber(world, random.usize(..hosts)));
         simulation.spawn(|world| shared_worker(world, random.usize(..hosts)));
+        simulation.spawn(|world| plain_subscriber(world, random.usize(..hosts)));
     }
-    simulation.spawn(|world| plain_subscriber(world, random.usize(..hosts)));
     simulation.spawn(|world| queue_reader(world, SOLO));
     simulation.spawn(|world| queue_reader(world, OUTPUT));
     simulation.spawn(|world| faults::cause(world, kinds));
@@ -194,6 +194,7 @@ fn every_promise_is_kept_under_every_fault() {
     for what in [
         "commits",
         "forgotten stores",
+        "receives by the shortcut",
         "redeliveries",
         "refused client ids",
         "refused sends",

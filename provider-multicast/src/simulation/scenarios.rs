@@ -329,3 +329,34 @@ fn a_silent_holder_delays_a_queues_consumer_once() {
     });
     assert!((STALL_LIMIT..STALL_LIMIT * 5 / 4).contains(&waited.get()), "{} µs", waited.get());
 }
+
+#[test]
+fn a_peer_whose_disk_hangs_delays_a_subscription_for_a_bounded_time() {
+    Simulation::new(10, Layout::plain(2), false).run(MINUTE, async |world| {
+        let mut client = Client::connect(&world, 0, Some("c")).await.unwrap();
+        world.get().hosts[1].process.as_mut().unwrap().journal_runs_at = Some(u64::MAX);
+        let (began, durable) =
+            (world.now(), Subscription::Durable { name: "s".into(), no_local: false });
+        client.attach(&topic(), Some(durable)).await.unwrap();
+        assert!(client.has_lost_a_peer() && world.now() - began < 3 * PEER_TIMEOUT);
+    });
+}
+
+#[test]
+fn a_keeper_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met_the_others() {
+    let layout = Layout { via: Some(1), ..Layout::plain(3) };
+    Simulation::new(11, layout, false).run(MINUTE, async |world| {
+        let (client, sender) =
+            (subscriber(&world, 2).await, Client::connect(&world, 1, None).await.unwrap());
+        world.sleep(PEER_TIMEOUT / 4).await;
+        world.get().hosts[0].process.as_mut().unwrap().journal_runs_at = Some(u64::MAX);
+        sender.send(envelope(0, &topic(), Priority::DEFAULT, true, SIZE)).await.unwrap();
+        assert!(client.take(1, Some(PEER_TIMEOUT / 4)).await.unwrap().is_empty());
+
+        let now = world.now();
+        world.get().hosts[0].crash(now, true);
+        world.get().hosts[2].paused_until = now + 50 * MILLISECOND;
+        expect(&world, &client, 0..1).await;
+        assert!(client.take(1, Some(PEER_TIMEOUT)).await.unwrap().is_empty());
+    });
+}

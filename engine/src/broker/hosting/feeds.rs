@@ -101,15 +101,15 @@ impl Engine {
         std::mem::take(&mut self.hosting.evicted)
     }
 
-    /// The feed's next message. If that is not in memory, it is read.
-    pub fn feed_head(&mut self, key: LaneKey) -> FeedHead {
+    /// The feed's next message. If that is not in memory and `is_wanted`, it is read.
+    pub fn feed_head(&mut self, key: LaneKey, is_wanted: bool) -> FeedHead {
         let lane = self.hosting.lanes.get(&key).and_then(|id| self.lanes.get_mut(id));
         let Some(lane) = lane else { return FeedHead::Empty };
         let Some(entry) = oldest(&lane.backlog.ready) else {
             lane.is_stirred = false;
             return FeedHead::Empty;
         };
-        if envelope_of(entry, &self.store).is_some() {
+        if !is_wanted || envelope_of(entry, &self.store).is_some() {
             return FeedHead::Ready(entry.place.seq());
         }
         read_ahead(lane.backlog.ready.iter_from(entry.place.0), &mut self.store);

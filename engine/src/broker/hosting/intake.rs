@@ -1,11 +1,12 @@
 //! Messages that come from another engine.
 
 use jms_core::backend::{Few, OperationId, Outgoing, SessionId};
-use jms_core::{Envelope, Overflow};
+use jms_core::{DeliveryMode, Envelope, Overflow};
 
 use super::LaneKey;
 use crate::broker::admission::{Operation, Targets, journal_bytes_of};
 use crate::broker::ids::{LaneId, LinkId, SessionRef};
+use crate::broker::log::Effect;
 use crate::broker::{Engine, Sent};
 
 /// How long a full disk is left in peace before it is asked for room again.
@@ -60,7 +61,16 @@ impl Engine {
             targets.iter().for_each(|target| self.forget_lane_if_unused(target.lane));
             return Err(outgoing.envelope);
         }
-        let (session, sends) = (SessionRef(link, session), Few::one(outgoing));
+        let session = SessionRef(link, session);
+        // Until the host's note that it has come is on disk, a crash would bring it again.
+        if matches!(route, Route::AsSent(_))
+            && outgoing.envelope.headers().delivery_mode == DeliveryMode::Persistent
+            && let Some(sender) = self.sessions.get_mut(&session).filter(|one| one.unpublished == 0)
+        {
+            sender.unpublished += 1;
+            self.log.when_safe(Effect::Published(session));
+        }
+        let sends = Few::one(outgoing);
         let operation = Operation { session, id: OperationId(0), sends, transaction: None };
         self.accept(operation, Few::one(targets));
         Ok(())

@@ -143,7 +143,7 @@ impl Engine {
         }
     }
 
-    /// For a consumer whose loan is empty: fills it if the lane allows, and takes from it.
+    /// Takes from a consumer's loan, which is first filled if it is empty and the lane allows.
     pub fn lend_and_take(
         &mut self,
         link: LinkId,
@@ -153,6 +153,9 @@ impl Engine {
     ) -> Poll<Option<Envelope>> {
         const DECLINED: Poll<Option<Envelope>> = Poll::Ready(None);
 
+        if let Some(taken) = loan.try_take(waker) {
+            return taken;
+        }
         let id = ConsumerRef(link, consumer);
         let Some(consumer) = self.consumers.get_mut(&id) else { return DECLINED };
         let Some(lane) = self.lanes.get_mut(&consumer.lane) else { return DECLINED };
