@@ -202,8 +202,10 @@ impl Reader {
 }
 
 pub(super) async fn queue_reader(world: World, name: &'static str) {
+    // From another host it would compete with its own past, whose loans can still be on their way back.
+    let home = (name == SOLO).then(|| any_host(&world));
     loop {
-        let mut client = connect(&world, any_host(&world), None).await;
+        let mut client = connect(&world, home.unwrap_or_else(|| any_host(&world)), None).await;
         if client.attach(&queue(name), None).await.is_ok() {
             Reader::new(name, name == SOLO).read(&world, &mut client).await;
         }
