@@ -121,7 +121,9 @@ class Lan:
     def _on(self, host: int, command: Command) -> Command:
         return ["ip", "netns", "exec", self._hosts[host], *command]
 
-    def start(self, host: int, command: Command, stdout: IO[bytes] | int = subprocess.PIPE) -> Process:
+    def start(
+        self, host: int, command: Command, stdout: IO[bytes] | int = subprocess.PIPE
+    ) -> Process:
         process = Process(self._on(host, command), stdout)
         self._cleanup.callback(process.kill)
         return process

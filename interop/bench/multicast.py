@@ -52,7 +52,7 @@ class Race:
     def command(self, contender: str, network: Lan, host: int, scratch: Path) -> Command:
         if contender in RIVALS:
             library, datagram_bytes = RIVALS[contender]
-            own = [library, str(datagram_bytes), address(host), scratch / str(host)]
+            own = [library, str(datagram_bytes), address(host), str(scratch / str(host))]
             run = [len(SUBSCRIBERS), self.jvm_warm_up, self.seconds] if host == PUBLISHER else []
             return [*self.jdks[library].for_stream(), *own, *map(str, run)]
         prefix = "durable-" if contender == DURABLE else ""
@@ -68,7 +68,9 @@ class Race:
             if loss:
                 network.lose(loss)
             subscribers = [
-                network.start(host, self.command(contender, network, host, Path(scratch))).when_ready()
+                network.start(
+                    host, self.command(contender, network, host, Path(scratch))
+                ).when_ready()
                 for host in SUBSCRIBERS
             ]
             network.start(PUBLISHER, self.command(contender, network, PUBLISHER, Path(scratch)))

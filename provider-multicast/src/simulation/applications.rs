@@ -49,7 +49,7 @@ fn compose(
     made_from: Option<u64>,
 ) -> Envelope {
     // Some sessions send nothing persistent to the topic, which is what the shortcuts need.
-    let is_hasty = to.is_topic() && session / 4 % 3 == 0;
+    let is_hasty = to.is_topic() && (session / 4).is_multiple_of(3);
     let persistent = made_from.is_some() || to.name() == INPUT || !(is_hasty || world.chance(30));
     let priority = if world.chance(15) { Priority::HIGHEST } else { Priority::DEFAULT };
     let size = if world.chance(4) { world.below(12_000) } else { world.below(200) };

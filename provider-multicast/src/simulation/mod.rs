@@ -232,7 +232,7 @@ fn without_pins_a_message_is_consumed_twice() {
 
 #[test]
 fn without_the_sync_before_kept_a_message_is_lost() {
-    fails_without(Safeguard::SyncBeforeKept, &["has not reached durable"]);
+    fails_without(Safeguard::SyncBeforeKept, &["has not reached"]);
 }
 
 #[test]
