@@ -56,6 +56,9 @@ pub enum ErrorKind {
     Other,
     /// Another peer that the call needs cannot be reached.
     PeerUnavailable,
+    /// The connection broke after the message was received, so it may be delivered again. The
+    /// connection restores itself, and the session goes on.
+    Interrupted,
 }
 
 /// A failure: its [kind](Error::kind), a description that names the cause and the remedy, and
@@ -86,6 +89,7 @@ impl Error {
                 | ErrorKind::ConnectionLost
                 | ErrorKind::StoreLocked
                 | ErrorKind::PeerUnavailable
+                | ErrorKind::Interrupted
         );
         Self(Box::new(Details {
             kind,

@@ -58,6 +58,7 @@ pub(crate) async fn make_use_of(env: &Env, capability: Capability) -> Result<()>
         DuplicateDetection => send(options.dedup_key("key", Duration::from_secs(1))).await,
         KeyedRecords => session.records(&env.name("record")).await.map(drop),
         Forwarding => send(options.forward(producer.send(Message::empty()).await?.headers())).await,
+        Backlogs => session.create_consumer((&queue).into()).await?.backlog().await.map(drop),
         _ => Ok(()),
     }
 }

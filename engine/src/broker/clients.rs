@@ -127,6 +127,12 @@ impl Engine {
         }
     }
 
+    pub(super) fn measure(&self, id: ConsumerRef) -> Result<Reply> {
+        let consumer = self.consumers.get(&id).filter(|one| !one.closed);
+        let lane = consumer.and_then(|one| self.lanes.get(&one.lane));
+        Ok(Reply::Backlog(lane.ok_or_else(|| gone("consumer"))?.measure()))
+    }
+
     pub(super) fn detach(&mut self, id: ConsumerRef) {
         self.stop_taking(id);
         let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.closed) else { return };

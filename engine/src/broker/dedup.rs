@@ -52,7 +52,7 @@ impl Seen {
                 .keys
                 .get(scoped_key(outgoing, key).as_str())
                 .is_some_and(|seen| now < seen.until),
-            Some(Dedup::Sequence { stream, number }) => {
+            Some(Dedup::Sequence { stream, number } | Dedup::Resend { stream, number, .. }) => {
                 let stream = self.streams.get(stream.as_str()).filter(|one| !one.is_forgotten(now));
                 let range = stream.and_then(|stream| stream.ranges.range(..=number).next_back());
                 range.is_some_and(|(_, last)| number <= last)
@@ -85,12 +85,19 @@ impl Seen {
                 log.write(&Record::SeenKey { key: &key, until });
                 self.add_key(&key, until, log.segment);
             }
-            Some(&Dedup::Sequence { ref stream, number }) => {
-                log.write(&Record::SeenRange { stream, first: number, last: number, at: now });
-                self.add_range(stream, (number, number), now, log.segment);
+            Some(Dedup::Sequence { stream, number }) => self.note_number(stream, *number, now, log),
+            Some(Dedup::Resend { stream, number, window }) => {
+                // Backdated, so that it is forgotten when its window has passed.
+                let at = now.saturating_sub(STREAM_IDLE_MILLIS.saturating_sub(millis(*window)));
+                self.note_number(stream, *number, at, log);
             }
             _ => {}
         }
+    }
+
+    fn note_number(&mut self, stream: &str, number: u64, at: u64, log: &mut Log) {
+        log.write(&Record::SeenRange { stream, first: number, last: number, at });
+        self.add_range(stream, (number, number), at, log.segment);
     }
 
     pub(super) fn add_key(&mut self, key: &str, until: u64, segment: u32) {

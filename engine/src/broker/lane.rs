@@ -126,6 +126,15 @@ impl Lane {
         self.bound_where(stored, |used, bound| used >= bound)
     }
 
+    pub(super) fn measure(&self) -> jms_core::Backlog {
+        let (usage, mut backlog) = (&self.backlog.usage, jms_core::Backlog::default());
+        (backlog.messages, backlog.bytes) =
+            (usage.messages, usage.memory_bytes + usage.stored_bytes);
+        backlog.is_full = self.policy.overflow != Overflow::DropOldest
+            && self.reached_bound(true).or(self.reached_bound(false)).is_some();
+        backlog
+    }
+
     pub(super) fn is_over_bound(&self, stored: bool) -> bool {
         self.bound_where(stored, |used, bound| used > bound).is_some()
     }

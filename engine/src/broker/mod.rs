@@ -188,6 +188,7 @@ impl Engine {
                 self.detach(ConsumerRef(link, consumer));
                 DONE
             }
+            Command::Measure { consumer } => Answer::Now(self.measure(ConsumerRef(link, consumer))),
             Command::Browse(browse) => self.browse(link, &browse)?,
             Command::ReadRecords { prefix, after } => {
                 // A reader must not act on a change that a crash could still undo.

@@ -10,6 +10,7 @@ use futures::stream::{BoxStream, Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::{AckMode, Session};
+use crate::backend::Backend;
 use crate::{Capabilities, ConnectionOptions, Error, Result, property_names};
 
 /// Makes connections to one provider.
@@ -30,6 +31,12 @@ pub trait ConnectionFactory: Debug + Send + Sync {
         &self,
         options: ConnectionOptions,
     ) -> Result<Arc<dyn Connection>>;
+
+    /// What a server lends to remote clients: the provider, behind checks of this factory's limits.
+    /// A factory that wraps another passes this on, unless clients must not bypass it.
+    fn backend(&self) -> Option<Arc<dyn Backend>> {
+        None
+    }
 
     /// Makes no more connections; those that are open stay so. If none is, this returns when an
     /// embedded store is sealed and unlocked.
@@ -155,6 +162,12 @@ pub enum ConnectionEvent {
     /// Non-durable subscriptions may have missed some of its messages, and so may durable ones of
     /// those that were non-persistent. The rest come when it returns.
     PeerLost(PeerInfo),
+    /// The connection broke, and is being restored. Calls wait for that. Open transactions roll
+    /// back, unsettled messages come again, and non-durable subscriptions and temporary
+    /// destinations lose what they held.
+    Interrupted(Error),
+    /// The connection works again, with its sessions and consumers.
+    Restored,
 }
 
 /// Another peer of a brokerless provider.

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use super::listener::Closure;
 use super::{ListenOptions, ListenerResult, MessageListener, SessionKey};
@@ -32,6 +33,18 @@ impl Received {
             Self::TimedOut | Self::Closed => None,
         }
     }
+}
+
+/// The messages of a queue or subscription that are not yet acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// How many there are.
+    pub messages: u64,
+    /// Roughly the room that they take, in memory and on disk.
+    pub bytes: u64,
+    /// Whether they have reached a bound at which sends wait.
+    pub is_full: bool,
 }
 
 /// Receives messages from a queue or a subscription. A message is assigned to a consumer only when
@@ -94,6 +107,12 @@ pub trait Consumer: Debug + Send + Sync {
         options: ListenOptions,
     ) -> Result<Listening>;
 
+    /// What the consumer's queue or subscription holds, whatever the consumer's selector. On
+    /// `multicast://` that is only what this peer holds.
+    ///
+    /// Cancel safety: it changes nothing.
+    async fn backlog(&self) -> Result<Backlog>;
+
     /// A handle that closes this consumer from another task.
     fn closer(&self) -> Closer;
 
@@ -147,6 +166,10 @@ impl<C: Consumer + ?Sized> Consumer for Box<C> {
         options: ListenOptions,
     ) -> Result<Listening> {
         (*self).listen_with(listener, options)
+    }
+
+    async fn backlog(&self) -> Result<Backlog> {
+        (**self).backlog().await
     }
 
     fn closer(&self) -> Closer {

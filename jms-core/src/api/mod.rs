@@ -10,7 +10,7 @@ mod transaction;
 
 pub use browser::{BrowseOptions, Browser};
 pub use connection::{Connection, ConnectionEvent, ConnectionFactory, Events, Metadata, PeerInfo};
-pub use consumer::{Consumer, ConsumerExt, Received};
+pub use consumer::{Backlog, Consumer, ConsumerExt, Received};
 pub use listener::{ListenOptions, ListenerResult, MessageListener};
 pub use producer::{Producer, Receipt};
 pub use session::{AckMode, Session, SessionKey};

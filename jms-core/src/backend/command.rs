@@ -73,6 +73,8 @@ pub enum Command {
     Unsubscribe { name: String },
     /// Closes every session, deletes the link's temporary destinations and frees its client id.
     Close,
+    /// Measures a consumer's queue or subscription. Replies `Backlog`.
+    Measure { consumer: ConsumerId },
 }
 
 /// A message on its way in.
@@ -98,6 +100,13 @@ pub struct RecordChange {
     pub key: String,
     /// The new value, or `None` to delete the record.
     pub value: Option<Bytes>,
+}
+
+impl RecordChange {
+    /// Roughly the memory that the change takes, for budgets.
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
 }
 
 /// A whole transaction. The session layer collects it, so a backend holds no open transactions.

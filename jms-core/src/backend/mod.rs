@@ -3,12 +3,13 @@
 //! Acknowledgement modes, transactions, listeners, stop and close are written once, above this
 //! seam. A provider is a [`Provider`] that reads a URL, a [`Backend`] that makes connections, and a
 //! [`Link`] that carries out one connection's [`Command`]s. [`remote`] carries a link over any
-//! transport.
+//! transport, and [`Reconnection`] restores one that breaks.
 
 mod answer;
 mod command;
 mod events;
 mod few;
+mod reconnect;
 pub mod remote;
 mod reply;
 mod url;
@@ -26,6 +27,7 @@ pub use command::{
 };
 pub use events::EventSink;
 pub use few::Few;
+pub use reconnect::Reconnection;
 pub use reply::{Browsed, MessageState, Offer, Reply};
 pub use url::ProviderUrl;
 
@@ -63,6 +65,11 @@ pub trait Backend: Send + Sync {
 pub struct Hello {
     /// The client id to claim. If another link has it, refuse with `InvalidClientId`.
     pub client_id: Option<String>,
+    /// Secret, and the same for every link of a connection that restores itself. A server can close
+    /// the earlier link at once, and need not wait to find that it is dead.
+    pub key: Option<u128>,
+    /// Rises with each link that has the same key.
+    pub attempt: u64,
 }
 
 /// One connection to a backend.
@@ -82,6 +89,11 @@ pub trait Link: Send + Sync {
     /// queue.
     fn is_in_process(&self) -> bool {
         false
+    }
+
+    /// How often the link has broken and gone on; see [`Reconnection`].
+    fn interruptions(&self) -> u64 {
+        0
     }
 
     /// An optional shortcut for a [`Command::Send`] that would be answered `Done` at once. To

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Few, Tag};
-use crate::{Envelope, Error, ErrorKind};
+use crate::{Backlog, Envelope, Error, ErrorKind};
 
 /// The success of a [`Command`](super::Command).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Reply {
     },
     /// Keyed records.
     Records(Vec<(String, Bytes)>),
+    /// What a queue or subscription holds.
+    Backlog(Backlog),
 }
 
 impl Reply {

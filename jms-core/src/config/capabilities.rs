@@ -68,6 +68,8 @@ capabilities! {
     KeyedRecords => "keyed records",
     /// Sends that keep a message's id and timestamp.
     Forwarding => "forwarding",
+    /// [`Consumer::backlog`](crate::Consumer::backlog).
+    Backlogs => "measuring a backlog",
 }
 
 impl fmt::Display for Capability {

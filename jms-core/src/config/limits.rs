@@ -96,6 +96,20 @@ impl Limits {
         Err(Error::new(ErrorKind::LimitExceeded, description))
     }
 
+    pub(crate) fn check_transaction(&self, bytes: usize) -> Result<()> {
+        let limit = self.max_transaction_bytes;
+        if bytes <= limit {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::LimitExceeded,
+            format!(
+                "the transaction would pass its limit of {limit} bytes; commit more often, or raise \
+                 max-transaction-size"
+            ),
+        ))
+    }
+
     pub(crate) fn check_destination(&self, destination: &Destination) -> Result<()> {
         if destination.is_temporary() {
             return Ok(());

@@ -26,6 +26,16 @@ pub enum Dedup {
         /// The place. A skipped number can still be sent, until 1,024 later gaps have opened.
         number: u64,
     },
+    /// As `Sequence`, for a stream that is soon of no more use. A connection that restores itself
+    /// numbers its persistent sends this way.
+    Resend {
+        /// The stream's name.
+        stream: String,
+        /// The place.
+        number: u64,
+        /// How long the stream is remembered once it is idle, up to 30 days.
+        window: Duration,
+    },
 }
 
 /// Settings of a producer, or of one send. What a send leaves unset comes from its producer, and

@@ -9,10 +9,11 @@ use futures::future::join_all;
 use super::handle::SessionHandle;
 use super::lifecycle::{Children, Lifecycle, Phase, closed, illegal_state, released};
 use super::listener::is_inside_listener_of;
+use super::rules::Rules;
 use super::shared::SessionCore;
 use crate::backend::{Backend, Command, EventSink, Hello, Link};
 use crate::{
-    AckMode, Capability, Connection, ConnectionOptions, Error, ErrorKind, Events, Limits, Metadata,
+    AckMode, Capability, Connection, ConnectionOptions, ErrorKind, Events, Limits, Metadata,
     Result, Session,
 };
 
@@ -41,16 +42,13 @@ impl ConnectionCore {
         self.metadata.capabilities().has(capability)
     }
 
-    /// The one place that refuses what a provider does not declare.
+    pub(super) fn rules(&self) -> Rules<'_> {
+        let has_client_id = self.options.client_id.is_some();
+        Rules { limits: &self.limits, metadata: &self.metadata, has_client_id }
+    }
+
     pub(super) fn require(&self, capability: Capability) -> Result<()> {
-        if self.offers(capability) {
-            return Ok(());
-        }
-        let provider = self.metadata.provider_name();
-        Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("{provider} does not offer {capability}; do without, or use another provider"),
-        ))
+        self.rules().require(capability)
     }
 
     fn check_open(&self) -> Result<()> {
@@ -104,7 +102,7 @@ impl ConnectionHandle {
             }
         }
         let events = EventSink::default();
-        let hello = Hello { client_id: options.client_id.clone() };
+        let hello = Hello { client_id: options.client_id.clone(), ..Hello::default() };
         let (link, metadata) = backend.connect(hello, events.clone()).await?;
         Ok(Self(Arc::new(ConnectionCore {
             link,

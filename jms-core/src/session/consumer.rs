@@ -11,10 +11,10 @@ use super::receive::{ReceiveFuture, Taking, TimedReceiveFuture};
 use super::shared::SessionCore;
 use super::stream::Deliveries;
 use super::take::{ConsumerCore, Took, Want};
-use crate::backend::{Attach, Command, Few, Outcome};
+use crate::backend::{Attach, Command, Few, Outcome, Reply};
 use crate::{
-    AckMode, Body, Capability, Consumer, Delivery, DeliveryMode, Error, ErrorKind, ListenOptions,
-    MessageListener, Result, SessionKey, Source, Subscription,
+    AckMode, Backlog, Body, Capability, Consumer, Delivery, DeliveryMode, Error, ErrorKind,
+    ListenOptions, MessageListener, Result, SessionKey, Source,
 };
 
 pub(super) struct ConsumerHandle {
@@ -26,7 +26,6 @@ impl ConsumerHandle {
     pub(super) async fn open(session: &Arc<SessionCore>, source: Source) -> Result<Self> {
         session.check_open()?;
         let selector = session.connection.limits.parse_selector(source.selector_text())?;
-        check_source(session, &source, selector.is_some())?;
         let consumer = Self { core: ConsumerCore::new(session), source };
         let Source { destination, subscription, redelivery, deadline, .. } =
             consumer.source.clone();
@@ -40,53 +39,9 @@ impl ConsumerHandle {
             deadline,
             keep_existing: consumer.source.keep_existing,
         };
+        session.connection.rules().check_attach(&attach)?;
         session.call(Command::Attach(Box::new(attach))).await?;
         Ok(consumer)
-    }
-}
-
-fn check_source(session: &SessionCore, source: &Source, selective: bool) -> Result<()> {
-    let connection = &session.connection;
-    let Source { destination, subscription, redelivery, deadline, .. } = source;
-    connection.limits.check_destination(destination)?;
-    let is = |kind: fn(&Subscription) -> bool| subscription.as_ref().is_some_and(kind);
-    let needs = [
-        (selective && destination.is_queue(), Capability::QueueSelectors),
-        (selective && destination.is_topic(), Capability::TopicSelectors),
-        (destination.is_wildcard(), Capability::Wildcards),
-        (is(Subscription::is_durable), Capability::DurableSubscriptions),
-        (is(Subscription::is_shared), Capability::SharedSubscriptions),
-        (is(Subscription::is_no_local), Capability::NoLocal),
-        (redelivery.is_some(), Capability::RedeliveryControl),
-        (deadline.is_some(), Capability::ProcessingDeadlines),
-    ];
-    for (_, capability) in needs.into_iter().filter(|(needed, _)| *needed) {
-        connection.require(capability)?;
-    }
-    redelivery.iter().try_for_each(|policy| policy.validate())?;
-    if *deadline == Some(Duration::ZERO) {
-        let description = "a processing deadline of zero cannot be met; lengthen it";
-        return Err(Error::new(ErrorKind::InvalidArgument, description));
-    }
-    let Some(subscription) = subscription else { return Ok(()) };
-    if let Some(name) = subscription.name() {
-        connection.limits.check_name("subscription name", name, ErrorKind::InvalidDestination)?;
-    }
-    let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
-    match subscription {
-        _ if destination.is_queue() => {
-            refuse(format!("{destination} cannot have subscriptions; name a topic"))
-        }
-        _ if subscription.is_durable() && destination.is_temporary() => refuse(format!(
-            "{destination} is temporary; give a durable subscription a lasting topic"
-        )),
-        Subscription::Durable { .. } if connection.options.client_id.is_none() => {
-            Err(illegal_state(
-                "a durable subscription needs a client id; add client-id=NAME to the URL, or use a \
-             shared durable subscription",
-            ))
-        }
-        _ => Ok(()),
     }
 }
 
@@ -166,6 +121,15 @@ impl Consumer for ConsumerHandle {
         options: ListenOptions,
     ) -> Result<Listening> {
         Listening::start(self, listener, &options)
+    }
+
+    async fn backlog(&self) -> Result<Backlog> {
+        self.core.check_open()?;
+        self.core.session.connection.require(Capability::Backlogs)?;
+        match self.core.session.call(Command::Measure { consumer: self.core.id }).await? {
+            Reply::Backlog(backlog) => Ok(backlog),
+            _ => Err(Reply::unexpected("a measurement")),
+        }
     }
 
     fn closer(&self) -> Closer {

@@ -11,7 +11,7 @@ use crate::backend::{Command, Few, Outcome, Tag};
 use crate::{AckMode, Capability, Error, ReceivedMessage, Result};
 
 /// Longer reasons are cut, so that a dead letter cannot outgrow the message limit by much.
-const LONGEST_REASON_BYTES: usize = 1024;
+pub(super) const LONGEST_REASON_BYTES: usize = 1024;
 
 /// One hand-over of a message. It dereferences to the [`ReceivedMessage`].
 ///

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::connection::ConnectionHandle;
 use super::lifecycle::closed;
+use super::vetting::Vetted;
 use crate::backend::{Backend, Provider, ProviderUrl};
 use crate::{Connection, ConnectionFactory, ConnectionOptions, Policies, Result};
 
@@ -43,6 +44,11 @@ impl ConnectionFactory for Factory {
     ) -> Result<Arc<dyn Connection>> {
         let backend = self.backend.lock().clone().ok_or_else(|| closed("connection factory"))?;
         Ok(Arc::new(ConnectionHandle::open(&*backend, options.over(&self.options)?).await?))
+    }
+
+    fn backend(&self) -> Option<Arc<dyn Backend>> {
+        let limits = self.options.limits.clone().unwrap_or_default();
+        Some(Arc::new(Vetted { backend: self.backend.lock().clone()?, limits }))
     }
 
     async fn close(&self) -> Result<()> {

@@ -92,8 +92,7 @@ impl Session for SessionHandle {
 
     async fn unsubscribe(&self, name: &str) -> Result<()> {
         self.0.check_offers(Capability::DurableSubscriptions)?;
-        let limits = &self.0.connection.limits;
-        limits.check_name("subscription name", name, ErrorKind::InvalidDestination)?;
+        self.0.connection.rules().check_subscription_name(name)?;
         confirmed(self.0.call(Command::Unsubscribe { name: name.to_owned() })).await.map(drop)
     }
 

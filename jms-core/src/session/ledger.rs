@@ -4,6 +4,7 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 
+use super::connection::ConnectionCore;
 use crate::backend::{ConsumerId, LastAttempts, Offer, OperationId, Outgoing, RecordChange, Tag};
 use crate::{AckMode, Error, ErrorKind, Limits, Result};
 
@@ -30,7 +31,9 @@ pub(super) struct OpenTransaction {
     pub(super) records: Vec<RecordChange>,
     bytes: usize,
     /// Why it can only roll back.
-    pub(super) doomed: Option<Error>,
+    doomed: Option<Error>,
+    /// How often the link had been interrupted at its first send or record.
+    era: Option<u64>,
 }
 
 /// Whether a consumer may ask for messages.
@@ -162,25 +165,25 @@ impl Default for OpenTransaction {
 
 impl OpenTransaction {
     pub(super) fn new(id: OperationId) -> Self {
-        Self { id, sends: Vec::new(), records: Vec::new(), bytes: 0, doomed: None }
+        Self { id, sends: Vec::new(), records: Vec::new(), bytes: 0, doomed: None, era: None }
     }
 
     pub(super) fn doom(&mut self, cause: &Error) {
         self.doomed.get_or_insert_with(|| cause.clone());
     }
 
-    pub(super) fn charge(&mut self, bytes: usize, limits: &Limits) -> Result<()> {
-        let limit = limits.max_transaction_bytes;
-        if self.bytes + bytes > limit {
-            return Err(Error::new(
-                ErrorKind::LimitExceeded,
-                format!(
-                    "the transaction would pass its limit of {limit} bytes; commit more often, or \
-                     raise max-transaction-size"
-                ),
-            ));
-        }
+    /// Why it can only roll back, if that is so.
+    pub(super) fn take_doom(&mut self, connection: &ConnectionCore) -> Option<Error> {
+        let was_interrupted = self.era.is_some_and(|era| era != connection.link.interruptions());
+        let description = "the connection was interrupted while it was open";
+        let interruption = || Error::new(ErrorKind::Interrupted, description);
+        self.doomed.take().or_else(|| was_interrupted.then(interruption))
+    }
+
+    pub(super) fn charge(&mut self, bytes: usize, connection: &ConnectionCore) -> Result<()> {
+        connection.limits.check_transaction(self.bytes + bytes)?;
         self.bytes += bytes;
+        self.era.get_or_insert_with(|| connection.link.interruptions());
         Ok(())
     }
 }

@@ -17,11 +17,13 @@ mod listener;
 mod pipeline;
 mod producer;
 mod receive;
+mod rules;
 mod send;
 mod settlement;
 mod shared;
 mod stream;
 mod take;
+mod vetting;
 
 pub use consumer::Closer;
 pub use context::Context;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::connection::ConnectionCore;
 use super::lifecycle::closed;
 use super::pipeline::Pipeline;
 use super::send::{SendFuture, StartSend};
@@ -15,8 +14,8 @@ use crate::backend::{OperationId, Outgoing};
 use crate::property_names::{APP_ID, GROUP_SEQ, PRODUCER_TXID, USER_ID};
 use crate::runtime::{epoch_millis, millis_after};
 use crate::{
-    Capability, Dedup, Destination, Envelope, Error, ErrorKind, Headers, Message, MessageId,
-    Priority, Producer, Result, SendOptions, SessionKey,
+    Capability, Destination, Envelope, Error, ErrorKind, Headers, Message, MessageId, Priority,
+    Producer, Result, SendOptions, SessionKey,
 };
 
 pub(super) struct ProducerHandle {
@@ -38,7 +37,7 @@ impl ProducerHandle {
         let pipeline = session.pipelines.adopt(Pipeline::default());
         let producer = Self { pipeline, defaults, ..Self::of_session(session) };
         if let Some(destination) = &producer.defaults.destination {
-            check_target(&session.connection, destination)?;
+            session.connection.rules().check_target(destination)?;
         }
         Ok(producer)
     }
@@ -76,7 +75,7 @@ impl ProducerHandle {
         }
         let dedup = options.dedup.take();
         if let Some(dedup) = &dedup {
-            check_dedup(connection, dedup)?;
+            connection.rules().check_dedup(dedup)?;
         }
         if options.forwarded.is_some() {
             connection.require(Capability::Forwarding)?;
@@ -131,7 +130,9 @@ impl ProducerHandle {
         let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
         match (&self.defaults.destination, named) {
             (Some(own), None) => Ok(own),
-            (None, Some(named)) => check_target(&self.session.connection, named).map(|()| named),
+            (None, Some(named)) => {
+                self.session.connection.rules().check_target(named).map(|()| named)
+            }
             (Some(own), Some(_)) => refuse(format!(
                 "this producer sends only to {own}; to name a destination in each send, create one \
                  with none"
@@ -153,29 +154,6 @@ fn apply(options: &SendOptions, headers: &mut Headers, now: u64) {
         Some(Duration::ZERO) => headers.delivery_time = headers.timestamp,
         Some(delay) => headers.delivery_time = millis_after(now, delay),
         None => {}
-    }
-}
-
-fn check_target(connection: &ConnectionCore, destination: &Destination) -> Result<()> {
-    if destination.is_wildcard() {
-        return Err(Error::new(
-            ErrorKind::InvalidDestination,
-            format!("{destination} is a pattern for subscribing; send to a topic that it matches"),
-        ));
-    }
-    connection.limits.check_destination(destination)
-}
-
-fn check_dedup(connection: &ConnectionCore, dedup: &Dedup) -> Result<()> {
-    connection.require(Capability::DuplicateDetection)?;
-    let invalid = ErrorKind::InvalidArgument;
-    match dedup {
-        Dedup::Key { window: Duration::ZERO, .. } => Err(Error::new(
-            invalid,
-            "a duplicate-detection window of zero detects nothing; widen it",
-        )),
-        Dedup::Key { key, .. } => connection.limits.check_name("dedup key", key, invalid),
-        Dedup::Sequence { stream, .. } => connection.limits.check_name("stream", stream, invalid),
     }
 }
 

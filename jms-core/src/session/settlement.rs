@@ -12,11 +12,7 @@ use super::shared::SessionCore;
 use crate::backend::{
     Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag,
 };
-use crate::error::quoted;
-use crate::{AckMode, Capability, Error, ErrorKind, Result};
-
-const LONGEST_RECORD_KEY: usize = 1 << 10;
-const LONGEST_RECORD_VALUE: usize = 64 << 10;
+use crate::{AckMode, Error, ErrorKind, Result};
 
 /// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
 pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
@@ -41,9 +37,10 @@ impl SessionCore {
             let ledger = self.ledger.clone();
             ledger.lock().ack_started();
             answer.on_reply(move |reply| {
-                // The session outlives a lost peer, and the message comes again flagged.
-                let failure =
-                    reply.err().filter(|error| error.kind() != ErrorKind::PeerUnavailable);
+                // The session outlives these, and the message comes again flagged.
+                let failure = reply.err().filter(|error| {
+                    !matches!(error.kind(), ErrorKind::PeerUnavailable | ErrorKind::Interrupted)
+                });
                 ledger.lock().ack_ended(failure.map(Error::into_unconfirmed));
             });
         }
@@ -118,7 +115,7 @@ impl SessionCore {
 
     pub(super) async fn commit(&self) -> Result<()> {
         self.check_transacted()?;
-        let doomed = self.ledger.lock().transaction.doomed.take();
+        let doomed = self.ledger.lock().transaction.take_doom(&self.connection);
         if let Some(cause) = doomed {
             // The rollback stands even if the link has broken, as that returns everything too.
             let _ = self.return_everything().await;
@@ -158,14 +155,12 @@ impl SessionCore {
     pub(super) fn change_record(&self, key: &str, value: Option<Bytes>) -> Result<()> {
         self.check_transacted()?;
         let value_bytes = value.as_ref().map_or(0, Bytes::len);
+        let change = RecordChange { key: key.to_owned(), value };
         let transaction = &mut self.ledger.lock().transaction;
-        let bytes = size_of::<RecordChange>() + key.len() + value_bytes;
-        self.connection
-            .require(Capability::KeyedRecords)
-            .and_then(|()| check_record(key, value_bytes))
-            .and_then(|()| transaction.charge(bytes, &self.connection.limits))
+        (self.connection.rules().check_record(key, value_bytes))
+            .and_then(|()| transaction.charge(change.footprint(), &self.connection))
             .inspect_err(|error| transaction.doom(error))?;
-        transaction.records.push(RecordChange { key: key.to_owned(), value });
+        transaction.records.push(change);
         Ok(())
     }
 }
@@ -176,24 +171,6 @@ fn returned(reply: Result<Reply>) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::DeadlineExceeded => Ok(()),
         reply => released(reply),
     }
-}
-
-fn check_record(key: &str, value_bytes: usize) -> Result<()> {
-    if key.is_empty() {
-        let description = "a record's key is empty; give at least one character";
-        return Err(Error::new(ErrorKind::InvalidArgument, description));
-    }
-    if key.len() > LONGEST_RECORD_KEY || value_bytes > LONGEST_RECORD_VALUE {
-        return Err(Error::new(
-            ErrorKind::LimitExceeded,
-            format!(
-                "the record {} is too large; keep its key within {LONGEST_RECORD_KEY} bytes and \
-                 its value within {LONGEST_RECORD_VALUE}",
-                quoted(key)
-            ),
-        ));
-    }
-    Ok(())
 }
 
 /// Keeps a cancelled commit that waits for room from landing after later ones.

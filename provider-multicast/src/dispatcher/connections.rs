@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jms_core::backend::{
     Answer, Command, ConsumerId, EventSink, Hello, Outgoing, Reply, Responder, SessionId, Tag,
 };
-use jms_core::{ConnectionEvent, Destination, Error, ErrorKind, Result};
+use jms_core::{Backlog, ConnectionEvent, Destination, Error, ErrorKind, Result};
 use jms_engine::LinkId;
 
-use super::consumers::Consumer;
+use super::consumers::{Consumer, Reach};
 use super::requests::{Patience, first_refusal};
 use super::settlement::Borrowed;
 use super::transactions::Pinning;
@@ -188,6 +188,12 @@ impl Dispatcher {
             Command::Detach { consumer } => {
                 let requests = self.detach(number, consumer);
                 return Ok(self.let_go(requests, Answer::Now(Ok(Reply::Done))));
+            }
+            Command::Measure { consumer }
+                if (connection.consumers.get(&consumer))
+                    .is_some_and(|one| matches!(one.reach, Reach::Home { .. })) =>
+            {
+                return Ok(Answer::Now(Ok(Reply::Backlog(Backlog::default()))));
             }
             Command::Unsubscribe { name } => return self.unsubscribe(number, &name),
             Command::Browse(browse) if !browse.queue.is_temporary() => {

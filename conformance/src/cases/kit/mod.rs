@@ -178,6 +178,7 @@ pub(super) async fn give_back(session: &mut dyn Session) -> Result<()> {
 
 /// The events, but for the news that a peer has joined.
 pub(super) fn faults(events: Events) -> Events {
-    let is_fault = |event: &_| std::future::ready(!matches!(event, ConnectionEvent::PeerJoined(_)));
+    use ConnectionEvent::{Interrupted, PeerJoined};
+    let is_fault = |event: &_| std::future::ready(!matches!(event, PeerJoined(_) | Interrupted(_)));
     Events::new(events.filter(is_fault))
 }

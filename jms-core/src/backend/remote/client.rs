@@ -4,15 +4,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use futures::{Sink, Stream};
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
+use super::calls::{Inbox, link_after};
 use super::pump::{self, Reader, lost};
 use super::{Frame, Liveness, Request, Response};
-use crate::backend::{Answer, Command, EventSink, Hello, Link, Responder};
+use crate::backend::{EventSink, Hello, Link};
 use crate::runtime::{current_runtime, random_bytes};
-use crate::{ConnectionEvent, Error, Metadata, Result};
+use crate::{Metadata, Result};
+
+type Welcome = Option<oneshot::Sender<Result<Metadata>>>;
 
 /// Opens a link to a [`serve`](super::serve) at the other end of `sink` and `stream`. This is all
 /// that a remote [`Backend::connect`](crate::backend::Backend::connect) has to do.
@@ -23,107 +24,46 @@ pub async fn connect(
     events: EventSink,
     liveness: Liveness,
 ) -> Result<(Arc<dyn Link>, Metadata)> {
-    let epoch = u64::from_le_bytes(random_bytes()?);
-    // Every queued request is a call in progress, and the session layer's windows bound those.
-    let (requests, mut queue) = mpsc::unbounded_channel();
+    let (runtime, epoch) = (current_runtime()?, u64::from_le_bytes(random_bytes()?));
+    let (link, mut outbox, inbox) = link_after(Some(Request::Hello(hello)), events);
     let (welcome, welcomed) = oneshot::channel();
-    let calls = Arc::new(Mutex::new(Calls::default()));
-    let mut inbox = Inbox { calls: calls.clone(), events, welcome: Some(welcome), cause: None };
-    requests.send(Request::Hello(hello)).map_err(lost)?;
-
-    current_runtime()?.spawn(async move {
-        let reader = Reader::new(stream, Some(epoch), liveness);
+    runtime.spawn(async move {
+        let (reader, mut welcome) = (Reader::new(stream, Some(epoch), liveness), Some(welcome));
         let ended = tokio::select! {
-            ended = pump::write(sink, &mut queue, epoch, liveness, |_| {}) => ended,
-            ended = inbox.read(reader) => ended,
+            ended = pump::write(sink, &mut outbox.0, epoch, liveness, |_| {}) => ended,
+            ended = read(reader, &inbox, &mut welcome) => ended,
         };
-        inbox.cause = ended.err();
-        drop(inbox);
+        if let Err(cause) = ended {
+            inbox.end(cause.clone());
+            announce(&mut welcome, Err(cause));
+        }
     });
-    let metadata = welcomed.await.map_err(lost)??;
-    Ok((Arc::new(RemoteLink { requests, calls }), metadata))
+    Ok((link, welcomed.await.map_err(lost)??))
 }
 
-#[derive(Default)]
-struct Calls {
-    next_id: u64,
-    waiting: FxHashMap<u64, Responder>,
-    closing: bool,
-    broken: Option<Error>,
-}
-
-struct RemoteLink {
-    requests: mpsc::UnboundedSender<Request>,
-    calls: Arc<Mutex<Calls>>,
-}
-
-impl Link for RemoteLink {
-    fn call(&self, command: Command) -> Answer {
-        let mut calls = self.calls.lock();
-        if let Some(cause) = &calls.broken {
-            return Answer::Now(Err(cause.clone()));
-        }
-        calls.closing |= matches!(command, Command::Close);
-        calls.next_id += 1;
-        let id = calls.next_id;
-        if let Err(closed) = self.requests.send(Request::Call { id, command }) {
-            return Answer::Now(Err(lost(closed)));
-        }
-        let (responder, pending) = Responder::pair();
-        calls.waiting.insert(id, responder);
-        Answer::Later(pending)
-    }
-}
-
-/// Fails every waiting call when dropped, which also covers a runtime that shuts down.
-struct Inbox {
-    calls: Arc<Mutex<Calls>>,
-    events: EventSink,
-    welcome: Option<oneshot::Sender<Result<Metadata>>>,
-    cause: Option<Error>,
-}
-
-impl Inbox {
-    async fn read(
-        &mut self,
-        mut reader: Reader<impl Stream<Item = Frame<Response>> + Unpin>,
-    ) -> Result<()> {
-        loop {
-            for response in reader.next().await? {
-                match response {
-                    Response::Welcome(outcome) => self.announce(outcome),
-                    Response::Reply { id, reply } => {
-                        let responder = self.calls.lock().waiting.remove(&id);
-                        responder.ok_or_else(|| lost("a reply matches no call"))?.respond(reply);
+async fn read(
+    mut reader: Reader<impl Stream<Item = Frame<Response>> + Unpin>,
+    inbox: &Inbox,
+    welcome: &mut Welcome,
+) -> Result<()> {
+    loop {
+        for response in reader.next().await? {
+            match response {
+                Response::Welcome(outcome) => announce(welcome, outcome),
+                Response::Reply { id, reply } => {
+                    if !inbox.reply(id, reply) {
+                        return Err(lost("a reply matches no call"));
                     }
-                    Response::Event(event) => self.events.publish(event),
                 }
+                Response::Event(event) => inbox.publish(event),
             }
         }
     }
-
-    fn announce(&mut self, outcome: Result<Metadata>) {
-        if let Some(welcome) = self.welcome.take() {
-            // An error only means that the caller gave up.
-            let _ = welcome.send(outcome);
-        }
-    }
 }
 
-impl Drop for Inbox {
-    fn drop(&mut self) {
-        let cause = self.cause.take().unwrap_or_else(|| lost("its task has ended"));
-        let (waiting, closing) = {
-            let mut calls = self.calls.lock();
-            calls.broken = Some(cause.clone());
-            (std::mem::take(&mut calls.waiting), calls.closing)
-        };
-        if !closing {
-            self.events.publish(ConnectionEvent::Lost(cause.clone()));
-        }
-        for responder in waiting.into_values() {
-            responder.respond(Err(cause.clone()));
-        }
-        self.announce(Err(cause));
+fn announce(welcome: &mut Welcome, outcome: Result<Metadata>) {
+    if let Some(welcome) = welcome.take() {
+        // An error only means that the caller gave up.
+        let _ = welcome.send(outcome);
     }
 }

@@ -5,6 +5,7 @@
 //! are always a prefix of those sent, each once. A repeated frame, or one from another epoch, is
 //! ignored.
 
+mod calls;
 mod client;
 mod pump;
 mod server;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use calls::{Inbox, Outbox, link};
 pub use client::connect;
 pub use server::serve;
 

@@ -1,0 +1,79 @@
+//! Links that outlive the transport beneath them.
+//!
+//! Calls are kept until they are answered. When the inner link breaks, those that are safe to
+//! repeat wait for a new one, on which the sessions, temporary destinations and consumers are first
+//! made again.
+
+mod calls;
+mod link;
+mod supervisor;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::link::{Reconnecting, Shared};
+use super::{Backend, EventSink, Hello, Link, ProviderUrl};
+use crate::runtime::{current_runtime, random_bytes};
+use crate::{Metadata, Result};
+
+/// How long a broken connection is tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reconnection {
+    timeout: Duration,
+    longest_wait: Duration,
+}
+
+/// Five minutes, with at most five seconds between attempts.
+impl Default for Reconnection {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(300), longest_wait: Duration::from_secs(5) }
+    }
+}
+
+impl Reconnection {
+    /// Takes the parameters `reconnect-timeout`, where zero never reconnects, and
+    /// `reconnect-backoff`.
+    pub fn take_from(url: &mut ProviderUrl) -> Result<Self> {
+        let Self { timeout, longest_wait } = Self::default();
+        Ok(Self {
+            timeout: url.take_duration("reconnect-timeout")?.unwrap_or(timeout),
+            longest_wait: url.take_duration("reconnect-backoff")?.unwrap_or(longest_wait),
+        })
+    }
+
+    /// Makes the links of `backend` reconnect. A first connection is tried only once.
+    pub fn wrap(self, backend: Arc<dyn Backend>) -> Arc<dyn Backend> {
+        if self.timeout.is_zero() { backend } else { Arc::new(Wrapped { backend, settings: self }) }
+    }
+}
+
+struct Wrapped {
+    backend: Arc<dyn Backend>,
+    settings: Reconnection,
+}
+
+#[async_trait]
+impl Backend for Wrapped {
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+        let runtime = current_runtime()?;
+        let hello = Hello { key: Some(u128::from_le_bytes(random_bytes()?)), attempt: 0, ..hello };
+        let (first, metadata) = supervisor::connect(&*self.backend, hello.clone()).await?;
+        let streams = u128::from_le_bytes(random_bytes()?);
+        let shared = Shared::new(first.link.clone(), &metadata, streams, self.settings.timeout);
+        let supervisor = supervisor::Supervisor {
+            backend: self.backend.clone(),
+            settings: self.settings,
+            shared: shared.clone(),
+            hello,
+            events,
+        };
+        runtime.spawn(supervisor.run(first));
+        Ok((Arc::new(Reconnecting(shared)), metadata))
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.backend.close().await
+    }
+}

@@ -1,0 +1,148 @@
+//! The task that watches a connection's inner link, and makes the next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::Reconnection;
+use super::link::{Condition, Shared};
+use crate::backend::{Backend, Command, EventSink, Hello, Link};
+use crate::runtime::random_bytes;
+use crate::{ConnectionEvent, Error, ErrorKind, Events, Metadata, Result};
+
+const FIRST_WAIT: Duration = Duration::from_millis(20);
+
+/// A link, which is closed when it is given up.
+pub(super) struct Inner {
+    pub(super) link: Arc<dyn Link>,
+    events: Events,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.link.call(Command::Close);
+    }
+}
+
+pub(super) async fn connect(backend: &dyn Backend, hello: Hello) -> Result<(Inner, Metadata)> {
+    let sink = EventSink::default();
+    let events = sink.subscribe();
+    let (link, metadata) = backend.connect(hello, sink).await?;
+    Ok((Inner { link, events }, metadata))
+}
+
+pub(super) struct Supervisor {
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) settings: Reconnection,
+    pub(super) shared: Arc<Shared>,
+    pub(super) hello: Hello,
+    pub(super) events: EventSink,
+}
+
+impl Supervisor {
+    pub(super) async fn run(mut self, mut inner: Inner) {
+        let (shared, limit) = (self.shared.clone(), self.settings.timeout);
+        let mut era = 0;
+        while let Some(mut cause) = self.watch(era, inner).await {
+            tracing::warn!(error = %cause, "the connection is interrupted; reconnecting");
+            self.events.publish(ConnectionEvent::Interrupted(cause.clone()));
+            era = shared.interruptions();
+            let restored = tokio::select! {
+                restored = timeout(limit, self.reconnect(&mut cause)) => restored,
+                () = until_closed(&shared) => return,
+            };
+            inner = match restored {
+                Ok(Some(inner)) => inner,
+                Ok(None) => return self.give_up(format!("it cannot be restored: {cause}")),
+                Err(_) => {
+                    let limit = humantime::format_duration(limit);
+                    return self.give_up(format!(
+                        "it was not restored within the reconnect-timeout of {limit}: {cause}"
+                    ));
+                }
+            };
+            self.events.publish(ConnectionEvent::Restored);
+        }
+    }
+
+    /// Passes events on until the link breaks, and gives the cause; or until it is closed.
+    async fn watch(&self, era: u64, mut inner: Inner) -> Option<Error> {
+        loop {
+            match self.shared.condition() {
+                Condition::Linked(_) => {}
+                Condition::Interrupted(cause) => return Some(cause),
+                Condition::Closed | Condition::Lost(_) => return None,
+            }
+            tokio::select! {
+                Some(event) = inner.events.next() => match event {
+                    ConnectionEvent::Lost(cause) => self.shared.interrupt(era, cause),
+                    other => self.events.publish(other),
+                },
+                () = self.shared.changed.notified() => {}
+            }
+        }
+    }
+
+    /// Keeps the latest failure in `cause`, and gives nothing if trying again cannot help.
+    async fn reconnect(&mut self, cause: &mut Error) -> Option<Inner> {
+        let mut wait = FIRST_WAIT;
+        loop {
+            self.hello.attempt += 1;
+            match self.restore().await {
+                Ok(inner) => return Some(inner),
+                Err(error) => *cause = error,
+            }
+            // The provider may not have noticed yet that the old link is dead.
+            if !cause.is_retryable() && cause.kind() != ErrorKind::InvalidClientId {
+                return None;
+            }
+            // Clients that one outage has cut off should not all return at once.
+            let [chance] = random_bytes().unwrap_or([0]);
+            sleep(wait - wait / 512 * u32::from(chance)).await;
+            wait = wait.saturating_mul(2).min(self.settings.longest_wait).max(FIRST_WAIT);
+        }
+    }
+
+    async fn restore(&self) -> Result<Inner> {
+        let (inner, _) = connect(&*self.backend, self.hello.clone()).await?;
+        let commands = self.shared.restoration();
+        let replies = commands.iter().map(|command| inner.link.call(command.clone()).into_future());
+        let replies = join_all(replies).await;
+        let mut outcomes = Vec::new();
+        for (command, reply) in commands.into_iter().zip(replies) {
+            match reply {
+                // A consumer that is refused fails alone.
+                Err(error) if error.is_retryable() || !matches!(command, Command::Attach(_)) => {
+                    return Err(error.with_retryable(true));
+                }
+                reply => outcomes.push((command, reply.err())),
+            }
+        }
+        self.shared.resume(&inner.link, outcomes);
+        Ok(inner)
+    }
+
+    fn give_up(&self, why: String) {
+        let description = format!("the connection was lost, and {why}");
+        let error = Error::new(ErrorKind::ConnectionLost, description);
+        if self.shared.lose(&error) {
+            self.events.publish(ConnectionEvent::Lost(error));
+        }
+    }
+}
+
+/// A runtime that shuts down drops the task.
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.give_up("its task has ended".into());
+    }
+}
+
+async fn until_closed(shared: &Shared) {
+    while !matches!(shared.condition(), Condition::Closed) {
+        shared.changed.notified().await;
+    }
+}

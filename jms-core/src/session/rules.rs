@@ -1,0 +1,128 @@
+//! What a connection may ask of its provider, by its limits and the provider's capabilities.
+
+use std::time::Duration;
+
+use crate::backend::Attach;
+use crate::error::quoted;
+use crate::session::lifecycle::illegal_state;
+use crate::{
+    Capability, Dedup, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription,
+};
+
+const LONGEST_RECORD_KEY: usize = 1 << 10;
+const LONGEST_RECORD_VALUE: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Rules<'a> {
+    pub(super) limits: &'a Limits,
+    pub(super) metadata: &'a Metadata,
+    pub(super) has_client_id: bool,
+}
+
+impl Rules<'_> {
+    /// The one place that refuses what a provider does not declare.
+    pub(super) fn require(self, capability: Capability) -> Result<()> {
+        if self.metadata.capabilities().has(capability) {
+            return Ok(());
+        }
+        let provider = self.metadata.provider_name();
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("{provider} does not offer {capability}; do without, or use another provider"),
+        ))
+    }
+
+    pub(super) fn check_target(self, destination: &Destination) -> Result<()> {
+        if destination.is_wildcard() {
+            return Err(Error::new(
+                ErrorKind::InvalidDestination,
+                format!(
+                    "{destination} is a pattern for subscribing; send to a topic that it matches"
+                ),
+            ));
+        }
+        self.limits.check_destination(destination)
+    }
+
+    pub(super) fn check_dedup(self, dedup: &Dedup) -> Result<()> {
+        self.require(Capability::DuplicateDetection)?;
+        let invalid = ErrorKind::InvalidArgument;
+        match dedup {
+            Dedup::Key { window: Duration::ZERO, .. } => Err(Error::new(
+                invalid,
+                "a duplicate-detection window of zero detects nothing; widen it",
+            )),
+            Dedup::Key { key, .. } => self.limits.check_name("dedup key", key, invalid),
+            Dedup::Sequence { stream, .. } | Dedup::Resend { stream, .. } => {
+                self.limits.check_name("stream", stream, invalid)
+            }
+        }
+    }
+
+    pub(super) fn check_attach(self, attach: &Attach) -> Result<()> {
+        let Attach { destination, subscription, redelivery, deadline, selector, .. } = attach;
+        self.limits.check_destination(destination)?;
+        let is = |kind: fn(&Subscription) -> bool| subscription.as_ref().is_some_and(kind);
+        let needs = [
+            (selector.is_some() && destination.is_queue(), Capability::QueueSelectors),
+            (selector.is_some() && destination.is_topic(), Capability::TopicSelectors),
+            (destination.is_wildcard(), Capability::Wildcards),
+            (is(Subscription::is_durable), Capability::DurableSubscriptions),
+            (is(Subscription::is_shared), Capability::SharedSubscriptions),
+            (is(Subscription::is_no_local), Capability::NoLocal),
+            (redelivery.is_some(), Capability::RedeliveryControl),
+            (deadline.is_some(), Capability::ProcessingDeadlines),
+        ];
+        for (_, capability) in needs.into_iter().filter(|(needed, _)| *needed) {
+            self.require(capability)?;
+        }
+        redelivery.iter().try_for_each(|policy| policy.validate())?;
+        if *deadline == Some(Duration::ZERO) {
+            let description = "a processing deadline of zero cannot be met; lengthen it";
+            return Err(Error::new(ErrorKind::InvalidArgument, description));
+        }
+        if let Some(name) = subscription.as_ref().and_then(Subscription::name) {
+            self.check_subscription_name(name)?;
+        }
+        let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
+        match subscription {
+            None if destination.is_topic() => {
+                refuse(format!("{destination} is read through a subscription; give one"))
+            }
+            Some(_) if destination.is_queue() => {
+                refuse(format!("{destination} cannot have subscriptions; name a topic"))
+            }
+            Some(kind) if kind.is_durable() && destination.is_temporary() => refuse(format!(
+                "{destination} is temporary; give a durable subscription a lasting topic"
+            )),
+            Some(Subscription::Durable { .. }) if !self.has_client_id => Err(illegal_state(
+                "a durable subscription needs a client id; add client-id=NAME to the URL, or use a \
+                 shared durable subscription",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_subscription_name(self, name: &str) -> Result<()> {
+        self.limits.check_name("subscription name", name, ErrorKind::InvalidDestination)
+    }
+
+    pub(super) fn check_record(self, key: &str, value_bytes: usize) -> Result<()> {
+        self.require(Capability::KeyedRecords)?;
+        if key.is_empty() {
+            let description = "a record's key is empty; give at least one character";
+            return Err(Error::new(ErrorKind::InvalidArgument, description));
+        }
+        if key.len() > LONGEST_RECORD_KEY || value_bytes > LONGEST_RECORD_VALUE {
+            return Err(Error::new(
+                ErrorKind::LimitExceeded,
+                format!(
+                    "the record {} is too large; keep its key within {LONGEST_RECORD_KEY} bytes \
+                     and its value within {LONGEST_RECORD_VALUE}",
+                    quoted(key)
+                ),
+            ));
+        }
+        Ok(())
+    }
+}

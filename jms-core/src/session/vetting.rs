@@ -1,0 +1,223 @@
+//! A backend for commands that come from outside the process, where no session layer has checked
+//! them.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::lifecycle::illegal_state;
+use super::rules::Rules;
+use crate::backend::{
+    Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome, Outgoing,
+    Presettle, SessionId,
+};
+use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
+
+/// Of sessions, of consumers, and of temporary destinations.
+const MOST_OPEN: usize = 65_536;
+/// What a send may add to a message that is at its limits.
+const STAMPS: usize = 3;
+const STAMP_BYTES: usize = 16 << 10;
+/// No session or consumer has it.
+const UNKNOWN: u64 = 0;
+
+pub(super) struct Vetted {
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) limits: Limits,
+}
+
+#[async_trait]
+impl Backend for Vetted {
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+        if let Some(id) = &hello.client_id {
+            self.limits.check_name("client id", id, ErrorKind::InvalidClientId)?;
+        }
+        let has_client_id = hello.client_id.is_some();
+        let (inner, metadata) = self.backend.connect(hello, events).await?;
+        let (limits, open) = (self.limits.clone(), Mutex::default());
+        let link = VettedLink { inner, limits, metadata: metadata.clone(), has_client_id, open };
+        Ok((Arc::new(link), metadata))
+    }
+}
+
+struct VettedLink {
+    inner: Arc<dyn Link>,
+    limits: Limits,
+    metadata: Metadata,
+    has_client_id: bool,
+    open: Mutex<Open>,
+}
+
+/// Backends rely on ids that are never used twice, so the caller's are replaced.
+#[derive(Default)]
+struct Open {
+    last_id: u64,
+    sessions: FxHashMap<SessionId, SessionId>,
+    consumers: FxHashMap<ConsumerId, (SessionId, ConsumerId)>,
+    temporaries: FxHashSet<Destination>,
+}
+
+impl Link for VettedLink {
+    fn call(&self, mut command: Command) -> Answer {
+        let renumbered = self.open.lock().renumber(&mut command);
+        if let Err(refusal) = renumbered.and_then(|()| self.check(&mut command)) {
+            if let Command::Commit(commit) = command {
+                let Commit { session, acknowledged, .. } = *commit;
+                let tags = acknowledged.into_iter().collect();
+                self.inner.call(Command::Settle {
+                    session,
+                    tags,
+                    outcome: Outcome::Retry,
+                    lazy: true,
+                });
+            }
+            return Answer::Now(Err(refusal));
+        }
+        self.inner.call(command)
+    }
+}
+
+impl VettedLink {
+    fn rules(&self) -> Rules<'_> {
+        Rules { limits: &self.limits, metadata: &self.metadata, has_client_id: self.has_client_id }
+    }
+
+    fn check(&self, command: &mut Command) -> Result<()> {
+        let rules = self.rules();
+        match command {
+            Command::Send { outgoing, .. } => self.check_send(outgoing),
+            Command::Commit(commit) => self.check_commit(commit),
+            Command::Attach(attach) => {
+                self.check_selector(attach.selector.as_ref())?;
+                rules.check_attach(attach)
+            }
+            Command::Take(take) => {
+                // The reply may be lost, so only the client can acknowledge.
+                (take.presettle, take.max) = (Presettle::Never, take.max.max(1));
+                Ok(())
+            }
+            Command::Settle { outcome: Outcome::DeadLetter(reason), .. }
+                if reason.len() > super::delivery::LONGEST_REASON_BYTES =>
+            {
+                Err(Error::new(ErrorKind::LimitExceeded, "the reason is too long; shorten it"))
+            }
+            Command::Browse(browse) if browse.queue.is_topic() => {
+                Err(Error::new(ErrorKind::InvalidDestination, "only a queue can be browsed"))
+            }
+            Command::Browse(browse) => {
+                rules.require(Capability::Browsing)?;
+                self.check_selector(browse.selector.as_ref())?;
+                self.limits.check_destination(&browse.queue)
+            }
+            Command::CreateTemporary { destination } | Command::DeleteTemporary { destination }
+                if !destination.is_temporary() =>
+            {
+                let description = format!("{destination} is not temporary");
+                Err(Error::new(ErrorKind::InvalidDestination, description))
+            }
+            Command::Unsubscribe { name } => rules.check_subscription_name(name),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_selector(&self, selector: Option<&Selector>) -> Result<()> {
+        self.limits.parse_selector(selector.map(Selector::as_str)).map(drop)
+    }
+
+    fn check_send(&self, outgoing: &Outgoing) -> Result<()> {
+        let message = outgoing.envelope.message();
+        if message.size() > self.limits.max_message_bytes + STAMP_BYTES
+            || message.properties().len() > self.limits.max_properties + STAMPS
+        {
+            self.limits.check_message(message)?;
+        }
+        outgoing.dedup.iter().try_for_each(|dedup| self.rules().check_dedup(dedup))?;
+        self.rules().check_target(&outgoing.envelope.headers().destination)
+    }
+
+    fn check_commit(&self, commit: &mut Commit) -> Result<()> {
+        self.rules().require(Capability::Transactions)?;
+        commit.acknowledged.sort_unstable();
+        commit.acknowledged.dedup();
+        let mut bytes = 0;
+        for outgoing in &commit.sends {
+            self.check_send(outgoing)?;
+            bytes += outgoing.envelope.footprint();
+        }
+        for change in &commit.records {
+            self.rules().check_record(&change.key, change.value.as_ref().map_or(0, |v| v.len()))?;
+            bytes += change.footprint();
+        }
+        self.limits.check_transaction(bytes)
+    }
+}
+
+impl Open {
+    fn renumber(&mut self, command: &mut Command) -> Result<()> {
+        match command {
+            Command::OpenSession { session } => {
+                let fresh = self.admit(self.sessions.len(), self.sessions.contains_key(session))?;
+                self.sessions
+                    .insert(std::mem::replace(session, SessionId(fresh)), SessionId(fresh));
+            }
+            Command::CloseSession { session } => {
+                *session = self.sessions.remove(session).unwrap_or(SessionId(UNKNOWN));
+                self.consumers.retain(|_, (owner, _)| owner != session);
+            }
+            Command::Attach(attach) => {
+                self.session(&mut attach.session);
+                let is_used = self.consumers.contains_key(&attach.consumer);
+                let fresh = ConsumerId(self.admit(self.consumers.len(), is_used)?);
+                let given = std::mem::replace(&mut attach.consumer, fresh);
+                self.consumers.insert(given, (attach.session, fresh));
+            }
+            Command::Detach { consumer } => {
+                *consumer = self.consumers.remove(consumer).map_or(ConsumerId(UNKNOWN), |c| c.1);
+            }
+            Command::Send { session, .. }
+            | Command::Withdraw { session, .. }
+            | Command::Settle { session, .. }
+            | Command::ExtendDeadline { session, .. } => self.session(session),
+            Command::Commit(commit) => self.session(&mut commit.session),
+            Command::Take(take) => self.consumer(&mut take.consumer),
+            Command::StopTaking { consumer } | Command::Measure { consumer } => {
+                self.consumer(consumer);
+            }
+            Command::CreateTemporary { destination } => {
+                self.admit(self.temporaries.len(), false)?;
+                self.temporaries.insert(destination.clone());
+            }
+            Command::DeleteTemporary { destination } => drop(self.temporaries.remove(destination)),
+            Command::Browse(_)
+            | Command::ReadRecords { .. }
+            | Command::Unsubscribe { .. }
+            | Command::Close => {}
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, open: usize, is_used: bool) -> Result<u64> {
+        if is_used {
+            return Err(illegal_state("the id of this session or consumer is in use"));
+        }
+        if open >= MOST_OPEN {
+            let description = format!(
+                "a remote connection has at most {MOST_OPEN} each of sessions, consumers and \
+                 temporary destinations; close some"
+            );
+            return Err(Error::new(ErrorKind::ResourceAllocation, description));
+        }
+        self.last_id += 1;
+        Ok(self.last_id)
+    }
+
+    fn session(&self, id: &mut SessionId) {
+        *id = self.sessions.get(id).copied().unwrap_or(SessionId(UNKNOWN));
+    }
+
+    fn consumer(&self, id: &mut ConsumerId) {
+        *id = self.consumers.get(id).map_or(ConsumerId(UNKNOWN), |(_, own)| *own);
+    }
+}
