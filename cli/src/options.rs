@@ -48,3 +48,9 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
 pub(crate) fn priority(text: &str) -> Result<Priority> {
     Ok(Priority::new(value::whole_number(text, "a priority", 0, Priority::HIGHEST.level())?)?)
 }
+
+pub(crate) fn size(text: &str) -> Result<usize> {
+    let bytes =
+        text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes.ok_or_else(|| Failure::bad_input("write a size such as 4096 or 64MiB"))
+}

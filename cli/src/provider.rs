@@ -17,7 +17,7 @@ pub(crate) const URL_VARIABLE: &str = "JMS_URL";
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Provider {
     /// The provider: file:PATH for a store in that directory, multicast://GROUP:PORT?dir=PATH for
-    /// a peer among others, or mem:// to keep nothing
+    /// a peer among others, soap://HOST:PORT for a server, or mem:// to keep nothing
     #[arg(long, global = true, env = URL_VARIABLE, hide_env_values = true)]
     #[arg(default_value = "file:./jms-data")]
     url: String,

@@ -5,6 +5,7 @@
 //! | `mem` | `file:PATH` | in this process, durable in that directory |
 //! | `mem` | `mem://`, `mem://NAME` | in this process, nothing kept |
 //! | `multicast` | `multicast://GROUP:PORT?dir=PATH` | between processes and hosts, durable, with no server |
+//! | `soap` | `soap://HOST:PORT`, `soaps://…` | any of these behind a server, which `soap-server` adds |
 //!
 //! ```
 //! use jms_api::prelude::*;
@@ -40,6 +41,20 @@ pub use registry::{FactoryOptions, Registry};
 #[cfg(feature = "multicast")]
 pub mod multicast {
     pub use jms_provider_multicast::{Counters, Holding, Peer};
+}
+
+/// WS-Notification and PFJM WS: their clients, and with the feature `soap-server`, the server.
+#[cfg(feature = "soap")]
+pub mod soap {
+    #[cfg(feature = "soap-server")]
+    pub use jms_provider_soap::{
+        Call, Listener, NotificationConsumer, RequestLimits, Resource, Server, ServerOptions,
+        Service,
+    };
+    pub use jms_provider_soap::{
+        Client, Edition, Endpoint, Fault, Notification, Payload, PropertyChange, QName,
+        Reliability, SoapVersion, Subscribe, Topic, ValueChange, Xml, pfjm,
+    };
 }
 
 /// The traits, and the types that nearly every program names.

@@ -9,7 +9,13 @@ use jms_core::{
 };
 
 /// The feature that brings each of our schemes, for the error when it is missing.
-const FEATURES: [(&str, &str); 3] = [("file", "mem"), ("mem", "mem"), ("multicast", "multicast")];
+const FEATURES: [(&str, &str); 5] = [
+    ("file", "mem"),
+    ("mem", "mem"),
+    ("multicast", "multicast"),
+    ("soap", "soap"),
+    ("soaps", "soap"),
+];
 
 /// Settings of a factory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,6 +60,8 @@ impl Registry {
                 Arc::new(jms_provider_mem::MemProvider::new()),
                 #[cfg(feature = "multicast")]
                 Arc::new(jms_provider_multicast::MulticastProvider::new()),
+                #[cfg(feature = "soap")]
+                Arc::new(jms_provider_soap::SoapProvider::new()),
             ],
         }
     }

@@ -8,6 +8,7 @@ mod peer;
 mod receive;
 mod selector;
 mod send;
+mod serve;
 mod subscribe;
 mod unsubscribe;
 
@@ -35,6 +36,8 @@ pub(crate) enum Command {
     Check,
     /// Salvage a damaged store, keeping its original files and listing what was lost
     Repair,
+    /// Serve the provider over SOAP: WS-Notification, PFJM WS, and soap:// clients
+    Serve(Box<serve::Arguments>),
     /// Keep a multicast peer up, so that what it holds is delivered
     Peer,
     /// Give up for good on a multicast peer that will not return, and free what was held for it
@@ -47,7 +50,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn uses_every_core(&self) -> bool {
-        matches!(self, Self::Conformance(_) | Self::Bench(_))
+        matches!(self, Self::Conformance(_) | Self::Bench(_) | Self::Serve(_))
     }
 
     pub(crate) async fn run(self, provider: &Provider, interrupt: &Interrupt) -> Result<()> {
@@ -60,6 +63,7 @@ impl Command {
             Self::Selector(arguments) => selector::run(arguments, interrupt).await,
             Self::Check => maintenance::check(provider, interrupt).await,
             Self::Repair => maintenance::repair(provider, interrupt).await,
+            Self::Serve(arguments) => serve::run(*arguments, provider, interrupt).await,
             Self::Peer => peer::keep_up(provider, interrupt).await,
             Self::Forget(arguments) => peer::forget(arguments, provider).await,
             Self::Conformance(arguments) => conformance::run(arguments, provider, interrupt).await,

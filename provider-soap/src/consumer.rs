@@ -1,0 +1,221 @@
+//! A notification consumer: it listens, and calls the application back.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::Response;
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use hyper::Request;
+use jms_core::{Error, ErrorKind, Result, async_trait};
+use parking_lot::Mutex;
+use tokio_util::sync::DropGuard;
+
+use crate::http::AllowList;
+use crate::inbound::{Caller, Front, Head, Listener, Quota, Received, Reply, RequestLimits};
+use crate::reliable::{Context, Control, Keeper, Sequences};
+use crate::soap::{Endpoint, Envelope, Fault};
+use crate::support::{hashed_id, random_id};
+use crate::wsn::{Notification, Operation, Payload};
+
+const MOST_SEQUENCES: usize = 10_000;
+const HOUSEKEEPING: Duration = Duration::from_secs(60);
+
+type Handler = Box<dyn Fn(Notification) -> BoxFuture<'static, Result<(), Fault>> + Send + Sync>;
+
+/// Listens for notifications in either edition, raw ones too, and gives each to a handler.
+///
+/// A request is answered once the handler has returned for all its messages. An error or a panic
+/// becomes a fault, after which a server of ours sends the message again. Requests from different
+/// subscriptions are handled side by side. Under a reliable protocol, repeats are dropped for as
+/// long as this consumer lives.
+///
+/// Dropping it stops it at once.
+///
+/// ```no_run
+/// # use jms_provider_soap::*;
+/// # async fn run(broker: Endpoint) -> jms_core::Result<()> {
+/// let listener = Listener::bind("127.0.0.1:0").await?;
+/// let consumer = NotificationConsumer::start(listener, |notification| async move {
+///     println!("{:?}", notification.payload);
+///     Ok(())
+/// })?;
+/// Client::new().subscribe(&broker, Subscribe::new(consumer.endpoint().clone())).await?;
+/// # Ok(()) }
+/// ```
+pub struct NotificationConsumer {
+    shared: Arc<Shared>,
+    endpoint: Endpoint,
+    _running: DropGuard,
+}
+
+struct Shared {
+    front: Front,
+    /// Hashed, so that comparing it takes no time that tells of it.
+    path: String,
+    handler: Handler,
+    sequences: Sequences,
+    records: Mutex<HashMap<String, Bytes>>,
+}
+
+enum Call {
+    Deliver(Vec<Notification>),
+    Control(Control),
+}
+
+impl NotificationConsumer {
+    /// Listens at an unguessable path of the listener's address.
+    pub fn start<F>(
+        listener: Listener,
+        handler: impl Fn(Notification) -> F + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<(), Fault>> + Send + 'static,
+    {
+        if listener.local_addr().ip().is_unspecified() {
+            let description =
+                "nobody can post to 0.0.0.0; bind one address, or give a URL to start_at";
+            return Err(Error::new(ErrorKind::InvalidConfiguration, description));
+        }
+        let url = format!("{}/{}", listener.url(), random_id()?);
+        Self::start_at(listener, &url, handler)
+    }
+
+    /// Listens at the path of `url`, which is how others reach this listener. Use it to keep an
+    /// address across restarts. Whoever knows the path can notify.
+    pub fn start_at<F>(
+        listener: Listener,
+        url: &str,
+        handler: impl Fn(Notification) -> F + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<(), Fault>> + Send + 'static,
+    {
+        let (front, endpoint) = (
+            Front::new(RequestLimits::default(), AllowList::default(), Vec::new())?,
+            Endpoint::new(url),
+        );
+        let shared = Arc::new(Shared {
+            path: hashed_id(&[front.callback_target(&endpoint)?.uri.path()]),
+            front,
+            handler: Box::new(move |notification| handler(notification).boxed()),
+            sequences: Sequences::new(Quota::new(MOST_SEQUENCES)),
+            records: Mutex::default(),
+        });
+        let (serving, keeping) = (shared.clone(), shared.clone());
+        listener.serve(&shared.front, move |request| serving.clone().handle(request));
+        shared.front.tasks.spawn(async move {
+            let stopping = &keeping.front.tasks.stopping;
+            while stopping.run_until_cancelled(tokio::time::sleep(HOUSEKEEPING)).await.is_some() {
+                keeping.sequences.keep_house(&*keeping).await;
+            }
+        });
+        Ok(Self { _running: shared.front.tasks.guard(), shared, endpoint })
+    }
+
+    /// The reference to subscribe with.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Stops listening, and gives handlers that are running five seconds to finish.
+    ///
+    /// Cancel safety: as dropping the consumer.
+    pub async fn close(self) {
+        self.shared.front.tasks.stop().await;
+    }
+}
+
+fn decode(envelope: &Envelope<'_, '_>) -> Result<Call, Fault> {
+    let Some(body) = envelope.body else { return Ok(Call::Deliver(Vec::new())) };
+    if let Some(control) = Control::read(body)? {
+        return Ok(Call::Control(control));
+    }
+    Ok(Call::Deliver(match Operation::of(body).filter(|operation| operation.name == "Notify") {
+        Some(notify) => Notification::read_all(body, notify.edition)?,
+        None => vec![Notification::raw(Payload::of_element(body).map_err(Fault::sender)?)],
+    }))
+}
+
+impl Shared {
+    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response {
+        let (parts, body) = request.into_parts();
+        if hashed_id(&[parts.uri.path()]) != self.path {
+            return self.front.refuse(
+                &Head::default(),
+                Fault::sender("no consumer is at this path").with_status(404),
+            );
+        }
+        let Received { mut head, peer, body, admission } =
+            self.front.receive(&parts, body, decode).await;
+        // Faults go back on the connection, since a consumer posts nowhere on a stranger's word.
+        (head.routing.reply_to, head.routing.fault_to) = (None, None);
+        let shared = self.clone();
+        let caller =
+            Caller { user: None, client: peer.map(|ip| ip.to_string()).unwrap_or_default() };
+        let answering = async move {
+            let outcome = async { shared.carry_out(&head, &caller, body?).await }.await;
+            drop(admission);
+            shared.front.respond(&head, outcome)
+        };
+        self.front.tasks.seen_through(answering).await
+    }
+
+    async fn carry_out(&self, head: &Head, caller: &Caller, call: Call) -> Result<Reply, Fault> {
+        let context = Context::new(&self.sequences, self, &self.front, caller, head);
+        match call {
+            Call::Control(control) => context.control(control).await,
+            Call::Deliver(mut notifications) => {
+                notifications
+                    .iter_mut()
+                    .for_each(|one| one.message_id.clone_from(&head.routing.message_id));
+                Ok(context.receive(&head.reliable, notifications).await?.reply)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Keeper for Shared {
+    type Item = Notification;
+    type Receipt = ();
+
+    async fn read(&self, key: &str) -> Result<Option<Bytes>, Fault> {
+        Ok(self.records.lock().get(key).cloned())
+    }
+
+    async fn commit(
+        &self,
+        items: Vec<Notification>,
+        changes: Vec<(String, Option<Bytes>)>,
+    ) -> Result<(), Fault> {
+        for notification in items {
+            let handled =
+                AssertUnwindSafe(async { (self.handler)(notification).await }).catch_unwind().await;
+            handled.map_err(|_| Fault::receiver("the consumer's handler panicked"))??;
+        }
+        for (key, value) in changes {
+            match value {
+                Some(value) => self.records.lock().insert(key, value),
+                None => self.records.lock().remove(&key),
+            };
+        }
+        Ok(())
+    }
+
+    /// What is only in memory must not be acknowledged.
+    async fn may_hold(&self, _: &[Notification]) -> Result<bool, Fault> {
+        Ok(false)
+    }
+}
+
+impl fmt::Debug for NotificationConsumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NotificationConsumer").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,259 @@
+//! One POST and its answer, over kept connections. Redirects are never followed.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::{Request, StatusCode, Uri};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::Connect;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use jms_core::{Error, ErrorKind, Result};
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::CertificateDer;
+use tokio::sync::OnceCell;
+
+use super::connector::{Connector, resolve};
+use super::{AllowList, tls};
+use crate::soap::{Endpoint, Envelope, Fault, Outgoing, SoapVersion};
+use crate::support::{blocking, excerpt, runtime};
+use crate::xml::{self, Bounds};
+
+/// Less than servers commonly keep an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(crate) struct Http {
+    connector: Connector,
+    roots: Vec<CertificateDer<'static>>,
+    plain: Client<Connector, Full<Bytes>>,
+    /// Made when first needed, since the system's certificates are slow to load.
+    secure: OnceCell<Client<HttpsConnector<Connector>, Full<Bytes>>>,
+}
+
+/// Where a request goes, and on what terms.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) uri: Uri,
+    pub(crate) headers: HeaderMap,
+    pub(crate) timeout: Duration,
+    pub(crate) longest_answer: usize,
+}
+
+pub(crate) struct Answer {
+    pub(crate) status: StatusCode,
+    pub(crate) body: Bytes,
+    content_type: Option<HeaderValue>,
+}
+
+pub(crate) fn basic_credentials(user_and_password: &[u8]) -> Result<HeaderValue> {
+    let mut value = header_value(format!("Basic {}", BASE64_STANDARD.encode(user_and_password)))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn header_value(text: String) -> Result<HeaderValue> {
+    text.try_into().map_err(|_| {
+        Error::new(ErrorKind::InvalidArgument, "an action has a character that HTTP cannot carry")
+    })
+}
+
+pub(crate) fn charset_of(content_type: &str) -> Option<&str> {
+    let mut parameters = content_type.split(';').filter_map(|one| one.split_once('='));
+    let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    Some(value.trim().trim_matches(['"', '\''])).filter(|label| !label.is_empty())
+}
+
+impl Target {
+    pub(crate) fn new(
+        endpoint: &Endpoint,
+        timeout: Duration,
+        longest_answer: usize,
+    ) -> Result<Self> {
+        let (address, credentials) = endpoint.split_credentials();
+        let has_valid_port = |uri: &Uri| {
+            uri.port().is_some() || uri.authority().map(|one| one.as_str()) == uri.host()
+        };
+        let uri = (address.parse::<Uri>().ok())
+            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+            .filter(|uri| uri.host().is_some_and(|host| !host.is_empty()) && has_valid_port(uri))
+            .ok_or_else(|| {
+                // What is before an `@` may be a password with a character that needs escaping.
+                let shown = excerpt(address.rsplit('@').next().unwrap_or_default());
+                let description = format!("the address {shown} is not an http:// or https:// URL");
+                Error::new(ErrorKind::InvalidArgument, description)
+            })?;
+        let mut headers = HeaderMap::new();
+        if let Some(credentials) = credentials {
+            let decoded: Vec<u8> = percent_decode_str(credentials).collect();
+            headers.insert(AUTHORIZATION, basic_credentials(&decoded)?);
+        }
+        Ok(Self { uri, headers, timeout, longest_answer })
+    }
+
+    /// The host and port, which unlike the path are no secret.
+    pub(crate) fn host(&self) -> &str {
+        self.uri.authority().map_or("", |authority| authority.as_str())
+    }
+}
+
+fn client<C: Connect + Clone>(connector: C) -> Client<C, Full<Bytes>> {
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .http1_title_case_headers(true)
+        .build(connector)
+}
+
+impl Http {
+    pub(crate) fn new(allowed: Option<AllowList>, roots: Vec<CertificateDer<'static>>) -> Self {
+        let connector = Connector(allowed.map(Arc::new));
+        Self { plain: client(connector.clone()), connector, roots, secure: OnceCell::new() }
+    }
+
+    /// Fails unless the target's host has an address that is allowed.
+    pub(crate) async fn check(&self, target: &Target) -> Result<()> {
+        resolve(&target.uri, self.connector.0.as_deref()).await.map(drop)
+    }
+
+    pub(crate) async fn send(&self, target: &Target, envelope: &Outgoing) -> Result<Answer> {
+        self.post(target, envelope.version, &envelope.action, envelope.to_bytes()).await
+    }
+
+    pub(crate) async fn post(
+        &self,
+        target: &Target,
+        version: SoapVersion,
+        action: &str,
+        envelope: Bytes,
+    ) -> Result<Answer> {
+        runtime()?;
+        let mut request = Request::new(Full::new(envelope));
+        *request.method_mut() = hyper::Method::POST;
+        *request.uri_mut() = target.uri.clone();
+        *request.headers_mut() = target.headers.clone();
+        let (headers, content_type) = (request.headers_mut(), version.content_type());
+        let action = action.replace('\\', "%5C").replace('"', "%22");
+        if version == SoapVersion::V11 {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+            headers.insert("soapaction", header_value(format!("\"{action}\""))?);
+        } else {
+            headers.insert(
+                CONTENT_TYPE,
+                header_value(format!("{content_type}; action=\"{action}\""))?,
+            );
+        }
+        tokio::time::timeout(target.timeout, self.exchange(target, request)).await.map_err(
+            |_| {
+                let description =
+                    format!("{} did not answer in {:?}", target.host(), target.timeout);
+                Error::new(ErrorKind::ConnectionLost, description)
+            },
+        )?
+    }
+
+    async fn exchange(&self, target: &Target, request: Request<Full<Bytes>>) -> Result<Answer> {
+        let response = if target.uri.scheme_str() == Some("https") {
+            let secure = self.secure.get_or_try_init(|| async {
+                let roots = self.roots.clone();
+                let config = blocking(|| tls::client_config(roots)).await??;
+                Ok::<_, Error>(client(HttpsConnector::from((self.connector.clone(), config))))
+            });
+            secure.await?.request(request).await
+        } else {
+            self.plain.request(request).await
+        };
+        let (mut head, body) = response.map_err(|error| explain(target, &error))?.into_parts();
+        let body = Limited::new(body, target.longest_answer).collect().await;
+        let body = body.map_err(|error| explain(target, &*error))?.to_bytes();
+        Ok(Answer { status: head.status, body, content_type: head.headers.remove(CONTENT_TYPE) })
+    }
+}
+
+fn explain(target: &Target, mut error: &(dyn StdError + 'static)) -> Error {
+    let host = target.host();
+    loop {
+        if let Some(own) = error.downcast_ref::<Error>() {
+            return own.clone();
+        }
+        if let Some(tls) = error.downcast_ref::<rustls::Error>() {
+            let remedy = match tls {
+                rustls::Error::InvalidCertificate(_) => {
+                    "name its authority's certificate in ca-file"
+                }
+                _ => "check that it serves TLS",
+            };
+            return Error::new(
+                ErrorKind::Security,
+                format!("TLS with {host} failed: {tls}; {remedy}"),
+            );
+        }
+        // An I/O error's source skips the error that it wraps.
+        let wrapped = error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+        match wrapped.map(|inner| inner as &(dyn StdError + 'static)).or(error.source()) {
+            Some(cause) => error = cause,
+            None => {
+                let description = format!("the exchange with {host} failed: {error}");
+                return Error::new(ErrorKind::ConnectionLost, description);
+            }
+        }
+    }
+}
+
+impl Answer {
+    /// Gives `read` the envelope, which may hold a fault, or nothing for a success without one.
+    pub(crate) fn read<T>(
+        &self,
+        bounds: Bounds,
+        read: impl FnOnce(Option<&Envelope<'_, '_>>) -> Result<T>,
+    ) -> Result<T> {
+        if self.status.is_success() && self.body.trim_ascii().is_empty() {
+            return read(None);
+        }
+        let content_type = self.content_type.as_ref().and_then(|value| value.to_str().ok());
+        let text = xml::decode(&self.body, content_type.and_then(charset_of));
+        let text = text.map_err(|problem| self.refusal(&problem))?;
+        let document = xml::parse(&text, bounds).map_err(|problem| self.refusal(&problem))?;
+        let envelope = Envelope::read(&document).map_err(|fault| self.refusal(&fault.0.reason))?;
+        if !self.status.is_success() && envelope.fault().is_none() {
+            return Err(self.refusal(""));
+        }
+        read(Some(&envelope))
+    }
+
+    /// As [`read`](Self::read), with a fault as the error.
+    pub(crate) fn read_success<T>(
+        &self,
+        bounds: Bounds,
+        read: impl FnOnce(Option<&Envelope<'_, '_>>) -> Result<T>,
+    ) -> Result<T> {
+        self.read(bounds, |envelope| match envelope.and_then(Envelope::fault) {
+            Some(fault) => Err(Fault::to_error(fault)),
+            None => read(envelope),
+        })
+    }
+
+    fn refusal(&self, problem: &str) -> Error {
+        let status = self.status;
+        if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            let description =
+                format!("the endpoint answered {status}; check the user and password");
+            Error::new(ErrorKind::Security, description)
+        } else if status.is_success() {
+            Error::new(
+                ErrorKind::MessageFormat,
+                format!("the endpoint's answer is not SOAP: {problem}"),
+            )
+        } else {
+            Error::new(
+                ErrorKind::ConnectionLost,
+                format!("the endpoint answered {status}; check its URL"),
+            )
+        }
+    }
+}

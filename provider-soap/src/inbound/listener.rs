@@ -1,0 +1,173 @@
+//! A listening socket, and the HTTP/1 connections that it accepts.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use axum::body::Body;
+use axum::extract::ConnectInfo;
+use axum::response::Response;
+use futures::FutureExt;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use jms_core::{Error, ErrorKind, Result};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::Front;
+use crate::http::{certificates_in, cryptography};
+
+/// Room for the head of a request, and for a large body to be read in few calls.
+const BUFFER_BYTES: usize = 128 << 10;
+
+/// A bound socket for a [`Server`](crate::Server) or a
+/// [`NotificationConsumer`](crate::NotificationConsumer), with or without TLS.
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+}
+
+fn invalid(description: String) -> Error {
+    Error::new(ErrorKind::InvalidConfiguration, description)
+}
+
+impl Listener {
+    /// Listens at `HOST:PORT`. Port 0 takes any free one.
+    pub async fn bind(address: &str) -> Result<Self> {
+        crate::support::runtime()?;
+        (TcpListener::bind(address).await.and_then(Self::new))
+            .map_err(|error| invalid(format!("cannot listen at {address:?}: {error}")))
+    }
+
+    /// Takes over a socket that is bound already.
+    pub fn from_std(socket: std::net::TcpListener) -> Result<Self> {
+        crate::support::runtime()?;
+        (socket.set_nonblocking(true).and_then(|()| Self::new(TcpListener::from_std(socket)?)))
+            .map_err(|error| invalid(format!("the socket cannot be used: {error}")))
+    }
+
+    fn new(socket: TcpListener) -> io::Result<Self> {
+        Ok(Self { address: socket.local_addr()?, socket, tls: None })
+    }
+
+    /// Serves TLS, with a certificate chain and its private key as PEM.
+    pub fn tls(self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
+        let key = key.as_ref();
+        let key =
+            PrivateKeyDer::from_pem_slice(key.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(key))
+                .map_err(|_| {
+                invalid("there is no private key; give it as PEM, without a passphrase".into())
+            })?;
+        let chain = certificates_in(certificates.as_ref())?;
+        let config = (ServerConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions())
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| invalid(format!("the certificate and key cannot be used: {error}")))?;
+        Ok(Self { tls: Some(Arc::new(config).into()), ..self })
+    }
+
+    /// The address that it is bound to.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// `http://` or `https://`, and the address.
+    pub fn url(&self) -> String {
+        format!("http{}://{}", if self.tls.is_some() { "s" } else { "" }, self.address)
+    }
+
+    pub(crate) fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Hands each request to `handle` until the front stops.
+    pub(crate) fn serve<F: Future<Output = Response> + Send + 'static>(
+        self,
+        front: &Front,
+        handle: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
+    ) {
+        let (tasks, patience) = (front.tasks.clone(), front.limits.read_timeout);
+        // One more, so that a request over the limit is told so.
+        let room = Arc::new(Semaphore::new(front.limits.max_open_requests + 1));
+        let stopping = tasks.stopping.clone();
+        let accepting = async move {
+            while let Ok(permit) = room.clone().acquire_owned().await {
+                let (stream, peer) = match self.socket.accept().await {
+                    Ok(accepted) => accepted,
+                    Err(error) => {
+                        tracing::warn!(%error, "a connection cannot be accepted");
+                        sleep(Duration::from_millis(100)).await;
+                        continue;
+                    }
+                };
+                _ = stream.set_nodelay(true);
+                let (tls, handle) = (self.tls.clone(), handle.clone());
+                let connection =
+                    Connection { peer, patience, stopping: tasks.stopping.child_token() };
+                tasks.spawn(async move {
+                    match tls {
+                        None => connection.serve(stream, handle).await,
+                        Some(tls) => {
+                            if let Ok(Ok(stream)) = timeout(patience, tls.accept(stream)).await {
+                                Box::pin(connection.serve(stream, handle)).await;
+                            }
+                        }
+                    }
+                    drop(permit);
+                });
+            }
+        };
+        front.tasks.spawn(stopping.run_until_cancelled_owned(accepting).map(drop));
+    }
+}
+
+struct Connection {
+    peer: SocketAddr,
+    patience: Duration,
+    stopping: CancellationToken,
+}
+
+impl Connection {
+    async fn serve<F: Future<Output = Response> + Send + 'static>(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        handle: impl Fn(Request<Body>) -> F,
+    ) {
+        let peer = self.peer;
+        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            handle(request.map(Body::new)).map(Ok::<_, Infallible>)
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(self.patience);
+        // Some old stacks compare the names of headers by case.
+        builder.max_buf_size(BUFFER_BYTES).title_case_headers(true);
+        let mut connection =
+            std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+        // A connection that fails concerns only its client.
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            () = self.stopping.cancelled() => connection.as_mut().graceful_shutdown(),
+        }
+        _ = connection.await;
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Listener").field(&self.url()).finish()
+    }
+}

@@ -1,0 +1,263 @@
+//! Commands as XML.
+
+use std::fmt::Write;
+
+use jms_core::backend::{
+    Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
+    RecordChange, SessionId, Tag, Take,
+};
+use jms_core::{RedeliveryPolicy, Subscription};
+
+use super::attributes::{Attributes, Exact, Read, Seconds, flag};
+use super::messages::{read_outgoing, write_outgoing};
+use crate::support::excerpt;
+use crate::xml::{Node, NodeExt, Writer, Xml, from_base64};
+
+/// One child of a `Call`. A transaction comes in parts, so that no request has to hold it whole.
+pub(crate) enum Step {
+    /// For the next commit.
+    Add(Outgoing),
+    /// For the next commit.
+    Change(RecordChange),
+    Command(u64, Command),
+}
+
+/// Gives nothing for a command that this version of the wire lacks.
+pub(super) fn write_steps(id: u64, command: &Command) -> Option<Vec<Xml>> {
+    let mut is_known = true;
+    let mut step = |write: &dyn Fn(&mut Writer) -> Option<&mut Writer>| {
+        Writer::build(|w| {
+            is_known &= write(w).is_some();
+            w
+        })
+    };
+    let mut steps = Vec::new();
+    if let Command::Commit(commit) = command {
+        steps.extend(commit.sends.iter().map(|one| step(&|w| write_outgoing(w.open("Add"), one))));
+        steps.extend(commit.records.iter().map(|RecordChange { key, value }| {
+            step(&|w| {
+                w.open(if value.is_some() { "Put" } else { "Delete" }).attribute("key", Exact(key));
+                Some(w.each(value, |w, value| w.base64(value)))
+            })
+        }));
+    }
+    steps.push(step(&|w| write_command(w, id, command)));
+    is_known.then_some(steps)
+}
+
+fn tags_text(tags: &[Tag]) -> String {
+    let mut text = String::new();
+    tags.iter().for_each(|tag| _ = write!(text, "{} ", tag.0));
+    text.pop();
+    text
+}
+
+fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'w mut Writer> {
+    let open = |w: &'w mut Writer, name| w.open(name).attribute("id", id);
+    let of_session = |w, name, session: &SessionId| open(w, name).attribute("session", session.0);
+    let of_consumer =
+        |w, name, consumer: &ConsumerId| open(w, name).attribute("consumer", consumer.0);
+    Some(match command {
+        Command::OpenSession { session } => of_session(w, "OpenSession", session),
+        Command::CloseSession { session } => of_session(w, "CloseSession", session),
+        Command::Send { session, operation, outgoing } => write_outgoing(
+            of_session(w, "Send", session).attribute("operation", operation.0),
+            outgoing,
+        )?,
+        Command::Commit(commit) => of_session(w, "Commit", &commit.session)
+            .attribute("operation", commit.transaction.0)
+            .text(tags_text(&commit.acknowledged)),
+        Command::Withdraw { session, operation } => {
+            of_session(w, "Withdraw", session).attribute("operation", operation.0)
+        }
+        Command::Attach(attach) => write_attach(of_session(w, "Attach", &attach.session), attach),
+        Command::Detach { consumer } => of_consumer(w, "Detach", consumer),
+        Command::StopTaking { consumer } => of_consumer(w, "StopTaking", consumer),
+        Command::Measure { consumer } => of_consumer(w, "Measure", consumer),
+        Command::Take(take) => of_consumer(w, "Take", &take.consumer)
+            .attribute("max", take.max)
+            .optional("wait", flag(take.wait))
+            .optional(
+                "lastAttempts",
+                match take.last_attempts {
+                    LastAttempts::Mixed => None,
+                    LastAttempts::Alone => Some("alone"),
+                    LastAttempts::Withheld => Some("withheld"),
+                },
+            ),
+        Command::Settle { session, tags, outcome, lazy } => {
+            let w = of_session(w, "Settle", session).optional("lazy", flag(*lazy));
+            match outcome {
+                Outcome::Acknowledge => w.attribute("outcome", "acknowledge"),
+                Outcome::Release => w.attribute("outcome", "release"),
+                Outcome::Retry => w.attribute("outcome", "retry"),
+                Outcome::RetryAfter(wait) => {
+                    w.attribute("outcome", "retry").attribute("after", Seconds(*wait))
+                }
+                Outcome::DeadLetter(reason) => {
+                    w.attribute("outcome", "deadLetter").attribute("reason", Exact(reason))
+                }
+                _ => return None,
+            }
+            .text(tags_text(tags))
+        }
+        Command::ExtendDeadline { session, tag, from_now } => {
+            of_session(w, "ExtendDeadline", session)
+                .attribute("tag", tag.0)
+                .attribute("after", Seconds(*from_now))
+        }
+        Command::Browse(browse) => open(w, "Browse")
+            .attribute("destination", Exact(&browse.queue))
+            .optional("selector", browse.selector.as_ref().map(|one| Exact(one.as_str())))
+            .optional("asOperator", flag(browse.as_operator))
+            .attribute("from", browse.from),
+        Command::ReadRecords { prefix, after } => open(w, "ReadRecords")
+            .attribute("prefix", Exact(prefix))
+            .optional("after", after.as_ref().map(Exact)),
+        Command::CreateTemporary { destination } => {
+            open(w, "CreateTemporary").attribute("destination", Exact(destination))
+        }
+        Command::DeleteTemporary { destination } => {
+            open(w, "DeleteTemporary").attribute("destination", Exact(destination))
+        }
+        Command::Unsubscribe { name } => open(w, "Unsubscribe").attribute("name", Exact(name)),
+        Command::Close => open(w, "Close"),
+        _ => return None,
+    })
+}
+
+fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
+    w.attribute("consumer", attach.consumer.0)
+        .attribute("destination", Exact(&attach.destination))
+        .optional("selector", attach.selector.as_ref().map(|one| Exact(one.as_str())))
+        .optional("deadline", attach.deadline.map(Seconds))
+        .optional("keepExisting", flag(attach.keep_existing))
+        .each(&attach.subscription, |w, kind| {
+            w.open("Subscription")
+                .optional("name", kind.name().map(Exact))
+                .optional("durable", flag(kind.is_durable()))
+                .optional("shared", flag(kind.is_shared()))
+                .optional("noLocal", flag(kind.is_no_local()))
+                .close()
+        })
+        .each(attach.redelivery, |w, policy| {
+            w.open("Redelivery")
+                .optional("maxDeliveries", policy.max_deliveries)
+                .attribute("backoff", Seconds(policy.backoff))
+                .attribute("maxBackoff", Seconds(policy.max_backoff))
+                .optional("keepOrder", flag(policy.keep_order))
+                .close()
+        })
+}
+
+pub(crate) fn read_step(element: Node<'_, '_>) -> Read<Step> {
+    let given = Attributes(element);
+    let change = |value| Ok(Step::Change(RecordChange { key: given.get("key")?, value }));
+    match element.local() {
+        "Add" => read_outgoing(element).map(Step::Add),
+        "Put" => change(Some(from_base64(&element.content())?.into())),
+        "Delete" => change(None),
+        _ => Ok(Step::Command(given.get("id")?, read_command(element)?)),
+    }
+}
+
+fn read_tags<T: FromIterator<Tag>>(element: Node<'_, '_>) -> Read<T> {
+    let tag =
+        |text: &str| text.parse().map(Tag).map_err(|_| format!("{} is not a tag", excerpt(text)));
+    element.content().split_ascii_whitespace().map(tag).collect()
+}
+
+fn read_command(element: Node<'_, '_>) -> Read<Command> {
+    let given = Attributes(element);
+    let session = || given.get("session").map(SessionId);
+    let consumer = || given.get("consumer").map(ConsumerId);
+    let operation = || given.get("operation").map(OperationId);
+    Ok(match element.local() {
+        "OpenSession" => Command::OpenSession { session: session()? },
+        "CloseSession" => Command::CloseSession { session: session()? },
+        "Send" => Command::Send {
+            session: session()?,
+            operation: operation()?,
+            outgoing: read_outgoing(element)?,
+        },
+        "Commit" => {
+            let mut commit = Commit::new(session()?, operation()?);
+            commit.acknowledged = read_tags(element)?;
+            Command::Commit(Box::new(commit))
+        }
+        "Withdraw" => Command::Withdraw { session: session()?, operation: operation()? },
+        "Attach" => Command::Attach(Box::new(read_attach(element, session()?, consumer()?)?)),
+        "Detach" => Command::Detach { consumer: consumer()? },
+        "StopTaking" => Command::StopTaking { consumer: consumer()? },
+        "Measure" => Command::Measure { consumer: consumer()? },
+        "Take" => {
+            let mut take = Take::new(consumer()?, given.get("max")?);
+            take.wait = given.flag("wait")?;
+            take.last_attempts = match element.attribute("lastAttempts") {
+                None => LastAttempts::Mixed,
+                Some("alone") => LastAttempts::Alone,
+                Some("withheld") => LastAttempts::Withheld,
+                Some(other) => return Err(format!("lastAttempts cannot be {}", excerpt(other))),
+            };
+            Command::Take(take)
+        }
+        "Settle" => {
+            let outcome = match (element.attribute("outcome"), given.optional("after")?) {
+                (Some("acknowledge"), _) => Outcome::Acknowledge,
+                (Some("release"), _) => Outcome::Release,
+                (Some("retry"), None) => Outcome::Retry,
+                (Some("retry"), Some(Seconds(wait))) => Outcome::RetryAfter(wait),
+                (Some("deadLetter"), _) => Outcome::DeadLetter(given.get("reason")?),
+                (other, _) => {
+                    return Err(format!("{} is not an outcome", excerpt(other.unwrap_or(""))));
+                }
+            };
+            let (tags, lazy) = (read_tags(element)?, given.flag("lazy")?);
+            Command::Settle { session: session()?, tags, outcome, lazy }
+        }
+        "ExtendDeadline" => Command::ExtendDeadline {
+            session: session()?,
+            tag: Tag(given.get("tag")?),
+            from_now: given.duration("after")?,
+        },
+        "Browse" => {
+            let mut browse = Browse::new(given.get("destination")?);
+            browse.selector = given.optional("selector")?;
+            (browse.as_operator, browse.from) = (given.flag("asOperator")?, given.get("from")?);
+            Command::Browse(Box::new(browse))
+        }
+        "ReadRecords" => {
+            Command::ReadRecords { prefix: given.get("prefix")?, after: given.optional("after")? }
+        }
+        "CreateTemporary" => Command::CreateTemporary { destination: given.get("destination")? },
+        "DeleteTemporary" => Command::DeleteTemporary { destination: given.get("destination")? },
+        "Unsubscribe" => Command::Unsubscribe { name: given.get("name")? },
+        "Close" => Command::Close,
+        other => return Err(format!("the server knows no command {}; upgrade it", excerpt(other))),
+    })
+}
+
+fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) -> Read<Attach> {
+    let given = Attributes(element);
+    let mut attach = Attach::new(session, consumer, given.get("destination")?);
+    attach.selector = given.optional("selector")?;
+    attach.deadline = given.optional("deadline")?.map(|Seconds(deadline)| deadline);
+    attach.keep_existing = given.flag("keepExisting")?;
+    if let Some(given) = element.child("Subscription").map(Attributes) {
+        let no_local = given.flag("noLocal")?;
+        attach.subscription = Some(match (given.flag("durable")?, given.flag("shared")?) {
+            (false, false) => Subscription::Plain { no_local },
+            (true, false) => Subscription::Durable { name: given.get("name")?, no_local },
+            (false, true) => Subscription::Shared { name: given.get("name")? },
+            (true, true) => Subscription::SharedDurable { name: given.get("name")? },
+        });
+    }
+    if let Some(given) = element.child("Redelivery").map(Attributes) {
+        let mut policy = RedeliveryPolicy::new()
+            .backoff(given.duration("backoff")?, given.duration("maxBackoff")?)
+            .keep_order(given.flag("keepOrder")?);
+        policy.max_deliveries = given.optional("maxDeliveries")?;
+        attach.redelivery = Some(policy);
+    }
+    Ok(attach)
+}

@@ -1,0 +1,402 @@
+//! The two lanes of one `soap://` connection. Each keeps its last response, to give it again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jms_core::backend::remote::Response;
+use jms_core::backend::{Command, Link, Outcome, Outgoing, RecordChange, Reply};
+use jms_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::inbound::Share;
+use crate::link::Step;
+
+/// How long a Call waits for its replies. It holds up the next, so this is about a slow sync.
+const HOLD: Duration = Duration::from_millis(10);
+/// A response ends with the reply that passes this.
+const RESPONSE_BYTES: usize = 4 << 20;
+/// Of unconfirmed sends and an unfinished transaction; and again, of replies not yet fetched.
+const MOST_BYTES: usize = 576 << 20;
+/// What a call or a reply takes, beside its messages.
+const ITEM_BYTES: usize = 256;
+
+pub(super) fn ended() -> Error {
+    let description =
+        "the server no longer has the connection; it has restarted, or the lease has run out";
+    Error::new(ErrorKind::ConnectionLost, description).with_retryable(false)
+}
+
+pub(super) struct Batch {
+    pub(super) responses: Vec<Response>,
+    pub(super) bytes: usize,
+}
+
+#[derive(Default)]
+struct Lane {
+    number: u64,
+    response: Option<Arc<Batch>>,
+}
+
+struct State {
+    is_ended: bool,
+    deadline: Instant,
+    /// Polls so far, by which one that is dropped knows whether its client has been back.
+    polls: u64,
+    call: Lane,
+    poll: Lane,
+    /// Replies that the present Call waits for.
+    expected: usize,
+    is_closing: bool,
+    /// For the present Call.
+    prompt: VecDeque<Response>,
+    late: VecDeque<Response>,
+    unfetched_bytes: usize,
+    unanswered_bytes: usize,
+}
+
+/// The parts of the next commit.
+#[derive(Default)]
+struct Staged {
+    sends: Vec<Outgoing>,
+    records: Vec<RecordChange>,
+    bytes: usize,
+}
+
+pub(super) struct Connection {
+    link: Arc<dyn Link>,
+    lease: Duration,
+    state: Mutex<State>,
+    /// Held while a Call's steps are carried out, so that a repeat cannot let the next overtake.
+    staged: tokio::sync::Mutex<Staged>,
+    call_is_ready: Notify,
+    poll_is_ready: Notify,
+    _share: Share,
+}
+
+fn size_of_response(response: &Response) -> usize {
+    ITEM_BYTES
+        + match response {
+            Response::Reply { reply: Ok(Reply::Taken(offers)), .. } => {
+                offers.iter().map(|one| one.envelope.footprint()).sum()
+            }
+            Response::Reply { reply: Ok(Reply::Page { messages, .. }), .. } => {
+                messages.iter().map(|one| one.envelope.footprint()).sum()
+            }
+            Response::Reply { reply: Ok(Reply::Records(all)), .. } => {
+                all.iter().map(|(key, value)| key.len() + value.len()).sum()
+            }
+            _ => 0,
+        }
+}
+
+impl Lane {
+    /// Whether the request is new, and not a repeat.
+    fn begin(&mut self, number: u64) -> Result<bool> {
+        if number == self.number + 1 {
+            *self = Self { number, response: None };
+            return Ok(true);
+        }
+        if number == self.number && number > 0 { Ok(false) } else { Err(out_of_turn()) }
+    }
+}
+
+fn out_of_turn() -> Error {
+    Error::new(ErrorKind::InvalidArgument, "the request's number is neither the last nor the next")
+}
+
+impl State {
+    fn collect(&mut self) -> Arc<Batch> {
+        let mut batch = Batch { responses: Vec::new(), bytes: 0 };
+        while batch.bytes < RESPONSE_BYTES
+            && let Some(response) = self.late.pop_front()
+        {
+            batch.bytes += size_of_response(&response);
+            batch.responses.push(response);
+        }
+        self.unfetched_bytes -= batch.bytes;
+        Arc::new(batch)
+    }
+}
+
+impl Connection {
+    pub(super) fn new(link: Arc<dyn Link>, lease: Duration, share: Share) -> Arc<Self> {
+        let (
+            is_ended,
+            polls,
+            call,
+            poll,
+            expected,
+            is_closing,
+            prompt,
+            late,
+            unfetched_bytes,
+            unanswered_bytes,
+        ) = Default::default();
+        let deadline = Instant::now() + lease;
+        let state = State {
+            is_ended,
+            deadline,
+            polls,
+            call,
+            poll,
+            expected,
+            is_closing,
+            prompt,
+            late,
+            unfetched_bytes,
+            unanswered_bytes,
+        };
+        let (staged, call_is_ready, poll_is_ready) = Default::default();
+        Arc::new(Self {
+            link,
+            lease,
+            state: state.into(),
+            staged,
+            call_is_ready,
+            poll_is_ready,
+            _share: share,
+        })
+    }
+
+    /// No reply is passed on from here on, since those that closing causes would mislead.
+    fn end(&self) {
+        self.state.lock().is_ended = true;
+        self.call_is_ready.notify_waiters();
+        self.poll_is_ready.notify_waiters();
+    }
+
+    pub(super) async fn close(&self) {
+        self.end();
+        let _no_call_is_under_way = self.staged.lock().await;
+        // It fails only if the link was closed or broken already.
+        _ = self.link.call(Command::Close).await;
+    }
+
+    pub(super) async fn until_over(&self) {
+        let is_over = || {
+            let state = self.state.lock();
+            state.is_ended || state.deadline <= Instant::now()
+        };
+        while !is_over() {
+            sleep(self.lease / 20).await;
+        }
+    }
+
+    fn begin(&self, number: u64, lane: fn(&mut State) -> &mut Lane) -> Result<bool> {
+        let mut state = self.state.lock();
+        if state.is_ended {
+            return Err(ended());
+        }
+        let is_new = lane(&mut state).begin(number)?;
+        state.deadline = Instant::now() + self.lease;
+        Ok(is_new)
+    }
+
+    /// Waits until `is_ready`, or for `patience`, and gives the lane's response.
+    async fn respond(
+        &self,
+        (number, lane): (u64, fn(&mut State) -> &mut Lane),
+        (signal, patience): (&Notify, Duration),
+        is_ready: fn(&State) -> bool,
+        collect: fn(&mut State) -> Arc<Batch>,
+    ) -> Result<Arc<Batch>> {
+        let ready = async {
+            loop {
+                let signalled = signal.notified();
+                {
+                    let state = &mut *self.state.lock();
+                    if state.is_ended || is_ready(state) || lane(state).response.is_some() {
+                        return;
+                    }
+                }
+                signalled.await;
+            }
+        };
+        _ = timeout(patience, ready).await;
+        let state = &mut *self.state.lock();
+        if state.is_ended {
+            return Err(ended());
+        }
+        if lane(state).number != number {
+            return Err(out_of_turn());
+        }
+        let batch = lane(state).response.clone().unwrap_or_else(|| collect(state));
+        lane(state).response = Some(batch.clone());
+        if !state.late.is_empty() {
+            self.poll_is_ready.notify_waiters();
+        }
+        Ok(batch)
+    }
+
+    pub(super) async fn poll(&self, number: u64) -> Result<Arc<Batch>> {
+        self.begin(number, |state| &mut state.poll)?;
+        let mut farewell = {
+            let mut state = self.state.lock();
+            state.polls += 1;
+            Farewell(self, Some(state.polls))
+        };
+        let waiting = (&self.poll_is_ready, self.lease / 4);
+        let batch = self
+            .respond(
+                (number, |state| &mut state.poll),
+                waiting,
+                |state| !state.late.is_empty(),
+                State::collect,
+            )
+            .await;
+        farewell.1 = None;
+        batch
+    }
+
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        number: u64,
+        steps: Vec<Step>,
+    ) -> Result<Arc<Batch>> {
+        let mut staged = self.staged.lock().await;
+        if self.begin(number, |state| &mut state.call)? {
+            // Only a client that did not wait for the last response leaves any.
+            self.state.lock().expected = 0;
+            for step in steps {
+                self.carry_out(number, step, &mut staged);
+            }
+        }
+        drop(staged);
+        let is_closing = self.state.lock().is_closing;
+        let waiting = (&self.call_is_ready, if is_closing { self.lease / 2 } else { HOLD });
+        let collect = |state: &mut State| {
+            state.expected = 0;
+            state.late.append(&mut state.prompt);
+            state.collect()
+        };
+        let batch = self
+            .respond(
+                (number, |state| &mut state.call),
+                waiting,
+                |state| state.expected == 0,
+                collect,
+            )
+            .await;
+        if is_closing {
+            // Its poll may still be fetching replies, and its client may ask for this response again.
+            self.state.lock().deadline = Instant::now() + self.lease / 10;
+        }
+        batch
+    }
+
+    fn carry_out(self: &Arc<Self>, number: u64, step: Step, staged: &mut Staged) {
+        let (id, mut command) = match step {
+            Step::Command(id, command) => (id, command),
+            Step::Add(outgoing) => {
+                staged.bytes += outgoing.envelope.footprint();
+                return staged.sends.extend((staged.bytes <= MOST_BYTES).then_some(outgoing));
+            }
+            Step::Change(change) => {
+                staged.bytes += change.footprint();
+                return staged.records.extend((staged.bytes <= MOST_BYTES).then_some(change));
+            }
+        };
+        let mut bytes = ITEM_BYTES;
+        match &mut command {
+            Command::Send { outgoing, .. } => bytes += outgoing.envelope.footprint(),
+            Command::Commit(commit) => {
+                let parts = std::mem::take(staged);
+                (commit.sends, commit.records, bytes) =
+                    (parts.sends, parts.records, bytes + parts.bytes);
+            }
+            _ => {}
+        }
+        let take = if let Command::Take(take) = &command { Some(*take) } else { None };
+        let is_expected = take.is_none_or(|take| !take.wait);
+        let has_room = {
+            let mut state = self.state.lock();
+            state.expected += usize::from(is_expected);
+            state.is_closing |= matches!(command, Command::Close);
+            state.unanswered_bytes += bytes;
+            state.unanswered_bytes <= MOST_BYTES
+                || (bytes == ITEM_BYTES && state.unanswered_bytes <= 2 * MOST_BYTES)
+        };
+        // Weak, since the link holds this until it answers, and closes when the connection is dropped.
+        let connection = Arc::downgrade(self);
+        let finish = move |reply| {
+            if let Some(connection) = connection.upgrade() {
+                connection.finish(number, Response::Reply { id, reply }, is_expected, bytes);
+            }
+        };
+        if !has_room {
+            if let Command::Commit(commit) = command {
+                let (session, tags) = (commit.session, commit.acknowledged.into_iter().collect());
+                self.link.call(Command::Settle {
+                    session,
+                    tags,
+                    outcome: Outcome::Retry,
+                    lazy: true,
+                });
+            }
+            let description =
+                format!("the connection has {MOST_BYTES} bytes under way; wait for its sends");
+            return finish(Err(Error::new(ErrorKind::ResourceAllocation, description)));
+        }
+        let link = Arc::downgrade(&self.link);
+        self.link.call(command).on_reply(move |reply| match (reply, take, link.upgrade()) {
+            // Asking here saves the client a round trip. It does not wait, since a StopTaking may
+            // have passed meanwhile.
+            (Ok(Reply::AskAgain), Some(mut take), Some(link)) if take.wait => {
+                take.wait = false;
+                link.call(Command::Take(take)).on_reply(move |reply| match reply {
+                    Ok(Reply::Taken(offers)) if !offers.is_empty() => {
+                        finish(Ok(Reply::Taken(offers)))
+                    }
+                    _ => finish(Ok(Reply::AskAgain)),
+                });
+            }
+            (reply, ..) => finish(reply),
+        });
+    }
+
+    fn finish(&self, number: u64, response: Response, is_expected: bool, bytes: usize) {
+        let mut state = self.state.lock();
+        state.unanswered_bytes -= bytes;
+        let is_present = state.call.number == number && state.call.response.is_none();
+        if !is_present {
+            drop(state);
+            return self.add_late(response);
+        }
+        state.unfetched_bytes += size_of_response(&response);
+        state.prompt.push_back(response);
+        state.expected -= usize::from(is_expected);
+        state.is_ended |= state.unfetched_bytes > MOST_BYTES;
+        if state.expected == 0 {
+            self.call_is_ready.notify_waiters();
+        }
+    }
+
+    pub(super) fn add_late(&self, response: Response) {
+        let mut state = self.state.lock();
+        state.unfetched_bytes += size_of_response(&response);
+        state.late.push_back(response);
+        state.is_ended |= state.unfetched_bytes > MOST_BYTES;
+        self.poll_is_ready.notify_waiters();
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.link.call(Command::Close);
+    }
+}
+
+/// A client whose poll breaks off asks again at once, unless it is gone.
+struct Farewell<'a>(&'a Connection, Option<u64>);
+
+impl Drop for Farewell<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        if self.1 == Some(state.polls) {
+            state.deadline = state.deadline.min(Instant::now() + self.0.lease / 10);
+        }
+    }
+}

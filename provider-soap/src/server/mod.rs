@@ -1,0 +1,229 @@
+//! The server: any provider behind WS-Notification, PFJM WS and the `soap://` port type.
+//!
+//! It has no queue of its own. A subscription is a durable JMS subscription, a pull point is a
+//! queue, and whatever else must outlive a restart is a keyed record.
+
+mod address;
+mod auth;
+mod broker;
+mod callback;
+mod current;
+mod demand;
+mod dispatch;
+mod feed;
+mod filter;
+mod lanes;
+mod links;
+mod mapping;
+mod options;
+mod pfjm;
+mod properties;
+mod publishing;
+mod pull;
+mod request;
+mod resources;
+mod routes;
+mod service;
+mod store;
+mod stored;
+mod wsdl;
+mod wsrf;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::Router;
+use futures::StreamExt;
+use jms_core::{ConnectionEvent, ConnectionFactory, Error, ErrorKind, Events, Result};
+use tokio::sync::watch;
+use tokio_util::sync::DropGuard;
+
+pub use self::options::ServerOptions;
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::request::Request;
+pub use self::service::{Call, Resource, Service};
+use crate::inbound::{Front, Listener, Quota};
+use crate::reliable::Sequences;
+use crate::xml::Xml;
+
+const HOUSEKEEPING: Duration = Duration::from_secs(1);
+
+/// A provider behind web services: a WS-Notification broker at `/broker`, a PFJM WS factory at
+/// `/factory`, and the whole API for `soap://` clients at `/jms`.
+///
+/// Clones are the same server. Dropping the last, and every [`router`](Self::router), stops it as
+/// a crash would, which loses nothing.
+///
+/// ```no_run
+/// # use jms_provider_soap::{Listener, Server, ServerOptions};
+/// # async fn run(factory: std::sync::Arc<dyn jms_core::ConnectionFactory>) -> jms_core::Result<()> {
+/// let server = Server::start(factory, ServerOptions::new()).await?;
+/// server.listen(Listener::bind("127.0.0.1:8080").await?)?;
+/// # let until_asked_to_stop = async {};
+/// until_asked_to_stop.await;
+/// server.close().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Server {
+    core: Arc<Core>,
+    _running: Arc<DropGuard>,
+}
+
+struct Core {
+    options: ServerOptions,
+    front: Front,
+    store: store::Store,
+    guard: auth::Guard,
+    quota: Quota,
+    resources: resources::Resources,
+    links: links::Links,
+    sequences: Sequences,
+    current: current::Current,
+    /// The server's URL, for references that are made outside any request.
+    base: OnceLock<String>,
+    failure: watch::Sender<Option<Error>>,
+}
+
+impl Server {
+    /// Connects to the provider, and takes up the resources that it has stored. Deliveries begin at
+    /// once; requests come in through [`listen`](Self::listen) or [`router`](Self::router).
+    ///
+    /// Cancel safety: whatever was started is stopped.
+    pub async fn start(
+        factory: Arc<dyn ConnectionFactory>,
+        options: ServerOptions,
+    ) -> Result<Self> {
+        options.validate()?;
+        let front =
+            Front::new(options.limits.clone(), options.allowed.clone(), options.roots.clone())?;
+        let (store, events) = store::Store::open(&*factory, &options).await?;
+        let quota = Quota::new(options.max_resources);
+        let core = Arc::new(Core {
+            guard: auth::Guard::new(&options.users),
+            resources: resources::Resources::default(),
+            links: links::Links::new(factory.backend()),
+            sequences: Sequences::new(quota.clone()),
+            current: current::Current::default(),
+            base: options.public_url.clone().map(OnceLock::from).unwrap_or_default(),
+            failure: watch::Sender::new(None),
+            options,
+            front,
+            store,
+            quota,
+        });
+        let server = Self { _running: Arc::new(core.front.tasks.guard()), core: core.clone() };
+        for (key, record) in core.store.read_all(Sequences::PREFIX).await? {
+            core.sequences.recall(&key, &record)?;
+        }
+        core.recall_resources().await?;
+        core.front.tasks.spawn(core.clone().keep_house(events));
+        Ok(server)
+    }
+
+    /// The routes, to nest or merge into your own `axum` application. They check credentials only
+    /// if the options name users. Serve it with `ConnectInfo<SocketAddr>`, or all anonymous clients
+    /// share one quota.
+    pub fn router(&self) -> Router {
+        routes::router(self.core.clone(), self._running.clone())
+    }
+
+    /// Serves the listener in the background. Off loopback, the options must name users or say
+    /// [`without_authentication`](ServerOptions::without_authentication).
+    pub fn listen(&self, listener: Listener) -> Result<()> {
+        self.core.options.check_listener(&listener)?;
+        if !listener.local_addr().ip().is_unspecified() {
+            self.core.base.get_or_init(|| listener.url());
+        }
+        let (core, is_tls) = (self.core.clone(), listener.is_tls());
+        listener
+            .serve(&self.core.front, move |request| routes::handle(core.clone(), is_tls, request));
+        Ok(())
+    }
+
+    /// Makes a resource of a [service](ServerOptions::service), at a new unguessable address.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    pub async fn create_resource(&self, service: &str, properties: Vec<Xml>) -> Result<Resource> {
+        self.core.create_resource(service, properties, "", self.core.base_url()?).await
+    }
+
+    /// The resource at the service's own address. It gets these properties when it is first made.
+    ///
+    /// Cancel safety: once polled, it takes effect.
+    pub async fn service_resource(&self, service: &str, properties: Vec<Xml>) -> Result<Resource> {
+        self.core.service_resource(service, properties).await
+    }
+
+    /// The resources of a service, those of earlier runs too.
+    pub fn resources(&self, service: &str) -> Vec<Resource> {
+        self.core.resources_of(service)
+    }
+
+    /// Waits until the connection to the provider is lost for good, and gives the cause. The server
+    /// is of no use after that. It is cancel safe.
+    pub async fn failed(&self) -> Error {
+        let mut failure = self.core.failure.subscribe();
+        let failed = failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        failed.unwrap_or_else(|| Error::new(ErrorKind::IllegalState, "the server has ended"))
+    }
+
+    /// Takes no more requests, gives those under way and running callbacks five seconds, and closes
+    /// its connections to the provider. The factory stays open.
+    ///
+    /// Cancel safety: the rest is done by the next `close`, or when the server is dropped.
+    pub async fn close(&self) -> Result<()> {
+        self.core.front.tasks.stop().await;
+        self.core.links.close_all().await;
+        self.core.resources.clear();
+        self.core.store.close().await
+    }
+}
+
+impl Core {
+    fn base_url(&self) -> Result<&str> {
+        self.base.get().map(String::as_str).ok_or_else(|| {
+            let description = "the server has no address yet; listen on one, or set its public_url";
+            Error::new(ErrorKind::IllegalState, description)
+        })
+    }
+
+    async fn keep_house(self: Arc<Self>, mut events: Events) {
+        let watching = async {
+            while let Some(event) = events.next().await {
+                if let ConnectionEvent::Lost(cause) = event {
+                    self.failure.send_replace(Some(cause));
+                }
+            }
+        };
+        // Apart, since a held message can wait long for room.
+        let sequences = async {
+            while self.rests().await {
+                self.sequences.keep_house(&publishing::Publisher(&self)).await;
+            }
+        };
+        let resources = async {
+            while self.rests().await {
+                self.remove_expired().await;
+            }
+        };
+        tokio::join!(self.front.tasks.stopping.run_until_cancelled(watching), sequences, resources);
+    }
+
+    /// False once the server stops.
+    async fn rests(&self) -> bool {
+        self.front
+            .tasks
+            .stopping
+            .run_until_cancelled(tokio::time::sleep(HOUSEKEEPING))
+            .await
+            .is_some()
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("name", &self.core.options.name).finish_non_exhaustive()
+    }
+}
