@@ -182,6 +182,7 @@ impl<'a, K: Keeper> Context<'a, K> {
         match accepted.await {
             Ok((Accepted::Delivered(receipt), state)) => Ok((Some(receipt), state)),
             Ok((Accepted::NotNow, state)) => Ok((None, state)),
+            Ok((Accepted::Expired(fault), _)) => Err(fault),
             Ok((Accepted::Closed, _)) if is_group => {
                 Err(group_fault(place, "InvalidMessageParameters", Fault::sender(closed)))
             }

@@ -31,6 +31,16 @@ pub(super) struct Place {
     pub(super) expires: Option<Time>,
 }
 
+impl Place {
+    pub(super) fn check_expiry(&self) -> Result<(), Fault> {
+        if self.expires.is_some_and(|time| time <= Time::now()) {
+            let fault = Fault::sender("the message has expired");
+            return Err(group_fault(self, "InvalidExpiryTime", fault));
+        }
+        Ok(())
+    }
+}
+
 /// How WS-Reliability's acknowledgements are wanted.
 #[derive(Clone, Debug, Default)]
 pub(super) enum Pattern {
@@ -46,6 +56,8 @@ pub(crate) struct Headers {
     /// Sequences whose acknowledgement is asked for.
     pub(super) inquiries: Vec<Name>,
     pub(super) pattern: Pattern,
+    /// CXF ends a sequence of 2005 with the action LastMessage alone, and names no sequence.
+    is_farewell: bool,
 }
 
 fn name(protocol: Reliability, id: Option<&str>) -> Result<Name, String> {
@@ -71,7 +83,7 @@ fn reply_to(parent: Node<'_, '_>) -> Option<Endpoint> {
 
 impl Headers {
     pub(crate) fn is_empty(&self) -> bool {
-        self.place.is_none() && self.inquiries.is_empty()
+        self.place.is_none() && self.inquiries.is_empty() && !self.is_farewell
     }
 
     pub(crate) fn is_numbered(&self) -> bool {
@@ -81,6 +93,9 @@ impl Headers {
     pub(crate) fn read(envelope: &Envelope<'_, '_>) -> Result<Self, Fault> {
         let mut read = Self::default();
         for &header in &envelope.headers {
+            read.is_farewell |= envelope.body.is_none()
+                && header.local() == "Action"
+                && header.token() == Reliability::ReliableMessaging2005.action("LastMessage");
             let Some(protocol) = Reliability::of(header.namespace()) else { continue };
             match (protocol == Reliability::WsReliability, header.local()) {
                 (false, "Sequence") | (true, "Request") if read.place.is_some() => {
@@ -155,17 +170,9 @@ fn in_group(header: Node<'_, '_>) -> Result<(Place, Pattern), Fault> {
         expires: None,
     };
     let expires = header.required("ExpiryTime").and_then(|time| Time::parse(&time.content()));
-    place.expires = Some(match expires {
-        Ok(time) if time > Time::now() => time,
-        Ok(_) => {
-            return Err(group_fault(
-                &place,
-                "InvalidExpiryTime",
-                Fault::sender("the message has expired"),
-            ));
-        }
-        Err(why) => return Err(group_fault(&place, "InvalidExpiryTime", Fault::sender(why))),
-    });
+    let invalid = |why| group_fault(&place, "InvalidExpiryTime", Fault::sender(why));
+    place.expires = Some(expires.map_err(invalid)?);
+    place.check_expiry()?;
     let wanted = header.child("ReplyPattern");
     let value = wanted.map(|one| one.child("Value").unwrap_or(one).token().to_ascii_lowercase());
     let pattern = match (value.as_deref(), wanted.and_then(reply_to)) {

@@ -147,6 +147,7 @@ pub(super) enum Accepted<R> {
     /// It is a repeat, or is held, or has to be sent again.
     NotNow,
     Closed,
+    Expired(Fault),
 }
 
 impl Sequences {
@@ -255,7 +256,16 @@ impl<K: Keeper> Turn<'_, K> {
     ) -> Result<Accepted<K::Receipt>, Fault> {
         let (mut state, number) = (self.state.clone(), place.number);
         if state.delivered.contains(number) || state.held.contains(number) {
+            // Some senders work out the expiry anew for each attempt.
+            if place.expires > state.repeats_until {
+                state.repeats_until = place.expires;
+                self.store(state, Vec::new(), None).await?;
+            }
             return Ok(Accepted::NotNow);
+        }
+        // Its group may have been forgotten, for that reason, since the request was read.
+        if let Err(fault) = place.check_expiry() {
+            return Ok(Accepted::Expired(fault));
         }
         if state.is_closed || state.last.is_some_and(|last| number > last) {
             return Ok(Accepted::Closed);

@@ -7,7 +7,7 @@ use jms_core::{Error, ErrorKind, Result};
 use super::Reliability;
 use super::replies::about;
 use super::requests::Name;
-use crate::http::{Http, Target};
+use crate::http::{Answer, Http, Target};
 use crate::soap::{Addressing, Envelope, Fault, Outgoing};
 use crate::support::{random_id, sized, uuid_of};
 use crate::xml::time::Time;
@@ -85,8 +85,7 @@ impl Source<'_> {
 
     /// Sends the envelope as this message of a sequence.
     pub(crate) async fn send(&self, id: &str, number: u64) -> Result<Verdict> {
-        let (name, soap) = (self.name(id), self.envelope.version);
-        let inquiry = Writer::build(|w| about(w, "wsrm:AckRequested", &name));
+        let soap = self.envelope.version;
         let mut message = Outgoing { addressing: Some(self.addressing()), ..self.envelope.clone() };
         if self.protocol == Reliability::WsReliability {
             message.headers.push(self.group_request(id, number));
@@ -97,14 +96,31 @@ impl Source<'_> {
                 .leaf("wsrm:Identifier", id)
                 .leaf("wsrm:MessageNumber", number)
         });
-        message.headers.extend([sequence, inquiry.clone()]);
+        message.headers.extend([sequence, self.inquiry(id)]);
         match self.judge(&message, id, number).await? {
             // Some acknowledge a one-way message only when asked apart from it.
-            Verdict::NotYet => {
-                self.judge(&self.request("AckRequested", vec![inquiry], None)?, id, number).await
-            }
+            Verdict::NotYet => self.verdict_in(self.inquire(id).await?, id, number).await,
             verdict => Ok(verdict),
         }
+    }
+
+    /// Whether a sequence can go on after this message. A group need not, since what its receiver
+    /// has acknowledged is already delivered.
+    pub(crate) async fn can_follow(&self, id: &str, number: u64) -> Result<bool> {
+        if self.protocol == Reliability::WsReliability {
+            return Ok(false);
+        }
+        let verdict = self.verdict_in(self.inquire(id).await?, id, number).await;
+        Ok(matches!(verdict, Ok(Verdict::Acknowledged)))
+    }
+
+    fn inquiry(&self, id: &str) -> Xml {
+        Writer::build(|w| about(w, "wsrm:AckRequested", &self.name(id)))
+    }
+
+    async fn inquire(&self, id: &str) -> Result<Answer> {
+        let request = self.request("AckRequested", vec![self.inquiry(id)], None)?;
+        self.http.send(self.target, &request).await
     }
 
     fn group_request(&self, id: &str, number: u64) -> Xml {
@@ -122,7 +138,11 @@ impl Source<'_> {
     }
 
     async fn judge(&self, message: &Outgoing, id: &str, number: u64) -> Result<Verdict> {
-        let (answer, name) = (self.http.send(self.target, message).await?, self.name(id));
+        self.verdict_in(self.http.send(self.target, message).await?, id, number).await
+    }
+
+    async fn verdict_in(&self, answer: Answer, id: &str, number: u64) -> Result<Verdict> {
+        let name = self.name(id);
         sized(answer.body.len(), move || {
             answer.read(Bounds::default(), |envelope| match envelope {
                 Some(envelope) => verdict(envelope, &name, number),

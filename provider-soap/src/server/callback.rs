@@ -21,7 +21,7 @@ use crate::support::{Backoff, from_json, hashed_id, to_json, uuid_of};
 use crate::wsn::{Callback, Notification, Operation};
 use crate::xml::Bounds;
 
-/// A crash leaves one behind at most, and they are forgotten whenever the subscription is idle.
+/// A crash leaves one behind at most, and the oldest are forgotten.
 const MOST_UNSETTLED: usize = 16;
 
 pub(super) fn record_key(id: &str) -> String {
@@ -198,12 +198,7 @@ impl Courier {
         let (sequence, number) = match known {
             Some((_, sequence, number)) => (sequence.clone(), *number),
             None => {
-                // After a number that may never arrive, an ordered consumer would wait for ever.
-                let (sequence, last) = match outbound.sequence.take().filter(|_| self.is_caught_up)
-                {
-                    Some(open) => open,
-                    None => (source.create().await?, 0),
-                };
+                let (sequence, last) = self.sequence_to_join(source, &outbound).await?;
                 outbound.sequence = Some((sequence.clone(), last + 1));
                 outbound.unsettled.push((id.clone(), sequence.clone(), last + 1));
                 outbound.unsettled.drain(..outbound.unsettled.len().saturating_sub(MOST_UNSETTLED));
@@ -226,6 +221,24 @@ impl Courier {
                 refuse("the consumer no longer knows the sequence, so another begins")
             }
         }
+    }
+
+    /// Order holds only within a sequence, so the open one goes on if it can. It cannot after a
+    /// number that never arrived, for which an ordered consumer would wait for ever.
+    async fn sequence_to_join(
+        &self,
+        source: &Source<'_>,
+        outbound: &Outbound,
+    ) -> Result<(String, u64)> {
+        if let Some((open, last)) = &outbound.sequence {
+            if self.is_caught_up || source.can_follow(open, *last).await? {
+                return Ok((open.clone(), *last));
+            }
+            if outbound.unsettled.iter().all(|(_, sequence, _)| sequence != open) {
+                _ = source.terminate(open, *last).await;
+            }
+        }
+        Ok((source.create().await?, 0))
     }
 
     async fn outbound(&mut self, callback: &Callback, protocol: Reliability) -> Result<Outbound> {
@@ -264,17 +277,10 @@ impl Courier {
         }
     }
 
-    /// Nothing waits, so the sequence can go on after a restart, unless it has a gap.
+    /// Nothing waits, so the sequence can go on after a restart without asking the consumer.
     pub(super) async fn note_idle(&mut self) -> Result<()> {
-        match self
-            .outbound
-            .clone()
-            .filter(|outbound| self.is_untidy && outbound.unsettled.is_empty())
-        {
-            Some(Outbound { consumer, sequence, .. }) => {
-                let sequence = sequence.filter(|_| self.is_caught_up);
-                self.save(Outbound { consumer, sequence, unsettled: Vec::new() }).await
-            }
+        match self.outbound.clone().filter(|_| self.is_untidy && self.is_caught_up) {
+            Some(outbound) => self.save(outbound).await,
             None => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jms_core::{Error, ErrorKind, Result};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Core;
 use super::address::{Address, Collection};
@@ -13,7 +13,7 @@ use super::filter::Matcher;
 use super::request::Registering;
 use super::resources::Entry;
 use super::stored::{Demand, Kind, Registration, Stored};
-use crate::soap::{Addressing, SoapVersion};
+use crate::soap::{Addressing, Endpoint, SoapVersion};
 use crate::support::{Backoff, random_id};
 use crate::wsn::{
     Callback, Client, Dialect, Edition, Family, Filter, Operation, Query, Terms, Topic,
@@ -27,6 +27,10 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// Gathers the changes of many subscriptions into one look at them all.
 const SETTLING: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+/// The demand is told again after this many of the longest backoff, since only so does a publisher
+/// that has lost the subscription say so.
+const BACKOFFS_TO_A_REMINDER: u32 = 6;
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(2);
 const ATTEMPTS_TO_WITHDRAW: usize = 8;
 
 impl Exchange {
@@ -91,6 +95,27 @@ fn halfway_to(end: Option<Time>) -> Option<Time> {
     end.map(|end| now.after((now.until(end) / 2).max(Duration::from_secs(1))))
 }
 
+/// Asks for less and less time, until the publisher accepts. Gives the new end.
+async fn renew(client: &Client, subscription: &Endpoint) -> Result<Option<Time>> {
+    let refusals = [
+        "UnacceptableTerminationTimeFault",
+        "UnableToSetTerminationTimeFault",
+        "TerminationTimeChangeRejectedFault",
+    ];
+    let mut lifetime = LIFETIME;
+    loop {
+        match client.renew(subscription, Some(Time::now().after(lifetime).into())).await {
+            Err(error)
+                if lifetime > SHORTEST_LIFETIME
+                    && error.code().is_some_and(|code| refusals.contains(&code)) =>
+            {
+                lifetime /= 2
+            }
+            granted => return Ok(granted?.map(Time::from)),
+        }
+    }
+}
+
 impl Core {
     fn publishers_client(&self, registration: &Registration) -> Client {
         Client::over(self.front.http.clone()).edition(registration.edition)
@@ -103,9 +128,16 @@ impl Core {
             // What the publisher is known to have been told.
             let mut is_paused = vec![None; entry.matcher.topics.len()];
             let (mut backoff, mut failures) = (Backoff::up_to(self.options.max_backoff), 0u64);
+            let reminders = (self.options.max_backoff.saturating_mul(BACKOFFS_TO_A_REMINDER))
+                .clamp(Duration::from_secs(1), LONGEST_REST);
+            let mut reminded = Instant::now();
             loop {
                 interest.mark_unchanged();
-                let mut outcome: Result<_> = Ok(LONGEST_REST);
+                if reminded.elapsed() >= reminders {
+                    is_paused.fill(None);
+                    reminded = Instant::now();
+                }
+                let mut outcome: Result<_> = Ok(reminders.saturating_sub(reminded.elapsed()));
                 for (index, is_paused) in is_paused.iter_mut().enumerate() {
                     let rest = self.adjust(&entry, index, is_paused).await;
                     outcome = outcome.and_then(|shortest| Ok(shortest.min(rest?)));
@@ -176,13 +208,14 @@ impl Core {
             *is_paused = Some(false);
             return Ok(Duration::ZERO);
         };
-        let told = async {
+        let renewed = async {
             if demand.renew_at.is_some_and(|time| time <= Time::now()) {
-                let granted =
-                    client.renew(&subscription, Some(Time::now().after(LIFETIME).into())).await?;
-                demand.renew_at = halfway_to(granted.map(Time::from));
+                demand.renew_at = halfway_to(renew(&client, &subscription).await?);
                 self.store_demand(entry, index, demand.clone()).await?;
             }
+            Ok::<_, Error>(())
+        };
+        let told = async {
             let wants_pause = !self.has_listener(offered);
             if is_paused.take() != Some(wants_pause) {
                 if wants_pause {
@@ -194,14 +227,14 @@ impl Core {
             *is_paused = Some(wants_pause);
             Ok::<_, Error>(())
         };
-        match told.await {
-            Err(error) if error.code() == Some("ResourceUnknownFault") => {
-                self.store_demand(entry, index, Demand::default()).await.and(Err(error))
-            }
-            told => {
-                told.map(|()| demand.renew_at.map_or(LONGEST_REST, |time| Time::now().until(time)))
-            }
+        // A publisher that refuses one of these still needs the other.
+        let (renewed, told) = (renewed.await, told.await);
+        let is_unknown = |error: &Error| error.code() == Some("ResourceUnknownFault");
+        if renewed.as_ref().is_err_and(is_unknown) || told.as_ref().is_err_and(is_unknown) {
+            self.store_demand(entry, index, Demand::default()).await?;
         }
+        renewed.and(told)?;
+        Ok(demand.renew_at.map_or(LONGEST_REST, |time| Time::now().until(time)))
     }
 
     async fn subscribe_at_publisher(
