@@ -1,0 +1,31 @@
+package interop;
+
+import jakarta.jws.Oneway;
+import jakarta.xml.ws.Endpoint;
+import jakarta.xml.ws.Provider;
+import jakarta.xml.ws.WebServiceProvider;
+import java.io.IOException;
+import javax.xml.transform.Source;
+
+/**
+ * Prints "ready", and then each Body that CXF delivers, until its input ends. Arguments: its address,
+ * and the protocol's namespace.
+ */
+@WebServiceProvider
+public final class Receiver implements Provider<Source> {
+  private Receiver() {}
+
+  @Oneway
+  @Override
+  public Source invoke(Source body) {
+    System.out.println(Xml.text(body));
+    return null;
+  }
+
+  public static void main(String[] arguments) throws IOException {
+    Endpoint.publish(arguments[0], new Receiver(), Reliable.features(arguments[1]));
+    System.out.println("ready");
+    System.in.readAllBytes();
+    System.exit(0);
+  }
+}
