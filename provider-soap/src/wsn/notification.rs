@@ -66,15 +66,30 @@ impl Payload {
     }
 
     /// The draft's Message can be anything. What is not one element or only text is kept whole.
+    /// So is a value of an application's type, which Axis cannot read without its `xsi:type`.
     pub(crate) fn read(holder: Node<'_, '_>) -> Result<Self, String> {
         let has_text =
             || holder.children().any(|one| one.is_text() && !trim(&one.content()).is_empty());
+        let is_typed = || {
+            let name = holder.attribute((SCHEMA_INSTANCE, "type")).map(|one| holder.resolve(one));
+            holder.namespace() == Edition::Draft.namespace(Family::Notification)
+                && name.is_some_and(|name| name.is_ok_and(|name| name.namespace() != SCHEMA))
+        };
         let mut elements = holder.elements();
         match (elements.next(), elements.next()) {
             (None, _) => Ok(Self::Text(holder.content().into_owned())),
-            (Some(only), None) if !has_text() => Self::of_element(only),
+            (Some(only), None) if !has_text() && !is_typed() => Self::of_element(only),
             _ => Ok(Self::Xml(Xml::of(holder))),
         }
+    }
+
+    /// A Message of the draft that [`read`](Self::read) kept whole.
+    fn as_holder(&self) -> Option<&Xml> {
+        let Self::Xml(element) = self else { return None };
+        // This spares parsing every other payload.
+        let tag = element.as_str().split([' ', '>', '/']).next()?;
+        let holder = || QName::known(Edition::Draft.namespace(Family::Notification), "Message");
+        (tag.ends_with("Message") && element.name() == holder()).then_some(element)
     }
 
     pub(crate) fn write<'w>(&self, w: &'w mut Writer, edition: Edition) -> &'w mut Writer {
@@ -203,7 +218,11 @@ impl Notification {
         let w = w.each(self.topic.iter().chain(&untitled), |w, topic| {
             topic.to_query(edition).write(w, (edition.namespace(Family::Notification), "Topic"), "")
         });
-        let w = reference(w, "w:ProducerReference", self.producer.as_ref()).open("w:Message");
+        let w = reference(w, "w:ProducerReference", self.producer.as_ref());
+        if let Some(holder) = self.payload.as_holder().filter(|_| is_draft) {
+            return w.xml(holder).close();
+        }
+        let w = w.open("w:Message");
         match &self.payload {
             Payload::Text(text) if is_draft && is_xml_text(text) => w
                 .declare("xsi", SCHEMA_INSTANCE)

@@ -1,6 +1,6 @@
 //! Changes to resource properties, as they are asked for and as they are reported.
 
-use super::{Edition, Family};
+use super::{Edition, Family, NAMESPACE};
 use crate::xml::{Node, NodeExt, QName, Writer, Xml};
 
 const CHANGE: &str = "ResourcePropertyValueChangeNotification";
@@ -72,7 +72,11 @@ impl ValueChange {
         let change = Some(payload).filter(|one| one.local() == CHANGE).or(payload.child(CHANGE))?;
         let values = |start| {
             let holders = change.elements().filter(|holder| holder.local().starts_with(start));
-            holders.flat_map(NodeExt::elements).map(Xml::of).collect()
+            let unwrapped = |value: Node<'_, '_>| match (value.namespace(), value.local()) {
+                (NAMESPACE, "Elements") => value.elements().map(Xml::of).collect(),
+                _ => vec![Xml::of(value)],
+            };
+            holders.flat_map(NodeExt::elements).flat_map(unwrapped).collect()
         };
         Some(Self { old: values("OldValue"), new: values("NewValue") })
     }
@@ -85,9 +89,13 @@ impl ValueChange {
         Writer::build(|w| {
             let holders = names.into_iter().zip([&self.old, &self.new]);
             edition.open(w, Family::Properties, CHANGE).each(holders, |w, (name, values)| {
+                // The draft has room for only one element.
+                let is_wrapped = edition == Edition::Draft && values.len() > 1;
                 w.open(name)
                     .when(values.is_empty(), |w| w.text_or_nil(None::<u8>))
+                    .when(is_wrapped, |w| w.open_in("j:Elements", NAMESPACE))
                     .each(values, Writer::xml)
+                    .when(is_wrapped, Writer::close)
                     .close()
             })
         })
