@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import unittest
 from collections.abc import Callable, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,6 +25,7 @@ from urllib.parse import urlsplit
 HERE = Path(__file__).resolve().parent
 BINARIES = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parents[1] / "target")) / "debug"
 JMS = Path(os.environ.get("JMS", BINARIES / "jms"))
+PEER = BINARIES / "jms-soap-peer"
 # For what must happen. Nothing here is timed.
 PATIENCE = 120
 
@@ -35,6 +37,22 @@ def record(envelope: bytes) -> None:
     folder = os.environ.get("JMS_ENVELOPES")
     if folder and b":Envelope" in envelope[:200]:
         Path(folder, hashlib.sha256(envelope).hexdigest()[:24] + ".xml").write_bytes(envelope)
+
+
+def official_schemas() -> Path:
+    """They are other people's, so they are not in this repository."""
+    folder = os.environ.get("WSN_SCHEMAS")
+    if not folder:
+        raise unittest.SkipTest("WSN_SCHEMAS does not name the folder of the official schemas")
+    return Path(folder).resolve()
+
+
+def run(*command: str | Path) -> str:
+    """Gives what a command prints, which is shown only if it fails."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+    if done.returncode:
+        raise AssertionError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
 
 
 def wait_until(what: str, is_so: Callable[[], object]) -> None:
@@ -95,6 +113,36 @@ class Server(contextlib.AbstractContextManager["Server"]):
     def __exit__(self, *_: object) -> None:
         self.stop(signal.SIGKILL)
         self._port.close()
+        self._directory.cleanup()
+
+
+class Program(contextlib.AbstractContextManager["Program"]):
+    """A server that prints `ready`, and runs until the block ends."""
+
+    def __init__(self, *command: str | Path) -> None:
+        self._directory = tempfile.TemporaryDirectory()
+        self.log = Path(self._directory.name, "log")
+        with self.log.open("w") as log:
+            self._process = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self._directory.name
+            )
+        try:
+            self.wait_for("ready")
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def wait_for(self, line: str) -> None:
+        def is_printed() -> bool:
+            if self._process.poll() is not None:
+                raise RuntimeError(f"the program ended: {self.log.read_text()}")
+            return line in self.log.read_text().splitlines()
+
+        wait_until(f"{line} is printed", is_printed)
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
         self._directory.cleanup()
 
 
@@ -242,3 +290,11 @@ def post(url: str, envelope: str | bytes, content_type: str = "text/xml") -> tup
     )
     record(body)
     return status, body
+
+
+def get(url: str) -> bytes:
+    parts = urlsplit(url)
+    status, _, body = exchange(parts.netloc, "GET", f"{parts.path}?{parts.query}", [], b"")
+    if status != 200:
+        raise RuntimeError(f"{url} answered {status}: {body!r}")
+    return body
