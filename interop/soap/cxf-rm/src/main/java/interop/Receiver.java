@@ -4,12 +4,11 @@ import jakarta.jws.Oneway;
 import jakarta.xml.ws.Endpoint;
 import jakarta.xml.ws.Provider;
 import jakarta.xml.ws.WebServiceProvider;
-import java.io.IOException;
 import javax.xml.transform.Source;
 
 /**
- * Prints "ready", and then each Body that CXF delivers, until its input ends. Arguments: its address,
- * and the protocol's namespace.
+ * Prints "ready", and then each Body that CXF delivers. Arguments: its address, and the protocol's
+ * namespace.
  */
 @WebServiceProvider
 public final class Receiver implements Provider<Source> {
@@ -22,10 +21,8 @@ public final class Receiver implements Provider<Source> {
     return null;
   }
 
-  public static void main(String[] arguments) throws IOException {
+  public static void main(String[] arguments) {
     Endpoint.publish(arguments[0], new Receiver(), Reliable.features(arguments[1]));
     System.out.println("ready");
-    System.in.readAllBytes();
-    System.exit(0);
   }
 }
