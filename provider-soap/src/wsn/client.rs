@@ -330,7 +330,8 @@ impl Client {
             body: Some(body),
             ..Outgoing::default()
         };
-        let answer = self.http.send(&target, &request).await?;
+        let answer =
+            self.http.post(&target, self.soap, http_action(&request), request.to_bytes()).await?;
         sized(answer.body.len(), move || {
             answer.read_success(ANSWER_BOUNDS, |envelope| {
                 read(envelope.and_then(|envelope| envelope.body)).map_err(|problem| {
@@ -341,6 +342,15 @@ impl Client {
         })
         .await?
     }
+}
+
+/// 1.3 has no bindings, so stacks differ in an operation's SOAPAction, and CXF refuses any but its
+/// own. WS-Addressing allows an empty one beside `wsa:Action`.
+fn http_action(request: &Outgoing) -> &str {
+    let specification = request.action.strip_prefix("http://docs.oasis-open.org/");
+    let is_standard =
+        specification.is_some_and(|path| path.starts_with("wsn/b") || path.starts_with("wsrf/r"));
+    if is_standard && request.version == SoapVersion::V11 { "" } else { &request.action }
 }
 
 fn values(response: Node<'_, '_>) -> Result<Vec<Xml>, String> {

@@ -166,7 +166,9 @@ impl Notification {
     pub(crate) fn read_all(parent: Node<'_, '_>, edition: Edition) -> Result<Vec<Self>, Fault> {
         let (mut all, mut room) = (Vec::new(), parent.range().len() + MOST_ADDED_BYTES);
         for holder in parent.all("NotificationMessage") {
-            let one = Self::read(holder, edition)?;
+            let is_passed_on =
+                parent.local() != "Notify" || holder.child("SubscriptionReference").is_some();
+            let one = Self::read(holder, edition, is_passed_on)?;
             let steps = one.topic.iter().flat_map(Topic::steps);
             let bytes = one.payload.len() + steps.map(|step| step.namespace().len()).sum::<usize>();
             all.push(one);
@@ -181,19 +183,18 @@ impl Notification {
         Ok(all)
     }
 
-    fn read(holder: Node<'_, '_>, edition: Edition) -> Result<Self, Fault> {
+    fn read(holder: Node<'_, '_>, edition: Edition, is_passed_on: bool) -> Result<Self, Fault> {
         let endpoint = |name| {
             holder.child(name).filter(|one| one.has_children()).map(Endpoint::read).transpose()
         };
         // A published topic is one path, whatever dialect its sender names.
         let query = holder.child("Topic").map(Query::read).filter(|query| !query.text.is_empty());
-        let topic =
-            query.map(|query| TopicExpression::parse(&query, Dialect::Concrete)).transpose();
+        let topic = query.map_or(Ok(None), |query| read_topic(query, is_passed_on));
         let topic = topic
             .map_err(|why| edition.fault(Family::Notification, "InvalidTopicExpression", why))?;
         Ok(Self {
             payload: holder.required("Message").and_then(Payload::read).map_err(Fault::sender)?,
-            topic: topic.and_then(|expression| expression.single()),
+            topic,
             producer: endpoint("ProducerReference").map_err(Fault::sender)?,
             subscription: endpoint("SubscriptionReference").map_err(Fault::sender)?,
             message_id: None,
@@ -238,4 +239,18 @@ impl Notification {
     pub(crate) fn notify(all: &[Self], edition: Edition) -> Xml {
         Operation::notify(edition).request(|w| w.each(all, |w, one| one.write(w, edition)))
     }
+}
+
+/// A publisher is told of a bad topic. To refuse what a broker passes on would only lose it, and
+/// CXF's drops the declarations of a topic's prefixes, so that keeps its local names if it can.
+fn read_topic(query: Query, is_passed_on: bool) -> Result<Option<Topic>, String> {
+    let parse = |query: &Query| Ok(TopicExpression::parse(query, Dialect::Concrete)?.single());
+    let exact = parse(&query);
+    if exact.is_ok() || !is_passed_on {
+        return exact;
+    }
+    let steps =
+        query.text.split('/').map(|step| step.split_once(':').map_or(step, |(_, local)| local));
+    let text = steps.collect::<Vec<_>>().join("/");
+    Ok(parse(&Query { text, ..query }).unwrap_or_default())
 }
