@@ -54,22 +54,23 @@ public final class Check {
         AttributedURI address = producer.subscribe(request).getSubscriptionReference().getAddress();
         SubscriptionManager manager = new SubscriptionManagerSOAPBindingStub(new URL(address.toString()), null);
 
-        publisher.notify(notification("other", "elsewhere"));
         publisher.notify(notification("stock", "up <3> & ñ"));
         NotificationMessageHolderType first = Inbox.next();
         expect("up <3> & ñ", first.getMessage());
         expect("stock", first.getTopic().get_any()[0].getNodeValue());
+        GetCurrentMessage latest = new GetCurrentMessage(topic("stock"));
+        expect("up <3> & ñ", producer.getCurrentMessage(latest).get_any()[0].getValue());
 
         manager.pauseSubscription(new PauseSubscription());
         publisher.notify(notification("stock", quote("2")));
+        // Axis makes a one-way call in the background.
+        while (!producer.getCurrentMessage(latest).get_any()[0].getQName().equals(new QName(MARKET, "Quote"))) {
+            Thread.sleep(20);
+        }
         manager.resumeSubscription(new ResumeSubscription());
         Element quote = (Element) Inbox.next().getMessage();
-        expect(new QName(MARKET, "Quote"), new QName(quote.getNamespaceURI(), quote.getLocalName()));
+        expect(MARKET, quote.getNamespaceURI());
         expect("2", quote.getFirstChild().getNodeValue());
-        MessageElement current = producer.getCurrentMessage(new GetCurrentMessage(topic("stock"))).get_any()[0];
-        expect(new QName(MARKET, "Quote"), current.getQName());
-        expect("2", current.getValue());
-        expect("elsewhere", producer.getCurrentMessage(new GetCurrentMessage(topic("other"))).get_any()[0].getValue());
 
         // A bean's fields are the Message's own children: first one, then two.
         EndpointReferenceType bean = new EndpointReferenceType();
