@@ -5,7 +5,7 @@ import unittest
 
 from support import JMS, Proxy, Server, run
 
-# Between them, these use every part of the link's schema that a store's server has.
+# Between them, these use nearly every command and reply.
 CASES = [
     "headers::",
     "properties::every_type",
@@ -21,6 +21,7 @@ CASES = [
     "transactions::a_commit_spans",
     "transactions::a_cancelled_send",
     "queues::a_browser_can_select",
+    "queues::a_browser_reads_a_deep_queue",
     "queues::an_operator",
     "subscriptions::keep_existing",
     "subscriptions::no_local",

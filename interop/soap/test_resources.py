@@ -4,7 +4,7 @@ import unittest
 from collections import Counter
 from xml.etree import ElementTree
 
-from support import PEER, Consumer, Program, Proxy, run, wait_until
+from support import PEER, Consumer, Program, Proxy, Server, run, wait_until
 
 WSRF = "http://docs.oasis-open.org/wsrf"
 DRAFT = f"{WSRF}/2004/06/wsrf-WS-Resource"
@@ -20,10 +20,11 @@ EXPECTED = {
 
 class Resources(unittest.TestCase):
     def test_changes_and_the_end_are_notified_in_each_edition(self):
-        server, consumer = (
-            self.enterContext(Program(PEER, "serve", "mem://")),
-            self.enterContext(Consumer()),
-        )
+        # A server over soap:// is the one client that asks /jms for backlogs.
+        provider = self.enterContext(Server("--name", "provider"))
+        link = self.enterContext(Proxy(provider.url, ours=("requests", "replies")))
+        server = self.enterContext(Program(PEER, "serve", link.url.replace("http", "soap")))
+        consumer = self.enterContext(Consumer())
         url = server.log.read_text().split()[0]
         proxy = self.enterContext(Proxy(url, ours=("requests", "replies")))
         run(PEER, "use-resources", proxy.url, consumer.url)

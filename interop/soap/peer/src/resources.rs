@@ -2,7 +2,7 @@
 
 use jms_api::soap::{
     Client, Edition, Endpoint, Notification, Payload, PropertyChange, QName, SoapVersion,
-    Subscribe, Topic,
+    Subscribe, Topic, pfjm,
 };
 
 use crate::support::{EXAMPLE, Outcome, element, later, name};
@@ -35,6 +35,7 @@ pub(crate) async fn check(server: &str, consumer: &Endpoint) -> Outcome {
         for soap in [SoapVersion::V11, SoapVersion::V12] {
             let client = Client::new().edition(edition).soap_version(soap);
             let service = Endpoint::new(format!("{server}/services/meters"));
+            use_pfjm(&client, server, &consumer).await?;
             use_meter(&client, &service, &consumer, lifetime).await?;
             use_broker(&client, &Endpoint::new(format!("{server}/broker")), &consumer, properties)
                 .await?;
@@ -74,6 +75,18 @@ async fn use_meter(
     let names = [reading, QName::new(lifetime, "TerminationTime")?];
     assert_eq!(client.properties(&meter, &names).await?.len(), 2);
     Ok(client.destroy(&meter).await?)
+}
+
+/// Nothing is published while it subscribes, so the consumer gets nothing.
+async fn use_pfjm(client: &Client, server: &str, consumer: &Endpoint) -> Outcome {
+    let factory = pfjm::Factory::find(client.clone(), server).await?;
+    let publisher = factory.create_publisher("readings").await?;
+    publisher.publish("plain").await?;
+    publisher.publish("\u{1}").await?;
+    let subscriber = factory.create_subscriber("readings", "audit").await?;
+    subscriber.subscribe(consumer).await?;
+    subscriber.unsubscribe().await?;
+    Ok(publisher.destroy().await?)
 }
 
 async fn read_each(client: &Client, resource: &Endpoint, namespace: &str, names: &str) -> Outcome {
