@@ -40,12 +40,14 @@ pub(super) fn sequence_fault(
     if soap == SoapVersion::V12 {
         return fault.with_detail(identifier);
     }
-    fault.with_header(Writer::build(|w| {
+    // The later schema allows no element of its own in this header's Detail.
+    let is_2005 = sequence.protocol == Reliability::ReliableMessaging2005;
+    let fault = fault.with_header(Writer::build(|w| {
         w.open_in("wsrm:SequenceFault", namespace)
             .leaf("wsrm:FaultCode", format_args!("wsrm:{code}"))
-            .when(sequence.protocol == Reliability::ReliableMessaging, |w| w.open("wsrm:Detail"))
-            .xml(&identifier)
-    }))
+            .when(is_2005, |w| w.xml(&identifier))
+    }));
+    if is_2005 { fault } else { fault.with_detail(identifier) }
 }
 
 pub(super) fn protocol_fault(protocol: Reliability, code: &str, fault: Fault) -> Fault {
