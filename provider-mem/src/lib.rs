@@ -76,6 +76,7 @@ fn metadata(is_durable: bool) -> Metadata {
         DuplicateDetection,
         KeyedRecords,
         Forwarding,
+        Backlogs,
     ]
     .into_iter()
     .chain(is_durable.then_some(Persistence))

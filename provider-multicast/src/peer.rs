@@ -182,6 +182,7 @@ fn metadata() -> Metadata {
         DuplicateDetection,
         KeyedRecords,
         Forwarding,
+        Backlogs,
     ];
     Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered.into_iter().collect())
 }

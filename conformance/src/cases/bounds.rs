@@ -9,6 +9,7 @@ use super::transactions::Mover;
 pub(super) fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(bytes_in_memory_are_bounded, "DEC-11 ERR-6"),
+        case!(a_backlog_shows_what_waits_and_when_it_is_full, "EXT-4", Backlogs),
         case!(policies_go_by_pattern, "DEC-11"),
         case!(a_waiting_send_holds_up_nothing_else, "DEC-11 PIT-21"),
         case!(a_cancelled_wait_sends_nothing, "DEC-11 PIT-21"),
@@ -225,4 +226,16 @@ async fn dead_letters_follow_the_policy_past_any_bound(env: Env) -> Checked {
     session.recover().await?;
     env.expect_only(&mut consumer, "").await?;
     env.expect_left(morgue, "a b c").await
+}
+
+async fn a_backlog_shows_what_waits_and_when_it_is_full(env: Env) -> Checked {
+    let (queue, connection) = full_queue(&env, Duration::ZERO).await?;
+    let mut session = connection.create_session(Client).await?;
+    let mut consumer = session.create_consumer(queue.into()).await?;
+    env.expect(&mut consumer, "a").await?;
+    let held = consumer.backlog().await?;
+    ensure!(held.messages == 1 && held.bytes > 0 && held.is_full, "a full queue has {held:?}");
+    session.acknowledge().await?;
+    ensure_eq!(consumer.backlog().await?, jms_core::Backlog::default());
+    Ok(())
 }

@@ -38,7 +38,7 @@ impl Backend for Cuttable {
 
 #[async_trait]
 impl super::Cut for Cuttable {
-    async fn cut(&self) {
+    async fn cut(&self) -> Result<()> {
         let links: Vec<_> = self.links.lock().drain(..).filter_map(|link| link.upgrade()).collect();
         // All are broken before any is closed, so that none is handed what another gives back.
         links.iter().for_each(|link| link.sever());
@@ -46,6 +46,7 @@ impl super::Cut for Cuttable {
             // It fails only if the link was closed already.
             let _ = link.inner.call(Command::Close).await;
         }
+        Ok(())
     }
 }
 

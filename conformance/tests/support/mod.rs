@@ -5,6 +5,7 @@
 mod cuttable;
 mod directory;
 pub(crate) mod peers;
+mod served;
 mod wire;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use jms_provider_mem::{MemProvider, file_url};
 use tempfile::TempDir;
 
 use self::cuttable::Cuttable;
+use self::served::Served;
 use self::wire::Wired;
 
 pub(crate) const RULE_TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/conformance.md");
@@ -34,12 +36,18 @@ pub(crate) enum Store {
 pub(crate) enum Reach {
     InProcess,
     OverWire,
+    OverSoap,
 }
 
 /// A backend whose links can be broken.
 #[async_trait]
 trait Cut: Backend {
-    async fn cut(&self);
+    async fn cut(&self) -> Result<()>;
+
+    /// Lets go of the store, if closing the factory does not.
+    async fn stop(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 type Wrap = Arc<dyn Fn(Arc<dyn Backend>) -> Arc<dyn Backend> + Send + Sync>;
@@ -78,6 +86,15 @@ struct Embedded {
     backend: Option<Arc<dyn Cut>>,
 }
 
+impl Embedded {
+    async fn stop(&mut self) -> Result<()> {
+        match self.backend.take() {
+            Some(backend) => backend.stop().await,
+            None => Ok(()),
+        }
+    }
+}
+
 #[async_trait]
 impl Fixture for Embedded {
     async fn factory(&mut self) -> Result<Arc<dyn ConnectionFactory>> {
@@ -87,6 +104,7 @@ impl Fixture for Embedded {
         let backend: Arc<dyn Cut> = match self.reach {
             Reach::InProcess => Arc::new(Cuttable::new(inner)),
             Reach::OverWire => Arc::new(Wired::new(inner)),
+            Reach::OverSoap => Arc::new(Served::new(inner).await?),
         };
         self.backend = Some(backend.clone());
         Ok(factory(backend, ConnectionOptions::new()))
@@ -101,6 +119,7 @@ impl Fixture for Embedded {
     /// Closing the factory has sealed the store. It moves, so that the next factory cannot join a
     /// broker that is still running, and finds the lock taken if one is.
     async fn restart(&mut self) -> Result<()> {
+        self.stop().await?;
         if let Some(store) = self.directories.last() {
             let moved = TempDir::new().map_err(storage)?;
             directory::move_files(store.path(), moved.path()).map_err(storage)?;
@@ -114,18 +133,18 @@ impl Fixture for Embedded {
             let copy = directory::snapshot(live.path()).map_err(storage)?;
             self.directories.push(copy);
         }
-        Ok(())
+        self.stop().await
     }
 
     async fn cut(&mut self) -> Result<()> {
         if let Some(backend) = &self.backend {
-            backend.cut().await;
+            backend.cut().await?;
         }
         Ok(())
     }
 
     async fn set_policies(&mut self, policies: Policies) -> Result<()> {
         self.policies = policies;
-        Ok(())
+        self.stop().await
     }
 }

@@ -167,7 +167,7 @@ impl Fixture for Peers {
 
     async fn cut(&mut self) -> Result<()> {
         if let Some(backend) = &self.backend {
-            backend.cut().await;
+            backend.cut().await?;
         }
         Ok(())
     }

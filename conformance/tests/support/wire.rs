@@ -47,9 +47,10 @@ impl Backend for Wired {
 #[async_trait]
 impl super::Cut for Wired {
     /// A server that is dropped closes its link and both its wires.
-    async fn cut(&self) {
+    async fn cut(&self) -> Result<()> {
         let mut servers = std::mem::take(&mut *self.servers.lock());
         servers.shutdown().await;
+        Ok(())
     }
 }
 

@@ -58,6 +58,7 @@ pub(super) struct Calls {
     consumers: BTreeMap<ConsumerId, Made<Attach>>,
     /// Consumers that could not be made again.
     broken: FxHashMap<ConsumerId, Error>,
+    last_cause: String,
 }
 
 pub(super) fn interrupted() -> Error {
@@ -66,9 +67,8 @@ pub(super) fn interrupted() -> Error {
     Error::new(ErrorKind::Interrupted, description)
 }
 
-fn in_doubt() -> Error {
-    let description = "the connection was interrupted before the provider answered";
-    Error::new(ErrorKind::ConnectionLost, description)
+fn in_doubt(cause: &str) -> Error {
+    Error::new(ErrorKind::ConnectionLost, format!("the provider did not answer before {cause}"))
 }
 
 fn without_its_message(outcome: &Outcome) -> Result<Reply> {
@@ -118,7 +118,7 @@ impl Call {
     }
 
     /// Its answer if `ending` is carried out while there is no link.
-    fn ended_by(&self, ending: &Command) -> Option<Result<Reply>> {
+    fn ended_by(&self, ending: &Command, cause: &str) -> Option<Result<Reply>> {
         let is_ended = match (ending, &self.command) {
             (Command::Close, _) => true,
             (Command::StopTaking { consumer } | Command::Detach { consumer }, Command::Take(t)) => {
@@ -144,7 +144,9 @@ impl Call {
         };
         let description = "the call was closed or cancelled while the connection was interrupted";
         is_ended.then(|| {
-            Err(self.sent.map_or(Error::new(ErrorKind::IllegalState, description), |_| in_doubt()))
+            Err(self
+                .sent
+                .map_or(Error::new(ErrorKind::IllegalState, description), |_| in_doubt(cause)))
         })
     }
 }
@@ -200,7 +202,7 @@ impl Calls {
             let own = |tag: &Tag| tag.0.checked_sub(base).map(Tag);
             let mut command = call.command.clone();
             let refusal = match &mut command {
-                _ if !call.is_repeatable() => Some(in_doubt()),
+                _ if !call.is_repeatable() => Some(in_doubt(&self.last_cause)),
                 Command::Take(take) => self.broken.get(&take.consumer).cloned(),
                 Command::ExtendDeadline { tag, .. } => match own(tag) {
                     Some(fresh) => {
@@ -271,7 +273,8 @@ impl Calls {
     }
 
     /// The link is gone, and with it every tag.
-    pub(super) fn interrupt(&mut self, answers: &mut Answers) {
+    pub(super) fn interrupt(&mut self, cause: &Error, answers: &mut Answers) {
+        self.last_cause = cause.to_string();
         (self.handed, self.tag_base) = (0, self.next_tag_base);
         for id in self.waiting.keys().copied().collect::<Vec<_>>() {
             self.answer_without_a_link(id, answers);
@@ -282,7 +285,7 @@ impl Calls {
     pub(super) fn answer_without_a_link(&mut self, id: u64, answers: &mut Answers) {
         let Some(call) = self.waiting.get(&id) else { return };
         let reply = match &call.command {
-            _ if !call.is_repeatable() => Err(in_doubt()),
+            _ if !call.is_repeatable() => Err(in_doubt(&self.last_cause)),
             Command::Settle { tags, .. } if tags.is_empty() => Ok(Reply::Done),
             Command::Settle { outcome, .. } => without_its_message(outcome),
             Command::ExtendDeadline { .. } => Err(interrupted()),
@@ -293,7 +296,8 @@ impl Calls {
             | Command::CloseSession { .. }
             | Command::Close) => {
                 let earlier = self.waiting.range(..id);
-                let ended = earlier.filter_map(|(id, call)| Some((*id, call.ended_by(ending)?)));
+                let ended = earlier
+                    .filter_map(|(id, call)| Some((*id, call.ended_by(ending, &self.last_cause)?)));
                 for (id, reply) in ended.collect::<Vec<_>>() {
                     self.answer(id, reply, answers);
                 }

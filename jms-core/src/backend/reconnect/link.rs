@@ -116,7 +116,7 @@ impl Shared {
         let (mut state, mut answers) = (self.state.lock(), Answers::new());
         if era == self.interruptions() && matches!(state.condition, Condition::Linked(_)) {
             self.interruptions.fetch_add(1, SeqCst);
-            state.calls.interrupt(&mut answers);
+            state.calls.interrupt(&cause, &mut answers);
             let is_closing = state.is_closing;
             let next = if is_closing { Condition::Closed } else { Condition::Interrupted(cause) };
             self.enter(&mut state, next);
