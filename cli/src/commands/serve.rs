@@ -170,7 +170,7 @@ pub(super) async fn run(
     if let (Some(certificates), Some(key)) = (&arguments.tls_cert, &arguments.tls_key) {
         listener = listener.tls(read_text(certificates)?, read_text(key)?)?;
     }
-    options.check_listener(&listener)?;
+    options.check(&listener)?;
     // Each callback under way and each client takes a descriptor, and the usual limit is 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 

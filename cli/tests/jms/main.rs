@@ -15,6 +15,8 @@ mod receive;
 mod selector;
 mod send;
 #[cfg(unix)]
+mod serve;
+#[cfg(unix)]
 mod stopping;
 mod stores;
 mod subscriptions;

@@ -60,7 +60,7 @@ impl Default for RequestLimits {
 }
 
 impl RequestLimits {
-    fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         let millis = usize::try_from(self.read_timeout.as_millis()).unwrap_or(usize::MAX);
         let ranges = [
             ("max-request-size", self.max_request_bytes, 4096, 1 << 30),
@@ -107,7 +107,6 @@ impl Front {
         allowed: AllowList,
         roots: Vec<rustls::pki_types::CertificateDer<'static>>,
     ) -> Result<Self> {
-        limits.validate()?;
         Ok(Self {
             tasks: Tasks::new()?,
             http: Arc::new(Http::new(Some(allowed), roots)),

@@ -155,9 +155,13 @@ impl Courier {
                 entry.stored().is_ok_and(|one| matches!(one.kind, Kind::PullPoint))
             })
         };
-        if let Some(id) = pull_point_id(&callback.consumer).filter(is_ours) {
-            let publication =
-                Publication::PullPoint { id: id.to_owned(), notification: notification.clone() };
+        if let Some(pull_point) = pull_point_id(&callback.consumer).filter(is_ours) {
+            let key = callback.reliability.map(|_| hashed_id(&[&self.entry.id, &id.to_string()]));
+            let publication = Publication::PullPoint {
+                id: pull_point.to_owned(),
+                notification: notification.clone(),
+                key,
+            };
             let published = core.publish(vec![publication], Vec::new(), None).await;
             return published
                 .map(drop)

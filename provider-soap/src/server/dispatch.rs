@@ -167,7 +167,11 @@ impl Exchange {
                     .collect()
             }
             Address::Resource(Collection::PullPoints, id) => all
-                .map(|notification| Publication::PullPoint { id: id.clone(), notification })
+                .map(|notification| Publication::PullPoint {
+                    id: id.clone(),
+                    notification,
+                    key: None,
+                })
                 .collect(),
             _ => return Err(self.unsupported("Notify").into()),
         })

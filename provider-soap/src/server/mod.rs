@@ -132,7 +132,7 @@ impl Server {
     /// Serves the listener in the background. Off loopback, the options must name users or say
     /// [`without_authentication`](ServerOptions::without_authentication).
     pub fn listen(&self, listener: Listener) -> Result<()> {
-        self.core.options.check_listener(&listener)?;
+        self.core.options.check(&listener)?;
         if !listener.local_addr().ip().is_unspecified() {
             self.core.base.get_or_init(|| listener.url());
         }

@@ -130,8 +130,9 @@ impl ServerOptions {
         self
     }
 
-    /// Fails if [`Server::listen`](super::Server::listen) would refuse this listener.
-    pub fn check_listener(&self, listener: &Listener) -> Result<()> {
+    /// Fails if a server would refuse these options, or this listener under them.
+    pub fn check(&self, listener: &Listener) -> Result<()> {
+        self.validate()?;
         self.check_address(listener.local_addr())
     }
 
@@ -146,6 +147,7 @@ impl ServerOptions {
     }
 
     pub(super) fn validate(&self) -> Result<()> {
+        self.limits.validate()?;
         let refuse =
             |description: String| Err(Error::new(ErrorKind::InvalidConfiguration, description));
         let is_plain = |name: &&String| {

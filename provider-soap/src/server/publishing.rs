@@ -16,7 +16,7 @@ use crate::reliable::Keeper;
 use crate::soap::Fault;
 use crate::wsn::{Notification, Payload};
 
-/// How long an on-demand publisher's repeats are recognised.
+/// How long a repeat is recognised by its key.
 const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
 
 /// One message to send. It is stored as it is while it waits for its turn in a sequence.
@@ -35,6 +35,7 @@ pub(super) enum Publication {
     PullPoint {
         id: String,
         notification: Notification,
+        key: Option<String>,
     },
     Resource {
         id: String,
@@ -70,17 +71,18 @@ impl Core {
         for publication in publications {
             let destination = publication.destination()?;
             let mut options = SendOptions::new().to(&destination);
+            if let Publication::Topic { key: Some(key), .. }
+            | Publication::PullPoint { key: Some(key), .. } = &publication
+                && self.store.offers(Capability::DuplicateDetection)
+            {
+                options = options.dedup_key(key, REPEAT_WINDOW);
+            }
             let message = match publication {
                 Publication::Text { text, .. } => {
                     latest.push((destination, None, Payload::Text(text.clone())));
                     Message::text(text)
                 }
-                Publication::Topic { mut notification, key } => {
-                    if let Some(key) =
-                        key.filter(|_| self.store.offers(Capability::DuplicateDetection))
-                    {
-                        options = options.dedup_key(key, REPEAT_WINDOW);
-                    }
+                Publication::Topic { mut notification, .. } => {
                     latest.extend(
                         notification
                             .topic
@@ -91,7 +93,7 @@ impl Core {
                     notification.subscription = None;
                     to_message(notification)?
                 }
-                Publication::PullPoint { id, notification } => {
+                Publication::PullPoint { id, notification, .. } => {
                     if pull_point.is_none() {
                         let entry =
                             self.resources.find(&Address::Resource(Collection::PullPoints, id));

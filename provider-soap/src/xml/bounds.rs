@@ -40,12 +40,12 @@ impl Bounds {
             let skipped = [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")];
             if rest.starts_with(b"/") {
                 scopes.pop();
+                rest = after(rest, ">");
             } else if let Some((start, end)) =
                 skipped.iter().find(|(start, _)| rest.starts_with(start.as_bytes()))
             {
                 nodes += 1;
-                rest = &rest[start.len()..];
-                rest = memmem::find(rest, end.as_bytes()).map_or(&[], |at| &rest[at..]);
+                rest = after(&rest[start.len()..], end);
             } else {
                 let inherited = scopes.last().copied().unwrap_or_default();
                 let (mut scope, mut attributes) = (inherited, 0);
@@ -84,6 +84,14 @@ impl Bounds {
     }
 }
 
+fn after<'a>(bytes: &'a [u8], end: &str) -> &'a [u8] {
+    let found = match end.as_bytes() {
+        [only] => memchr(*only, bytes),
+        several => memmem::find(bytes, several),
+    };
+    found.map_or(&[], |at| &bytes[at + end.len()..])
+}
+
 /// Moves past a start tag, and returns whether it also ends its element.
 fn scan_tag(rest: &mut &[u8], scope: &mut Scope, attributes: &mut usize) -> bool {
     while let Some(at) = memchr3(b'>', b'"', b'\'', rest) {
@@ -102,4 +110,24 @@ fn scan_tag(rest: &mut &[u8], scope: &mut Scope, attributes: &mut usize) -> bool
     }
     *rest = &[];
     true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Bounds;
+
+    #[test]
+    fn a_document_passes_at_its_own_measure_and_not_below() {
+        for (text, depth, nodes) in [
+            ("<a><b></b><b></b></a>", 2, 3),
+            ("<a x='>' y=\"/'\">1<b/>2</a>", 2, 6),
+            ("<a><!--<b><b>--><![CDATA[</a><b>]]><?p <b>?><b><c/></b></a>", 3, 6),
+        ] {
+            let passes = |depth, nodes| Bounds { depth, nodes }.check(text).is_ok();
+            assert!(
+                passes(depth, nodes) && !passes(depth - 1, nodes) && !passes(depth, nodes - 1),
+                "{text}"
+            );
+        }
+    }
 }

@@ -1,0 +1,213 @@
+//! What `/jms` carries, and what it refuses.
+
+use axum::Router;
+use jms_core::{AckMode, Destination, ErrorKind, MapBody, Message, StreamBody, Value};
+use jms_provider_soap::{Client, Endpoint, RequestLimits, ServerOptions, SoapProvider};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn any_text_comes_through_unchanged_wherever_it_stands() {
+    let rig = Rig::new().await;
+    let connection = connect(&rig.soap_url()).await.unwrap();
+    let mut session = connection.create_session(AckMode::Transacted).await.unwrap();
+    let queue = Destination::queue("<q a=\"1\">&amp; 100%41 \u{FFFF}é").unwrap();
+    let (producer, mut consumer) = (
+        session.create_producer(&queue).await.unwrap(),
+        session.create_consumer((&queue).into()).await.unwrap(),
+    );
+    let heavy = "<&>".repeat(100_000);
+    let texts = [
+        "<a b='\"'>&amp;]]></a>",
+        "a\r\nb\rc\n\td&\r\n",
+        " \n ",
+        "\0\u{1}\u{1B}\u{7F}\u{85}\u{2028}",
+        "\u{FEFF}\u{FFFE}\u{FFFD}😀",
+        "%41%",
+        &heavy,
+    ];
+    for text in texts {
+        let map = MapBody::new().with(text, text).unwrap();
+        let stream = text.chars().take(9).map(Value::Char).collect::<StreamBody>();
+        for body in [Message::text(text), Message::map(map), Message::stream(stream)] {
+            let message = body
+                .with_correlation_id(text)
+                .with_type(text)
+                .with_reply_to(queue.clone())
+                .with_property("p", text)
+                .unwrap();
+            producer.send(message.clone()).await.unwrap();
+            session.commit().await.unwrap();
+            assert!(next(&mut consumer).await.to_message() == message, "{:.40?}", text);
+        }
+        let key: String = text.chars().take(99).collect();
+        session.put_record(&key, "v".into()).unwrap();
+        session.commit().await.unwrap();
+        assert_eq!(session.records(&key).await.unwrap()[0].0, key);
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_may_be_larger_than_a_request_but_a_message_may_not() {
+    let mut limits = RequestLimits::default();
+    (limits.max_request_bytes, limits.max_nodes) = (8192, 200);
+    let rig = Rig::with(ServerOptions::new().limits(limits), "").await;
+    rig.send("in", Message::text("order")).await;
+    let mut session =
+        connect(&rig.soap_url()).await.unwrap().create_session(AckMode::Transacted).await.unwrap();
+    let producer = session.create_producer(&"q".parse().unwrap()).await.unwrap();
+    let mut input =
+        session.create_consumer("in".parse::<Destination>().unwrap().into()).await.unwrap();
+    for refused in [Message::bytes(vec![0; 8000]), Message::stream((0..100).collect())] {
+        next(&mut input).await;
+        producer.send(Message::text("lost")).await.unwrap();
+        producer.send(refused).await.unwrap();
+        let error = session.commit().await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::TransactionRolledBack
+                && error.to_string().contains("max-request-size"),
+            "{error:?}"
+        );
+    }
+    for number in 0..500 {
+        producer.send(Message::text(number.to_string())).await.unwrap();
+    }
+    session.commit().await.unwrap();
+    let arrived =
+        waiting(&mut rig.consumer("q".parse::<Destination>().unwrap().into()).await).await;
+    assert_eq!(arrived, (0..500).map(|number| number.to_string()).collect::<Vec<_>>().join(" "));
+}
+
+#[tokio::test]
+async fn the_servers_own_limits_hold_for_its_clients() {
+    let rig = Rig::with(ServerOptions::new(), "max-message-size=100KB&max-name-size=64").await;
+    let connection = connect(&rig.soap_url()).await.unwrap();
+    let refusal = async |queue: &str, bytes| {
+        send(&*connection, queue, Message::bytes(vec![0; bytes]))
+            .await
+            .err()
+            .map(|error| error.kind())
+    };
+    assert_eq!(refusal("q", 200_000).await, Some(ErrorKind::LimitExceeded));
+    assert_eq!(refusal(&"q".repeat(65), 1).await, Some(ErrorKind::InvalidDestination));
+    assert_eq!(refusal("q", 100_000).await, None);
+}
+
+struct Raw(Endpoint, String);
+
+impl Raw {
+    async fn connect(rig: &Rig) -> Self {
+        let link = Endpoint::new(format!("{}/jms", rig.url));
+        let answer =
+            post(&link, XML, envelope("", r#"<Connect xmlns="urn:jms-api:link:1"/>"#)).await;
+        Self(link, answer.body().attribute("connection").unwrap())
+    }
+
+    async fn call(&self, number: u64, steps: &str) -> Answer {
+        let call = format!(
+            r#"<Call xmlns="urn:jms-api:link:1" connection="{}" number="{number}">{steps}</Call>"#,
+            self.1
+        );
+        post(&self.0, XML, envelope("", &call)).await
+    }
+}
+
+fn sending(id: u64, destination: &str) -> String {
+    format!(
+        r#"<Send id="{id}" session="1" operation="{id}"><Message id="ID:{id}" destination="{destination}" timestamp="0"><Text>{id}</Text></Message></Send>"#
+    )
+}
+
+#[tokio::test]
+async fn a_call_that_is_sent_again_takes_effect_once() {
+    let rig = Rig::new().await;
+    let raw = Raw::connect(&rig).await;
+    let steps = format!(r#"<OpenSession id="1" session="1"/>{}"#, sending(2, "q"));
+    let first = raw.call(1, &steps).await;
+    assert_eq!(first.body().children().len(), 2);
+    assert_eq!(raw.call(1, &steps).await.text, first.text);
+    raw.call(3, &sending(3, "q")).await.is_fault(500, "neither the last nor the next");
+    raw.call(2, &format!("{}<Nonsense id='5'/>", sending(4, "q"))).await.is_fault(500, "Nonsense");
+    assert_eq!(
+        waiting(&mut rig.consumer("q".parse::<Destination>().unwrap().into()).await).await,
+        "2"
+    );
+    Raw(raw.0, "0".repeat(32)).call(1, "").await.is_fault(500, "ConnectionLost");
+}
+
+#[tokio::test]
+async fn commands_that_no_session_layer_would_give_are_refused() {
+    let rig = Rig::new().await;
+    let raw = Raw::connect(&rig).await;
+    raw.call(1, r#"<OpenSession id="1" session="1"/><Attach id="2" session="1" consumer="1" destination="q"/>"#).await;
+    let wrong = [
+        sending(9, "topic:a.*"),
+        r#"<OpenSession id="9" session="1"/>"#.into(),
+        r#"<Attach id="9" session="1" consumer="1" destination="q"/>"#.into(),
+        r#"<Attach id="9" session="7" consumer="2" destination="q"/>"#.into(),
+        r#"<Attach id="9" session="1" consumer="3" destination="q"><Subscription/></Attach>"#.into(),
+        r#"<Attach id="9" session="1" consumer="4" destination="topic:t"><Subscription durable="1" name="d"/></Attach>"#.into(),
+        r#"<Take id="9" consumer="8" max="1"/>"#.into(),
+        r#"<Browse id="9" destination="topic:t" from="0"/>"#.into(),
+        r#"<CreateTemporary id="9" destination="q"/>"#.into(),
+        r#"<Put key=""/><Commit id="9" session="1" operation="20"/>"#.into(),
+        r#"<Commit id="9" session="1" operation="21">5 5</Commit>"#.into(),
+    ];
+    for (number, step) in (2..).zip(wrong) {
+        let replies = raw.call(number, &step).await.body().children();
+        let own = replies.iter().find(|reply| reply.attribute("id").as_deref() == Some("9"));
+        assert_eq!(
+            own.map(|reply| reply.name().local().to_owned()).as_deref(),
+            Some("Failed"),
+            "{step}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_url_is_told_at_once_without_its_password() {
+    for (url, mention) in [
+        ("soap://", "HOST:PORT"),
+        ("soap://u:se/cret@127.0.0.1:1", "percent-encoded"),
+        ("soap://u:secret@127.0.0.1:99999", "HOST:PORT"),
+        ("soap://u:secret@127.0.0.1:1?ca-file=x", "soaps://"),
+        ("soap://u:secret@127.0.0.1:1?password-file=x", "no password"),
+        ("soap://u:secret@127.0.0.1:1?retry=1", "reconnect-timeout"),
+    ] {
+        let error = open(&SoapProvider::new(), url).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidConfiguration, "{url}");
+        assert!(
+            error.to_string().contains(mention) && !error.to_string().contains("cret"),
+            "{error}"
+        );
+    }
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let error = connect(&format!("soap://{}", socket.local_addr().unwrap())).await.unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::ConnectionLost && error.to_string().contains("cannot connect"),
+        "{error:?}"
+    );
+}
+
+#[tokio::test]
+async fn the_router_works_nested_in_an_application() {
+    let rig = Rig::new().await;
+    let application =
+        Router::new().route("/", axum::routing::get("mine")).nest("/ws", rig.server.router());
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = socket.local_addr().unwrap();
+    tokio::spawn(axum::serve(socket, application).into_future());
+    send(&*connect(&format!("soap://{address}/ws")).await.unwrap(), "q", Message::empty())
+        .await
+        .unwrap();
+
+    let (client, base) = (Client::new(), format!("http://{address}/ws"));
+    let pull_point =
+        client.create_pull_point(&Endpoint::new(format!("{base}/broker"))).await.unwrap();
+    assert!(pull_point.address().starts_with(&format!("{base}/pullpoints/")), "{pull_point:?}");
+    assert_eq!(client.pull(&pull_point, 1).await.unwrap(), []);
+    let wsdl = request("GET", &format!("{base}/factory?WSDL"), &[], "").await;
+    assert!(wsdl.text.contains(&format!(r#"location="{base}/factory""#)));
+    assert_eq!(request("GET", &format!("http://{address}/"), &[], "").await.text, "mine");
+}
