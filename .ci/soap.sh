@@ -11,6 +11,7 @@ command -v soapcpp2 >/dev/null || missing+=(gsoap)
 [[ -e /usr/include/stdsoap2.h ]] || missing+=(libgsoap-dev)
 command -v javac >/dev/null || missing+=(default-jdk-headless)
 command -v mvn >/dev/null || missing+=(maven)
+command -v pkg-config >/dev/null || missing+=(pkg-config)
 command -v g++ >/dev/null || missing+=(g++)
 if ((${#missing[@]})); then
     apt-get update -qq
@@ -40,3 +41,7 @@ mypy .
 # Verbose, so that each skip gives its reason.
 python3 -m unittest --verbose
 python3 validate.py "$JMS_ENVELOPES"
+
+cd ../..
+JMS_XMLLINT=1 cargo test --quiet --locked --workspace --lib xpath
+python3 interop/bench/soap.py --rounds 1 --smoke "${CARGO_TARGET_DIR:-$PWD/target}/debug" >/dev/null
