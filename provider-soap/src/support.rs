@@ -91,6 +91,12 @@ pub(crate) fn runtime() -> Result<tokio::runtime::Handle> {
     })
 }
 
+/// How long so many bytes may take to cross the slowest link that is waited for.
+pub(crate) fn transfer_time(bytes: usize) -> Duration {
+    const SLOWEST_BYTES_PER_MILLISECOND: u64 = 64;
+    Duration::from_millis(bytes as u64 / SLOWEST_BYTES_PER_MILLISECOND)
+}
+
 /// Waits between attempts. The first retry is immediate, since a kept connection may just have
 /// been closed.
 pub(crate) struct Backoff {

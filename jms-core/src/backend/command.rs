@@ -130,6 +130,12 @@ impl Commit {
     pub fn new(session: SessionId, transaction: OperationId) -> Self {
         Self { session, transaction, sends: vec![], acknowledged: vec![], records: vec![] }
     }
+
+    /// What returns its messages, for a link that refuses it without passing it on.
+    pub fn into_rollback(self) -> Command {
+        let (session, tags) = (self.session, self.acknowledged.into_iter().collect());
+        Command::Settle { session, tags, outcome: Outcome::Retry, lazy: true }
+    }
 }
 
 /// A new consumer.

@@ -11,7 +11,7 @@ use super::lifecycle::illegal_state;
 use super::rules::Rules;
 use crate::backend::{
     Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome, Outgoing,
-    Presettle, SessionId,
+    Presettle, Responder, SessionId,
 };
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
@@ -36,7 +36,7 @@ impl Backend for Vetted {
         }
         let has_client_id = hello.client_id.is_some();
         let (inner, metadata) = self.backend.connect(hello, events).await?;
-        let (limits, open) = (self.limits.clone(), Mutex::default());
+        let (limits, open) = (self.limits.clone(), Arc::default());
         let link = VettedLink { inner, limits, metadata: metadata.clone(), has_client_id, open };
         Ok((Arc::new(link), metadata))
     }
@@ -47,7 +47,7 @@ struct VettedLink {
     limits: Limits,
     metadata: Metadata,
     has_client_id: bool,
-    open: Mutex<Open>,
+    open: Arc<Mutex<Open>>,
 }
 
 /// Backends rely on ids that are never used twice, so the caller's are replaced.
@@ -64,18 +64,23 @@ impl Link for VettedLink {
         let renumbered = self.open.lock().renumber(&mut command);
         if let Err(refusal) = renumbered.and_then(|()| self.check(&mut command)) {
             if let Command::Commit(commit) = command {
-                let Commit { session, acknowledged, .. } = *commit;
-                let tags = acknowledged.into_iter().collect();
-                self.inner.call(Command::Settle {
-                    session,
-                    tags,
-                    outcome: Outcome::Retry,
-                    lazy: true,
-                });
+                self.inner.call(commit.into_rollback());
             }
             return Answer::Now(Err(refusal));
         }
-        self.inner.call(command)
+        let Command::DeleteTemporary { destination } = &command else {
+            return self.inner.call(command);
+        };
+        // It counts until it is really gone.
+        let (open, destination) = (self.open.clone(), destination.clone());
+        let (responder, pending) = Responder::pair();
+        self.inner.call(command).on_reply(move |reply| {
+            if reply.is_ok() {
+                open.lock().temporaries.remove(&destination);
+            }
+            responder.respond(reply);
+        });
+        Answer::Later(pending)
     }
 }
 
@@ -189,8 +194,8 @@ impl Open {
                 self.admit(self.temporaries.len(), false)?;
                 self.temporaries.insert(destination.clone());
             }
-            Command::DeleteTemporary { destination } => drop(self.temporaries.remove(destination)),
-            Command::Browse(_)
+            Command::DeleteTemporary { .. }
+            | Command::Browse(_)
             | Command::ReadRecords { .. }
             | Command::Unsubscribe { .. }
             | Command::Close => {}

@@ -1,7 +1,9 @@
 //! One POST and its answer, over kept connections. Redirects are never followed.
 
 use std::error::Error as StdError;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use base64::Engine;
@@ -18,11 +20,12 @@ use jms_core::{Error, ErrorKind, Result};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::CertificateDer;
 use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout};
 
 use super::connector::{Connector, resolve};
 use super::{AllowList, tls};
 use crate::soap::{Endpoint, Envelope, Fault, Outgoing, SoapVersion};
-use crate::support::{blocking, excerpt, runtime};
+use crate::support::{blocking, excerpt, runtime, transfer_time};
 use crate::xml::{self, Bounds};
 
 /// Less than servers commonly keep an idle connection.
@@ -133,7 +136,8 @@ impl Http {
         envelope: Bytes,
     ) -> Result<Answer> {
         runtime()?;
-        let mut request = Request::new(Full::new(envelope));
+        let received = AtomicUsize::new(0);
+        let (sent, mut request) = (envelope.len(), Request::new(Full::new(envelope)));
         *request.method_mut() = hyper::Method::POST;
         *request.uri_mut() = target.uri.clone();
         *request.headers_mut() = target.headers.clone();
@@ -148,16 +152,29 @@ impl Http {
                 header_value(format!("{content_type}; action=\"{action}\""))?,
             );
         }
-        tokio::time::timeout(target.timeout, self.exchange(target, request)).await.map_err(
-            |_| {
-                let description =
-                    format!("{} did not answer in {:?}", target.host(), target.timeout);
-                Error::new(ErrorKind::ConnectionLost, description)
-            },
-        )?
+        let (mut exchange, start) =
+            (pin!(self.exchange(target, request, &received)), Instant::now());
+        loop {
+            // Each byte that has crossed buys time, so a large message passes a slow link.
+            let allowed =
+                target.timeout.saturating_add(transfer_time(sent + received.load(Relaxed)));
+            let Some(left) = allowed.checked_sub(start.elapsed()).filter(|left| !left.is_zero())
+            else {
+                let description = format!("{} did not answer in {allowed:?}", target.host());
+                return Err(Error::new(ErrorKind::ConnectionLost, description));
+            };
+            if let Ok(answer) = timeout(left, exchange.as_mut()).await {
+                return answer;
+            }
+        }
     }
 
-    async fn exchange(&self, target: &Target, request: Request<Full<Bytes>>) -> Result<Answer> {
+    async fn exchange(
+        &self,
+        target: &Target,
+        request: Request<Full<Bytes>>,
+        received: &AtomicUsize,
+    ) -> Result<Answer> {
         let response = if target.uri.scheme_str() == Some("https") {
             let secure = self.secure.get_or_try_init(|| async {
                 let roots = self.roots.clone();
@@ -169,6 +186,10 @@ impl Http {
             self.plain.request(request).await
         };
         let (mut head, body) = response.map_err(|error| explain(target, &error))?.into_parts();
+        let body = body.map_frame(|frame| {
+            received.fetch_add(frame.data_ref().map_or(0, Bytes::len), Relaxed);
+            frame
+        });
         let body = Limited::new(body, target.longest_answer).collect().await;
         let body = body.map_err(|error| explain(target, &*error))?.to_bytes();
         Ok(Answer { status: head.status, body, content_type: head.headers.remove(CONTENT_TYPE) })

@@ -15,13 +15,13 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Front;
 use crate::http::charset_of;
 use crate::reliable::{self, Reliability};
 use crate::soap::{Envelope, Fault, Routing, SoapVersion};
-use crate::support::{INLINE_BYTES, blocking, excerpt};
+use crate::support::{INLINE_BYTES, blocking, excerpt, transfer_time};
 use crate::xml::{self, Bounds};
 
 /// How long the rest of a refused request is read, so that its sender gets to see the fault.
@@ -177,11 +177,14 @@ impl Front {
         let open = open.map_err(|_| busy(limits.max_open_requests, "max-open-requests"))?;
         let mut admission = Admission { _open: open, bytes: 0, buffered: self.buffered.clone() };
         let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        let start = Instant::now();
         while !body.is_end_stream() {
+            // Or a trickle could keep its place for ever.
+            let earned = limits.read_timeout + transfer_time(admission.bytes);
+            let patience = limits.read_timeout.min(earned.saturating_sub(start.elapsed()));
             let silent =
-                |_| Fault::sender("the request stopped arriving (read-timeout)").with_status(408);
-            let Some(frame) = timeout(limits.read_timeout, body.frame()).await.map_err(silent)?
-            else {
+                |_| Fault::sender("the request arrives too slowly (read-timeout)").with_status(408);
+            let Some(frame) = timeout(patience, body.frame()).await.map_err(silent)? else {
                 break;
             };
             let frame =

@@ -6,7 +6,7 @@ use jms_core::backend::{
     Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
     RecordChange, SessionId, Tag, Take,
 };
-use jms_core::{RedeliveryPolicy, Subscription};
+use jms_core::{RedeliveryPolicy, Selector, Subscription};
 
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use super::messages::{read_outgoing, write_outgoing};
@@ -161,6 +161,13 @@ pub(crate) fn read_step(element: Node<'_, '_>) -> Read<Step> {
     }
 }
 
+/// Within the widest limits that a client can have. The server's own refuse only that one command.
+fn read_selector(given: Attributes<'_, '_>) -> Read<Option<Selector>> {
+    let parse =
+        |text: String| Selector::parse_within(&text, Selector::MAX_BYTES, Selector::MAX_DEPTH);
+    given.optional("selector")?.map(parse).transpose().map_err(|error| error.to_string())
+}
+
 fn read_tags<T: FromIterator<Tag>>(element: Node<'_, '_>) -> Read<T> {
     let tag =
         |text: &str| text.parse().map(Tag).map_err(|_| format!("{} is not a tag", excerpt(text)));
@@ -222,7 +229,7 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
         },
         "Browse" => {
             let mut browse = Browse::new(given.get("destination")?);
-            browse.selector = given.optional("selector")?;
+            browse.selector = read_selector(given)?;
             (browse.as_operator, browse.from) = (given.flag("asOperator")?, given.get("from")?);
             Command::Browse(Box::new(browse))
         }
@@ -240,7 +247,7 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
 fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) -> Read<Attach> {
     let given = Attributes(element);
     let mut attach = Attach::new(session, consumer, given.get("destination")?);
-    attach.selector = given.optional("selector")?;
+    attach.selector = read_selector(given)?;
     attach.deadline = given.optional("deadline")?.map(|Seconds(deadline)| deadline);
     attach.keep_existing = given.flag("keepExisting")?;
     if let Some(given) = element.child("Subscription").map(Attributes) {

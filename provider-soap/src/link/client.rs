@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jms_core::backend::remote::{self, Inbox, Outbox, Response};
-use jms_core::backend::{Command, EventSink, Hello, Link, Outcome};
+use jms_core::backend::{Command, EventSink, Hello, Link};
 use jms_core::{Error, ErrorKind, Metadata, Result};
 
 use super::attributes::{Exact, Read};
@@ -24,8 +24,6 @@ const ENVELOPE_BYTES: usize = 512;
 const ENVELOPE_NODES: usize = 16;
 /// A little over a second of retries. After that, the link is made again.
 const ATTEMPTS: usize = 9;
-/// A request is given time for a link as slow as this.
-const SLOWEST_BYTES_PER_SECOND: usize = 64 << 10;
 const ANSWER_BOUNDS: Bounds = Bounds { depth: 16, nodes: 64 << 20 };
 
 pub(super) async fn connect(
@@ -183,11 +181,9 @@ impl Lanes {
                 };
                 refusals.push((id, error));
                 if let Command::Commit(commit) = command {
-                    let (session, tags) =
-                        (commit.session, commit.acknowledged.into_iter().collect());
-                    let rollback =
-                        Command::Settle { session, tags, outcome: Outcome::Retry, lazy: true };
-                    steps.extend(steps_within(id, &rollback, room).unwrap_or_default());
+                    steps.extend(
+                        steps_within(id, &commit.into_rollback(), room).unwrap_or_default(),
+                    );
                 }
             }
             (steps, refusals)
@@ -215,8 +211,7 @@ impl Lanes {
     async fn exchange(&self, operation: &str, request: Xml, inbox: &Inbox) -> Result<()> {
         let envelope = envelope(operation, request);
         let (bytes, mut target) = (envelope.to_bytes(), self.target.clone());
-        let transfer = Duration::from_secs((bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64);
-        target.timeout = self.welcome.lease.saturating_add(transfer);
+        target.timeout = self.welcome.lease;
         let (mut backoff, mut attempts) = (Backoff::up_to(Duration::from_secs(1)), 1);
         let responses = loop {
             let started = tokio::time::Instant::now();

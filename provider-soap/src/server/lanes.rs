@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jms_core::backend::remote::Response;
-use jms_core::backend::{Command, Link, Outcome, Outgoing, RecordChange, Reply};
+use jms_core::backend::{Command, Link, Outgoing, RecordChange, Reply};
 use jms_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::inbound::Share;
 use crate::link::Step;
+use crate::support::transfer_time;
 
 /// How long a Call waits for its replies. It holds up the next, so this is about a slow sync.
 const HOLD: Duration = Duration::from_millis(10);
@@ -191,7 +192,7 @@ impl Connection {
             return Err(ended());
         }
         let is_new = lane(&mut state).begin(number)?;
-        state.deadline = Instant::now() + self.lease;
+        state.deadline = state.deadline.max(Instant::now() + self.lease);
         Ok(is_new)
     }
 
@@ -225,6 +226,9 @@ impl Connection {
         }
         let batch = lane(state).response.clone().unwrap_or_else(|| collect(state));
         lane(state).response = Some(batch.clone());
+        // The client may be silent while this crosses.
+        state.deadline =
+            state.deadline.max(Instant::now() + self.lease + transfer_time(batch.bytes));
         if !state.late.is_empty() {
             self.poll_is_ready.notify_waiters();
         }
@@ -328,13 +332,7 @@ impl Connection {
         };
         if !has_room {
             if let Command::Commit(commit) = command {
-                let (session, tags) = (commit.session, commit.acknowledged.into_iter().collect());
-                self.link.call(Command::Settle {
-                    session,
-                    tags,
-                    outcome: Outcome::Retry,
-                    lazy: true,
-                });
+                self.link.call(commit.into_rollback());
             }
             let description =
                 format!("the connection has {MOST_BYTES} bytes under way; wait for its sends");

@@ -13,6 +13,7 @@ use super::Core;
 use super::dispatch::Exchange;
 use super::lanes::{self, Batch, Connection};
 use super::request::Link;
+use super::screen::Screened;
 use crate::inbound::{Reply, Share};
 use crate::link::{self, NAMESPACE, Welcome, write_error, write_response};
 use crate::soap::Fault;
@@ -102,7 +103,7 @@ impl Core {
         let (link, metadata) =
             backend.connect(hello, sink).await.inspect_err(|_| self.links.forget(&id, key))?;
         let (lease, limits) = (self.options.lease, &self.options.limits);
-        let connection = Connection::new(link, lease, share);
+        let connection = Connection::new(Arc::new(Screened(link)), lease, share);
         if !self.links.add(&id, key, &connection) {
             connection.close().await;
         }

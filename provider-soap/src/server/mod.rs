@@ -23,6 +23,7 @@ mod pull;
 mod request;
 mod resources;
 mod routes;
+mod screen;
 mod service;
 mod store;
 mod stored;
@@ -206,6 +207,7 @@ impl Core {
         let resources = async {
             while self.rests().await {
                 self.remove_expired().await;
+                self.reopen_stalled().await;
             }
         };
         tokio::join!(self.front.tasks.stopping.run_until_cancelled(watching), sequences, resources);

@@ -124,7 +124,7 @@ impl Core {
         });
         // It was destroyed meanwhile, and nobody else will empty its queue.
         if let Some(entry) = pull_point
-            && { entry.live.lock().await.puller.is_none() }
+            && entry.has_ended().await
         {
             self.empty_pull_point(&entry.id).await?;
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jms_core::ErrorKind::{Interrupted, OutcomeUnknown, PeerUnavailable};
 use jms_core::{AckMode, Capability, Consumer, Destination, Result};
 
 use super::Core;
@@ -51,10 +52,11 @@ impl Core {
 
     pub(super) async fn check_room_in(&self, entry: &Entry) -> Result<(), Fault> {
         let (live, limit) = (entry.live.lock().await, self.options.max_backlog_bytes);
-        let Some(puller) = live.puller.as_ref().filter(|_| self.store.offers(Capability::Backlogs))
-        else {
+        let puller =
+            live.puller.as_ref().ok_or_else(|| Fault::receiver("the pull point is not open"))?;
+        if !self.store.offers(Capability::Backlogs) {
             return Ok(());
-        };
+        }
         let backlog = puller.consumer.backlog().await?;
         if backlog.is_full || backlog.bytes >= limit {
             let count = backlog.messages;
@@ -119,7 +121,15 @@ impl Exchange {
                 })
             });
             let response = response.await?;
-            session.acknowledge().await.map(|()| (response, is_empty))
+            match session.acknowledge().await {
+                // They may be gone from the queue, so they are given even if they may come again.
+                Err(error)
+                    if !matches!(error.kind(), Interrupted | OutcomeUnknown | PeerUnavailable) =>
+                {
+                    Err(error)
+                }
+                _ => Ok((response, is_empty)),
+            }
         };
         match taking.await {
             Ok((response, is_empty)) => {

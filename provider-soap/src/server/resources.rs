@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -46,6 +47,8 @@ pub(super) struct Entry {
     pub(super) matcher: Matcher,
     /// Held through each change.
     pub(super) live: tokio::sync::Mutex<Live>,
+    /// The provider failed while it was being made or removed, and it is to be opened again.
+    is_stalled: AtomicBool,
     _share: Share,
 }
 
@@ -69,6 +72,12 @@ impl Drop for Worker {
 impl Entry {
     pub(super) fn stored(&self) -> Result<Arc<Stored>, Gone> {
         self.state.borrow().clone().ok_or_else(Gone::unknown)
+    }
+
+    /// Waits for a removal that is under way.
+    pub(super) async fn has_ended(&self) -> bool {
+        let _turn = self.live.lock().await;
+        self.stored().is_err()
     }
 
     pub(super) fn watch(&self) -> watch::Receiver<Option<Arc<Stored>>> {
@@ -213,7 +222,14 @@ impl Core {
 
     fn entry(&self, id: &str, matcher: Matcher, share: Share) -> Arc<Entry> {
         let (state, live) = (watch::Sender::new(None), tokio::sync::Mutex::default());
-        Arc::new(Entry { id: id.to_owned(), state, matcher, live, _share: share })
+        Arc::new(Entry {
+            id: id.to_owned(),
+            state,
+            matcher,
+            live,
+            is_stalled: false.into(),
+            _share: share,
+        })
     }
 
     async fn open(self: &Arc<Self>, entry: &Arc<Entry>, live: &mut Live) -> Result<()> {
@@ -245,10 +261,17 @@ impl Core {
         if let Some(mourned) = self.resources.get(id) {
             self.resources.set(&mourned, None);
         }
-        self.resources.set(&entry, Some(stored));
+        self.resources.set(&entry, Some(stored.clone()));
         if let Err(error) = self.open(&entry, &mut live).await {
-            self.resources.set(&entry, None);
-            self.store.change(vec![record(id, None)?]).await?;
+            // The subscription may have been made all the same.
+            let undone = async {
+                self.release(&entry, &stored, &mut live).await?;
+                self.store.change(vec![record(id, None)?]).await
+            };
+            let remains =
+                undone.await.err().map(|_| Stored { terminates: Some(Time::now()), ..stored });
+            entry.is_stalled.store(remains.is_some(), Relaxed);
+            self.resources.set(&entry, remains);
             return Err(error.into());
         }
         drop(live);
@@ -304,8 +327,7 @@ impl Core {
             self.publish(self.farewell(entry, &stored), changes, Some(&stored)).await
         };
         if let Err(fault) = removed.await {
-            // It is still stored, so it goes on working.
-            self.open(entry, &mut live).await?;
+            self.reopen(entry, &mut live).await;
             return Err(fault.into());
         }
         self.resources.set(entry, None);
@@ -315,6 +337,25 @@ impl Core {
         }
         drop(live);
         self.end_dependants(entry, &stored).await
+    }
+
+    /// After a removal that failed, whose record may be gone nonetheless.
+    async fn reopen(self: &Arc<Self>, entry: &Arc<Entry>, live: &mut Live) {
+        let Ok(stored) = entry.stored() else { return };
+        let reopened = async {
+            if live.session.is_some() || live.worker.is_some() {
+                return Ok(());
+            }
+            self.store.change(vec![record(&entry.id, Some(&stored))?]).await?;
+            self.open(entry, live).await
+        };
+        entry.is_stalled.store(reopened.await.is_err(), Relaxed);
+    }
+
+    pub(super) async fn reopen_stalled(self: &Arc<Self>) {
+        for entry in self.resources.matching(|entry, _| entry.is_stalled.load(Relaxed)) {
+            self.reopen(&entry, &mut *entry.live.lock().await).await;
+        }
     }
 
     /// Deletes what the resource holds with the provider. This comes before its record goes.

@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::ServerOptions;
 use crate::support::{from_json, random_id, to_json};
 
+/// What the keys of every server begin with.
+pub(super) const ALL_RECORDS: &str = "soap/";
 const FORMAT: u32 = 1;
 const IDENTITY: &str = "server";
 const MOST_IDLE_SESSIONS: usize = 256;
@@ -153,8 +155,10 @@ impl Store {
         factory: &dyn ConnectionFactory,
         options: &ServerOptions,
     ) -> Result<(Self, Events)> {
-        let (prefix, first) =
-            (format!("soap/{}/", options.name), Sessions::new(factory.create_connection().await?));
+        let (prefix, first) = (
+            format!("{ALL_RECORDS}{}/", options.name),
+            Sessions::new(factory.create_connection().await?),
+        );
         let state = match &options.state {
             Some(state) => Some(Sessions::new(state.create_connection().await?)),
             None => None,
@@ -239,6 +243,9 @@ impl Store {
             state
                 .write(AckMode::Transacted, Vec::new(), &self.prefix, std::mem::take(&mut changes))
                 .await?;
+            if sends.is_empty() {
+                return Ok(None);
+            }
         }
         let is_one_step =
             changes.is_empty() && (sends.len() <= 1 || !self.offers(Capability::Transactions));

@@ -422,3 +422,33 @@ async fn a_reliable_subscription_puts_a_message_that_comes_again_into_a_pull_poi
     .await;
     assert_eq!(pulled, ["1".into(), "end".into()]);
 }
+
+#[tokio::test]
+async fn a_pull_point_gives_messages_whose_acknowledgement_is_in_doubt() {
+    let (mut rig, client) = (Rig::new().await, Client::new());
+    let remote = open(&jms_provider_soap::SoapProvider::new(), &rig.soap_url()).await.unwrap();
+    let state = open(&MemProvider::new(), "mem://").await.unwrap();
+    let (front, socket) =
+        (Server::start(remote, ServerOptions::new().state(state)).await.unwrap(), listener().await);
+    let broker = Endpoint::new(format!("{}/broker", socket.url()));
+    front.listen(socket).unwrap();
+    let pull_point = client.create_pull_point(&broker).await.unwrap();
+    let wanted: std::collections::BTreeSet<_> = (0..200).map(|number| number.to_string()).collect();
+    client
+        .notify(&pull_point, &wanted.iter().map(|text| note("a", text)).collect::<Vec<_>>())
+        .await
+        .unwrap();
+    let (mut pulled, mut restarts) = (std::collections::BTreeSet::new(), 0);
+    while pulled.len() < wanted.len() {
+        let pulling = client.pull(&pull_point, 10);
+        let restarting = async {
+            tokio::time::sleep(Duration::from_micros(restarts * 200)).await;
+            rig.restart().await;
+        };
+        let batch = tokio::join!(pulling, restarting).0.unwrap();
+        assert!(!batch.is_empty(), "{} were lost", wanted.len() - pulled.len());
+        pulled.extend(batch.iter().map(|one| one.payload.text().unwrap()));
+        restarts = (restarts + 1) % 20;
+    }
+    assert_eq!(pulled, wanted);
+}

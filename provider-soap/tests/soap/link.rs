@@ -211,3 +211,54 @@ async fn the_router_works_nested_in_an_application() {
     assert!(wsdl.text.contains(&format!(r#"location="{base}/factory""#)));
     assert_eq!(request("GET", &format!("http://{address}/"), &[], "").await.text, "mine");
 }
+
+#[tokio::test]
+async fn a_client_cannot_see_or_change_the_servers_own_records() {
+    let rig = Rig::new().await;
+    // More than a page of them.
+    let mut direct = rig.direct().await.create_session(AckMode::Transacted).await.unwrap();
+    (0..40).for_each(|n| {
+        direct.put_record(&format!("soap/other/{n}"), vec![0; 60_000].into()).unwrap()
+    });
+    direct.commit().await.unwrap();
+
+    let mut session =
+        connect(&rig.soap_url()).await.unwrap().create_session(AckMode::Transacted).await.unwrap();
+    ["a", "z"].iter().for_each(|key| session.put_record(key, "v".into()).unwrap());
+    session.commit().await.unwrap();
+    session.delete_record("soap/default/server").unwrap();
+    assert!(session.commit().await.unwrap_err().to_string().contains("server's own"));
+    let keys: Vec<_> = session.records("").await.unwrap().into_iter().map(|(key, _)| key).collect();
+    assert_eq!(keys, ["a", "z"]);
+    assert_eq!(session.records("soap/").await.unwrap(), []);
+    assert_eq!(direct.records("soap/default/server").await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_selector_beyond_the_servers_limits_fails_alone() {
+    let rig = Rig::new().await;
+    let connection = connect(&format!("{}?max-selector-depth=200", rig.soap_url())).await.unwrap();
+    let session = connection.create_session(AckMode::Auto).await.unwrap();
+    let deep = jms_core::Source::queue("q").unwrap().selector(format!(
+        "{}a{}",
+        "(".repeat(150),
+        ")".repeat(150)
+    ));
+    assert_eq!(
+        soon(session.create_consumer(deep)).await.unwrap_err().kind(),
+        ErrorKind::InvalidSelector
+    );
+}
+
+#[tokio::test]
+async fn a_large_message_crosses_a_link_that_takes_longer_than_the_lease() {
+    let rig = Rig::with(ServerOptions::new().lease(std::time::Duration::from_secs(2)), "").await;
+    rig.send("q", Message::bytes(vec![7; 2 << 20])).await;
+    let relay = crate::relay::Relay::to(rig.address()).await;
+    relay.set(crate::relay::Mode::Slow);
+    let session =
+        connect(&relay.url("")).await.unwrap().create_session(AckMode::Auto).await.unwrap();
+    let mut consumer =
+        session.create_consumer(jms_core::Source::queue("q").unwrap()).await.unwrap();
+    assert_eq!(next(&mut consumer).await.bytes().unwrap().len(), 2 << 20);
+}

@@ -14,6 +14,8 @@ pub(crate) enum Mode {
     Clear,
     /// Ends a connection in the place of one read in so many, in either direction.
     Lossy(u32),
+    /// Under a megabyte a second.
+    Slow,
     /// Requests arrive, and nothing comes back.
     Deaf,
     /// Ends every connection.
@@ -46,6 +48,9 @@ async fn pass_on(
             count = server.read(&mut down) => (true, count?),
         };
         let now = *current.borrow();
+        if now == Mode::Slow {
+            tokio::time::sleep(std::time::Duration::from_micros(count as u64 * 5 / 4)).await;
+        }
         match now {
             _ if count == 0 => return Ok(()),
             Mode::Lossy(one_in) if fastrand::u32(..one_in) == 0 => {

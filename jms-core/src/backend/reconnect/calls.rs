@@ -13,6 +13,8 @@ use crate::{Dedup, DeliveryMode, Destination, Error, ErrorKind, Result};
 
 /// Far more than the session layer's windows allow, unless futures are dropped in a loop.
 const MOST_CALLS: usize = 1 << 20;
+/// A call that this many links have failed to answer may be what breaks them.
+const MOST_LINKS: u8 = 16;
 const MOST_STREAMS: usize = 65_536;
 
 /// Answers to give once the lock is free.
@@ -23,6 +25,7 @@ struct Call {
     responder: Responder,
     /// When it was first handed to a link.
     sent: Option<SystemTime>,
+    links: u8,
     /// It settles a message of an earlier link too, which will come again.
     is_partly_stale: bool,
 }
@@ -105,6 +108,8 @@ impl Call {
     fn is_repeatable(&self) -> bool {
         let Some(sent) = self.sent else { return true };
         match &self.command {
+            Command::Take(_) => true,
+            _ if self.links >= MOST_LINKS => false,
             Command::Send { outgoing, .. } => match outgoing.dedup.as_deref() {
                 Some(Dedup::Key { window, .. } | Dedup::Resend { window, .. }) => {
                     sent.elapsed().is_ok_and(|elapsed| elapsed < *window)
@@ -188,7 +193,7 @@ impl Calls {
             _ => {}
         }
         self.last_id += 1;
-        let call = Call { command, responder, sent: None, is_partly_stale: false };
+        let call = Call { command, responder, sent: None, links: 0, is_partly_stale: false };
         self.waiting.insert(self.last_id, call);
         Ok(self.last_id)
     }
@@ -233,6 +238,7 @@ impl Calls {
                 Some(error) => self.answer(id, Err(error), answers),
                 None => {
                     call.sent.get_or_insert_with(SystemTime::now);
+                    call.links = call.links.saturating_add(1);
                     return Some((id, command));
                 }
             }

@@ -90,6 +90,9 @@ impl Supervisor {
     async fn reconnect(&mut self, cause: &mut Error) -> Option<Inner> {
         let mut wait = FIRST_WAIT;
         loop {
+            // Clients that one outage has cut off should not all return at once.
+            let [chance] = random_bytes().unwrap_or([0]);
+            sleep(wait - wait / 512 * u32::from(chance)).await;
             self.hello.attempt += 1;
             match self.restore().await {
                 Ok(inner) => return Some(inner),
@@ -99,9 +102,6 @@ impl Supervisor {
             if !cause.is_retryable() && cause.kind() != ErrorKind::InvalidClientId {
                 return None;
             }
-            // Clients that one outage has cut off should not all return at once.
-            let [chance] = random_bytes().unwrap_or([0]);
-            sleep(wait - wait / 512 * u32::from(chance)).await;
             wait = wait.saturating_mul(2).min(self.settings.longest_wait).max(FIRST_WAIT);
         }
     }
