@@ -52,6 +52,11 @@ impl Provider {
             .ok_or_else(|| Failure::bad_input("this URL names no directory; write --url file:PATH"))
     }
 
+    /// The destination that an argument names.
+    pub(crate) fn destination(&self, argument: &str) -> Result<jms_api::Destination> {
+        Ok(argument.parse()?)
+    }
+
     pub(crate) fn has_scheme(&self, scheme: &str) -> bool {
         self.url.parse::<ProviderUrl>().is_ok_and(|url| url.scheme() == scheme)
     }

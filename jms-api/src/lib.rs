@@ -28,7 +28,11 @@
 //! Start at [`connect`], then [`Session`], [`Producer`] and [`Consumer`]. Timeouts and listeners
 //! need a Tokio runtime with its timer enabled.
 
+pub mod bridge;
+pub mod container;
+pub mod directory;
 mod registry;
+pub mod request;
 
 use std::sync::Arc;
 

@@ -4,6 +4,7 @@ mod bench;
 mod browse;
 mod conformance;
 mod maintenance;
+mod operations;
 mod peer;
 mod receive;
 mod selector;
@@ -32,6 +33,8 @@ pub(crate) enum Command {
     Unsubscribe(unsubscribe::Arguments),
     /// Check a selector, or try it on messages
     Selector(selector::Arguments),
+    #[command(flatten)]
+    Operations(operations::Command),
     /// Verify a store's journal, changing nothing
     Check,
     /// Salvage a damaged store, keeping its original files and listing what was lost
@@ -61,6 +64,7 @@ impl Command {
             Self::Subscribe(arguments) => subscribe::run(arguments, provider).await,
             Self::Unsubscribe(arguments) => unsubscribe::run(arguments, provider).await,
             Self::Selector(arguments) => selector::run(arguments, interrupt).await,
+            Self::Operations(command) => command.run(provider, interrupt).await,
             Self::Check => maintenance::check(provider, interrupt).await,
             Self::Repair => maintenance::repair(provider, interrupt).await,
             Self::Serve(arguments) => serve::run(*arguments, provider, interrupt).await,

@@ -4,11 +4,14 @@
 
 mod bad_input;
 mod bench;
+mod bridge;
+mod config;
 mod conformance;
 mod json;
 #[cfg(unix)]
 mod kills;
 mod maintenance;
+mod operations;
 #[cfg(unix)]
 mod peers;
 mod receive;
@@ -16,6 +19,8 @@ mod selector;
 mod send;
 #[cfg(unix)]
 mod serve;
+#[cfg(unix)]
+mod sharing;
 #[cfg(unix)]
 mod stopping;
 mod stores;

@@ -1,0 +1,1 @@
+//! Storing and forwarding between two providers.

@@ -1,0 +1,1 @@
+//! A pool of handlers for a destination's messages.

@@ -1,0 +1,1 @@
+//! Factories and destinations, named in a file.

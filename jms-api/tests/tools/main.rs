@@ -1,0 +1,11 @@
+//! The tools that need only the traits.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests fail loudly")]
+
+mod admin;
+mod bridge;
+mod container;
+mod directory;
+mod request;
+mod sharing;
+mod telemetry;
