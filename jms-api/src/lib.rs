@@ -91,3 +91,10 @@ pub async fn factory_with(
 ) -> Result<Arc<dyn ConnectionFactory>> {
     Registry::new().factory(url, options).await
 }
+
+fn current_runtime() -> Result<tokio::runtime::Handle> {
+    tokio::runtime::Handle::try_current().map_err(|_| {
+        let description = "this call needs a Tokio runtime with its timer; make it inside one";
+        Error::new(ErrorKind::IllegalState, description)
+    })
+}
