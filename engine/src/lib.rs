@@ -7,7 +7,7 @@
 //! - [`Keeper`] does the journal's blocking work for an engine.
 //! - [`Broker`] runs both on threads, with the real clock and disk.
 //! - [`hosting`] is for a provider that joins several engines.
-//! - [`maintenance`] checks and repairs a store that is not open.
+//! - [`maintenance`] checks, copies and repairs a store.
 
 mod broker;
 pub mod disk;

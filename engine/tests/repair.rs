@@ -79,12 +79,11 @@ fn a_torn_tail_is_not_damage() {
 }
 
 #[test]
-fn a_store_that_is_open_or_absent_is_refused() {
+fn a_store_that_is_open_or_absent_is_not_repaired() {
     let disk = store_with(|store| store.send("orders", &["first"]));
     let _open = Store::open(&disk);
     spoil(&disk, b"first", 0);
     let operations = disk.operations();
-    assert_eq!(check(&disk).unwrap_err().kind(), ErrorKind::StoreLocked);
     assert_eq!(repair(&disk).unwrap_err().kind(), ErrorKind::StoreLocked);
     assert_eq!(disk.operations(), operations);
 

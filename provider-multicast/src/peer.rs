@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, EventSink, Hello, Link, ProviderUrl};
+use jms_core::backend::{Backend, Backups, EventSink, Hello, Link, ProviderUrl};
 use jms_core::{Capability, Error, ErrorKind, Metadata, PeerInfo, Policies, Result, async_trait};
 use jms_engine::OpenStores;
+use jms_engine::maintenance::StoreBackups;
 use parking_lot::Mutex;
 
 use crate::dispatcher::Dispatcher;
@@ -40,6 +41,7 @@ pub struct Peer {
     shared: Arc<Shared>,
     info: PeerInfo,
     address: SocketAddr,
+    backups: Arc<StoreBackups>,
 }
 
 impl Peer {
@@ -82,7 +84,14 @@ impl Peer {
             return Err(error);
         }
         let info = PeerInfo::new(running.identity.store.to_string(), running.identity.name.clone());
-        Ok(Self { address: running.address, running: Mutex::new(Some(running)), shared, info })
+        let backups = Arc::new(StoreBackups::new(&wanted.directory));
+        Ok(Self {
+            backups,
+            address: running.address,
+            running: Mutex::new(Some(running)),
+            shared,
+            info,
+        })
     }
 
     /// Who this peer is.
@@ -183,6 +192,7 @@ fn metadata() -> Metadata {
         KeyedRecords,
         Forwarding,
         Backlogs,
+        Administration,
     ];
     Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered.into_iter().collect())
 }
@@ -199,6 +209,10 @@ impl Backend for Peer {
         let link = Arc::new(PeerLink::new(&running, number, engine_link));
         claimed.await?;
         Ok((link, metadata()))
+    }
+
+    fn backups(&self) -> Option<Arc<dyn Backups>> {
+        Some(self.backups.clone())
     }
 
     async fn close(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `jms browse`.
 
 use clap::Args;
-use jms_api::{AckMode, BrowseOptions, Browser, Destination};
+use jms_api::{AckMode, BrowseOptions, Browser};
 
 use super::receive::Printing;
 use crate::failure::Result;
@@ -15,22 +15,28 @@ use crate::provider::Provider;
 #[command(mut_arg("idle", |idle| idle.hide(true)))]
 pub(crate) struct Arguments {
     /// queue:NAME, or a bare name
-    queue: Destination,
+    queue: String,
 
     /// Show only the messages for which this condition is true
     #[arg(long, allow_hyphen_values = true)]
     selector: Option<String>,
+
+    /// Also show delayed messages and those in flight; --jsonl gives their JMSXState and JMS_Holder
+    #[arg(long)]
+    all: bool,
 
     #[command(flatten)]
     printing: Printing,
 }
 
 pub(super) async fn run(
-    Arguments { queue, selector, printing }: Arguments,
+    Arguments { queue, selector, all, printing }: Arguments,
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
     let options = selector.into_iter().fold(BrowseOptions::new(), BrowseOptions::selector);
+    let options = if all { options.operator_view() } else { options };
+    let queue = provider.destination(&queue)?;
     provider
         .with_connection(None, async |connection| {
             let session = connection.create_session(AckMode::Auto).await?;

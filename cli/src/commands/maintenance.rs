@@ -1,13 +1,13 @@
-//! `jms check` and `jms repair`, which work on the files of a store that is not open.
+//! `jms check` and `jms repair`, which work on the files of a store.
 
 use std::path::{Path, PathBuf};
 
 use jms_engine::disk::FsDisk;
 use jms_engine::maintenance;
 
+use super::operations::print;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
-use crate::output::{Output, Unwritten};
 use crate::provider::{Provider, opening_failure};
 
 pub(super) async fn check(provider: &Provider, interrupt: &Interrupt) -> Result<()> {
@@ -38,10 +38,4 @@ async fn on_files<T: Send + 'static>(
     let working = tokio::task::spawn_blocking(move || work(&directory));
     let ended = interrupt.unless_requested(working).await.ok_or_else(Failure::interrupted)?;
     ended.map_err(Failure::failed)?.map_err(opening_failure)
-}
-
-async fn print(report: String, interrupt: &Interrupt) -> Result<()> {
-    let mut output = Output::new(interrupt);
-    output.line(report);
-    output.flush().await.or_else(Unwritten::unless_unwanted)
 }

@@ -47,7 +47,5 @@ fn a_store_that_is_absent_or_open_is_refused() {
     }
     assert!(!shell.path("jms-data").exists());
     let _holder = shell.start("receive q").when_ready();
-    for command in ["check", "repair"] {
-        shell.run(command).exits(2, &["locked"]);
-    }
+    shell.run("repair").exits(2, &["locked"]);
 }

@@ -1,6 +1,7 @@
 //! The cases, by area.
 
 mod acknowledgement;
+mod administration;
 mod bodies;
 mod bounds;
 mod cancellation;
@@ -58,6 +59,7 @@ pub(crate) fn all() -> Vec<Case> {
         bounds::cases,
         limits::cases,
         once_only::cases,
+        administration::cases,
         cancellation::cases,
         load::cases,
     ];

@@ -59,6 +59,7 @@ pub(crate) async fn make_use_of(env: &Env, capability: Capability) -> Result<()>
         KeyedRecords => session.records(&env.name("record")).await.map(drop),
         Forwarding => send(options.forward(producer.send(Message::empty()).await?.headers())).await,
         Backlogs => session.create_consumer((&queue).into()).await?.backlog().await.map(drop),
+        Administration => connection.admin().stats().await.map(drop),
         _ => Ok(()),
     }
 }

@@ -88,6 +88,10 @@ struct SecretiveConnection(Arc<dyn Connection>, Metadata);
 
 #[async_trait]
 impl Connection for SecretiveConnection {
+    fn admin(&self) -> Box<dyn jms_core::Admin> {
+        self.0.admin()
+    }
+
     async fn create_session(&self, mode: AckMode) -> Result<Box<dyn Session>> {
         self.0.create_session(mode).await
     }

@@ -144,7 +144,8 @@ impl Engine {
         Ok(id)
     }
 
-    pub(super) fn add_lane(&mut self, id: LaneId, lane: Lane) {
+    pub(super) fn add_lane(&mut self, id: LaneId, mut lane: Lane) {
+        lane.is_paused = !lane.is_feed && self.is_paused(&lane.destination);
         self.hosting.lanes.extend(lane.hosted().map(|(key, _)| (key, id)));
         match lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
             None => drop(self.queues.insert(lane.destination.clone(), id)),

@@ -114,11 +114,15 @@ impl Backlog {
 
     /// The unheld entry that was accepted first, looking among those that are ready before others.
     pub(super) fn oldest(&self) -> Option<Place> {
-        let heads =
-            (0..PRIORITIES).filter_map(|rank| self.ready.first_from(Place::in_rank(rank, 0).0));
-        heads.map(|entry| entry.place).min_by_key(|place| place.seq()).or_else(|| {
+        self.oldest_ready().map(|entry| entry.place).or_else(|| {
             self.aside.iter_from(0).find(|aside| !aside.held).map(|aside| aside.entry.place)
         })
+    }
+
+    pub(super) fn oldest_ready(&self) -> Option<&Entry> {
+        let heads =
+            (0..PRIORITIES).filter_map(|rank| self.ready.first_from(Place::in_rank(rank, 0).0));
+        heads.min_by_key(|entry| entry.place.seq())
     }
 
     pub(super) fn history_of(&self, place: Place) -> History {

@@ -1,14 +1,14 @@
 //! Reading a queue without consuming.
 
 use jms_core::Result;
-use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply, Responder};
+use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply};
 
 use super::Engine;
 use super::backlog::{Backlog, Entry};
 use super::hosting::{Page, Progress};
 use super::ids::{LinkId, Place};
 use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
-use super::waiting::DiskWaiter;
+use super::waiting::ask_again_later;
 
 const PAGE_BYTES: u64 = 1 << 20;
 
@@ -29,7 +29,8 @@ impl Engine {
     /// Reads part of a queue, for a host that merges it with other engines' parts.
     pub fn page(&mut self, browse: &Browse) -> Progress<Page> {
         let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
-        let Some(lane) = self.queues.get(&browse.queue).and_then(|id| self.lanes.get(id)) else {
+        let found = self.queues.get(&browse.queue).and_then(|id| self.lanes.get_key_value(id));
+        let Some((&id, lane)) = found else {
             return Progress::Done(Page { messages, next });
         };
         let from = |place| visible(&lane.backlog, place, browse.as_operator);
@@ -37,9 +38,7 @@ impl Engine {
             let envelope = envelope_of(entry, &self.store);
             if scanned == 0 && envelope.is_none() {
                 read_ahead(from(entry.place).map(|(entry, _)| entry), &mut self.store);
-                let (responder, pending) = Responder::pair();
-                self.disk_waiters.push(DiskWaiter::Browser(responder));
-                return Progress::AskAgainAfter(Answer::Later(pending));
+                return Progress::AskAgainAfter(ask_again_later(&mut self.disk_waiters));
             }
             let Some(envelope) = envelope.filter(|_| scanned < SCAN_LIMIT && bytes < PAGE_BYTES)
             else {
@@ -58,12 +57,18 @@ impl Engine {
             messages.push((entry.place.0, Browsed::new(envelope.clone(), count, state)));
             bytes += u64::from(entry.footprint);
         }
+        if messages.iter().any(|(_, one)| one.state == MessageState::Held) {
+            let holders = self.holders_in(id, lane);
+            for (place, one) in &mut messages {
+                one.holder = holders.get(&Place(*place)).map(|holder| (*holder).to_owned());
+            }
+        }
         Progress::Done(Page { messages, next })
     }
 }
 
 /// The ready entries from a place on, merged for an operator with those that are aside.
-fn visible(
+pub(super) fn visible(
     backlog: &Backlog,
     from: Place,
     as_operator: bool,

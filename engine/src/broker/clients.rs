@@ -16,6 +16,8 @@ use super::waiting::Waiter;
 
 pub(super) struct Client {
     pub(super) client_id: Option<String>,
+    /// What an operator is shown.
+    pub(super) label: String,
     pub(super) events: EventSink,
     pub(super) sessions: BTreeSet<SessionId>,
     pub(super) temporaries: BTreeSet<Destination>,
@@ -61,6 +63,19 @@ pub(super) fn gone(what: &str) -> Error {
     Error::new(ErrorKind::IllegalState, format!("the {what} is closed; create a new one"))
 }
 
+/// Short and on one line, whatever a remote client has sent.
+fn label_of(hello: &Hello) -> String {
+    const LONGEST_PART: usize = 128;
+    let part = |text: &str| {
+        text.chars().filter(|c| !c.is_control()).take(LONGEST_PART).collect::<String>()
+    };
+    let process = part(hello.process.as_deref().unwrap_or("an unnamed process"));
+    match &hello.client_id {
+        Some(id) => format!("{process} as {}", part(id)),
+        None => process,
+    }
+}
+
 impl Engine {
     /// Admits a connection. Its events go to `events`.
     pub fn connect(&mut self, hello: Hello, events: EventSink) -> Result<LinkId> {
@@ -75,8 +90,11 @@ impl Engine {
         }
         let link = LinkId(self.next_number());
         let (sessions, temporaries) = Default::default();
-        self.clients
-            .insert(link, Client { client_id: hello.client_id, events, sessions, temporaries });
+        let label = label_of(&hello);
+        self.clients.insert(
+            link,
+            Client { client_id: hello.client_id, label, events, sessions, temporaries },
+        );
         Ok(link)
     }
 

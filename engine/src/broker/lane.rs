@@ -27,6 +27,8 @@ pub(super) struct Lane {
     pub(super) is_feed: bool,
     /// The host has been told that this feed has messages, and has not yet found it empty.
     pub(super) is_stirred: bool,
+    /// An operator holds its delivery.
+    pub(super) is_paused: bool,
     pub(super) backlog: Backlog,
     /// Where the ready entries are, if not in the backlog.
     pub(super) loan: Option<Arc<Loan>>,
@@ -89,6 +91,7 @@ impl Lane {
             is_feed: (subscriber.as_ref().and_then(|one| one.hosted))
                 .is_some_and(|(_, role)| role != LaneRole::Local),
             is_stirred: false,
+            is_paused: false,
             destination,
             subscriber: subscriber.map(Box::new),
             backlog: Backlog::default(),

@@ -2,6 +2,7 @@
 //!
 //! Commands and the time come in. Answers, journal records and the next deadline go out.
 
+mod admin;
 mod admission;
 mod attach;
 mod backlog;
@@ -67,6 +68,8 @@ pub struct Engine {
     borrowers: Vec<ConsumerRef>,
     seen: dedup::Seen,
     keyed: keyed::KeyedRecords,
+    /// Keyed by destination, with no values.
+    pauses: keyed::KeyedRecords,
 
     hosting: hosting::Hosting,
     log: log::Log,
@@ -189,6 +192,7 @@ impl Engine {
                 DONE
             }
             Command::Measure { consumer } => Answer::Now(self.measure(ConsumerRef(link, consumer))),
+            Command::Administer(request) => self.administer(*request)?,
             Command::Browse(browse) => self.browse(link, &browse)?,
             Command::ReadRecords { prefix, after } => {
                 // A reader must not act on a change that a crash could still undo.

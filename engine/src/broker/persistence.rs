@@ -107,8 +107,11 @@ impl Engine {
     }
 
     pub(crate) fn live_bytes(&self) -> LiveBytes {
-        let state =
-            self.definition_bytes + self.keyed.bytes + self.hosting.notes.bytes + self.seen.bytes;
+        let state = self.definition_bytes
+            + self.keyed.bytes
+            + self.pauses.bytes
+            + self.hosting.notes.bytes
+            + self.seen.bytes;
         LiveBytes { messages: self.store.live_bytes, state }
     }
 
@@ -176,6 +179,10 @@ impl Engine {
             }
         }
         self.keyed.carry_forward(segment, &mut self.log, |key, value| Record::Keyed { key, value });
+        self.pauses.carry_forward(segment, &mut self.log, |destination, _| Record::Paused {
+            destination,
+            is_paused: true,
+        });
         let notes = &mut self.hosting.notes;
         notes.carry_forward(segment, &mut self.log, |key, value| Record::Note { key, value });
         if self.is_hosted() {

@@ -94,6 +94,16 @@ impl Engine {
         }
     }
 
+    /// As that, into these lanes, and behind whatever else waits for the journal.
+    pub(super) fn insert_in_order(&mut self, envelope: Envelope, targets: Targets) {
+        let accepted = self.accept_message(envelope, targets);
+        if self.log.is_enabled() {
+            self.log.when_safe(Effect::Publish(accepted));
+        } else {
+            self.publish(accepted, None);
+        }
+    }
+
     fn accept_message(&mut self, envelope: Envelope, mut targets: Targets) -> Accepted {
         self.last_seq += 1;
         let headers = envelope.headers();

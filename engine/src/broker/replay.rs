@@ -98,6 +98,9 @@ impl Replay {
                 )?;
             }
             (Record::Note { key, value }, _) => self.engine.hosting.notes.set(key, value, segment),
+            (Record::Paused { destination, is_paused }, _) => {
+                self.engine.pauses.set(destination, is_paused.then_some(&[]), segment);
+            }
             (Record::Numbered { seq }, _) => drop(self.place(0, seq)?),
             (Record::Unsubscribed { lane }, _) => {
                 let lane = self.lane(lane)?;

@@ -17,6 +17,15 @@ use crate::format::Record;
 
 const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
 
+pub(super) const DEAD_LETTER_CLIENT_ID: &str = "JMS_DeadLetterClientId";
+pub(super) const DEAD_LETTER_PROPERTIES: [&str; 5] = [
+    DEAD_LETTER_REASON,
+    DEAD_LETTER_ORIGIN,
+    DEAD_LETTER_SUBSCRIPTION,
+    DEAD_LETTER_CLIENT_ID,
+    DEAD_LETTER_DELIVERIES,
+];
+
 pub(super) fn deadline_exceeded() -> Error {
     Error::new(
         ErrorKind::DeadlineExceeded,
@@ -163,10 +172,13 @@ impl Engine {
         let Some(lane) = self.lanes.get(&id) else { return };
         let (mut headers, mut message) = (envelope.headers().clone(), envelope.message().clone());
         let subscription = lane.subscriber.as_ref().and_then(|subscriber| subscriber.kind.name());
-        let properties: [(_, Option<PropertyValue>); 4] = [
+        let client_id =
+            subscription.and(lane.subscriber.as_ref()).and_then(|one| one.client_id.as_deref());
+        let properties: [(_, Option<PropertyValue>); DEAD_LETTER_PROPERTIES.len()] = [
             (DEAD_LETTER_REASON, Some(reason.into())),
             (DEAD_LETTER_ORIGIN, Some(headers.destination.to_string().into())),
             (DEAD_LETTER_SUBSCRIPTION, subscription.map(Into::into)),
+            (DEAD_LETTER_CLIENT_ID, client_id.map(Into::into)),
             (DEAD_LETTER_DELIVERIES, Some(i32::try_from(deliveries).unwrap_or(i32::MAX).into())),
         ];
         for (name, value) in properties {

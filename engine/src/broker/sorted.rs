@@ -29,6 +29,10 @@ impl<T: Keyed> Sorted<T> {
         self.chunks.front()?.front()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.chunks.iter().map(VecDeque::len).sum()
+    }
+
     pub(super) fn last(&self) -> Option<&T> {
         self.chunks.back()?.back()
     }

@@ -95,7 +95,8 @@ impl Engine {
                 return Err(if lane.is_lasting() { unsubscribed() } else { too_slow() });
             }
             let backlog = &lane.backlog;
-            let Some(entry) = consumer.cursor.peek(&backlog.ready) else {
+            let Some(entry) = consumer.cursor.peek(&backlog.ready).filter(|_| !lane.is_paused)
+            else {
                 return Ok(Search::Empty);
             };
             let Some(remaining) = scan.checked_sub(1) else { return Ok(Search::OutOfTime) };

@@ -21,7 +21,14 @@ pub(super) enum Waiter {
 
 pub(super) enum DiskWaiter {
     Consumer(ConsumerRef),
-    Browser(Responder),
+    Caller(Responder),
+}
+
+/// Replies `AskAgain` after the journal's next round.
+pub(super) fn ask_again_later(waiters: &mut Vec<DiskWaiter>) -> Answer {
+    let (responder, pending) = Responder::pair();
+    waiters.push(DiskWaiter::Caller(responder));
+    Answer::Later(pending)
 }
 
 impl Engine {
@@ -64,7 +71,7 @@ impl Engine {
 
     /// Wakes the consumer that has waited longest of those that can take this ready entry.
     pub(super) fn wake_one_for(&mut self, id: LaneId, place: Place) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.is_paused) else { return };
         let Some(entry) = lane.backlog.ready.get(place.0) else { return };
         let Some(envelope) = envelope_of(entry, &self.store) else { return self.wake_all(id) };
         let owner = lane.groups.owner(entry.group, envelope);
@@ -92,7 +99,7 @@ impl Engine {
         for waiter in std::mem::take(&mut self.disk_waiters) {
             match waiter {
                 DiskWaiter::Consumer(id) => self.stop_taking(id),
-                DiskWaiter::Browser(responder) => self.reply(responder, Ok(Reply::AskAgain)),
+                DiskWaiter::Caller(responder) => self.reply(responder, Ok(Reply::AskAgain)),
             }
         }
     }

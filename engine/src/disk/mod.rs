@@ -30,7 +30,7 @@ pub type DirectoryLock = Box<dyn Debug + Send>;
 ///
 /// Creating, removing and renaming are durable only after [`sync_dir`](Disk::sync_dir). Until
 /// then a power loss may undo any of them, in any order.
-pub trait Disk: Send {
+pub trait Disk: Send + Sync {
     /// What errors call the directory.
     fn display_name(&self) -> String;
 

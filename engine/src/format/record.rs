@@ -68,6 +68,11 @@ pub(crate) enum Record<'a> {
     Numbered {
         seq: u64,
     },
+    /// Delivery from a destination, such as `queue:orders`, is held or released.
+    Paused {
+        destination: &'a str,
+        is_paused: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]

@@ -84,6 +84,7 @@ fn records_have_their_golden_bytes() {
         (Record::Note { key: "k", value: Some(&[1]) }, "0b 01 'k 01 01 01"),
         (Record::Note { key: "k", value: None }, "0b 01 'k 00"),
         (Record::Numbered { seq: 251 }, "0c fbfb00"),
+        (Record::Paused { destination: "queue:q", is_paused: true }, "0d 07 71756575653a71 01"),
         (Record::Consumed { lane: 250, priority: 9, seq: 251 }, "01 fa 09 fbfb00"),
         (
             Record::Deliveries { lane: 2, priority: 4, seq: 1 << 16, count: 3 },

@@ -39,7 +39,7 @@ pub(crate) fn is_log_file(name: &str) -> bool {
         || name.ends_with(".torn")
 }
 
-fn segment_number(name: &str) -> Option<u32> {
+pub(super) fn segment_number(name: &str) -> Option<u32> {
     let number = name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok()?;
     (number >= FIRST_SEGMENT && name == segment_name(number)).then_some(number)
 }
@@ -72,6 +72,10 @@ impl Listing {
         names.sort_unstable();
         let segments = names.iter().filter_map(|name| segment_number(name)).collect();
         Ok(Self { names, segments })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.names.is_empty()
     }
 
     /// Files that a crash left half made.

@@ -3,6 +3,7 @@
 //! It blocks, and has no thread or clock of its own. `docs/journal.md` gives the file format and
 //! the recovery rules.
 
+mod backup;
 mod batch;
 mod create;
 mod directory;
@@ -17,6 +18,7 @@ mod report;
 mod reserve;
 mod scan;
 mod segment_reader;
+mod snapshot;
 mod space;
 mod write;
 mod zeros;
@@ -26,6 +28,7 @@ use std::fmt;
 
 use jms_core::{Error, Result};
 
+pub use self::backup::back_up;
 pub use self::batch::{Batch, Location, Placed, Span};
 pub(crate) use self::directory::{STORE_FILE, is_log_file, segment_name};
 pub(crate) use self::errors::{on_directory, on_file};
@@ -36,6 +39,7 @@ pub use self::options::Options;
 use self::read::ReadCache;
 pub use self::report::{ByteRange, Damage, Report, TornTail};
 use self::reserve::Reserve;
+pub(crate) use self::snapshot::with_snapshot;
 use crate::disk::{DirectoryLock, Disk, DiskFile};
 
 /// The largest [`Batch::len`] that can be appended: 1 GiB.

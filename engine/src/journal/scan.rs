@@ -117,7 +117,7 @@ impl<'a, 'v> Scan<'a, 'v> {
     }
 
     /// `vouched` is how much of the segment the next one says was synced.
-    fn segment(&mut self, number: u32, vouched: u64) -> Result<ScannedSegment> {
+    pub(super) fn segment(&mut self, number: u32, vouched: u64) -> Result<ScannedSegment> {
         let mut reader = SegmentReader::open(self.disk, number, self.identity.sector())?;
         let header = reader.header()?;
         let misplaced =

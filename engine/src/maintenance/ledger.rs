@@ -16,6 +16,7 @@ pub(super) struct Ledger {
     pub(super) messages: BTreeMap<u64, Message>,
     pub(super) keyed: BTreeMap<String, Location>,
     pub(super) notes: BTreeMap<String, Location>,
+    pub(super) pauses: BTreeMap<String, Location>,
     pub(super) last_seq: u64,
     pub(super) seen_keys: BTreeMap<String, Location>,
     pub(super) streams: BTreeSet<String>,
@@ -79,6 +80,10 @@ impl Ledger {
                 self.notes.insert(key.to_owned(), location);
             }
             (Record::Note { key, value: None }, _) => drop(self.notes.remove(key)),
+            (Record::Paused { destination, is_paused: true }, _) => {
+                self.pauses.insert(destination.to_owned(), location);
+            }
+            (Record::Paused { destination, .. }, _) => drop(self.pauses.remove(destination)),
             (Record::Numbered { seq }, _) => self.last_seq = self.last_seq.max(seq),
             (Record::Unsubscribed { lane }, _) => self.lane(lane).unsubscribed = true,
             (Record::Keyed { key, value: Some(_) }, _) => {

@@ -1,4 +1,4 @@
-//! Checking and repairing a store that is not open. `docs/journal.md` gives the rules.
+//! Checking, copying and repairing a store. `docs/journal.md` gives the rules.
 
 mod ledger;
 mod plan;
@@ -7,7 +7,10 @@ mod repair;
 mod report;
 mod view;
 
+use std::path::Path;
+
 use jms_core::Result;
+use jms_core::backend::Backups;
 
 use self::ledger::Ledger;
 use self::plan::Plan;
@@ -15,18 +18,39 @@ use self::repair::Progress;
 pub use self::repair::{Subdirectories, repair, repair_on};
 pub use self::report::{Change, Checked, Holdings, LaneName, Repaired};
 use crate::broker::Replay;
-use crate::disk::Disk;
+use crate::disk::{Disk, FsDisk};
 use crate::format::{MessageRecord, Record, read_message};
 use crate::journal::{self, Damage, Location, STORE_FILE, segment_name};
 use crate::{Now, Settings};
 
 /// Verifies every checksum, and that every record and message decodes and replays. Nothing on disk
-/// changes.
+/// changes, and the store may be open meanwhile.
 ///
 /// # Errors
 ///
-/// If there is no store, or it is open, unreadable or from a newer version. Damage is not an error.
+/// If there is no store, or it is unreadable or from a newer version. Damage is not an error.
 pub fn check(disk: &dyn Disk) -> Result<Checked> {
+    journal::with_snapshot(disk, check_unchanging)
+}
+
+/// The store in a directory, as something to back up.
+#[derive(Clone, Debug)]
+pub struct StoreBackups(FsDisk);
+
+impl StoreBackups {
+    /// Names the directory without touching it.
+    pub fn new(directory: &Path) -> Self {
+        Self(FsDisk::new(directory))
+    }
+}
+
+impl Backups for StoreBackups {
+    fn back_up(&self, directory: &Path, progress: &jms_core::Progress) -> Result<u64> {
+        journal::back_up(&self.0, &FsDisk::new(directory), progress)
+    }
+}
+
+fn check_unchanging(disk: &dyn Disk) -> Result<Checked> {
     let (mut vetting, mut ledger) = (Vetting::new(), Ledger::default());
     let mut journal = journal::check(disk, &mut |location, payload| {
         vetting.vet(location, payload)?;

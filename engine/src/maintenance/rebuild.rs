@@ -102,6 +102,7 @@ fn copy_live_records(
         .keyed
         .values()
         .chain(ledger.notes.values())
+        .chain(ledger.pauses.values())
         .chain(ledger.seen_keys.values())
         .chain(&ledger.seen_ranges);
     let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();

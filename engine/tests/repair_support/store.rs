@@ -54,14 +54,18 @@ impl Store {
     }
 
     pub(crate) fn call(&mut self, command: Command) -> Reply {
+        self.try_call(command).unwrap()
+    }
+
+    pub(crate) fn try_call(&mut self, command: Command) -> Result<Reply> {
         let (sender, replies) = mpsc::sync_channel(1);
         let answer = self.engine.step(|engine| engine.handle(self.link, command));
         answer.on_reply(move |reply| sender.send(reply).unwrap());
-        let reply = (0..100).find_map(|_| {
-            self.keeper.work(&mut self.engine).unwrap();
-            replies.try_recv().ok()
+        let reply = (0..100).find_map(|_| match self.keeper.work(&mut self.engine) {
+            Ok(()) => replies.try_recv().ok(),
+            Err(error) => Some(Err(error)),
         });
-        reply.expect("an answer").unwrap()
+        reply.expect("an answer")
     }
 
     fn next_id(&mut self) -> u64 {
@@ -75,8 +79,17 @@ impl Store {
     }
 
     pub(crate) fn submit(&mut self, outgoing: Outgoing) -> Reply {
+        self.try_submit(outgoing).unwrap()
+    }
+
+    fn try_submit(&mut self, outgoing: Outgoing) -> Result<Reply> {
         let operation = OperationId(self.next_id());
-        self.call(Command::Send { session: SESSION, operation, outgoing })
+        self.try_call(Command::Send { session: SESSION, operation, outgoing })
+    }
+
+    pub(crate) fn try_send(&mut self, to: &str, text: &str) -> Result<Reply> {
+        let outgoing = self.outgoing(to, text);
+        self.try_submit(outgoing)
     }
 
     pub(crate) fn send(&mut self, to: &str, texts: &[&str]) {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::stream::{BoxStream, Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::{AckMode, Session};
+use super::{AckMode, Admin, Session};
 use crate::backend::Backend;
 use crate::{Capabilities, ConnectionOptions, Error, Result, property_names};
 
@@ -85,6 +85,9 @@ pub trait Connection: Debug + Send + Sync {
     /// Faults and notices from now on: JMS's exception listener. The stream ends with the
     /// connection.
     fn events(&self) -> Events;
+
+    /// An operator's view of the provider. It keeps the connection alive.
+    fn admin(&self) -> Box<dyn Admin>;
 }
 
 /// Who a provider is, and what it offers.

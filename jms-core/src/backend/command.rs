@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Few;
+use super::{Administer, Few};
 use crate::{Dedup, Destination, Envelope, RedeliveryPolicy, Selector, Subscription};
 
 macro_rules! ids {
@@ -75,6 +75,8 @@ pub enum Command {
     Close,
     /// Measures a consumer's queue or subscription. Replies `Backlog`.
     Measure { consumer: ConsumerId },
+    /// An operator's request.
+    Administer(Box<Administer>),
 }
 
 /// A message on its way in.

@@ -5,6 +5,7 @@
 //! [`Link`] that carries out one connection's [`Command`]s. [`remote`] carries a link over any
 //! transport, and [`Reconnection`] restores one that breaks.
 
+mod administration;
 mod answer;
 mod command;
 mod events;
@@ -20,6 +21,7 @@ use std::task::{Poll, Waker};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+pub use administration::{Administer, Backups, Sweep, SweepAction, SweepCursor, SweepStep};
 pub use answer::{Answer, PendingReply, Responder};
 pub use command::{
     Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
@@ -53,6 +55,11 @@ pub trait Backend: Send + Sync {
     /// `events`.
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)>;
 
+    /// A way to copy the backend's store, if that is on this machine.
+    fn backups(&self) -> Option<Arc<dyn Backups>> {
+        None
+    }
+
     /// Gives up what the backend itself holds open. Its links go on working.
     async fn close(&self) -> Result<()> {
         Ok(())
@@ -70,6 +77,8 @@ pub struct Hello {
     pub key: Option<u128>,
     /// Rises with each link that has the same key.
     pub attempt: u64,
+    /// What an operator is shown of who holds a message, such as `billing (pid 4711)`.
+    pub process: Option<String>,
 }
 
 /// One connection to a backend.

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Few, Tag};
-use crate::{Backlog, Envelope, Error, ErrorKind};
+use super::{Few, SweepStep, Tag};
+use crate::{Backlog, Envelope, Error, ErrorKind, Stats};
 
 /// The success of a [`Command`](super::Command).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,15 @@ pub enum Reply {
     Records(Vec<(String, Bytes)>),
     /// What a queue or subscription holds.
     Backlog(Backlog),
+    /// Some queues and subscriptions.
+    Stats {
+        /// Each of them.
+        entries: Vec<Stats>,
+        /// Where the next page starts, if there is one.
+        next: Option<u64>,
+    },
+    /// What a step of a sweep did.
+    Swept(SweepStep),
 }
 
 impl Reply {
@@ -82,11 +91,13 @@ pub struct Browsed {
     pub delivery_count: u32,
     /// Where it stands.
     pub state: MessageState,
+    /// Who holds it, if a consumer does and that is known.
+    pub holder: Option<String>,
 }
 
 impl Browsed {
     /// Joins the parts.
     pub fn new(envelope: Envelope, delivery_count: u32, state: MessageState) -> Self {
-        Self { envelope, delivery_count, state }
+        Self { envelope, delivery_count, state, holder: None }
     }
 }

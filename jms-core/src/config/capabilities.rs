@@ -70,6 +70,8 @@ capabilities! {
     Forwarding => "forwarding",
     /// [`Consumer::backlog`](crate::Consumer::backlog).
     Backlogs => "measuring a backlog",
+    /// The calls of an [`Admin`](crate::Admin), other than `backup`.
+    Administration => "administration",
 }
 
 impl fmt::Display for Capability {

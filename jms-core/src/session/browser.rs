@@ -79,6 +79,7 @@ impl Browser for BrowserHandle {
             let mut message = ReceivedMessage::new(browsed.envelope, browsed.delivery_count);
             if self.request.as_operator {
                 message.stamp(STATE, browsed.state as i32);
+                browsed.holder.into_iter().for_each(|holder| message.stamp("JMS_Holder", holder));
             }
             message
         }))

@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use async_trait::async_trait;
 use futures::future::join_all;
 
+use super::admin::AdminHandle;
 use super::handle::SessionHandle;
 use super::lifecycle::{Children, Lifecycle, Phase, closed, illegal_state, released};
 use super::listener::is_inside_listener_of;
 use super::rules::Rules;
 use super::shared::SessionCore;
-use crate::backend::{Backend, Command, EventSink, Hello, Link};
+use crate::backend::{Backend, Backups, Command, EventSink, Hello, Link};
 use crate::{
-    AckMode, Capability, Connection, ConnectionOptions, ErrorKind, Events, Limits, Metadata,
+    AckMode, Admin, Capability, Connection, ConnectionOptions, ErrorKind, Events, Limits, Metadata,
     Result, Session,
 };
 
@@ -24,6 +25,7 @@ pub(super) struct ConnectionCore {
     pub(super) events: EventSink,
     pub(super) life: Lifecycle,
     pub(super) sessions: Children<SessionCore>,
+    pub(super) backups: Option<Arc<dyn Backups>>,
     metadata: Metadata,
     started: AtomicBool,
     last_id: AtomicU64,
@@ -51,7 +53,7 @@ impl ConnectionCore {
         self.rules().require(capability)
     }
 
-    fn check_open(&self) -> Result<()> {
+    pub(super) fn check_open(&self) -> Result<()> {
         match self.life.phase() {
             Phase::Closed => Err(closed("connection")),
             Phase::Open | Phase::Closing => Ok(()),
@@ -87,6 +89,14 @@ impl Drop for ConnectionCore {
     }
 }
 
+fn this_process(options: &ConnectionOptions) -> String {
+    let program = options.app_id.clone().or_else(|| {
+        let path = std::path::PathBuf::from(std::env::args_os().next()?);
+        Some(path.file_name()?.to_string_lossy().into_owned())
+    });
+    format!("{} (pid {})", program.as_deref().unwrap_or("a program"), std::process::id())
+}
+
 pub(super) struct ConnectionHandle(Arc<ConnectionCore>);
 
 impl ConnectionHandle {
@@ -102,7 +112,8 @@ impl ConnectionHandle {
             }
         }
         let events = EventSink::default();
-        let hello = Hello { client_id: options.client_id.clone(), ..Hello::default() };
+        let (client_id, process) = (options.client_id.clone(), Some(this_process(&options)));
+        let hello = Hello { client_id, process, ..Hello::default() };
         let (link, metadata) = backend.connect(hello, events.clone()).await?;
         Ok(Self(Arc::new(ConnectionCore {
             link,
@@ -111,6 +122,7 @@ impl ConnectionHandle {
             events,
             life: Lifecycle::default(),
             sessions: Children::default(),
+            backups: backend.backups(),
             metadata,
             started: AtomicBool::new(false),
             last_id: AtomicU64::new(0),
@@ -169,6 +181,10 @@ impl Connection for ConnectionHandle {
 
     fn events(&self) -> Events {
         self.0.events.subscribe()
+    }
+
+    fn admin(&self) -> Box<dyn Admin> {
+        Box::new(AdminHandle(self.0.clone()))
     }
 }
 

@@ -4,6 +4,7 @@
 //! children keep their parents alive. Locks are taken in the order consumer, then ledger. The link
 //! is never called with the ledger or a pipeline locked, since replies can come on that thread.
 
+mod admin;
 mod browser;
 mod connection;
 mod consumer;

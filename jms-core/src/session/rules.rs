@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::backend::Attach;
+use crate::backend::{Administer, Attach, Sweep, SweepAction};
 use crate::error::quoted;
 use crate::session::lifecycle::illegal_state;
 use crate::{
@@ -100,6 +100,37 @@ impl Rules<'_> {
                  shared durable subscription",
             )),
             _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_administer(self, request: &Administer) -> Result<()> {
+        self.require(Capability::Administration)?;
+        let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
+        for destination in request.destinations() {
+            self.limits.check_destination(destination)?;
+            if destination.is_temporary() {
+                return refuse(format!(
+                    "{destination} is its connection's own; name a lasting destination"
+                ));
+            }
+        }
+        let Administer::Sweep(Sweep { source, action, selector, dry_run, .. }) = request else {
+            return Ok(());
+        };
+        match action {
+            SweepAction::Delete if *dry_run || selector.is_some() => Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "a deletion takes no selection; purge instead",
+            )),
+            SweepAction::Delete => Ok(()),
+            _ if source.is_topic() => {
+                refuse(format!("{source} keeps no messages of its own; name a queue"))
+            }
+            SweepAction::MoveTo(to) if to == source => {
+                refuse(format!("the messages are in {to} already; name another destination"))
+            }
+            SweepAction::MoveTo(to) => self.check_target(to),
+            SweepAction::Purge | SweepAction::Redrive => Ok(()),
         }
     }
 

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::lifecycle::illegal_state;
 use super::rules::Rules;
 use crate::backend::{
-    Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome, Outgoing,
-    Presettle, Responder, SessionId,
+    Administer, Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome,
+    Outgoing, Presettle, Responder, SessionId,
 };
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
@@ -123,6 +123,12 @@ impl VettedLink {
                 Err(Error::new(ErrorKind::InvalidDestination, description))
             }
             Command::Unsubscribe { name } => rules.check_subscription_name(name),
+            Command::Administer(request) => {
+                if let Administer::Sweep(sweep) = &**request {
+                    self.check_selector(sweep.selector.as_ref())?;
+                }
+                rules.check_administer(request)
+            }
             _ => Ok(()),
         }
     }
@@ -198,6 +204,7 @@ impl Open {
             | Command::Browse(_)
             | Command::ReadRecords { .. }
             | Command::Unsubscribe { .. }
+            | Command::Administer(_)
             | Command::Close => {}
         }
         Ok(())

@@ -195,6 +195,11 @@ impl Dispatcher {
             {
                 return Ok(Answer::Now(Ok(Reply::Backlog(Backlog::default()))));
             }
+            Command::Administer(_) => {
+                // The engine neither counts nor pauses what is in a tap.
+                self.close_all_taps();
+                command
+            }
             Command::Unsubscribe { name } => return self.unsubscribe(number, &name),
             Command::Browse(browse) if !browse.queue.is_temporary() => {
                 return Ok(self.browse(*browse));

@@ -169,7 +169,9 @@ impl Dispatcher {
         let engine_link = match neighbour.guests.0.get(&session.0) {
             Some(guest) => guest.link,
             None => {
-                self.with_engine(|engine| engine.connect(Hello::default(), EventSink::default()))?
+                let mut hello = Hello::default();
+                hello.process = Some(format!("the peer {}", neighbour.identity.store));
+                self.with_engine(|engine| engine.connect(hello, EventSink::default()))?
             }
         };
         self.command_now(engine_link, Command::OpenSession { session: session.1 })?;

@@ -8,6 +8,7 @@ use jms_core::backend::{
 };
 use jms_core::{RedeliveryPolicy, Selector, Subscription};
 
+use super::admin;
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use super::messages::{read_outgoing, write_outgoing};
 use crate::support::excerpt;
@@ -121,6 +122,7 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
             open(w, "DeleteTemporary").attribute("destination", Exact(destination))
         }
         Command::Unsubscribe { name } => open(w, "Unsubscribe").attribute("name", Exact(name)),
+        Command::Administer(request) => admin::write_request(w, id, request)?,
         Command::Close => open(w, "Close"),
         _ => return None,
     })
@@ -132,14 +134,7 @@ fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
         .optional("selector", attach.selector.as_ref().map(|one| Exact(one.as_str())))
         .optional("deadline", attach.deadline.map(Seconds))
         .optional("keepExisting", flag(attach.keep_existing))
-        .each(&attach.subscription, |w, kind| {
-            w.open("Subscription")
-                .optional("name", kind.name().map(Exact))
-                .optional("durable", flag(kind.is_durable()))
-                .optional("shared", flag(kind.is_shared()))
-                .optional("noLocal", flag(kind.is_no_local()))
-                .close()
-        })
+        .each(&attach.subscription, write_subscription)
         .each(attach.redelivery, |w, policy| {
             w.open("Redelivery")
                 .optional("maxDeliveries", policy.max_deliveries)
@@ -148,6 +143,15 @@ fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
                 .optional("keepOrder", flag(policy.keep_order))
                 .close()
         })
+}
+
+pub(super) fn write_subscription<'w>(w: &'w mut Writer, kind: &Subscription) -> &'w mut Writer {
+    w.open("Subscription")
+        .optional("name", kind.name().map(Exact))
+        .optional("durable", flag(kind.is_durable()))
+        .optional("shared", flag(kind.is_shared()))
+        .optional("noLocal", flag(kind.is_no_local()))
+        .close()
 }
 
 pub(crate) fn read_step(element: Node<'_, '_>) -> Read<Step> {
@@ -162,7 +166,7 @@ pub(crate) fn read_step(element: Node<'_, '_>) -> Read<Step> {
 }
 
 /// Within the widest limits that a client can have. The server's own refuse only that one command.
-fn read_selector(given: Attributes<'_, '_>) -> Read<Option<Selector>> {
+pub(super) fn read_selector(given: Attributes<'_, '_>) -> Read<Option<Selector>> {
     let parse =
         |text: String| Selector::parse_within(&text, Selector::MAX_BYTES, Selector::MAX_DEPTH);
     given.optional("selector")?.map(parse).transpose().map_err(|error| error.to_string())
@@ -240,7 +244,12 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
         "DeleteTemporary" => Command::DeleteTemporary { destination: given.get("destination")? },
         "Unsubscribe" => Command::Unsubscribe { name: given.get("name")? },
         "Close" => Command::Close,
-        other => return Err(format!("the server knows no command {}; upgrade it", excerpt(other))),
+        other => match admin::read_request(element)? {
+            Some(request) => Command::Administer(Box::new(request)),
+            None => {
+                return Err(format!("the server knows no command {}; upgrade it", excerpt(other)));
+            }
+        },
     })
 }
 
@@ -250,15 +259,7 @@ fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) 
     attach.selector = read_selector(given)?;
     attach.deadline = given.optional("deadline")?.map(|Seconds(deadline)| deadline);
     attach.keep_existing = given.flag("keepExisting")?;
-    if let Some(given) = element.child("Subscription").map(Attributes) {
-        let no_local = given.flag("noLocal")?;
-        attach.subscription = Some(match (given.flag("durable")?, given.flag("shared")?) {
-            (false, false) => Subscription::Plain { no_local },
-            (true, false) => Subscription::Durable { name: given.get("name")?, no_local },
-            (false, true) => Subscription::Shared { name: given.get("name")? },
-            (true, true) => Subscription::SharedDurable { name: given.get("name")? },
-        });
-    }
+    attach.subscription = read_subscription(element)?;
     if let Some(given) = element.child("Redelivery").map(Attributes) {
         let mut policy = RedeliveryPolicy::new()
             .backoff(given.duration("backoff")?, given.duration("maxBackoff")?)
@@ -267,4 +268,15 @@ fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) 
         attach.redelivery = Some(policy);
     }
     Ok(attach)
+}
+
+pub(super) fn read_subscription(parent: Node<'_, '_>) -> Read<Option<Subscription>> {
+    let Some(given) = parent.child("Subscription").map(Attributes) else { return Ok(None) };
+    let no_local = given.flag("noLocal")?;
+    Ok(Some(match (given.flag("durable")?, given.flag("shared")?) {
+        (false, false) => Subscription::Plain { no_local },
+        (true, false) => Subscription::Durable { name: given.get("name")?, no_local },
+        (false, true) => Subscription::Shared { name: given.get("name")? },
+        (true, true) => Subscription::SharedDurable { name: given.get("name")? },
+    }))
 }

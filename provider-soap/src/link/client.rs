@@ -37,6 +37,7 @@ pub(super) async fn connect(
             .optional("clientId", hello.client_id.as_ref().map(Exact))
             .optional("key", hello.key.map(|key| format!("{key:032x}")))
             .attribute("attempt", hello.attempt)
+            .optional("process", hello.process.as_ref().map(Exact))
     });
     let answer = http.send(&target, &envelope("Connect", request)).await?;
     let welcome = read_body(&answer, Welcome::read)?;

@@ -4,6 +4,7 @@
 //! and brings back the replies that are soon there. `Poll` waits for the others. A request that is
 //! sent again under its number takes effect once, and gets the same response.
 
+mod admin;
 mod attributes;
 mod calls;
 mod client;

@@ -7,6 +7,7 @@ use jms_core::backend::{Browsed, MessageState, Offer, Reply, Tag};
 use jms_core::{Backlog, Capability, ConnectionEvent, Error, ErrorKind, Metadata, PeerInfo};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
+use super::admin;
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use super::messages::{read_message, write_message};
 use crate::support::excerpt;
@@ -110,7 +111,8 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
             open(w, "Page").optional("next", *next).each(messages, |w, one| {
                 w.open("Browsed")
                     .attribute("deliveryCount", one.delivery_count)
-                    .attribute("state", format_args!("{:?}", one.state));
+                    .attribute("state", format_args!("{:?}", one.state))
+                    .optional("holder", one.holder.as_ref().map(Exact));
                 write_message(w, &one.envelope).close()
             })
         }
@@ -121,6 +123,10 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
             .attribute("messages", backlog.messages)
             .attribute("bytes", backlog.bytes)
             .optional("full", flag(backlog.is_full)),
+        Reply::Stats { entries, next } => {
+            open(w, "Stats").optional("next", *next).each(entries, admin::write_stats)
+        }
+        Reply::Swept(step) => admin::write_step(open(w, "Swept"), step),
         _ => {
             let unknown =
                 Error::new(ErrorKind::Unsupported, "SOAP cannot carry the provider's reply");
@@ -160,7 +166,9 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
     let browsed = |element| {
         let given = Attributes(element);
         let state = variant(&given.get::<String>("state")?).unwrap_or(MessageState::Waiting);
-        Ok(Browsed::new(read_message(element)?, given.get("deliveryCount")?, state))
+        let mut browsed = Browsed::new(read_message(element)?, given.get("deliveryCount")?, state);
+        browsed.holder = given.optional("holder")?;
+        Ok(browsed)
     };
     let record =
         |element| Ok((Attributes(element).get("key")?, from_base64(&element.content())?.into()));
@@ -181,6 +189,11 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
             backlog.is_full = given.flag("full")?;
             Reply::Backlog(backlog)
         }
+        "Stats" => Reply::Stats {
+            entries: element.elements().map(admin::read_stats).collect::<Read<_>>()?,
+            next: given.optional("next")?,
+        },
+        "Swept" => admin::read_step(given)?,
         other => return Err(format!("{} is not a reply", excerpt(other))),
     })
 }

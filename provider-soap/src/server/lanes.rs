@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jms_core::backend::remote::Response;
 use jms_core::backend::{Command, Link, Outgoing, RecordChange, Reply};
-use jms_core::{Error, ErrorKind, Result};
+use jms_core::{Error, ErrorKind, Result, Stats};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -88,6 +88,9 @@ fn size_of_response(response: &Response) -> usize {
             }
             Response::Reply { reply: Ok(Reply::Records(all)), .. } => {
                 all.iter().map(|(key, value)| key.len() + value.len()).sum()
+            }
+            Response::Reply { reply: Ok(Reply::Stats { entries, .. }), .. } => {
+                entries.iter().map(Stats::footprint).sum()
             }
             _ => 0,
         }

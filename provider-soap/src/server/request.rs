@@ -252,6 +252,7 @@ fn read_link(body: Node<'_, '_>) -> Result<Option<Link>, String> {
             hello.key = given.optional("key")?.map(key).transpose()?;
             (hello.client_id, hello.attempt) =
                 (given.optional("clientId")?, given.optional("attempt")?.unwrap_or(0));
+            hello.process = given.optional("process")?;
             Link::Connect(hello)
         }
         "Call" if body.elements().count() > link::MOST_STEPS => {

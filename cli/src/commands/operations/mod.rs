@@ -1,16 +1,138 @@
 //! An operator's commands.
 
-use clap::Subcommand;
+mod progress;
+mod stats;
+mod sweep;
 
-use crate::failure::Result;
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use jms_api::Progress;
+use jms_api::backend::Backups;
+use jms_engine::maintenance::StoreBackups;
+
+use self::progress::{Unit, watched};
+use self::sweep::{Action, Selecting};
+use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
-use crate::provider::Provider;
+use crate::output::{Output, Unwritten};
+use crate::provider::{Provider, opening_failure};
 
 #[derive(Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Show each queue and subscription: depth, in flight, consumers and oldest age
+    Stats(stats::Arguments),
+    /// Discard a queue's messages
+    Purge {
+        /// queue:NAME, or a bare name
+        queue: String,
+        #[command(flatten)]
+        selecting: Selecting,
+    },
+    /// Move a queue's messages to a queue or a topic, in transactions
+    Move {
+        /// queue:NAME, or a bare name
+        from: String,
+        /// queue:NAME or topic:NAME
+        to: String,
+        #[command(flatten)]
+        selecting: Selecting,
+    },
+    /// Send dead letters back to where each came from, with a fresh count
+    Redrive {
+        /// The dead-letter queue, such as DLQ.orders
+        queue: String,
+        #[command(flatten)]
+        selecting: Selecting,
+    },
+    /// Hold delivery from a queue, or from a topic's subscriptions; sends go on
+    Pause {
+        /// queue:NAME or topic:NAME
+        destination: String,
+    },
+    /// Release delivery that was paused
+    Resume {
+        /// queue:NAME or topic:NAME
+        destination: String,
+    },
+    /// Remove a queue, or a topic's durable subscriptions, with their messages
+    Delete {
+        /// queue:NAME or topic:NAME
+        destination: String,
+    },
+    /// Copy a store consistently, whether or not it is in use
+    Backup {
+        /// A new or empty directory
+        directory: PathBuf,
+    },
+}
 
 impl Command {
-    pub(crate) async fn run(self, _: &Provider, _: &Interrupt) -> Result<()> {
-        match self {}
+    pub(crate) async fn run(self, provider: &Provider, interrupt: &Interrupt) -> Result<()> {
+        let (source, action) = match self {
+            Self::Stats(arguments) => return stats::run(arguments, provider, interrupt).await,
+            Self::Pause { destination } => {
+                return set_paused(&destination, true, provider, interrupt).await;
+            }
+            Self::Resume { destination } => {
+                return set_paused(&destination, false, provider, interrupt).await;
+            }
+            Self::Backup { directory } => return back_up(directory, provider, interrupt).await,
+            Self::Purge { queue, selecting } => (queue, Action::Purge(selecting)),
+            Self::Move { from, to, selecting } => {
+                (from, Action::Move(provider.destination(&to)?, selecting))
+            }
+            Self::Redrive { queue, selecting } => (queue, Action::Redrive(selecting)),
+            Self::Delete { destination } => (destination, Action::Delete),
+        };
+        sweep::run(&provider.destination(&source)?, action, provider, interrupt).await
     }
+}
+
+/// As [`Provider::with_connection`], but a mistyped path does not become a new, empty store.
+async fn with_admin<T>(
+    provider: &Provider,
+    work: impl AsyncFnOnce(&dyn jms_api::Admin) -> Result<T>,
+) -> Result<T> {
+    if let Ok(directory) = provider.directory()
+        && matches!(directory.try_exists(), Ok(false))
+    {
+        return Err(Failure::bad_input(format!(
+            "there is no store in {}; check the path",
+            directory.display()
+        )));
+    }
+    provider.with_connection(None, async |connection| work(&*connection.admin()).await).await
+}
+
+async fn set_paused(
+    name: &str,
+    is_paused: bool,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let destination = provider.destination(name)?;
+    with_admin(provider, async |admin| {
+        Ok(if is_paused { admin.pause(&destination) } else { admin.resume(&destination) }.await?)
+    })
+    .await?;
+    print(format!("{} {destination}", if is_paused { "paused" } else { "resumed" }), interrupt)
+        .await
+}
+
+/// It reads the files, so it needs no connection, and works beside a running peer too.
+async fn back_up(target: PathBuf, provider: &Provider, interrupt: &Interrupt) -> Result<()> {
+    let (store, progress) = (StoreBackups::new(&provider.directory()?), Progress::new());
+    let (to, reported) = (target.clone(), progress.clone());
+    let copying = tokio::task::spawn_blocking(move || store.back_up(&to, &reported));
+    let copied =
+        watched(&progress, Unit::Bytes, interrupt, copying).await.map_err(Failure::failed)?;
+    let bytes = bytesize::ByteSize(copied.map_err(opening_failure)?);
+    print(format!("copied and verified {bytes} in {}", target.display()), interrupt).await
+}
+
+pub(super) async fn print(report: String, interrupt: &Interrupt) -> Result<()> {
+    let mut output = Output::new(interrupt);
+    output.line(report);
+    output.flush().await.or_else(Unwritten::unless_unwanted)
 }

@@ -106,6 +106,7 @@ impl Engine {
                 let lent = lane.loan.as_ref().and_then(|loan| loan.is_used_up());
                 lane.policy.overflow == Overflow::Block
                     && lane.consumers.len() == 1
+                    && !lane.is_paused
                     && lent.unwrap_or(lane.backlog.usage.messages == 0)
             })
     }
@@ -128,12 +129,16 @@ impl Engine {
             .min(left(quota, self.usage.stored_bytes))
     }
 
-    fn has_journal_room(&mut self, bytes: u64) -> bool {
+    pub(in crate::broker) fn has_journal_room(&mut self, bytes: u64) -> bool {
         let has_room = bytes == 0 || self.log.has_room_for(bytes);
-        if !has_room && self.now.steady >= self.hosting.disk_is_full_until {
+        if !has_room && !self.was_disk_just_full() {
             self.log.ask_for_room(bytes);
         }
         has_room
+    }
+
+    pub(in crate::broker) fn was_disk_just_full(&self) -> bool {
+        self.now.steady < self.hosting.disk_is_full_until
     }
 
     pub(in crate::broker) fn note_full_disk(&mut self) {

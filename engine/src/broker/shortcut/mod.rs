@@ -163,7 +163,7 @@ impl Engine {
             lane.waiting.retain(|waiting| *waiting != id);
         }
         let can_lend = lane.consumers.len() == 1
-            && !(consumer.closed || lane.ended)
+            && !(consumer.closed || lane.ended || lane.is_paused)
             && consumer.waiter.is_none()
             && consumer.selector.is_none()
             && lane.backlog.history.is_empty()

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashMap;
 
 use crate::backend::{
-    Attach, Command, ConsumerId, Few, Outcome, Outgoing, Presettle, Reply, Responder, SessionId,
-    Tag,
+    Administer, Attach, Command, ConsumerId, Few, Outcome, Outgoing, Presettle, Reply, Responder,
+    SessionId, Tag,
 };
 use crate::{Dedup, DeliveryMode, Destination, Error, ErrorKind, Result};
 
@@ -118,6 +118,9 @@ impl Call {
                 None => false,
             },
             Command::Commit(_) | Command::Unsubscribe { .. } => false,
+            Command::Administer(request) => {
+                !matches!(&**request, Administer::Sweep(sweep) if !sweep.dry_run)
+            }
             _ => true,
         }
     }
@@ -181,6 +184,7 @@ impl Calls {
             | Command::Browse(_)
             | Command::ReadRecords { .. }
             | Command::Measure { .. }
+            | Command::Administer(_)
             | Command::Unsubscribe { .. }
                 if self.waiting.len() >= MOST_CALLS =>
             {

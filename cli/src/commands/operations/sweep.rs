@@ -1,0 +1,112 @@
+//! `jms purge`, `move`, `redrive` and `delete`.
+
+use clap::Args;
+use jms_api::{Admin, Destination, Progress, Selection, Swept};
+
+use super::print;
+use super::progress::{Unit, watched};
+use super::with_admin;
+use crate::diagnostics;
+use crate::failure::{Failure, Result};
+use crate::interrupt::Interrupt;
+use crate::provider::Provider;
+
+#[derive(Args)]
+pub(crate) struct Selecting {
+    /// Only the messages for which this condition is true
+    #[arg(long, allow_hyphen_values = true)]
+    selector: Option<String>,
+
+    /// Only the first N, in the order of delivery
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+
+    /// Count the messages, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Selecting {
+    fn selection(&self, progress: &Progress) -> Selection {
+        let selection = Selection::new().progress(progress.clone());
+        let selection = self.selector.iter().fold(selection, Selection::selector);
+        let selection = self.count.into_iter().fold(selection, Selection::limit);
+        if self.dry_run { selection.dry_run() } else { selection }
+    }
+}
+
+pub(super) enum Action {
+    Purge(Selecting),
+    Move(Destination, Selecting),
+    Redrive(Selecting),
+    Delete,
+}
+
+impl Action {
+    async fn apply(
+        &self,
+        admin: &dyn Admin,
+        source: &Destination,
+        progress: &Progress,
+    ) -> jms_api::Result<Swept> {
+        match self {
+            Self::Purge(which) => admin.purge(source, which.selection(progress)).await,
+            Self::Move(to, which) => {
+                admin.move_messages(source, to, which.selection(progress)).await
+            }
+            Self::Redrive(which) => admin.redrive(source, which.selection(progress)).await,
+            Self::Delete => {
+                let mut swept = Swept::default();
+                swept.messages = admin.delete(source, progress.clone()).await?;
+                Ok(swept)
+            }
+        }
+    }
+
+    fn describe(&self, source: &Destination, count: u64) -> String {
+        let verb = |which: &Selecting, would, did| if which.dry_run { would } else { did };
+        let (verb, to) = match self {
+            Self::Purge(which) => (verb(which, "would purge", "purged"), String::new()),
+            Self::Move(to, which) => (verb(which, "would move", "moved"), format!(" to {to}")),
+            Self::Redrive(which) => (verb(which, "would redrive", "redrove"), String::new()),
+            Self::Delete => ("deleted", String::new()),
+        };
+        format!("{verb} {} from {source}{to}", messages(count))
+    }
+}
+
+fn messages(count: u64) -> String {
+    format!("{count} message{}", if count == 1 { "" } else { "s" })
+}
+
+pub(super) async fn run(
+    source: &Destination,
+    action: Action,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let progress = Progress::new();
+    with_admin(provider, async |admin| {
+        let swept =
+            watched(&progress, Unit::Messages, interrupt, action.apply(admin, source, &progress))
+                .await?;
+        print(action.describe(source, swept.messages), interrupt).await?;
+        if swept.in_flight > 0 {
+            diagnostics::say(format_args!(
+                "warning: left {} that consumers hold",
+                messages(swept.in_flight)
+            ));
+        }
+        if progress.is_stopped() {
+            return Err(Failure::interrupted());
+        }
+        let cause = match (swept.stranded, &action) {
+            (0, _) => return Ok(()),
+            (_, Action::Move(to, _)) => format!("no subscription to {to} takes"),
+            _ => "name no queue or subscription to return to; `jms move` can send those elsewhere"
+                .to_owned(),
+        };
+        Err(Failure::failed(format!("left {} that {cause}", messages(swept.stranded))))
+    })
+    .await
+}

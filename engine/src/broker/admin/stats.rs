@@ -1,0 +1,122 @@
+//! Describing lanes, and who holds their messages.
+
+use std::time::Duration;
+
+use jms_core::backend::{Answer, Reply};
+use jms_core::{ConsumerStats, Destination, Envelope, Selector, Stats};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::broker::Engine;
+use crate::broker::ids::{ConsumerRef, LaneId, Place};
+use crate::broker::lane::Lane;
+use crate::broker::take::{envelope_of, read_ahead};
+use crate::broker::waiting::ask_again_later;
+
+const PAGE_BYTES: usize = 1 << 20;
+
+fn due_since(envelope: &Envelope) -> u64 {
+    envelope.headers().timestamp.max(envelope.headers().delivery_time)
+}
+
+fn text_of(selector: Option<&Selector>) -> Option<String> {
+    selector.map(|selector| selector.as_str().to_owned())
+}
+
+impl Engine {
+    pub(super) fn stats(&mut self, from: u64) -> Answer {
+        let live = self.lanes.iter().filter(|(id, lane)| id.0 >= from && !lane.ended);
+        let mut lanes: Vec<_> = live.collect();
+        lanes.sort_unstable_by_key(|(id, _)| **id);
+        let (oldest_held, mut entries, mut size, mut next) =
+            (self.oldest_held(), Vec::new(), 0, None);
+        for (id, lane) in &lanes {
+            let head = lane.backlog.oldest_ready().map(|entry| envelope_of(entry, &self.store));
+            if size >= PAGE_BYTES || matches!(head, Some(None)) {
+                next = Some(id.0);
+                break;
+            }
+            let oldest =
+                head.flatten().map(due_since).into_iter().chain(oldest_held.get(id).copied()).min();
+            entries.push(self.describe(lane, oldest));
+            size += entries.last().map_or(0, Stats::footprint);
+        }
+        if entries.is_empty() && next.is_some() {
+            let heads = lanes.iter().filter_map(|(_, lane)| lane.backlog.oldest_ready());
+            read_ahead(heads, &mut self.store);
+            return ask_again_later(&mut self.disk_waiters);
+        }
+        if next.is_none() {
+            entries.extend(self.pauses_with_no_lane());
+        }
+        Answer::Now(Ok(Reply::Stats { entries, next }))
+    }
+
+    fn oldest_held(&self) -> FxHashMap<LaneId, u64> {
+        let mut oldest = FxHashMap::default();
+        for held in self.sessions.values().flat_map(|session| session.held.values()) {
+            let since = oldest.entry(held.lane).or_insert(u64::MAX);
+            *since = due_since(&held.envelope).min(*since);
+        }
+        oldest
+    }
+
+    fn describe(&self, lane: &Lane, oldest: Option<u64>) -> Stats {
+        let mut stats = Stats::new(lane.destination.clone());
+        if let Some(subscriber) = lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
+            stats.subscription = Some(subscriber.kind.clone());
+            stats.client_id.clone_from(&subscriber.client_id);
+            stats.selector = text_of(subscriber.selector.as_ref());
+        }
+        for (id, consumer) in
+            lane.consumers.iter().filter_map(|id| Some((id, self.consumers.get(id)?)))
+        {
+            let mut one = ConsumerStats::default();
+            (one.holder, one.in_flight) = (self.holder_of(*id).to_owned(), consumer.held as u64);
+            one.selector = text_of(consumer.selector.as_ref());
+            stats.in_flight += one.in_flight;
+            stats.consumers.push(one);
+        }
+        let backlog = lane.measure();
+        (stats.depth, stats.bytes) = (backlog.messages, backlog.bytes);
+        let aside = (lane.backlog.aside.len() as u64).saturating_sub(stats.in_flight);
+        if lane.is_feed {
+            stats.in_flight += aside;
+        } else {
+            stats.delayed = aside;
+        }
+        stats.oldest_age =
+            oldest.map(|since| Duration::from_millis(self.now.wall.saturating_sub(since)));
+        (stats.is_paused, stats.is_outbound) = (lane.is_paused, lane.is_feed);
+        stats
+    }
+
+    fn pauses_with_no_lane(&self) -> impl Iterator<Item = Stats> {
+        let paused = self.lanes.values().filter(|lane| lane.is_paused && !lane.ended);
+        let shown: FxHashSet<_> = paused.map(|lane| &lane.destination).collect();
+        let all =
+            self.pauses.with_prefix("").filter_map(|(key, _)| key.parse::<Destination>().ok());
+        all.filter(move |destination| !shown.contains(destination)).map(|destination| {
+            let mut stats = Stats::new(destination);
+            stats.is_paused = true;
+            stats
+        })
+    }
+
+    fn holder_of(&self, ConsumerRef(link, _): ConsumerRef) -> &str {
+        self.clients.get(&link).map_or("a closed connection", |client| &client.label)
+    }
+
+    /// Who holds each message of the lane that is in flight.
+    pub(in crate::broker) fn holders_in(&self, id: LaneId, lane: &Lane) -> FxHashMap<Place, &str> {
+        let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
+        let sessions: FxHashSet<_> =
+            consumers.filter(|one| one.held > 0).map(|one| one.session).collect();
+        let held = sessions
+            .iter()
+            .filter_map(|id| self.sessions.get(id))
+            .flat_map(|session| session.held.values());
+        held.filter(|one| one.lane == id)
+            .map(|one| (one.place, self.holder_of(one.consumer)))
+            .collect()
+    }
+}

@@ -1,0 +1,237 @@
+//! Purging, moving, redriving and deleting. A step's records share a batch, so a message is never
+//! in both places or in neither.
+
+use jms_core::backend::{
+    Answer, MessageState, Outgoing, Reply, Sweep, SweepAction, SweepCursor, SweepStep,
+};
+use jms_core::property_names::{DEAD_LETTER_ORIGIN, DEAD_LETTER_SUBSCRIPTION};
+use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
+
+use super::unknown_request;
+use crate::broker::Engine;
+use crate::broker::admission::{Obstacle, Targets, journal_bytes_of};
+use crate::broker::attach::in_use;
+use crate::broker::browse::visible;
+use crate::broker::ids::{LaneId, Place};
+use crate::broker::settle::{DEAD_LETTER_CLIENT_ID, DEAD_LETTER_PROPERTIES};
+use crate::broker::take::{SCAN_LIMIT, envelope_of, read_ahead};
+use crate::broker::waiting::ask_again_later;
+
+const STEP_BYTES: u64 = 1 << 20;
+
+/// Why a step ends short of a message.
+enum Halt {
+    NotLoaded,
+    Blocked(Obstacle),
+}
+
+impl Engine {
+    pub(super) fn sweep(&mut self, sweep: &Sweep) -> Result<Answer> {
+        let mut step = SweepStep::default();
+        match sweep.action {
+            SweepAction::Delete => self.check_unused(&sweep.source)?,
+            SweepAction::Purge | SweepAction::MoveTo(_) | SweepAction::Redrive => {}
+            _ => return Err(unknown_request()),
+        }
+        if sweep.source.is_topic() {
+            self.delete_subscriptions(&sweep.source, &mut step)?;
+        } else if let Some(&id) = self.queues.get(&sweep.source)
+            && let Some((place, halt)) = self.sweep_lane(id, sweep, &mut step)
+            && step.examined == 0
+        {
+            return self.wait_out(id, place, halt);
+        }
+        if sweep.action == SweepAction::Delete && step.next.is_none() {
+            drop(self.set_paused(&sweep.source, false)?);
+        }
+        Ok(self.log.answer_when_safe(Ok(Reply::Swept(step))))
+    }
+
+    fn check_unused(&self, destination: &Destination) -> Result<()> {
+        let lanes = self.lanes_of(destination);
+        if lanes.iter().filter_map(|id| self.lanes.get(id)).any(|lane| !lane.consumers.is_empty()) {
+            return Err(in_use(format!(
+                "{destination} has consumers, which `jms stats` names; close them first"
+            )));
+        }
+        Ok(())
+    }
+
+    fn delete_subscriptions(&mut self, topic: &Destination, step: &mut SweepStep) -> Result<()> {
+        let ids = self.lanes_of(topic);
+        let lanes = ids.iter().filter_map(|id| self.lanes.get(id));
+        if lanes.clone().any(|lane| lane.hosted().is_some()) {
+            let description =
+                format!("the subscriptions to {topic} are every peer's; unsubscribe each by name");
+            return Err(Error::new(ErrorKind::Unsupported, description));
+        }
+        step.depth = lanes.map(|lane| lane.backlog.usage.messages).sum();
+        (step.swept.messages, step.examined) = (step.depth, step.depth);
+        ids.into_iter().for_each(|id| self.end_lane(id));
+        Ok(())
+    }
+
+    fn sweep_lane(
+        &mut self,
+        id: LaneId,
+        sweep: &Sweep,
+        step: &mut SweepStep,
+    ) -> Option<(Place, Halt)> {
+        let mut cursor = sweep.from.unwrap_or(SweepCursor { place: 0, newest: self.last_seq });
+        step.depth = self.lanes.get(&id)?.backlog.usage.messages;
+        let is_read = sweep.selector.is_some()
+            || !matches!(sweep.action, SweepAction::Purge | SweepAction::Delete);
+        let mut bytes = 0;
+        loop {
+            let backlog = &self.lanes.get(&id)?.backlog;
+            let Some((entry, state)) = visible(backlog, Place(cursor.place), true).next() else {
+                step.next = None;
+                return None;
+            };
+            let place = entry.place;
+            if place.seq() > cursor.newest {
+                cursor.place = Place::in_rank(place.rank() + 1, 0).0;
+                continue;
+            }
+            cursor.place = place.0;
+            step.next = Some(cursor);
+            if step.examined >= SCAN_LIMIT as u64
+                || bytes >= STEP_BYTES
+                || step.swept.messages >= sweep.limit
+            {
+                return None;
+            }
+            let mut envelope = None;
+            if is_read {
+                let Some(loaded) = envelope_of(entry, &self.store) else {
+                    return Some((place, Halt::NotLoaded));
+                };
+                bytes += u64::from(entry.footprint);
+                envelope = Some(loaded.clone());
+            }
+            let is_meant = envelope.as_ref().is_none_or(|envelope| {
+                !envelope.headers().is_expired_at(self.now.wall)
+                    && sweep.selector.as_ref().is_none_or(|selector| selector.matches(envelope))
+            });
+            if is_meant && state == MessageState::Held {
+                step.swept.in_flight += 1;
+            } else if is_meant {
+                match self.dispose_of(id, place, envelope, sweep) {
+                    Ok(true) => step.swept.messages += 1,
+                    Ok(false) => step.swept.stranded += 1,
+                    Err(obstacle) => return Some((place, Halt::Blocked(obstacle))),
+                }
+            }
+            step.examined += 1;
+            cursor.place = place.0 + 1;
+        }
+    }
+
+    /// False if nothing would take the message.
+    fn dispose_of(
+        &mut self,
+        id: LaneId,
+        place: Place,
+        envelope: Option<Envelope>,
+        sweep: &Sweep,
+    ) -> Result<bool, Obstacle> {
+        let onward = match (&sweep.action, envelope) {
+            (SweepAction::MoveTo(to), Some(envelope)) => Some(self.readdress(&envelope, to)),
+            (SweepAction::Redrive, Some(envelope)) => match self.way_back(&envelope) {
+                None => return Ok(false),
+                onward => onward,
+            },
+            _ => None,
+        };
+        if let Some((envelope, targets)) = onward {
+            self.unused_lanes.extend(targets.iter().map(|target| target.lane));
+            if targets.is_empty() || targets.iter().any(|target| target.lane == id) {
+                return Ok(false);
+            }
+            if !sweep.dry_run {
+                let outgoing = Outgoing::from(envelope);
+                self.check_room_for_move(&outgoing, &targets)?;
+                self.insert_in_order(outgoing.envelope, targets);
+            }
+        }
+        if !sweep.dry_run {
+            self.discard(id, place);
+        }
+        Ok(true)
+    }
+
+    fn readdress(&mut self, envelope: &Envelope, to: &Destination) -> (Envelope, Targets) {
+        let mut headers = envelope.headers().clone();
+        headers.destination = to.clone();
+        let envelope = Envelope::new(headers, envelope.message().clone());
+        let targets = match self.hosting.uplink {
+            Some(uplink) => Targets::from_slice(&[self.target_in(uplink, &envelope)]),
+            None => self.route(&envelope, |_, _| false),
+        };
+        (envelope, targets)
+    }
+
+    /// A topic's dead letter skips the other subscriptions, which have had it.
+    fn way_back(&mut self, dead_letter: &Envelope) -> Option<(Envelope, Targets)> {
+        let text = |name| dead_letter.message().property::<String>(name).ok().flatten();
+        let origin: Destination = text(DEAD_LETTER_ORIGIN)?.parse().ok()?;
+        if origin.is_temporary() || origin.is_wildcard() {
+            return None;
+        }
+        let (mut headers, mut message) =
+            (dead_letter.headers().clone(), dead_letter.message().clone());
+        DEAD_LETTER_PROPERTIES.into_iter().for_each(|name| drop(message.remove_property(name)));
+        headers.destination = origin;
+        let envelope = Envelope::new(headers, message);
+        if envelope.headers().destination.is_queue() {
+            return Some(self.readdress(&envelope, &envelope.headers().destination));
+        }
+        let (name, client_id) = (text(DEAD_LETTER_SUBSCRIPTION)?, text(DEAD_LETTER_CLIENT_ID));
+        let targets = self.route(&envelope, |engine, lane| {
+            let subscriber = engine.lanes.get(&lane).and_then(|lane| lane.subscriber.as_deref());
+            subscriber
+                .is_none_or(|one| one.kind.name() != Some(&name) || one.client_id != client_id)
+        });
+        // A durable subscription and a non-durable one can have the same name.
+        let lasting = |lane| self.lanes.get(&lane).is_some_and(|lane| lane.is_lasting());
+        let target = targets.iter().max_by_key(|target| lasting(target.lane))?;
+        Some((envelope, Targets::from_slice(&[*target])))
+    }
+
+    /// A move never makes room by dropping messages or subscribers.
+    fn check_room_for_move(
+        &mut self,
+        outgoing: &Outgoing,
+        targets: &Targets,
+    ) -> Result<(), Obstacle> {
+        for target in targets {
+            if let Some(lane) = self.lanes.get(&target.lane)
+                && let Some(name) = lane.reached_bound(target.stored)
+            {
+                return Err(Obstacle::Bound { of: Some(lane.destination.clone()), name });
+            }
+        }
+        // The first copy takes the room that the original frees.
+        if let Some(obstacle) = targets.iter().skip(1).find_map(|one| self.obstacle_to(*one, &[])) {
+            return Err(obstacle);
+        }
+        let bytes = journal_bytes_of(outgoing, targets);
+        self.has_journal_room(bytes).then_some(()).ok_or(Obstacle::Journal)
+    }
+
+    fn wait_out(&mut self, id: LaneId, place: Place, halt: Halt) -> Result<Answer> {
+        match halt {
+            Halt::NotLoaded => {
+                if let Some(lane) = self.lanes.get(&id) {
+                    read_ahead(
+                        visible(&lane.backlog, place, true).map(|(entry, _)| entry),
+                        &mut self.store,
+                    );
+                }
+            }
+            Halt::Blocked(Obstacle::Journal) if !self.was_disk_just_full() => {}
+            Halt::Blocked(obstacle) => return Err(obstacle.into_error()),
+        }
+        Ok(ask_again_later(&mut self.disk_waiters))
+    }
+}

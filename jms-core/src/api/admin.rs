@@ -1,0 +1,196 @@
+//! What an operator does to destinations.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::Progress;
+use crate::{Destination, Result, Subscription};
+
+/// Inspects and manages a provider's destinations. [`Connection::admin`](crate::Connection::admin)
+/// gives one. On `multicast://` it acts on what this peer holds.
+///
+/// Purging, moving, redriving and deleting go in steps of up to 2,048 messages, each of which is a
+/// transaction, so a failure or a kill loses nothing and the call can be made again. They take
+/// delayed messages too, work on a paused queue, and leave whatever arrives after they have begun.
+/// An error says how many messages had been touched.
+///
+/// Cancel safety: the step that is under way ends whole, and no other follows. For an exact count,
+/// use [`Progress::stop`] instead.
+///
+/// ```
+/// # use jms_core::*;
+/// # async fn example(connection: &dyn Connection) -> Result<()> {
+/// let dead_letters = Destination::queue("orders")?.dead_letter_queue();
+/// let european = Selection::new().selector("region = 'eu'");
+/// let redriven = connection.admin().redrive(&dead_letters, european).await?;
+/// println!("{} orders have another chance", redriven.messages);
+/// # Ok(()) }
+/// ```
+#[async_trait]
+pub trait Admin: Debug + Send + Sync {
+    /// Every subscription, and every queue that has messages or consumers or is paused, sorted by
+    /// destination. The entries need not be of one instant.
+    async fn stats(&self) -> Result<Vec<Stats>>;
+
+    /// Discards a queue's messages.
+    async fn purge(&self, queue: &Destination, selection: Selection) -> Result<Swept>;
+
+    /// Moves a queue's messages to a queue or a topic, in order. They keep their other headers,
+    /// and begin a fresh count of deliveries. It fails when the target is full, whatever that does
+    /// to a send.
+    async fn move_messages(
+        &self,
+        from: &Destination,
+        to: &Destination,
+        selection: Selection,
+    ) -> Result<Swept>;
+
+    /// As [`move_messages`](Self::move_messages), sending each dead letter back to its queue, or to
+    /// the one subscription that gave up on it, without its `JMS_DeadLetter` properties.
+    async fn redrive(&self, dead_letters: &Destination, selection: Selection) -> Result<Swept>;
+
+    /// Holds delivery from a queue, or from the subscriptions to exactly this topic or pattern.
+    /// Sends go on, and so does expiry. A store stays paused across restarts.
+    async fn pause(&self, destination: &Destination) -> Result<()>;
+
+    /// Ends a pause, if there is one.
+    async fn resume(&self, destination: &Destination) -> Result<()>;
+
+    /// Discards a queue's messages, or the durable subscriptions to exactly this topic or pattern,
+    /// and ends any pause. Gives the number of messages. It fails while there are consumers.
+    async fn delete(&self, destination: &Destination, progress: Progress) -> Result<u64>;
+
+    /// Copies a store on this machine into a new or empty directory, which can then be opened as a
+    /// store. The copy has all that was confirmed before the call, and no transaction in part.
+    /// Gives its size in bytes, which is also what `progress` counts.
+    ///
+    /// Cancel safety: the copying stops, and what it leaves does not open.
+    async fn backup(&self, directory: &Path, progress: Progress) -> Result<u64>;
+}
+
+/// Which messages an [`Admin`] purges, moves or redrives.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Selection {
+    pub(crate) selector: Option<String>,
+    pub(crate) limit: Option<u64>,
+    pub(crate) dry_run: bool,
+    pub(crate) progress: Progress,
+}
+
+impl Selection {
+    /// Every message that no consumer holds.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only those for which this [`Selector`](crate::Selector) is true.
+    pub fn selector(mut self, selector: impl Into<String>) -> Self {
+        self.selector = Some(selector.into());
+        self
+    }
+
+    /// Only this many, the first in the order of delivery.
+    pub fn limit(mut self, messages: u64) -> Self {
+        self.limit = Some(messages);
+        self
+    }
+
+    /// Only counts them.
+    pub fn dry_run(mut self) -> Self {
+        self.dry_run = true;
+        self
+    }
+
+    /// Counts the messages that have been examined there.
+    pub fn progress(mut self, progress: Progress) -> Self {
+        self.progress = progress;
+        self
+    }
+}
+
+/// What came of the messages of a [`Selection`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Swept {
+    /// Those that were purged, moved or redriven, or in a dry run would have been.
+    pub messages: u64,
+    /// Those that were left because a consumer holds them.
+    pub in_flight: u64,
+    /// Those that were left because nothing would take them: no subscription matches, or a dead
+    /// letter names no queue or subscription to return to.
+    pub stranded: u64,
+}
+
+/// The state of a queue or of a subscription.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The queue, or the topic or pattern that is subscribed to.
+    pub destination: Destination,
+    /// Absent for a queue, and for a paused topic that has no subscription.
+    pub subscription: Option<Subscription>,
+    /// The client id that the subscription belongs to.
+    pub client_id: Option<String>,
+    /// The subscription's selector.
+    pub selector: Option<String>,
+    /// All the messages that are not yet acknowledged, the delayed and those in flight among them.
+    pub depth: u64,
+    /// Those that wait out of line, for their delivery time or for a retry.
+    pub delayed: u64,
+    /// Those that consumers hold.
+    pub in_flight: u64,
+    /// Roughly the room that all of them take, in memory and on disk.
+    pub bytes: u64,
+    /// How long ago the oldest message that is not delayed became due.
+    pub oldest_age: Option<Duration>,
+    /// The consumers, with those that have closed and still hold messages.
+    pub consumers: Vec<ConsumerStats>,
+    /// Whether delivery is [paused](Admin::pause).
+    pub is_paused: bool,
+    /// Whether the messages wait here to be passed to another peer.
+    pub is_outbound: bool,
+}
+
+impl Stats {
+    /// Of a destination that has nothing.
+    pub fn new(destination: Destination) -> Self {
+        Self {
+            destination,
+            subscription: None,
+            client_id: None,
+            selector: None,
+            depth: 0,
+            delayed: 0,
+            in_flight: 0,
+            bytes: 0,
+            oldest_age: None,
+            consumers: Vec::new(),
+            is_paused: false,
+            is_outbound: false,
+        }
+    }
+
+    /// Roughly the memory that it takes, for budgets.
+    pub fn footprint(&self) -> usize {
+        const FIXED_BYTES: usize = 512;
+        let selectors = self.consumers.iter().map(|one| &one.selector).chain([&self.selector]);
+        selectors.map(|selector| FIXED_BYTES + selector.as_ref().map_or(0, String::len)).sum()
+    }
+}
+
+/// One consumer of a queue or subscription.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ConsumerStats {
+    /// Its program, process id and client id, as its connection gives them: a label, not proof.
+    pub holder: String,
+    /// Its selector, if it reads a queue.
+    pub selector: Option<String>,
+    /// The messages that it holds.
+    pub in_flight: u64,
+}

@@ -1,0 +1,101 @@
+//! What the session layer asks of a provider for an operator.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Destination, Progress, Result, Selector, Swept};
+
+/// The body of a [`Command::Administer`](super::Command::Administer).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Administer {
+    /// Describes some queues and subscriptions, from 0 or from where the page before said.
+    /// Replies `Stats` or `AskAgain`.
+    Stats { from: u64 },
+    /// Holds or releases delivery. Replies once that is safe.
+    SetPaused { destination: Destination, is_paused: bool },
+    /// Does one step, atomically. Replies `Swept` once that is safe, or `AskAgain`.
+    Sweep(Sweep),
+}
+
+impl Administer {
+    /// The destinations that it names.
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        let named = match self {
+            Self::Stats { .. } => [None, None],
+            Self::SetPaused { destination, .. } => [Some(destination), None],
+            Self::Sweep(Sweep { source, action: SweepAction::MoveTo(to), .. }) => {
+                [Some(source), Some(to)]
+            }
+            Self::Sweep(sweep) => [Some(&sweep.source), None],
+        };
+        named.into_iter().flatten()
+    }
+}
+
+/// One step through a queue's messages.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// A lasting queue, or for a deletion also a topic.
+    pub source: Destination,
+    /// What becomes of the messages.
+    pub action: SweepAction,
+    /// Which messages are meant; `None` is all.
+    pub selector: Option<Selector>,
+    /// The most messages to touch.
+    pub limit: u64,
+    /// Whether to count them and change nothing.
+    pub dry_run: bool,
+    /// What the step before said, if there was one.
+    pub from: Option<SweepCursor>,
+}
+
+impl Sweep {
+    /// The first step through all of a queue's messages.
+    pub fn new(source: Destination, action: SweepAction) -> Self {
+        Self { source, action, selector: None, limit: u64::MAX, dry_run: false, from: None }
+    }
+}
+
+/// What a [`Sweep`] does, as the [`Admin`](crate::Admin) method of that name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the methods describe them")]
+pub enum SweepAction {
+    Purge,
+    MoveTo(Destination),
+    Redrive,
+    Delete,
+}
+
+/// Where a sweep goes on. Only the provider understands the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SweepCursor {
+    /// The next message.
+    pub place: u64,
+    /// The last message that had arrived when the sweep began.
+    pub newest: u64,
+}
+
+/// What one step of a sweep did.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SweepStep {
+    /// What came of the selected messages.
+    pub swept: Swept,
+    /// The messages that it looked at.
+    pub examined: u64,
+    /// The messages that there were as it began.
+    pub depth: u64,
+    /// Where the next step starts, if there is one.
+    pub next: Option<SweepCursor>,
+}
+
+/// Copies a store on this machine. It does not keep the store open.
+pub trait Backups: Send + Sync {
+    /// Does what [`Admin::backup`](crate::Admin::backup) says. It may block.
+    fn back_up(&self, directory: &Path, progress: &Progress) -> Result<u64>;
+}

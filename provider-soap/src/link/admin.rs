@@ -1,0 +1,133 @@
+//! An operator's requests and their replies, as XML.
+
+use jms_core::backend::{Administer, Reply, Sweep, SweepAction, SweepCursor, SweepStep};
+use jms_core::{ConsumerStats, Stats};
+
+use super::attributes::{Attributes, Exact, Read, Seconds, flag};
+use super::calls::{read_selector, read_subscription, write_subscription};
+use crate::support::excerpt;
+use crate::xml::{Node, NodeExt, Writer};
+
+pub(super) fn write_request<'w>(
+    w: &'w mut Writer,
+    id: u64,
+    request: &Administer,
+) -> Option<&'w mut Writer> {
+    let open = |w: &'w mut Writer, name| w.open(name).attribute("id", id);
+    Some(match request {
+        Administer::Stats { from } => open(w, "GetStats").attribute("from", from),
+        Administer::SetPaused { destination, is_paused } => open(w, "SetPaused")
+            .attribute("destination", Exact(destination))
+            .optional("paused", flag(*is_paused)),
+        Administer::Sweep(sweep) => {
+            let (action, to) = match &sweep.action {
+                SweepAction::Purge => ("purge", None),
+                SweepAction::MoveTo(to) => ("move", Some(to)),
+                SweepAction::Redrive => ("redrive", None),
+                SweepAction::Delete => ("delete", None),
+                _ => return None,
+            };
+            write_cursor(open(w, "Sweep"), sweep.from)
+                .attribute("destination", Exact(&sweep.source))
+                .attribute("action", action)
+                .optional("to", to.map(Exact))
+                .optional("selector", sweep.selector.as_ref().map(|one| Exact(one.as_str())))
+                .attribute("limit", sweep.limit)
+                .optional("dryRun", flag(sweep.dry_run))
+        }
+        _ => return None,
+    })
+}
+
+/// Gives nothing for an element that is no such request.
+pub(super) fn read_request(element: Node<'_, '_>) -> Read<Option<Administer>> {
+    let given = Attributes(element);
+    Ok(Some(match element.local() {
+        "GetStats" => Administer::Stats { from: given.get("from")? },
+        "SetPaused" => Administer::SetPaused {
+            destination: given.get("destination")?,
+            is_paused: given.flag("paused")?,
+        },
+        "Sweep" => {
+            let action = match given.get::<String>("action")?.as_str() {
+                "purge" => SweepAction::Purge,
+                "move" => SweepAction::MoveTo(given.get("to")?),
+                "redrive" => SweepAction::Redrive,
+                "delete" => SweepAction::Delete,
+                other => return Err(format!("{} is not an action", excerpt(other))),
+            };
+            let mut sweep = Sweep::new(given.get("destination")?, action);
+            (sweep.selector, sweep.from) = (read_selector(given)?, read_cursor(given)?);
+            (sweep.limit, sweep.dry_run) = (given.get("limit")?, given.flag("dryRun")?);
+            Administer::Sweep(sweep)
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn write_cursor(w: &mut Writer, cursor: Option<SweepCursor>) -> &mut Writer {
+    w.optional("place", cursor.map(|at| at.place)).optional("newest", cursor.map(|at| at.newest))
+}
+
+fn read_cursor(given: Attributes<'_, '_>) -> Read<Option<SweepCursor>> {
+    let cursor = |place| Ok(SweepCursor { place, newest: given.get("newest")? });
+    given.optional("place")?.map(cursor).transpose()
+}
+
+pub(super) fn write_step<'w>(w: &'w mut Writer, step: &SweepStep) -> &'w mut Writer {
+    write_cursor(w, step.next)
+        .attribute("messages", step.swept.messages)
+        .attribute("inFlight", step.swept.in_flight)
+        .attribute("stranded", step.swept.stranded)
+        .attribute("examined", step.examined)
+        .attribute("depth", step.depth)
+}
+
+pub(super) fn read_step(given: Attributes<'_, '_>) -> Read<Reply> {
+    let mut step = SweepStep::default();
+    (step.swept.messages, step.swept.in_flight) = (given.get("messages")?, given.get("inFlight")?);
+    (step.swept.stranded, step.examined) = (given.get("stranded")?, given.get("examined")?);
+    (step.depth, step.next) = (given.get("depth")?, read_cursor(given)?);
+    Ok(Reply::Swept(step))
+}
+
+pub(super) fn write_stats<'w>(w: &'w mut Writer, stats: &Stats) -> &'w mut Writer {
+    w.open("Entry")
+        .attribute("destination", Exact(&stats.destination))
+        .optional("clientId", stats.client_id.as_ref().map(Exact))
+        .optional("selector", stats.selector.as_ref().map(Exact))
+        .attribute("depth", stats.depth)
+        .attribute("delayed", stats.delayed)
+        .attribute("inFlight", stats.in_flight)
+        .attribute("bytes", stats.bytes)
+        .optional("oldestAge", stats.oldest_age.map(Seconds))
+        .optional("paused", flag(stats.is_paused))
+        .optional("outbound", flag(stats.is_outbound))
+        .each(&stats.subscription, write_subscription)
+        .each(&stats.consumers, |w, consumer| {
+            w.open("Consumer")
+                .attribute("holder", Exact(&consumer.holder))
+                .optional("selector", consumer.selector.as_ref().map(Exact))
+                .attribute("inFlight", consumer.in_flight)
+                .close()
+        })
+        .close()
+}
+
+pub(super) fn read_stats(element: Node<'_, '_>) -> Read<Stats> {
+    let given = Attributes(element);
+    let mut stats = Stats::new(given.get("destination")?);
+    (stats.client_id, stats.selector) = (given.optional("clientId")?, given.optional("selector")?);
+    (stats.depth, stats.delayed) = (given.get("depth")?, given.get("delayed")?);
+    (stats.in_flight, stats.bytes) = (given.get("inFlight")?, given.get("bytes")?);
+    stats.oldest_age = given.optional("oldestAge")?.map(|Seconds(age)| age);
+    (stats.is_paused, stats.is_outbound) = (given.flag("paused")?, given.flag("outbound")?);
+    stats.subscription = read_subscription(element)?;
+    for given in element.all("Consumer").map(Attributes) {
+        let mut consumer = ConsumerStats::default();
+        (consumer.holder, consumer.selector) = (given.get("holder")?, given.optional("selector")?);
+        consumer.in_flight = given.get("inFlight")?;
+        stats.consumers.push(consumer);
+    }
+    Ok(stats)
+}
