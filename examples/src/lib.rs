@@ -1,0 +1,12 @@
+//! What several of the examples need. Copy it along with them.
+#![cfg(feature = "services")]
+
+mod host;
+mod input;
+mod stop;
+mod watch;
+
+pub use host::Host;
+pub use input::input_lines;
+pub use stop::{GRACE, Stop, drain};
+pub use watch::Watch;
