@@ -27,6 +27,10 @@
 //!
 //! Start at [`connect`], then [`Session`], [`Producer`] and [`Consumer`]. Timeouts and listeners
 //! need a Tokio runtime with its timer enabled.
+//!
+//! A service is built on a [`container`], and asks others through [`request`]. Every operation has a
+//! `tracing` span. The feature `opentelemetry` carries traces from sender to handler, and `metrics`
+//! adds metrics.
 
 pub mod bridge;
 pub mod container;

@@ -24,6 +24,7 @@ mod message;
 mod runtime;
 mod selector;
 mod session;
+mod telemetry;
 
 pub use api::*;
 /// For implementing [`MessageListener`] and the other traits.

@@ -36,6 +36,10 @@ pub mod property_names {
     pub const DEAD_LETTER_SUBSCRIPTION: &str = "JMS_DeadLetterSubscription";
     /// On a dead letter: how many times it had been delivered.
     pub const DEAD_LETTER_DELIVERIES: &str = "JMS_DeadLetterDeliveries";
+    /// The trace and the span that sent the message, as W3C Trace Context writes them.
+    pub const TRACEPARENT: &str = "traceparent";
+    /// What tracing systems add to [`TRACEPARENT`].
+    pub const TRACESTATE: &str = "tracestate";
 
     /// The properties that exist only on a received message, and that a sender cannot set.
     pub const SET_ON_RECEIPT: &[&str] = &[DELIVERY_COUNT, CONSUMER_TXID, RCV_TIMESTAMP, STATE];

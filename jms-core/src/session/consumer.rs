@@ -68,11 +68,11 @@ impl Consumer for ConsumerHandle {
     }
 
     fn receive(&mut self) -> ReceiveFuture<'_> {
-        ReceiveFuture::of(&self.core)
+        ReceiveFuture::of(&self.core, &self.source)
     }
 
     fn receive_timeout(&mut self, timeout: Duration) -> TimedReceiveFuture<'_> {
-        TimedReceiveFuture::of(&self.core, timeout)
+        TimedReceiveFuture::of(&self.core, &self.source, timeout)
     }
 
     async fn receive_batch(
@@ -84,7 +84,7 @@ impl Consumer for ConsumerHandle {
             let description = "a batch of 0 messages is always empty; ask for at least 1";
             return Err(Error::new(ErrorKind::InvalidArgument, description));
         }
-        Ok(match Taking::timed(&self.core, max, timeout).await? {
+        Ok(match Taking::timed(&self.core, max, timeout).observed(&self.source).await? {
             Took::One(delivery) => Some(vec![delivery]),
             Took::Several(deliveries) => Some(deliveries),
             Took::Nothing => Some(Vec::new()),
@@ -100,7 +100,7 @@ impl Consumer for ConsumerHandle {
         if session.mode == AckMode::Individual {
             return Err(illegal_state("a body alone cannot be acknowledged; use receive"));
         }
-        let took = Taking::new(&self.core, Want::ONE_UNSETTLED).await?;
+        let took = Taking::new(&self.core, Want::ONE_UNSETTLED).observed(&self.source).await?;
         let Some(delivery) = took.into_received().into_delivery() else { return Ok(false) };
         let accepted = accept(delivery.body());
         if matches!(session.mode, AckMode::Auto | AckMode::DupsOk)

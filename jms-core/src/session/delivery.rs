@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::lifecycle::{closed, illegal_state};
-use super::settlement::confirmed;
 use super::shared::SessionCore;
 use crate::backend::{Command, Few, Outcome, Tag};
 use crate::{AckMode, Capability, Error, ReceivedMessage, Result};
@@ -126,7 +125,7 @@ impl Delivery {
         if !session.ledger.lock().let_go(tag) {
             return Err(settled_already());
         }
-        confirmed(session.settle(Few::one(tag), outcome, false)).await.map(drop)
+        session.settle_observed(Few::one(tag), Some(&self.message), outcome, false).await
     }
 
     /// Moves the message's [processing deadline](crate::Source::processing_deadline) to this long

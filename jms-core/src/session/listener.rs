@@ -14,14 +14,14 @@ use super::connection::ConnectionCore;
 use super::consumer::{Closer, ConsumerHandle};
 use super::context::Context;
 use super::lifecycle::{closed, illegal_state};
-use super::settlement::confirmed;
 use super::shared::SessionCore;
 use super::take::{ConsumerCore, Want};
 use crate::backend::{Few, Outcome, Tag};
 use crate::runtime::current_runtime;
+use crate::telemetry::{Failure, Operation};
 use crate::{
     AckMode, ConnectionEvent, Consumer, Delivery, DeliveryMode, Error, ErrorKind, ListenOptions,
-    MessageListener, Result,
+    MessageListener, ReceivedMessage, Result, Source,
 };
 
 tokio::task_local! {
@@ -162,32 +162,56 @@ impl Dispatcher {
             };
             let took = took.inspect_err(|error| self.report(error.clone()))?;
             let Some(delivery) = took.into_received().into_delivery() else { return Ok(consumer) };
-            LISTENING_SESSION.scope(session.clone(), self.dispatch(delivery)).await;
+            LISTENING_SESSION
+                .scope(session.clone(), self.dispatch(delivery, consumer.source()))
+                .await;
         }
     }
 
-    async fn dispatch(&mut self, delivery: Delivery) {
+    async fn dispatch(&mut self, delivery: Delivery, source: &Source) {
+        let session = &self.session;
+        let begin = || Operation::processing(&delivery, session.subject_reading(source));
+        let Some(operation) = session.is_observed().then(begin).flatten() else {
+            return drop(self.call(delivery, None).await);
+        };
+        let (operation, message) = (operation.handing_over(), delivery.message().clone());
+        let failure = Box::pin(operation.around(self.call(delivery, Some(&message)))).await;
+        operation.end(failure);
+    }
+
+    /// `observed` is the delivery's message, if the call has a span or is measured.
+    async fn call(
+        &mut self,
+        delivery: Delivery,
+        observed: Option<&ReceivedMessage>,
+    ) -> Option<Failure> {
         self.unsettled = delivery.tag();
         let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
         let call = async { self.listener.on_message(delivery, self.context.clone()).await };
-        let failure = match AssertUnwindSafe(call).catch_unwind().await {
-            Ok(Ok(())) => None,
-            Ok(Err(cause)) => Some(listener_failed(&format!("failed: {cause}")).with_source(cause)),
-            Err(panic) => Some(listener_failed(&format!("panicked: {}", panic_text(&*panic)))),
-        };
-        let settled = match failure {
-            None => self.settle_success(persistent).await,
-            Some(failure) => {
-                self.settle_failure();
-                Err(failure)
+        let (failure, error) = match AssertUnwindSafe(call).catch_unwind().await {
+            Ok(Ok(())) => {
+                let error = self.settle_success(persistent, observed).await.err()?;
+                (Failure::of(&error), error)
+            }
+            Ok(Err(cause)) => {
+                let failure = Failure::of_any(&cause);
+                (failure, listener_failed(&format!("failed: {cause}")).with_source(cause))
+            }
+            Err(panic) => {
+                let text = panic_text(&*panic);
+                (Failure::named("panic", text), listener_failed(&format!("panicked: {text}")))
             }
         };
-        if let Err(error) = settled {
-            self.report(error);
-        }
+        self.settle_failure();
+        self.report(error);
+        Some(failure)
     }
 
-    async fn settle_success(&mut self, persistent: bool) -> Result<()> {
+    async fn settle_success(
+        &mut self,
+        persistent: bool,
+        observed: Option<&ReceivedMessage>,
+    ) -> Result<()> {
         let (session, tag) = (&self.session, self.unsettled.take());
         match session.mode {
             AckMode::Transacted if !self.manual_commit => session.commit().await,
@@ -196,7 +220,7 @@ impl Dispatcher {
                     return Ok(());
                 };
                 let lazy = !persistent || session.mode == AckMode::DupsOk;
-                confirmed(session.settle(Few::one(tag), Outcome::Acknowledge, lazy)).await.map(drop)
+                session.settle_observed(Few::one(tag), observed, Outcome::Acknowledge, lazy).await
             }
             _ => Ok(()),
         }

@@ -4,13 +4,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use tokio::time::Sleep;
 
 use super::take::{ConsumerCore, Took, Want};
 use crate::runtime::current_runtime;
-use crate::{Delivery, Received, Result};
+use crate::telemetry::{Kind, Operation};
+use crate::{Delivery, Received, Result, Source};
 
 /// One call by the application. Dropping it abandons its take.
 pub(super) struct Taking<'a> {
@@ -29,6 +30,29 @@ impl<'a> Taking<'a> {
     pub(super) fn timed(consumer: &'a ConsumerCore, max: usize, timeout: Duration) -> Self {
         let want = Want { max, wait: !timeout.is_zero(), fence: true, ..Want::ONE };
         Self { consumer, want, timeout: want.wait.then_some(timeout), timer: None, waiting: false }
+    }
+
+    /// The take, in a span and measured if that is wanted.
+    pub(super) async fn observed(self, source: &Source) -> Result<Took> {
+        let Some(mut operation) = self.consumer.begin_receiving(source) else { return self.await };
+        let is_batch = self.want.max > 1;
+        let took = operation.around(self).await;
+        match &took {
+            Ok(Took::One(delivery)) => operation.note_delivered(delivery),
+            Ok(Took::Several(batch)) => operation.note_batch(batch.iter().map(Delivery::message)),
+            Ok(Took::Nothing) if is_batch => operation.note_batch(std::iter::empty()),
+            _ => {}
+        }
+        operation.end_with(&took);
+        took
+    }
+}
+
+impl ConsumerCore {
+    #[inline]
+    pub(super) fn begin_receiving(&self, source: &Source) -> Option<Operation> {
+        let begin = || Operation::begin(Kind::Receive, self.session.subject_reading(source));
+        self.session.is_observed().then(begin).flatten()
     }
 }
 
@@ -92,8 +116,18 @@ impl<'a> ReceiveFuture<'a> {
         Self(Stage::Wrapped(future.boxed()))
     }
 
-    pub(super) fn of(consumer: &'a ConsumerCore) -> Self {
+    #[inline]
+    pub(super) fn of(consumer: &'a ConsumerCore, source: &'a Source) -> Self {
+        if consumer.session.is_observed() {
+            return Self::observed(consumer, source);
+        }
         Self(Stage::Taking(Taking::new(consumer, Want::ONE)))
+    }
+
+    #[cold]
+    fn observed(consumer: &'a ConsumerCore, source: &'a Source) -> Self {
+        let taking = Taking::new(consumer, Want::ONE).observed(source);
+        Self::new(taking.map_ok(|took| took.into_received().into_delivery()))
     }
 }
 
@@ -120,8 +154,17 @@ impl<'a> TimedReceiveFuture<'a> {
         Self(Stage::Wrapped(future.boxed()))
     }
 
-    pub(super) fn of(consumer: &'a ConsumerCore, timeout: Duration) -> Self {
+    #[inline]
+    pub(super) fn of(consumer: &'a ConsumerCore, source: &'a Source, timeout: Duration) -> Self {
+        if consumer.session.is_observed() {
+            return Self::observed(consumer, source, timeout);
+        }
         Self(Stage::Taking(Taking::timed(consumer, 1, timeout)))
+    }
+
+    #[cold]
+    fn observed(consumer: &'a ConsumerCore, source: &'a Source, timeout: Duration) -> Self {
+        Self::new(Taking::timed(consumer, 1, timeout).observed(source).map_ok(Took::into_received))
     }
 }
 

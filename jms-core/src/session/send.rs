@@ -11,10 +11,12 @@ use super::lifecycle::illegal_state;
 use super::pipeline::{Pipeline, Waiter};
 use super::producer::ProducerHandle;
 use super::shared::SessionCore;
-use crate::backend::{Answer, Command, OperationId, PendingReply, Reply};
+use crate::backend::{Answer, Command, OperationId, PendingReply, Reply, Responder};
+use crate::runtime::current_runtime;
+use crate::telemetry::{Kind, Operation};
 use crate::{
-    AckMode, Capability, DeliveryMode, Error, ErrorKind, Headers, Message, Receipt, Result,
-    SendOptions,
+    AckMode, Capability, DeliveryMode, Error, ErrorKind, Headers, Message, Producer, Receipt,
+    Result, SendOptions,
 };
 
 /// The first stage of every send: waiting for the window, and handing the message over.
@@ -27,6 +29,23 @@ struct Submit<'a> {
 impl<'a> Submit<'a> {
     fn new(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
         Self { producer, unsent: Some((message, options)), room: None }
+    }
+
+    /// It is made before any poll, like one that is not observed, so that dropping it counts as a
+    /// cancelled send.
+    fn observed(
+        producer: &'a ProducerHandle,
+        mut message: Message,
+        options: SendOptions,
+    ) -> (Self, Option<Operation>) {
+        let destination = options.destination.as_ref().or(producer.destination());
+        let operation = Operation::begin(Kind::Send, producer.session.subject(destination));
+        if let Some(operation) = &operation {
+            // A message that is forwarded stays as it is.
+            let room = options.forwarded.is_none().then_some(&producer.session.connection.limits);
+            operation.note_sending(&mut message, room);
+        }
+        (Self::new(producer, message, options), operation)
     }
 
     #[inline]
@@ -142,6 +161,31 @@ enum IfDropped {
     Withdraw(OperationId),
 }
 
+impl Completion {
+    /// Ends `operation` at the confirmation, whether or not anyone awaits that.
+    fn ending(mut self, operation: Operation) -> Self {
+        match (&mut self.0, current_runtime()) {
+            (Stage::Unconfirmed(send), Ok(runtime)) => {
+                operation.note_id(&send.headers.message_id);
+                let (responder, passed_on) = Responder::pair();
+                std::mem::replace(&mut send.reply, passed_on).on_reply(move |reply| {
+                    let outcome = reply.as_ref().map(drop).map_err(Error::clone);
+                    responder.respond(reply);
+                    // A subscriber must not run on the provider's thread, under the pipeline's lock.
+                    runtime.spawn(async move { operation.end_with(&outcome) });
+                });
+            }
+            (Stage::Confirmed(Receipt { headers, .. }), _)
+            | (Stage::Unconfirmed(Unconfirmed { headers, .. }), Err(_)) => {
+                operation.note_id(&headers.message_id);
+                operation.end(None);
+            }
+            (Stage::Ended, _) => {}
+        }
+        self
+    }
+}
+
 impl Future for Completion {
     type Output = Result<Receipt>;
 
@@ -187,8 +231,28 @@ impl<'a> StartSend<'a> {
         Self(StartStage::Wrapped(future.boxed()))
     }
 
+    #[inline]
     pub(super) fn of(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        if producer.session.is_observed() {
+            return Self::observed(producer, message, options);
+        }
         Self(StartStage::Submitting(Submit::new(producer, message, options)))
+    }
+
+    #[cold]
+    fn observed(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        let (submit, operation) = Submit::observed(producer, message, options);
+        let starting = Self(StartStage::Submitting(submit));
+        let Some(operation) = operation else { return starting };
+        Self::new(async move {
+            match operation.around(starting).await {
+                Ok(completion) => Ok(completion.ending(operation)),
+                refused => {
+                    operation.end_with(&refused);
+                    refused
+                }
+            }
+        })
     }
 }
 
@@ -219,8 +283,25 @@ impl<'a> SendFuture<'a> {
         Self(SendStage::Wrapped(future.boxed()))
     }
 
+    #[inline]
     pub(super) fn of(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        if producer.session.is_observed() {
+            return Self::observed(producer, message, options);
+        }
         Self(SendStage::Submitting(Submit::new(producer, message, options)))
+    }
+
+    #[cold]
+    fn observed(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+        let (submit, operation) = Submit::observed(producer, message, options);
+        let sending = Self(SendStage::Submitting(submit));
+        let Some(operation) = operation else { return sending };
+        Self::new(async move {
+            let sent = operation.around(sending).await;
+            sent.iter().for_each(|receipt| operation.note_id(&receipt.message_id));
+            operation.end_with(&sent);
+            sent
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use super::shared::SessionCore;
 use crate::backend::{
     Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag,
 };
-use crate::{AckMode, Error, ErrorKind, Result};
+use crate::{AckMode, Error, ErrorKind, ReceivedMessage, Result};
 
 /// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
 pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
@@ -25,6 +25,23 @@ pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
 impl SessionCore {
     pub(super) fn settle(&self, tags: Few<Tag>, outcome: Outcome, lazy: bool) -> Answer {
         self.call(Command::Settle { session: self.id, tags, outcome, lazy })
+    }
+
+    /// Settles, and waits for the answer.
+    pub(super) async fn settle_observed(
+        &self,
+        tags: Few<Tag>,
+        message: Option<&ReceivedMessage>,
+        outcome: Outcome,
+        lazy: bool,
+    ) -> Result<()> {
+        let name = match outcome {
+            Outcome::Acknowledge => "ack",
+            Outcome::DeadLetter(_) => "dead_letter",
+            _ => "retry",
+        };
+        let settling = async { confirmed(self.settle(tags, outcome, lazy)).await.map(drop) };
+        self.observe_settling(name, message, settling).await
     }
 
     /// Acknowledges what a receive is about to return. In `Auto` mode the next receive waits for a
@@ -72,7 +89,7 @@ impl SessionCore {
         match self.mode {
             AckMode::Client => {
                 let tags = self.ledger.lock().let_go_of_all().into_iter().collect();
-                confirmed(self.settle(tags, Outcome::Acknowledge, false)).await.map(drop)
+                self.settle_observed(tags, None, Outcome::Acknowledge, false).await
             }
             AckMode::Individual => Err(illegal_state(
                 "this session acknowledges messages one by one; call Delivery::ack",
@@ -86,12 +103,14 @@ impl SessionCore {
         if self.mode == AckMode::Transacted {
             return Err(illegal_state("a transacted session cannot recover; roll back instead"));
         }
-        returned(self.return_everything().await)
+        let returning = async { returned(self.return_everything().await) };
+        self.observe_settling("recover", None, returning).await
     }
 
     pub(super) async fn rollback(&self) -> Result<()> {
         self.check_transacted()?;
-        returned(self.return_everything().await)
+        let returning = async { returned(self.return_everything().await) };
+        self.observe_settling("rollback", None, returning).await
     }
 
     pub(super) fn abandon_transaction(&self) {
@@ -115,6 +134,10 @@ impl SessionCore {
 
     pub(super) async fn commit(&self) -> Result<()> {
         self.check_transacted()?;
+        self.observe_settling("commit", None, self.commit_transaction()).await
+    }
+
+    async fn commit_transaction(&self) -> Result<()> {
         let doomed = self.ledger.lock().transaction.take_doom(&self.connection);
         if let Some(cause) = doomed {
             // The rollback stands even if the link has broken, as that returns everything too.

@@ -14,7 +14,8 @@ use super::pipeline::Pipeline;
 use super::take::ConsumerCore;
 use crate::backend::{Answer, Command, OperationId, SessionId};
 use crate::runtime::random_bytes;
-use crate::{AckMode, Result, SessionKey};
+use crate::telemetry::{self, Kind, Operation, SessionMeter, Subject};
+use crate::{AckMode, Destination, ReceivedMessage, Result, SessionKey, Source, Subscription};
 
 pub(super) struct SessionCore {
     pub(super) connection: Arc<ConnectionCore>,
@@ -32,6 +33,7 @@ pub(super) struct SessionCore {
     /// Held by a listener from before it takes a message until that is settled.
     pub(super) turn: tokio::sync::Mutex<()>,
     pub(super) listeners: AtomicUsize,
+    meter: SessionMeter,
     life: Lifecycle,
     last_operation: AtomicU64,
 }
@@ -51,6 +53,7 @@ impl SessionCore {
             pipelines,
             turn: tokio::sync::Mutex::default(),
             listeners: AtomicUsize::new(0),
+            meter: SessionMeter::open(),
             life: Lifecycle::default(),
             last_operation: AtomicU64::new(0),
         });
@@ -131,6 +134,40 @@ impl SessionCore {
         let unreported = self.ledger.lock().close();
         let unreported = unreported.or_else(|| pipelines.iter().find_map(|one| one.take_failure()));
         unreported.map_or(session_closed, Err)
+    }
+}
+
+impl SessionCore {
+    /// Whether a subscriber or a recorder may want to see the session's operations.
+    #[inline]
+    pub(super) fn is_observed(&self) -> bool {
+        telemetry::is_wanted(&self.meter)
+    }
+
+    pub(super) fn subject<'a>(&'a self, destination: Option<&'a Destination>) -> Subject<'a> {
+        let client_id = self.connection.options.client_id.as_deref();
+        Subject { destination, subscription: None, client_id, is_metered: self.meter.is_live() }
+    }
+
+    pub(super) fn subject_reading<'a>(&'a self, source: &'a Source) -> Subject<'a> {
+        let subscription = source.subscription.as_ref().and_then(Subscription::name);
+        Subject { subscription, ..self.subject(Some(&source.destination)) }
+    }
+
+    /// Runs a settlement, of one message or of all that the session holds.
+    pub(super) async fn observe_settling(
+        &self,
+        name: &'static str,
+        message: Option<&ReceivedMessage>,
+        settling: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let subject = || self.subject(message.map(ReceivedMessage::destination));
+        let begun = self.is_observed().then(|| Operation::begin(Kind::Settle(name), subject()));
+        let Some(operation) = begun.flatten() else { return settling.await };
+        message.inspect(|message| operation.note_id(message.message_id()));
+        let settled = Box::pin(operation.around(settling)).await;
+        operation.end_with(&settled);
+        settled
     }
 }
 

@@ -54,6 +54,13 @@ impl Stream for Deliveries {
         }
         let took = ready!(self.consumer.core.poll_take(cx, Want::ONE, false));
         let item = took.map(|took| took.into_received().into_delivery()).transpose();
+        // A stream's reader may pause between polls, so the span does not cover the wait.
+        if let Some(item) = &item
+            && let Some(mut operation) = self.consumer.core.begin_receiving(self.consumer.source())
+        {
+            item.iter().for_each(|delivery| operation.note_delivered(delivery));
+            operation.end_with(item);
+        }
         self.ended = !matches!(item, Some(Ok(_)));
         Poll::Ready(item)
     }
