@@ -147,7 +147,7 @@ impl Worker {
         {
             session.send_with(reply, options).await?;
             let committed = session.commit().await;
-            if committed.as_ref().is_err_and(means_gone) {
+            if committed.as_ref().is_err_and(is_refusal) {
                 self.pool.doubtful_requestors.insert(to, ());
             }
             return Ok(committed?);
@@ -156,7 +156,7 @@ impl Worker {
         // A send that fails makes this second commit fail too, which leaves the session clean.
         let sent = session.send_with(reply, options).await.map(drop);
         match session.commit().await.and(sent) {
-            Err(error) if means_gone(&error) => dropped(error),
+            Err(error) if is_refusal(&error) => dropped(error),
             Err(error) => tracing::warn!(%error, %to, "a request is handled, but not answered"),
             Ok(()) => {}
         }
@@ -205,13 +205,13 @@ fn reply_options(request: &Delivery, to: &Destination) -> SendOptions {
     SendOptions::new().to(to).delivery_mode(request.delivery_mode())
 }
 
-/// Whether a send or its commit failed because a temporary destination is gone or is not read.
+/// Whether a send failed because its temporary destination is gone, or is not being read.
 fn means_gone(error: &Error) -> bool {
     use ErrorKind::{InvalidDestination, PeerUnavailable, ResourceAllocation};
-    let cause = std::error::Error::source(error);
-    let kinds = std::iter::successors(cause, |cause| cause.source())
-        .filter_map(|cause| cause.downcast_ref::<Error>());
-    kinds
-        .chain([error])
-        .any(|one| matches!(one.kind(), InvalidDestination | PeerUnavailable | ResourceAllocation))
+    matches!(error.kind(), InvalidDestination | PeerUnavailable | ResourceAllocation)
+}
+
+/// Whether the same commit would fail again. It does not say which of its sends is to blame.
+fn is_refusal(commit: &Error) -> bool {
+    commit.kind() == ErrorKind::TransactionRolledBack && !commit.is_retryable()
 }

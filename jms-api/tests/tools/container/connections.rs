@@ -1,0 +1,89 @@
+//! Outliving a connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jms_api::ErrorKind;
+use jms_api::container::Container;
+use tokio::sync::Semaphore;
+
+use super::life_cycle::beans;
+use super::support::{Broker, Log, queue, soon, until};
+
+#[tokio::test]
+async fn a_connection_that_breaks_under_a_handler_loses_and_repeats_nothing() {
+    for factory in [Broker::factory, Broker::restoring_factory] {
+        let (broker, log) = (Broker::new().await, Log::default());
+        broker.fill("in", ["a", "b"]).await;
+        let gate = Arc::new(Semaphore::new(0));
+        let (seen, passage) = (log.clone(), gate.clone());
+        let container = Container::builder(factory(&broker), queue("in"))
+            .start(|message, context| async move {
+                context.send(&queue("out"), message.to_message()).await?;
+                seen.add(message.text()?);
+                drop(passage.acquire().await?);
+                Ok(())
+            })
+            .await
+            .unwrap();
+        log.wait_for(1).await;
+        assert!(container.is_connected());
+
+        broker.go_down(ErrorKind::ConnectionLost);
+        until(|| !container.is_connected()).await;
+        gate.add_permits(1);
+        until(|| broker.refusals() >= 2).await;
+        broker.come_up();
+
+        assert_eq!(broker.texts("out", 2).await, ["a", "b"]);
+        until(|| container.is_connected()).await;
+        container.shutdown().await.unwrap();
+        assert_eq!(log.entries(), ["a", "a", "b"]);
+        assert_eq!((broker.depth("in").await, broker.depth("out").await), (0, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_backs_off_for_as_long_as_it_takes_and_keeps_its_handlers() {
+    // A connection that restores itself gives up after five minutes, or at once for the last two.
+    for kind in [ErrorKind::ConnectionLost, ErrorKind::Security, ErrorKind::Storage] {
+        let (broker, log) = (Broker::new().await, Log::default());
+        let builder = Container::builder(broker.restoring_factory(), queue("in"));
+        let container = builder.start_with(beans(&log, &[])).await.unwrap();
+        broker.go_down(kind);
+        tokio::time::sleep(Duration::from_secs(1000)).await;
+        assert!((200..450).contains(&broker.refusals()), "{}", broker.refusals());
+        broker.come_up();
+        broker.fill("in", ["a"]).await;
+        assert_eq!(broker.texts("out", 1).await, ["a"]);
+        container.shutdown().await.unwrap();
+        assert_eq!(log.entries(), ["1 create", "1 a", "1 remove"]);
+    }
+}
+
+#[tokio::test]
+async fn it_shuts_down_during_an_outage() {
+    for factory in [Broker::factory, Broker::restoring_factory] {
+        let (broker, log) = (Broker::new().await, Log::default());
+        let builder = Container::builder(factory(&broker), queue("in"));
+        let container = builder.start_with(beans(&log, &[])).await.unwrap();
+        broker.go_down(ErrorKind::ConnectionLost);
+        until(|| broker.refusals() > 0).await;
+        soon(container.shutdown()).await.unwrap();
+        assert_eq!(log.entries(), ["1 create", "1 remove"]);
+    }
+}
+
+#[tokio::test]
+async fn it_gives_up_when_its_factory_is_closed_and_says_so() {
+    let (broker, log) = (Broker::new().await, Log::default());
+    let factory = broker.factory();
+    let builder = Container::builder(factory.clone(), queue("in"));
+    let mut container = builder.start_with(beans(&log, &[])).await.unwrap();
+    factory.close().await.unwrap();
+    broker.go_down(ErrorKind::ConnectionLost);
+    let error = soon(container.finished()).await.unwrap_err();
+    assert!(error.to_string().contains("factory is closed"), "{error}");
+    assert_eq!(log.entries(), ["1 create", "1 remove"]);
+    assert_eq!(container.shutdown().await.unwrap_err().kind(), ErrorKind::IllegalState);
+}
