@@ -15,6 +15,7 @@ mod filter;
 mod lanes;
 mod links;
 mod mapping;
+mod monitoring;
 mod options;
 mod pfjm;
 mod properties;
@@ -82,6 +83,7 @@ struct Core {
     links: links::Links,
     sequences: Sequences,
     current: current::Current,
+    monitor: monitoring::Monitor,
     /// The server's URL, for references that are made outside any request.
     base: OnceLock<String>,
     failure: watch::Sender<Option<Error>>,
@@ -107,6 +109,7 @@ impl Server {
             links: links::Links::new(factory.backend()),
             sequences: Sequences::new(quota.clone()),
             current: current::Current::default(),
+            monitor: monitoring::Monitor::default(),
             base: options.public_url.clone().map(OnceLock::from).unwrap_or_default(),
             failure: watch::Sender::new(None),
             options,
@@ -125,13 +128,13 @@ impl Server {
 
     /// The routes, to nest or merge into your own `axum` application. They check credentials only
     /// if the options name users. Serve it with `ConnectInfo<SocketAddr>`, or all anonymous clients
-    /// share one quota.
+    /// share one quota. `/health` and `/metrics` are left to your application.
     pub fn router(&self) -> Router {
         routes::router(self.core.clone(), self._running.clone())
     }
 
-    /// Serves the listener in the background. Off loopback, the options must name users or say
-    /// [`without_authentication`](ServerOptions::without_authentication).
+    /// Serves the listener in the background, with `/health` and `/metrics`. Off loopback, the
+    /// options must name users or say [`without_authentication`](ServerOptions::without_authentication).
     pub fn listen(&self, listener: Listener) -> Result<()> {
         self.core.options.check(&listener)?;
         if !listener.local_addr().ip().is_unspecified() {

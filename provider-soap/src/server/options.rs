@@ -32,6 +32,7 @@ pub struct ServerOptions {
     pub(super) lease: Duration,
     pub(super) max_backoff: Duration,
     pub(super) services: HashMap<String, Arc<dyn Service>>,
+    pub(super) metrics: Option<Arc<dyn Fn() -> String + Send + Sync>>,
 }
 
 impl Default for ServerOptions {
@@ -50,6 +51,7 @@ impl Default for ServerOptions {
             lease: Duration::from_secs(20),
             max_backoff: Duration::from_secs(10),
             services: HashMap::new(),
+            metrics: None,
         }
     }
 }
@@ -128,6 +130,11 @@ impl ServerOptions {
     pub fn service(mut self, name: impl Into<String>, service: impl Service + 'static) -> Self {
         self.services.insert(name.into(), Arc::new(service));
         self
+    }
+
+    /// Adds what `render` gives, in Prometheus's text format, to the gauges at `/metrics`.
+    pub fn metrics(self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self { metrics: Some(Arc::new(render)), ..self }
     }
 
     /// Fails if a server would refuse these options, or this listener under them.

@@ -17,7 +17,7 @@ use super::address::{Address, Collection};
 use super::auth::Token;
 use super::dispatch::Exchange;
 use super::request::Request as Decoded;
-use super::{Core, wsdl};
+use super::{Core, monitoring, wsdl};
 use crate::inbound::{Caller, Head, Received};
 use crate::soap::{Envelope, Fault};
 use crate::xml::time::Time;
@@ -54,6 +54,9 @@ pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>
     let (parts, body) = request.into_parts();
     let base = base_of(&core, &parts, is_tls);
     let Some(address) = Address::parse(parts.uri.path()) else {
+        if let Some(response) = monitoring::answer(&core, &parts).await {
+            return response;
+        }
         let fault = Fault::sender("nothing is at this path; use /broker, /factory or /jms");
         return core.front.refuse(&Head::default(), fault.with_status(404));
     };

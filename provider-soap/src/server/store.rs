@@ -189,6 +189,11 @@ impl Store {
         &*self.provider.connection
     }
 
+    /// The provider's, and that of the records if they are apart.
+    pub(super) fn connections(&self) -> Vec<Arc<dyn Connection>> {
+        self.state.iter().chain([&self.provider]).map(|one| one.connection.clone()).collect()
+    }
+
     pub(super) fn offers(&self, capability: Capability) -> bool {
         self.connection().metadata().capabilities().has(capability)
     }
