@@ -114,7 +114,7 @@ impl Container {
         if let Ok(outcome) = tokio::time::timeout(limit, self.finished()).await {
             return outcome;
         }
-        self.control.abort.cancel();
+        self.control.time_is_up.cancel();
         let outcome = self.finished().await;
         match self.control.cancelled_calls.load(SeqCst) {
             0 => outcome,

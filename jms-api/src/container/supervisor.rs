@@ -27,6 +27,8 @@ const GRACE_AFTER_ABORT: Duration = Duration::from_secs(1);
 pub(super) struct Control {
     pub(super) stop: CancellationToken,
     /// Follows `stop`, when running handlers have had their time.
+    pub(super) time_is_up: CancellationToken,
+    /// Follows that once the connection is closing, or a freed worker would take more messages.
     pub(super) abort: CancellationToken,
     pub(super) cancelled_calls: AtomicUsize,
     pub(super) is_connected: AtomicBool,
@@ -101,7 +103,8 @@ impl Supervisor {
         let control = self.pool.control.clone();
         let served = control.stop.run_until_cancelled(self.serve(started)).await.unwrap_or(Ok(()));
         let out_of_time = async {
-            control.abort.cancelled().await;
+            control.time_is_up.cancelled().await;
+            control.abort.cancel();
             sleep(GRACE_AFTER_ABORT).await;
         };
         let ended = tokio::select! {

@@ -92,7 +92,8 @@ impl Worker {
         let call = async { handler.handle(context.message().clone(), context.clone()).await };
         caught(call).await.unwrap_or_else(|panic| {
             *slot = None;
-            Err(format!("its handler panicked: {panic}").into())
+            let description = format!("its handler panicked: {panic}");
+            Err(Error::new(ErrorKind::Other, description).with_code("panic").into())
         })
     }
 

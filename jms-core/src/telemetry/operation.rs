@@ -60,6 +60,10 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn of(error: &Error) -> Self {
+        // How a listener that catches panics itself tells of one. Other codes could be any text.
+        if error.code() == Some("panic") {
+            return Self::named("panic", error);
+        }
         Self { error_type: format!("{:?}", error.kind()).into(), description: error.to_string() }
     }
 

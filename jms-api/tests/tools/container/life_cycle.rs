@@ -150,6 +150,22 @@ async fn a_bounded_shutdown_cancels_a_handler_that_hangs_and_loses_nothing() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shutdown_with_no_time_at_all_touches_no_other_message() {
+    let (broker, log) = (Broker::new().await, Log::default());
+    broker.fill("in", ["hang", "next"]).await;
+    let container = broker.container().start_with(beans(&log, &[])).await.unwrap();
+    log.wait_for(2).await;
+    container.shutdown_within(Duration::ZERO).await.unwrap_err();
+    let mut counts = Vec::new();
+    for _ in 0..2 {
+        let message = broker.next("in").await;
+        counts.push((message.text().unwrap().to_owned(), message.delivery_count()));
+    }
+    counts.sort();
+    assert_eq!(counts, [("hang".into(), 2), ("next".into(), 1)]);
+}
+
 #[tokio::test]
 async fn dropping_a_container_shuts_it_down_and_frees_its_client_id() {
     let (broker, log) = (Broker::new().await, Log::default());

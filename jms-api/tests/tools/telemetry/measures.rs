@@ -21,7 +21,7 @@ async fn sends_deliveries_calls_and_failures_are_counted() {
     broker.fill("in", ["a", "b"]).await;
     let container = (broker.container().start(|message, context| async move {
         if message.text()? == "a" && !message.is_redelivered() {
-            return Err("once more".into());
+            panic!("once more");
         }
         Ok(context.send(&queue("out"), message.to_message()).await.map(drop)?)
     }))
@@ -39,7 +39,7 @@ async fn sends_deliveries_calls_and_failures_are_counted() {
         ("messaging_client_consumed_messages", &[input], 3.0),
         ("messaging_client_consumed_messages", &[output], 2.0),
         ("messaging_process_duration_count", &[input], 3.0),
-        ("messaging_process_duration_count", &[r#"error_type="_OTHER""#], 1.0),
+        ("messaging_process_duration_count", &[r#"error_type="panic""#], 1.0),
         ("messaging_client_operation_duration_count", &[r#"name="commit""#], 2.0),
         ("messaging_client_operation_duration_count", &[r#"name="rollback""#], 1.0),
         ("jms_client_sessions", &[], 0.0),
