@@ -3,14 +3,9 @@
 # Then checks that every contender of the multicast benchmark works. Nothing is timed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-
-missing=()
-command -v ip >/dev/null || missing+=(iproute2)
-command -v nft >/dev/null || missing+=(nftables)
-if ((${#missing[@]})); then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
-fi
+source .ci/tools.sh
+need_namespaces
+need_java
 
 # With --all-targets, this is the build that the tests have already made.
 cargo build --quiet --locked --workspace --all-targets

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use jms_core::backend::{Administer, Command, Outcome, Reply, Sweep, SweepAction};
 use jms_core::{ErrorKind, Progress};
 use jms_engine::disk::{Access, DirectoryLock, Disk, DiskFile, SimDisk};
-use jms_engine::journal::back_up;
+use jms_engine::journal::{Options, back_up};
 use jms_engine::maintenance::check;
 use repair_support::{Store, repair, spoil};
 
@@ -106,23 +106,26 @@ fn a_pause_outlasts_compaction_and_repair() {
 struct Writer {
     store: Store,
     next: u64,
-    /// It writes at every so many reads.
+    /// The reads for each of its transactions, on average.
     pace: u64,
     reads: u64,
 }
 
 const WINDOW: u64 = 10;
+/// Enough for the writer to overtake the reader.
+const BURST: u64 = 8;
 
 impl Writer {
     fn start(disk: &SimDisk, pace: u64) -> Self {
-        let mut store = Store::open(disk);
+        let options = Options { segment_bytes: 128 << 10, ..journal_support::small() };
+        let mut store = Store::open_at(Box::new(disk.clone()), options, 1000).unwrap();
         (0..WINDOW).for_each(|n| store.send("q", &[&format!("{n:0700}")]));
         Self { store, next: WINDOW, pace, reads: 0 }
     }
 
     fn notice_read(&mut self) {
         self.reads += 1;
-        if self.reads.is_multiple_of(self.pace) {
+        for _ in 0..if self.reads.is_multiple_of(self.pace * BURST) { BURST } else { 0 } {
             let (taken, text) = (self.store.take("q", 1), format!("{:0700}", self.next));
             self.store.commit(|store, commit| {
                 commit.acknowledged.extend(taken[0].tag);
@@ -209,7 +212,7 @@ impl DiskFile for Busy<Box<dyn DiskFile>> {
 
 #[test]
 fn a_backup_beside_a_writer_has_whole_transactions_and_all_that_was_confirmed() {
-    for pace in [3, 5, 8, 13] {
+    for pace in [11, 17, 29] {
         let disk = SimDisk::new(pace);
         let writer = Arc::new(Mutex::new(Writer::start(&disk, pace)));
         let busy = Busy(disk.clone(), writer.clone());

@@ -33,8 +33,6 @@ struct Ahead {
     files: BTreeMap<u32, Box<dyn DiskFile>>,
     /// How many of the segments have been opened.
     opened: usize,
-    /// Compaction has deleted a segment that the reader still needed.
-    was_outrun: bool,
 }
 
 /// Runs `read` on a view of the store that does not change, again if compaction outruns it. If
@@ -48,7 +46,8 @@ pub(crate) fn with_snapshot<T>(
         let mut tries = (0..QUICK_TRIES).filter_map(|_| Snapshot::take(disk, identity).transpose());
         let Some(snapshot) = tries.next().transpose()? else { break };
         let outcome = read(&snapshot);
-        if !snapshot.ahead.lock().was_outrun {
+        let is_unreadable = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Storage);
+        if !is_unreadable || Listing::read(disk)?.segments.first() == snapshot.segments.first() {
             return outcome;
         }
     }
@@ -173,8 +172,7 @@ impl Disk for Snapshot<'_> {
         let held = ahead.files.remove(&number);
         ahead.files.retain(|later, _| *later > number);
         self.open_ahead(&mut ahead);
-        let file = held.map_or_else(|| self.disk.open(name, Access::Read), Ok);
-        file.inspect_err(|error| ahead.was_outrun |= error.kind() == io::ErrorKind::NotFound)
+        held.map_or_else(|| self.disk.open(name, Access::Read), Ok)
     }
 
     fn lock(&self, _: Access) -> io::Result<DirectoryLock> {

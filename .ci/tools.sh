@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Sourced by the checks, from the repository's root, to get the tools that they need. Each function
+# does nothing once its tools are there, and can run in several checks at once.
+
+tools=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")/tools
+mkdir -p "$tools"
+
+# Installs Debian packages, which needs root. An argument is COMMAND=PACKAGE or /FILE=PACKAGE.
+need() (
+    flock 9
+    missing=()
+    for wanted in "$@"; do
+        [[ $wanted == /* && -e ${wanted%=*} ]] || type -P "${wanted%=*}" >/dev/null || missing+=("${wanted#*=}")
+    done
+    if ((${#missing[@]})); then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+    fi
+) 9>"$tools/apt.lock"
+
+need_java() {
+    need javac=default-jdk-headless mvn=maven time=time
+}
+
+need_namespaces() {
+    need ip=iproute2 nft=nftables
+}
+
+need_soap_stacks() {
+    need_java
+    need xmllint=libxml2-utils /usr/share/java/axis.jar=libaxis-java soapcpp2=gsoap \
+        /usr/include/stdsoap2.h=libgsoap-dev pkg-config=pkg-config g++=g++
+}
+
+# Puts a Python with the linters and zeep first on the PATH.
+need_python() {
+    (
+        flock 9
+        [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
+        "$tools/venv/bin/pip" install --quiet --disable-pip-version-check \
+            --requirement interop/soap/requirements.txt
+    ) 9>"$tools/pip.lock"
+    PATH=$tools/venv/bin:$PATH
+}
