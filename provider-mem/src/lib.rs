@@ -2,12 +2,16 @@
 //!
 //! | URL | Messages are | Shared with |
 //! |---|---|---|
-//! | `file:PATH` | journalled in that directory | whoever opens it in this process |
+//! | `file:PATH` | journalled in that directory | whoever opens it, on Unix also in this user's other processes |
 //! | `mem://NAME` | in memory, until the process ends | whoever names it in this process |
 //! | `mem://` | in memory, until the factory and its connections end | nobody |
 
 mod brokers;
+#[cfg(not(unix))]
+mod exclusive;
 mod location;
+#[cfg(unix)]
+mod sharing;
 
 use std::sync::Arc;
 
@@ -18,8 +22,12 @@ use jms_core::{
 use jms_engine::{Broker, Settings};
 use parking_lot::Mutex;
 
+#[cfg(not(unix))]
+use self::exclusive::open as open_directory;
 use self::location::Location;
 pub use self::location::{directory_of, file_url};
+#[cfg(unix)]
+use self::sharing::open as open_directory;
 
 /// Opens `mem:` and `file:` URLs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,9 +55,9 @@ impl Provider for MemProvider {
         let broker = match location {
             Location::Private => Broker::in_memory(settings),
             Location::Named(name) => brokers::named(name, settings)?,
-            Location::Directory(path) => brokers::in_directory(path, settings).await?,
+            Location::Directory(path) => return open_directory(path, settings).await,
         };
-        Ok(Arc::new(Embedded { broker: Mutex::new(Some(broker)), metadata: metadata(is_durable) }))
+        Ok(Arc::new(InMemory(Mutex::new(Some(broker)))))
     }
 }
 
@@ -84,22 +92,21 @@ fn metadata(is_durable: bool) -> Metadata {
     Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered)
 }
 
-struct Embedded {
-    broker: Mutex<Option<Arc<Broker>>>,
-    metadata: Metadata,
+fn factory_closed() -> Error {
+    Error::new(ErrorKind::IllegalState, "the connection factory is closed; open a new one")
 }
 
+struct InMemory(Mutex<Option<Arc<Broker>>>);
+
 #[async_trait]
-impl Backend for Embedded {
+impl Backend for InMemory {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
-        let broker = self.broker.lock().clone().ok_or_else(|| {
-            Error::new(ErrorKind::IllegalState, "the connection factory is closed; open a new one")
-        })?;
-        Ok((broker.connect(hello, events)?, self.metadata.clone()))
+        let broker = self.0.lock().clone().ok_or_else(factory_closed)?;
+        Ok((broker.connect(hello, events)?, metadata(false)))
     }
 
     async fn close(&self) -> Result<()> {
-        let Some(broker) = self.broker.lock().take() else { return Ok(()) };
-        broker.release().await.map(drop)
+        self.0.lock().take();
+        Ok(())
     }
 }

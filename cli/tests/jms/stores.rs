@@ -21,12 +21,14 @@ fn the_flag_beats_the_variable_which_beats_the_default() {
 }
 
 #[test]
-fn a_locked_directory_is_refused() {
+fn a_directory_that_is_locked_and_not_shared_is_refused() {
     let shell = Shell::new();
     shell.run("send q kept").ok();
-    let holder = shell.start("receive other").when_ready();
-    shell.run("send q x").exits(2, &["locked", "use another directory"]);
-    drop(holder);
+    let holder = fs::File::open(shell.path("jms-data/lock")).unwrap();
+    holder.lock().unwrap();
+    shell.run("send q x").exits(2, &["locked", "repair", "use another directory"]);
+    // Another test's child may share the descriptor for a moment.
+    holder.unlock().unwrap();
     assert_eq!(shell.drain("q"), "kept\n");
 }
 

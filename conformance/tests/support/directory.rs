@@ -26,7 +26,9 @@ pub(super) fn snapshot(live: &Path) -> io::Result<TempDir> {
 
 fn read_files(directory: &Path) -> io::Result<BTreeMap<OsString, Vec<u8>>> {
     let read = |entry: fs::DirEntry| Ok((entry.file_name(), fs::read(entry.path())?));
-    fs::read_dir(directory)?.map(|entry| read(entry?)).collect()
+    let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| entry.file_name() != ".socket");
+    entries.into_iter().map(read).collect()
 }
 
 pub(super) fn move_files(from: &Path, to: &Path) -> io::Result<()> {

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test target uses a part")]
 
+#[cfg(unix)]
+mod attached;
 mod cuttable;
 mod directory;
 pub(crate) mod peers;
@@ -37,6 +39,9 @@ pub(crate) enum Reach {
     InProcess,
     OverWire,
     OverSoap,
+    /// As a process that finds the directory locked does.
+    #[cfg(unix)]
+    OverSocket,
 }
 
 /// A backend whose links can be broken.
@@ -105,6 +110,8 @@ impl Fixture for Embedded {
             Reach::InProcess => Arc::new(Cuttable::new(inner)),
             Reach::OverWire => Arc::new(Wired::new(inner)),
             Reach::OverSoap => Arc::new(Served::new(inner).await?),
+            #[cfg(unix)]
+            Reach::OverSocket => Arc::new(attached::Attached::new(inner, &url).await?),
         };
         self.backend = Some(backend.clone());
         Ok(factory(backend, ConnectionOptions::new()))

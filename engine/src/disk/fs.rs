@@ -3,6 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Access, DirectoryLock, Disk, DiskFile, LOCK_FILE};
 
@@ -10,6 +11,16 @@ use super::{Access, DirectoryLock, Disk, DiskFile, LOCK_FILE};
 #[derive(Clone, Debug)]
 pub struct FsDisk {
     path: PathBuf,
+    announcer: Option<Announcer>,
+}
+
+#[derive(Clone)]
+struct Announcer(Arc<dyn Fn() -> DirectoryLock + Send + Sync>);
+
+impl std::fmt::Debug for Announcer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Announcer")
+    }
 }
 
 impl FsDisk {
@@ -17,7 +28,17 @@ impl FsDisk {
     /// change of working directory does not move the store.
     pub fn new(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()) }
+        Self {
+            path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+            announcer: None,
+        }
+    }
+
+    pub(crate) fn announced_by(
+        self,
+        announce: impl Fn() -> DirectoryLock + Send + Sync + 'static,
+    ) -> Self {
+        Self { announcer: Some(Announcer(Arc::new(announce))), ..self }
     }
 }
 
@@ -86,7 +107,9 @@ impl Disk for FsDisk {
             Err(error) if access == Access::Read && error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        Ok(Box::new(held))
+        let announcer = self.announcer.as_ref().filter(|_| access == Access::Write);
+        // Fields drop in order, so the announcement ends under the lock.
+        Ok(Box::new((announcer.map(|Announcer(announce)| announce()), held)))
     }
 }
 

@@ -21,7 +21,7 @@ pub use self::exit::Exit;
 use self::link::BrokerLink;
 use self::shared::Shared;
 pub use self::sharing::{OpenStores, Shareable};
-use crate::disk::FsDisk;
+use crate::disk::{DirectoryLock, FsDisk};
 use crate::journal::Options;
 use crate::{Engine, Keeper, Settings};
 
@@ -41,11 +41,27 @@ impl Broker {
 
     /// Opens or creates the store in a directory. This blocks for as long as recovery takes.
     pub fn open_blocking(directory: &Path, settings: Settings) -> Result<Arc<Self>> {
+        Self::open_on(FsDisk::new(directory), directory, settings)
+    }
+
+    /// As [`open_blocking`](Self::open_blocking), for an owner that shows itself to other processes.
+    ///
+    /// `announce` runs as soon as the directory is locked, before recovery. What it gives is dropped
+    /// just before the lock is, so the announcements of two owners never overlap.
+    pub fn open_announced(
+        directory: &Path,
+        settings: Settings,
+        announce: impl Fn() -> DirectoryLock + Send + Sync + 'static,
+    ) -> Result<Arc<Self>> {
+        Self::open_on(FsDisk::new(directory).announced_by(announce), directory, settings)
+    }
+
+    fn open_on(disk: FsDisk, directory: &Path, settings: Settings) -> Result<Arc<Self>> {
         let mut entropy = [0; 16];
         getrandom::fill(&mut entropy).map_err(|error| {
             Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
         })?;
-        let (disk, mut clock) = (Box::new(FsDisk::new(directory)), Clock::new());
+        let (disk, mut clock) = (Box::new(disk), Clock::new());
         let (keeper, engine) =
             Keeper::open(disk, Options::default(), settings.clone(), entropy, clock.now())?;
         if engine.is_hosted() {

@@ -9,15 +9,21 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::calls::{Answers, Calls, Numbering};
-use crate::backend::{Answer, Command, Link, Reply, Responder};
-use crate::{Capability, Error, ErrorKind, Metadata, Result};
+use super::is_notice_of_move;
+use super::shortcut::Following;
+use crate::backend::{
+    Answer, Command, ConsumerId, Link, Reply, Responder, SessionId, TakeShortcut,
+};
+use crate::{Capability, Envelope, Error, ErrorKind, Metadata, Result};
 
 /// For noticing a break, and for a provider's clock that is set forward.
 const WINDOW_MARGIN: Duration = Duration::from_secs(300);
 
 pub(super) struct Shared {
     state: Mutex<State>,
-    /// Changed under the lock. A reply from before the last interruption is ignored.
+    /// Counts the links that have ended, under the lock. A reply from one of those is ignored.
+    era: AtomicU64,
+    /// Counts those that did not end in order.
     interruptions: AtomicU64,
     /// Tells the supervisor that the condition has changed.
     pub(super) changed: Notify,
@@ -29,12 +35,43 @@ struct State {
     is_closing: bool,
     /// One thread at a time hands calls over, with no lock held, since replies can come on it.
     is_sending: bool,
+    /// The calls that the present link has yet to answer.
+    unanswered: usize,
+    moving: Moving,
 }
+
+/// How far an orderly end of the present link has come.
+enum Moving {
+    No,
+    Asked(Error),
+    Closing(Error),
+}
+
+/// What a reply means beyond its own call.
+#[derive(Clone, Copy)]
+enum Role {
+    Close,
+    NumberedSend,
+    Other,
+}
+
+impl Role {
+    fn of(command: &Command) -> Self {
+        match command {
+            Command::Close => Self::Close,
+            Command::Send { outgoing, .. } if outgoing.dedup.is_some() => Self::NumberedSend,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// No call has this id.
+const OWN_CLOSE: u64 = 0;
 
 #[derive(Clone)]
 pub(super) enum Condition {
     Linked(Arc<dyn Link>),
-    Interrupted(Error),
+    Interrupted { cause: Error, is_orderly: bool },
     Closed,
     Lost(Error),
 }
@@ -55,16 +92,29 @@ impl Shared {
         calls.numbering = (metadata.capabilities().has(Capability::DuplicateDetection))
             .then(|| Numbering { prefix, window, opened: 0, streams: Default::default() });
         let condition = Condition::Linked(link);
-        let state = State { condition, calls, is_closing: false, is_sending: false };
-        Arc::new(Self { state: state.into(), interruptions: 0.into(), changed: Notify::new() })
+        let (is_closing, is_sending, unanswered, moving) = (false, false, 0, Moving::No);
+        let state = State { condition, calls, is_closing, is_sending, unanswered, moving };
+        let (era, interruptions, changed) = Default::default();
+        Arc::new(Self { state: state.into(), era, interruptions, changed })
     }
 
     pub(super) fn condition(&self) -> Condition {
         self.state.lock().condition.clone()
     }
 
-    pub(super) fn interruptions(&self) -> u64 {
-        self.interruptions.load(SeqCst)
+    pub(super) fn era(&self) -> u64 {
+        self.era.load(SeqCst)
+    }
+
+    /// The present link and its era, if it has been handed every call so far.
+    pub(super) fn idle_link(&self) -> Option<(Arc<dyn Link>, u64)> {
+        let state = self.state.lock();
+        match (&state.condition, &state.moving) {
+            (Condition::Linked(link), Moving::No) if !state.is_sending => {
+                Some((link.clone(), self.era()))
+            }
+            _ => None,
+        }
     }
 
     fn send_waiting<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
@@ -72,34 +122,51 @@ impl Shared {
             return;
         }
         while let Condition::Linked(link) = &state.condition {
-            let (link, era, mut answers) = (link.clone(), self.interruptions(), Answers::new());
-            let next = state.calls.next_to_send(&mut answers);
+            let (link, era, mut answers) = (link.clone(), self.era(), Answers::new());
+            let next = match &state.moving {
+                Moving::No => (state.calls.next_to_send(&mut answers))
+                    .map(|(id, command)| (id, Role::of(&command), command)),
+                Moving::Asked(cause) => {
+                    state.moving = Moving::Closing(cause.clone());
+                    Some((OWN_CLOSE, Role::Other, Command::Close))
+                }
+                Moving::Closing(_) => None,
+            };
             if next.is_none() && answers.is_empty() {
                 break;
             }
+            state.unanswered += usize::from(next.is_some());
             MutexGuard::unlocked(&mut state, || {
                 respond(answers);
-                if let Some((id, command)) = next {
-                    let (shared, closes) = (self.clone(), matches!(command, Command::Close));
-                    link.call(command)
-                        .on_reply(move |reply| shared.replied(era, id, closes, reply));
+                if let Some((id, role, command)) = next {
+                    let shared = self.clone();
+                    link.call(command).on_reply(move |reply| shared.replied(era, id, role, reply));
                 }
             });
         }
         state.is_sending = false;
     }
 
-    fn replied(&self, era: u64, id: u64, closes: bool, reply: Result<Reply>) {
+    fn replied(&self, era: u64, id: u64, role: Role, reply: Result<Reply>) {
         if let Err(cause) = &reply
             && cause.kind() == ErrorKind::ConnectionLost
         {
             return self.interrupt(era, cause.clone());
         }
         let (mut state, mut answers) = (self.state.lock(), Answers::new());
-        if era == self.interruptions() {
-            state.calls.answer(id, reply, &mut answers);
-            if closes {
+        if era == self.era() {
+            state.unanswered -= 1;
+            let is_for_the_next_link = matches!(role, Role::NumberedSend)
+                && matches!(state.moving, Moving::Closing(_))
+                && reply.as_ref().is_err_and(is_notice_of_move);
+            if !is_for_the_next_link {
+                state.calls.answer(id, reply, &mut answers);
+            }
+            if matches!(role, Role::Close) {
                 self.enter(&mut state, Condition::Closed);
+            } else if let (Moving::Closing(cause), 0) = (&state.moving, state.unanswered) {
+                let cause = cause.clone();
+                self.end_era(&mut state, cause, true, &mut answers);
             }
         }
         drop(state);
@@ -114,15 +181,33 @@ impl Shared {
     /// The link of this era has broken.
     pub(super) fn interrupt(&self, era: u64, cause: Error) {
         let (mut state, mut answers) = (self.state.lock(), Answers::new());
-        if era == self.interruptions() && matches!(state.condition, Condition::Linked(_)) {
-            self.interruptions.fetch_add(1, SeqCst);
-            state.calls.interrupt(&cause, &mut answers);
-            let is_closing = state.is_closing;
-            let next = if is_closing { Condition::Closed } else { Condition::Interrupted(cause) };
-            self.enter(&mut state, next);
+        if era == self.era() {
+            self.end_era(&mut state, cause, false, &mut answers);
         }
         drop(state);
         respond(answers);
+    }
+
+    /// The link of this era asks to be closed, and another made.
+    pub(super) fn begin_move(self: &Arc<Self>, era: u64, notice: &Error) {
+        let mut state = self.state.lock();
+        if era == self.era() && !state.is_closing && matches!(state.moving, Moving::No) {
+            // Without the mark, which is not for whoever this connection passes its events to.
+            state.moving = Moving::Asked(Error::new(notice.kind(), notice.to_string()));
+            self.send_waiting(state);
+        }
+    }
+
+    fn end_era(&self, state: &mut State, cause: Error, is_orderly: bool, answers: &mut Answers) {
+        if !matches!(state.condition, Condition::Linked(_)) {
+            return;
+        }
+        self.era.fetch_add(1, SeqCst);
+        self.interruptions.fetch_add(u64::from(!is_orderly), SeqCst);
+        (state.unanswered, state.moving) = (0, Moving::No);
+        state.calls.interrupt(&cause, answers);
+        let interrupted = Condition::Interrupted { cause, is_orderly };
+        self.enter(state, if state.is_closing { Condition::Closed } else { interrupted });
     }
 
     pub(super) fn restoration(&self) -> Vec<Command> {
@@ -136,7 +221,7 @@ impl Shared {
         outcomes: Vec<(Command, Option<Error>)>,
     ) {
         let mut state = self.state.lock();
-        if !matches!(state.condition, Condition::Interrupted(_)) {
+        if !matches!(state.condition, Condition::Interrupted { .. }) {
             return;
         }
         let undoing: Vec<_> = (outcomes.into_iter())
@@ -198,8 +283,23 @@ impl Link for Reconnecting {
         Answer::Later(pending)
     }
 
+    fn is_in_process(&self) -> bool {
+        matches!(self.0.condition(), Condition::Linked(link) if link.is_in_process())
+    }
+
     fn interruptions(&self) -> u64 {
-        self.0.interruptions()
+        self.0.interruptions.load(SeqCst)
+    }
+
+    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
+        match self.0.idle_link() {
+            Some((link, _)) => link.try_send(session, envelope),
+            None => Err(envelope),
+        }
+    }
+
+    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
+        Some(Box::new(Following::new(self.0.clone(), consumer)))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod calls;
 mod link;
+mod shortcut;
 mod supervisor;
 
 use std::sync::Arc;
@@ -16,7 +17,14 @@ use async_trait::async_trait;
 use self::link::{Reconnecting, Shared};
 use super::{Backend, EventSink, Hello, Link, ProviderUrl};
 use crate::runtime::{current_runtime, random_bytes};
-use crate::{Metadata, Result};
+use crate::{Error, Metadata, Result};
+
+/// The code of an error that [`Reconnection::notice_of_move`] has marked.
+const MOVING: &str = "moving";
+
+fn is_notice_of_move(error: &Error) -> bool {
+    error.code() == Some(MOVING)
+}
 
 /// How long a broken connection is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +49,16 @@ impl Reconnection {
             timeout: url.take_duration("reconnect-timeout")?.unwrap_or(timeout),
             longest_wait: url.take_duration("reconnect-backoff")?.unwrap_or(longest_wait),
         })
+    }
+
+    /// Marks an error as a backend's notice that it is ending in order, and that another follows.
+    ///
+    /// Publish it as [`Interrupted`](crate::ConnectionEvent::Interrupted). The link then holds back
+    /// new calls, closes, and reconnects once every call has its answer. Open transactions go on,
+    /// unless they have received something. A send that the close refuses with such an error is
+    /// repeated, if it is numbered.
+    pub fn notice_of_move(cause: Error) -> Error {
+        cause.with_code(MOVING)
     }
 
     /// Makes the links of `backend` reconnect. A first connection is tried only once.

@@ -7,8 +7,8 @@ use futures::StreamExt;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::Reconnection;
 use super::link::{Condition, Shared};
+use super::{Reconnection, is_notice_of_move};
 use crate::backend::{Backend, Command, EventSink, Hello, Link};
 use crate::runtime::random_bytes;
 use crate::{ConnectionEvent, Error, ErrorKind, Events, Metadata, Result};
@@ -46,12 +46,16 @@ impl Supervisor {
     pub(super) async fn run(mut self, mut inner: Inner) {
         let (shared, limit) = (self.shared.clone(), self.settings.timeout);
         let mut era = 0;
-        while let Some(mut cause) = self.watch(era, inner).await {
-            tracing::warn!(error = %cause, "the connection is interrupted; reconnecting");
+        while let Some((mut cause, is_orderly)) = self.watch(era, inner).await {
+            if is_orderly {
+                tracing::info!(%cause, "reconnecting");
+            } else {
+                tracing::warn!(error = %cause, "the connection is interrupted; reconnecting");
+            }
             self.events.publish(ConnectionEvent::Interrupted(cause.clone()));
-            era = shared.interruptions();
+            era = shared.era();
             let restored = tokio::select! {
-                restored = timeout(limit, self.reconnect(&mut cause)) => restored,
+                restored = timeout(limit, self.reconnect(&mut cause, is_orderly)) => restored,
                 () = until_closed(&shared) => return,
             };
             inner = match restored {
@@ -68,17 +72,21 @@ impl Supervisor {
         }
     }
 
-    /// Passes events on until the link breaks, and gives the cause; or until it is closed.
-    async fn watch(&self, era: u64, mut inner: Inner) -> Option<Error> {
+    /// Passes events on until the link ends, and gives the cause and whether it ended in order; or
+    /// until it is closed.
+    async fn watch(&self, era: u64, mut inner: Inner) -> Option<(Error, bool)> {
         loop {
             match self.shared.condition() {
                 Condition::Linked(_) => {}
-                Condition::Interrupted(cause) => return Some(cause),
+                Condition::Interrupted { cause, is_orderly } => return Some((cause, is_orderly)),
                 Condition::Closed | Condition::Lost(_) => return None,
             }
             tokio::select! {
                 Some(event) = inner.events.next() => match event {
                     ConnectionEvent::Lost(cause) => self.shared.interrupt(era, cause),
+                    ConnectionEvent::Interrupted(notice) if is_notice_of_move(&notice) => {
+                        self.shared.begin_move(era, &notice);
+                    }
                     other => self.events.publish(other),
                 },
                 () = self.shared.changed.notified() => {}
@@ -87,12 +95,14 @@ impl Supervisor {
     }
 
     /// Keeps the latest failure in `cause`, and gives nothing if trying again cannot help.
-    async fn reconnect(&mut self, cause: &mut Error) -> Option<Inner> {
+    async fn reconnect(&mut self, cause: &mut Error, mut is_awaited: bool) -> Option<Inner> {
         let mut wait = FIRST_WAIT;
         loop {
-            // Clients that one outage has cut off should not all return at once.
-            let [chance] = random_bytes().unwrap_or([0]);
-            sleep(wait - wait / 512 * u32::from(chance)).await;
+            if !std::mem::take(&mut is_awaited) {
+                // Clients that one outage has cut off should not all return at once.
+                let [chance] = random_bytes().unwrap_or([0]);
+                sleep(wait - wait / 512 * u32::from(chance)).await;
+            }
             self.hello.attempt += 1;
             match self.restore().await {
                 Ok(inner) => return Some(inner),

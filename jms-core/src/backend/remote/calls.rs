@@ -23,8 +23,8 @@ pub(super) fn link_after(
 ) -> (Arc<dyn Link>, Outbox, Inbox) {
     // Every queued request is a call in progress, and the session layer's windows bound those.
     let (requests, queue) = mpsc::unbounded_channel();
+    let calls = Arc::new(Mutex::new(Calls { is_open: first.is_none(), ..Calls::default() }));
     first.into_iter().for_each(|request| _ = requests.send(request));
-    let calls = Arc::new(Mutex::new(Calls::default()));
     let inbox = Inbox { calls: calls.clone(), events, cause: None };
     (Arc::new(RemoteLink { requests, calls }), Outbox(queue), inbox)
 }
@@ -33,7 +33,8 @@ pub(super) fn link_after(
 struct Calls {
     next_id: u64,
     waiting: FxHashMap<u64, Responder>,
-    closing: bool,
+    /// From the welcome to the close, a break is an event.
+    is_open: bool,
     broken: Option<Error>,
 }
 
@@ -48,7 +49,7 @@ impl Link for RemoteLink {
         if let Some(cause) = &calls.broken {
             return Answer::Now(Err(cause.clone()));
         }
-        calls.closing |= matches!(command, Command::Close);
+        calls.is_open &= !matches!(command, Command::Close);
         calls.next_id += 1;
         let id = calls.next_id;
         if let Err(closed) = self.requests.send(Request::Call { id, command }) {
@@ -97,6 +98,10 @@ impl Inbox {
         responder.map(|responder| responder.respond(reply)).is_some()
     }
 
+    pub(super) fn note_welcome(&self) {
+        self.calls.lock().is_open = true;
+    }
+
     /// Passes on an event of the connection.
     pub fn publish(&self, event: ConnectionEvent) {
         self.events.publish(event);
@@ -111,12 +116,12 @@ impl Inbox {
 impl Drop for Inbox {
     fn drop(&mut self) {
         let cause = self.cause.take().unwrap_or_else(|| lost("its task has ended"));
-        let (waiting, closing) = {
+        let (waiting, is_open) = {
             let mut calls = self.calls.lock();
             calls.broken = Some(cause.clone());
-            (std::mem::take(&mut calls.waiting), calls.closing)
+            (std::mem::take(&mut calls.waiting), calls.is_open)
         };
-        if !closing {
+        if is_open {
             self.events.publish(ConnectionEvent::Lost(cause.clone()));
         }
         for responder in waiting.into_values() {

@@ -16,7 +16,8 @@ use crate::{Metadata, Result};
 type Welcome = Option<oneshot::Sender<Result<Metadata>>>;
 
 /// Opens a link to a [`serve`](super::serve) at the other end of `sink` and `stream`. This is all
-/// that a remote [`Backend::connect`](crate::backend::Backend::connect) has to do.
+/// that a remote [`Backend::connect`](crate::backend::Backend::connect) has to do. If it
+/// fails, it has published nothing, so `events` can serve another attempt.
 pub async fn connect(
     sink: impl Sink<Frame<Request>, Error: Display> + Unpin + Send + 'static,
     stream: impl Stream<Item = Frame<Response>> + Unpin + Send + 'static,
@@ -30,7 +31,7 @@ pub async fn connect(
     runtime.spawn(async move {
         let (reader, mut welcome) = (Reader::new(stream, Some(epoch), liveness), Some(welcome));
         let ended = tokio::select! {
-            ended = pump::write(sink, &mut outbox.0, epoch, liveness, |_| {}) => ended,
+            ended = pump::write(sink, &mut outbox.0, epoch, liveness, |_, _| {}) => ended,
             ended = read(reader, &inbox, &mut welcome) => ended,
         };
         if let Err(cause) = ended {
@@ -49,7 +50,12 @@ async fn read(
     loop {
         for response in reader.next().await? {
             match response {
-                Response::Welcome(outcome) => announce(welcome, outcome),
+                Response::Welcome(outcome) => {
+                    if outcome.is_ok() {
+                        inbox.note_welcome();
+                    }
+                    announce(welcome, outcome);
+                }
                 Response::Reply { id, reply } => {
                     if !inbox.reply(id, reply) {
                         return Err(lost("a reply matches no call"));

@@ -4,11 +4,16 @@
 //! lost shows as a gap or as silence, and either one ends the link: the commands that took effect
 //! are always a prefix of those sent, each once. A repeated frame, or one from another epoch, is
 //! ignored.
+//!
+//! A frame holds about a megabyte of messages, or one call or reply that is larger. The transport
+//! encodes the frames, so it is the one to bound what it reads, and to check that both ends agree
+//! on the encoding.
 
 mod calls;
 mod client;
 mod pump;
 mod server;
+mod weight;
 
 use std::time::Duration;
 
@@ -60,14 +65,20 @@ pub enum Response {
 /// How soon a silent link is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Liveness {
-    heartbeat: Duration,
-    timeout: Duration,
+    heartbeat: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 impl Liveness {
     /// Gives up after this much silence, and sends heartbeats four times as often.
     pub fn timeout(timeout: Duration) -> Self {
-        Self { heartbeat: timeout / 4, timeout }
+        Self { heartbeat: Some(timeout / 4), timeout: Some(timeout) }
+    }
+
+    /// Never gives up, and sends no heartbeats. It is for a transport that loses no frame, and that
+    /// ends when the other side does.
+    pub fn unlimited() -> Self {
+        Self { heartbeat: None, timeout: None }
     }
 }
 

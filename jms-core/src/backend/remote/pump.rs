@@ -1,11 +1,14 @@
 //! The numbering and heartbeats that both ends share.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use futures::{Sink, SinkExt, Stream, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
+use super::weight::{FRAME_BYTES, Weight};
 use super::{Frame, Liveness};
 use crate::{Error, ErrorKind, Result};
 
@@ -17,26 +20,42 @@ pub(super) fn lost(cause: impl Display) -> Error {
     Error::new(ErrorKind::ConnectionLost, description)
 }
 
-/// Sends what is queued until the queue closes, calling `sent` with the size of each frame.
-pub(super) async fn write<T>(
+async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+    match limit {
+        Some(limit) => timeout(limit, work).await,
+        None => Ok(work.await),
+    }
+}
+
+/// Sends what is queued until the queue closes, calling `sent` with the number of items in each
+/// frame and their weight.
+pub(super) async fn write<T: Weight>(
     mut sink: impl Sink<Frame<T>, Error: Display> + Unpin,
     queue: &mut UnboundedReceiver<T>,
     epoch: u64,
     liveness: Liveness,
-    sent: impl Fn(usize),
+    sent: impl Fn(usize, usize),
 ) -> Result<()> {
     for number in 0.. {
-        let mut items = Vec::new();
-        if timeout(liveness.heartbeat, queue.recv_many(&mut items, ITEMS_PER_FRAME)).await == Ok(0)
-        {
-            break;
+        let mut next = match within(liveness.heartbeat, queue.recv()).await {
+            Ok(None) => break,
+            Ok(first) => first,
+            Err(_) => None,
+        };
+        let (mut items, mut weight) = (Vec::new(), 0);
+        while let Some(item) = next.take() {
+            weight += item.weight();
+            items.push(item);
+            if items.len() < ITEMS_PER_FRAME && weight < FRAME_BYTES {
+                next = queue.try_recv().ok();
+            }
         }
         let count = items.len();
-        let sending = timeout(liveness.timeout, sink.send(Frame { epoch, number, items }));
+        let sending = within(liveness.timeout, sink.send(Frame { epoch, number, items }));
         sending.await.map_err(|_| lost("the other end does not read"))?.map_err(lost)?;
-        sent(count);
+        sent(count, weight);
     }
-    timeout(liveness.timeout, sink.close()).await.map_err(lost)?.map_err(lost)
+    within(liveness.timeout, sink.close()).await.map_err(lost)?.map_err(lost)
 }
 
 pub(super) struct Reader<S> {
@@ -57,7 +76,7 @@ impl<S> Reader<S> {
         S: Stream<Item = Frame<T>> + Unpin,
     {
         loop {
-            let frame = timeout(self.liveness.timeout, self.stream.next())
+            let frame = within(self.liveness.timeout, self.stream.next())
                 .await
                 .map_err(|_| lost("the other end is silent"))?
                 .ok_or_else(|| lost("the other end has gone"))?;

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::{Sink, Stream, StreamExt};
+use tokio::sync::Notify;
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 use super::pump::{self, Reader, lost};
+use super::weight::Weight;
 use super::{Frame, Liveness, Request, Response};
 use crate::backend::{Backend, Command, EventSink, Link, Presettle};
 use crate::runtime::current_runtime;
@@ -15,6 +17,8 @@ use crate::{Events, Result};
 
 /// Far more than the windows of a client allow, so only one that ignores its replies gets here.
 const MOST_UNSENT_RESPONSES: usize = 1 << 20;
+/// With this much waiting for the client to read it, its next calls wait too.
+const MOST_UNSENT_BYTES: usize = 16 << 20;
 
 /// Serves one [`connect`](super::connect) from `backend`, until the client closes or the link
 /// breaks. Either way, and also if this future is dropped, the backend's link is closed.
@@ -33,10 +37,12 @@ pub async fn serve(
         return Err(lost("the client did not begin with a hello"));
     };
     let (responses, mut queue) = mpsc::unbounded_channel();
-    let unsent = Arc::new(AtomicUsize::new(0));
+    let unsent = Arc::new(Unsent::default());
     let outbox = Outbox { responses, unsent: unsent.clone() };
-    let write = pump::write(sink, &mut queue, epoch, liveness, |count| {
-        unsent.fetch_sub(count, Relaxed);
+    let write = pump::write(sink, &mut queue, epoch, liveness, |count, weight| {
+        unsent.count.fetch_sub(count, Relaxed);
+        unsent.bytes.fetch_sub(weight, Relaxed);
+        unsent.shrunk.notify_one();
     });
 
     let events = EventSink::default();
@@ -75,6 +81,9 @@ async fn carry_out(
                 take.presettle = Presettle::Never;
             }
             let closes = matches!(command, Command::Close);
+            while outbox.unsent.bytes.load(Relaxed) >= MOST_UNSENT_BYTES {
+                outbox.unsent.shrunk.notified().await;
+            }
             let place = outbox.reserve()?;
             link.0.call(command).on_reply(move |reply| place.fill(Response::Reply { id, reply }));
             if closes {
@@ -92,26 +101,36 @@ async fn forward(mut events: Events, outbox: &Outbox) -> Result<()> {
     std::future::pending().await
 }
 
-struct Outbox {
-    responses: UnboundedSender<Response>,
-    unsent: Arc<AtomicUsize>,
+#[derive(Default)]
+struct Unsent {
+    /// Counts the calls that have no reply yet too.
+    count: AtomicUsize,
+    bytes: AtomicUsize,
+    shrunk: Notify,
 }
 
-struct Place(UnboundedSender<Response>);
+#[derive(Clone)]
+struct Outbox {
+    responses: UnboundedSender<Response>,
+    unsent: Arc<Unsent>,
+}
+
+struct Place(Outbox);
 
 impl Outbox {
     fn reserve(&self) -> Result<Place> {
-        if self.unsent.fetch_add(1, Relaxed) >= MOST_UNSENT_RESPONSES {
+        if self.unsent.count.fetch_add(1, Relaxed) >= MOST_UNSENT_RESPONSES {
             return Err(lost("the client has too many calls in progress"));
         }
-        Ok(Place(self.responses.clone()))
+        Ok(Place(self.clone()))
     }
 }
 
 impl Place {
     fn fill(self, response: Response) {
+        self.0.unsent.bytes.fetch_add(response.weight(), Relaxed);
         // An error only means that the link has ended, which the client finds out for itself.
-        let _ = self.0.send(response);
+        let _ = self.0.responses.send(response);
     }
 }
 
