@@ -1,0 +1,265 @@
+//! Owners and guests that close, are killed, or fail.
+
+use std::fs;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use jms_api::prelude::*;
+use jms_api::{ConnectionEvent, DeliveryMode, ErrorKind, SendOptions, file_url};
+use tempfile::TempDir;
+
+use super::process::Process;
+use super::{assert_mentions, connect, drain, producer, queue, restored, send};
+
+#[tokio::test]
+async fn a_guest_takes_over_from_a_killed_owner_with_its_consumers() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let mut owner = Process::open(&url);
+    let guest = connect(&format!("{url}?client-id=guest")).await;
+    let session = guest.create_session(AckMode::Individual).await.unwrap();
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    assert_eq!(owner.ask("send q held"), "sent");
+    let (held, mut events) = (consumer.receive().await.unwrap().unwrap(), guest.events());
+    drop(owner);
+    restored(&mut events).await;
+
+    assert_eq!(held.ack().await.unwrap_err().kind(), ErrorKind::Interrupted);
+    let again = consumer.receive().await.unwrap().unwrap();
+    assert_eq!((again.text().unwrap(), again.delivery_count()), ("held", 2));
+    again.ack().await.unwrap();
+    assert_eq!(Process::open(&url).ask("send q later"), "sent");
+    assert_eq!(consumer.receive().await.unwrap().unwrap().text().unwrap(), "later");
+    let mut rival =
+        Process::start(&mut Process::command(&format!("{url}?client-id=guest"))).unwrap();
+    assert!(rival.report().starts_with("InvalidClientId"));
+}
+
+#[tokio::test]
+async fn a_guest_that_has_taken_over_passes_messages_with_no_other_thread() {
+    let directory = TempDir::new().unwrap();
+    let owner = Process::open(&file_url(&directory));
+    let guest = connect(&file_url(&directory)).await;
+    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    owner.close();
+    restored(&mut events).await;
+    let options = SendOptions::new().delivery_mode(DeliveryMode::NonPersistent);
+    producer.send_with(Message::text("a"), options).now_or_never().unwrap().unwrap();
+    let received = consumer.receive().now_or_never().unwrap().unwrap().unwrap();
+    assert_eq!(received.text().unwrap(), "a");
+}
+
+#[tokio::test]
+async fn one_of_several_guests_takes_over_and_the_rest_follow() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let mut processes: Vec<_> = (0..5).map(|_| Process::open(&url)).collect();
+    let mut expected = Vec::new();
+    while !processes.is_empty() {
+        // The first is the owner at the start. Later, any may be.
+        let first = processes.remove(0);
+        if processes.len() % 2 == 0 {
+            drop(first)
+        } else {
+            first.close()
+        }
+        for process in &mut processes {
+            expected.push(expected.len().to_string());
+            assert_eq!(process.ask(&format!("send q {}", expected.len() - 1)), "sent");
+        }
+    }
+    assert_eq!(drain(&*connect(&url).await).await, expected);
+}
+
+#[tokio::test]
+async fn factories_in_one_guest_share_its_take_over() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let owner = Process::open(&url);
+    let (first, second) =
+        (jms_api::factory(&url).await.unwrap(), jms_api::factory(&url).await.unwrap());
+    let early = first.create_connection().await.unwrap();
+    send(&*early, "a").await;
+    first.close().await.unwrap();
+    drop(owner);
+    let late = second.create_connection().await.unwrap();
+    send(&*late, "b").await;
+    send(&*early, "c").await;
+    second.close().await.unwrap();
+    late.close().await.unwrap();
+    assert!(directory.path().join(".socket").exists());
+    early.close().await.unwrap();
+    assert!(!directory.path().join(".socket").exists());
+    assert_eq!(drain(&*connect(&url).await).await, ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn calls_across_a_hand_over_are_all_answered() {
+    let directory = TempDir::new().unwrap();
+    let mut owner = Process::open(&file_url(&directory));
+    let guest = connect(&file_url(&directory)).await;
+    let mut events = guest.events();
+    let mut session = guest.create_session(AckMode::Transacted).await.unwrap();
+    let transacted = session.create_producer(&queue()).await.unwrap();
+    let mut open = guest.create_session(AckMode::Transacted).await.unwrap();
+    open.create_producer(&queue()).await.unwrap().send(Message::text("open")).await.unwrap();
+    let (plain, elsewhere) = (producer(&*guest).await, Destination::queue("other").unwrap());
+    let unnumbered = plain.0.create_producer(&elsewhere).await.unwrap();
+
+    // Neither a commit nor a non-persistent send can be repeated, so each needs its answer.
+    let (mut expected, mut has_moved) = (Vec::new(), false);
+    while !has_moved {
+        if expected.len() == 20 {
+            owner.tell("close");
+        }
+        expected.push(expected.len().to_string());
+        transacted.send(Message::text(&expected[expected.len() - 1])).await.unwrap();
+        let options = SendOptions::new().delivery_mode(DeliveryMode::NonPersistent);
+        let sending = unnumbered.send_with(Message::text("x"), options);
+        let (committed, sent) = tokio::join!(session.commit(), sending);
+        if committed.is_err() {
+            expected.pop();
+        }
+        // Only a very slow disk keeps one waiting for the journal to grow.
+        for refusal in committed.err().into_iter().chain(sent.err()) {
+            assert_mentions(&refusal, &["nothing was sent"]);
+        }
+        has_moved = matches!(events.next().now_or_never(), Some(Some(ConnectionEvent::Restored)));
+    }
+    assert_eq!(owner.report(), "closed");
+    open.commit().await.unwrap();
+    expected.push("open".into());
+    assert_eq!(drain(&*guest).await, expected);
+}
+
+/// Whether a guest that dawdles until it gets no more from the queue can still finish its work.
+async fn finishes_during_a_hand_over() -> jms_api::Result<bool> {
+    let directory = TempDir::new().unwrap();
+    let mut owner = Process::open(&file_url(&directory));
+    let guest = connect(&file_url(&directory)).await;
+    let (session, mut events) = (guest.create_session(AckMode::Individual).await?, guest.events());
+    let mut consumer = session.create_consumer(queue().into()).await?;
+    let mut subscriber = session.create_consumer(Source::topic("t")?).await?;
+    for order in ["send q held", "send q withheld", "send topic:t fleeting"] {
+        assert_eq!(owner.ask(order), "sent");
+    }
+    let held = consumer.receive().await?.unwrap();
+    let prober = guest.create_session(AckMode::Auto).await?;
+    let (mut probe, refill) =
+        (prober.create_consumer(queue().into()).await?, prober.create_producer(&queue()).await?);
+    owner.tell("close");
+    while probe.receive_timeout(Duration::from_millis(30)).await?.into_delivery().is_some() {
+        refill.send(Message::text("withheld")).await?;
+        if events.next().now_or_never().is_some() {
+            return Ok(false);
+        }
+    }
+    held.ack().await?;
+    Ok(subscriber.try_receive().await?.into_delivery().is_some())
+}
+
+#[tokio::test]
+async fn a_guest_has_a_moment_to_settle_and_to_take_what_would_be_lost() {
+    // A busy machine can miss the moment, but not every time.
+    for _ in 0..30 {
+        if finishes_during_a_hand_over().await.unwrap_or(false) {
+            return;
+        }
+    }
+    panic!("the owner never waited");
+}
+
+#[tokio::test]
+async fn a_send_that_waits_for_room_goes_on_waiting_at_the_next_owner() {
+    let directory = TempDir::new().unwrap();
+    let owner = Process::open(&format!("{}?max-messages=1&send-timeout=1h", file_url(&directory)));
+    let guest = connect(&file_url(&directory)).await;
+    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    producer.send(Message::text("a")).await.unwrap();
+    let waiting = producer.start_send(Message::text("b")).await.unwrap();
+    owner.close();
+    restored(&mut events).await;
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    for expected in ["a", "b"] {
+        assert_eq!(consumer.receive().await.unwrap().unwrap().text().unwrap(), expected);
+    }
+    waiting.await.unwrap();
+}
+
+#[tokio::test]
+async fn an_owner_closes_while_a_guest_is_stopped_and_holds_a_message() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let owner = connect(&url).await;
+    send(&*owner, "held").await;
+    let mut guest = Process::open(&url);
+    assert_eq!(guest.ask("hold"), "held");
+    guest.stop();
+    owner.close().await.unwrap();
+    let next = connect(&url).await;
+    guest.signal("CONT");
+    assert_eq!(guest.ask("send q resumed"), "sent");
+    assert_eq!(drain(&*next).await, ["held", "resumed"]);
+}
+
+#[tokio::test]
+async fn a_killed_guest_lets_go_of_all_that_it_had() {
+    let directory = TempDir::new().unwrap();
+    let url = format!("{}?client-id=one", file_url(&directory));
+    let owner = connect(&file_url(&directory)).await;
+    send(&*owner, "held").await;
+    let mut guest = Process::open(&url);
+    assert_eq!(guest.ask("hold"), "held");
+    let session = owner.create_session(AckMode::Auto).await.unwrap();
+    let replies = session.create_producer(&guest.ask("temporary").parse().unwrap()).await.unwrap();
+    replies.send(Message::text("reply")).await.unwrap();
+    assert_eq!(jms_api::connect(&url).await.unwrap_err().kind(), ErrorKind::InvalidClientId);
+
+    drop(guest);
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    assert_eq!(consumer.receive().await.unwrap().unwrap().delivery_count(), 2);
+    let refusal = replies.send(Message::text("reply")).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidDestination);
+    connect(&url).await;
+}
+
+#[tokio::test]
+async fn the_next_connection_recovers_a_store_that_has_failed() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let first = connect(&url).await;
+    send(&*first, "kept").await;
+    first.close().await.unwrap();
+
+    let factory = jms_api::factory(&url).await.unwrap();
+    let failing = factory.create_connection().await.unwrap();
+    let segment = directory.path().join("0000000001.journal");
+    let whole = fs::read(&segment).unwrap();
+    fs::write(&segment, "").unwrap();
+    let session = failing.create_session(AckMode::Auto).await.unwrap();
+    let mut browser = session.create_browser(&queue()).await.unwrap();
+    assert_mentions(&browser.next().await.unwrap_err(), &["the store has stopped"]);
+    assert!(factory.create_connection().await.is_err());
+
+    fs::write(&segment, whole).unwrap();
+    let recovered = factory.create_connection().await.unwrap();
+    recovered.start().await.unwrap();
+    assert_eq!(Process::open(&url).ask("send q shared"), "sent");
+    assert_eq!(drain(&*recovered).await, ["kept", "shared"]);
+}
+
+#[tokio::test]
+async fn a_guest_makes_no_empty_store_where_one_was_moved_away() {
+    let parent = TempDir::new().unwrap();
+    let store = parent.path().join("store");
+    let owner = Process::open(&file_url(&store));
+    let guest = connect(&file_url(&store)).await;
+    let events = guest.events();
+    fs::rename(&store, parent.path().join("moved")).unwrap();
+    drop(owner);
+    let events: Vec<_> = events.collect().await;
+    let Some(ConnectionEvent::Lost(error)) = events.last() else { panic!("{events:?}") };
+    assert_mentions(error, &["moved or deleted"]);
+    assert!(!store.exists());
+}
