@@ -97,7 +97,10 @@ async fn a_selector_leaves_other_messages_alone() {
     }
     let (source, seen) = (Source::from(queue("in")).selector("region = 'eu'"), log.clone());
     let container = Container::builder(broker.factory(), source)
-        .start(|message, _| async move { Ok(seen.add(message.text()?)) })
+        .start(|message, _| async move {
+            seen.add(message.text()?);
+            Ok(())
+        })
         .await
         .unwrap();
     assert_eq!(log.wait_for(1).await, ["eu"]);
