@@ -145,6 +145,7 @@ fn health_follows_the_provider_and_only_users_see_metrics_or_a_cause() {
     }
 
     provider.signal("STOP");
+    get_until(&address, "/health", "", "unavailable");
     let [stranger, user, metrics] = std::thread::scope(|scope| {
         let address = &address;
         [("/health", ""), ("/health", ANN), ("/metrics", ANN)]
