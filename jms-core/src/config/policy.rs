@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backend::ProviderUrl;
 use crate::destination::levels_match;
 use crate::{Destination, Error, ErrorKind, Result};
 
@@ -202,6 +203,32 @@ impl DestinationPolicy {
     pub fn dead_letter_queue(mut self, queue: Destination) -> Self {
         self.dead_letter_queue = Some(queue);
         self
+    }
+
+    /// For a provider: takes the URL's destination parameters, over this policy. `max-stored-size`
+    /// is left in the URL unless the provider `is_durable`.
+    pub fn take_from(mut self, url: &mut ProviderUrl, is_durable: bool) -> Result<Self> {
+        self.max_memory_bytes = url.take_size("max-memory-size")?.unwrap_or(self.max_memory_bytes);
+        if is_durable {
+            self.max_stored_bytes = url.take_size("max-stored-size")?.or(self.max_stored_bytes);
+        }
+        self.max_messages = url.take_count("max-messages")?.or(self.max_messages);
+        self.overflow = url.take("overflow")?.unwrap_or(self.overflow);
+        self.send_timeout = url.take_duration("send-timeout")?.unwrap_or(self.send_timeout);
+        self.dead_letter_queue = url.take("dead-letter-queue")?.or(self.dead_letter_queue);
+
+        let retries = &mut self.redelivery;
+        let limit = url.take_with("max-deliveries", |text| match text {
+            "unlimited" => Ok(None),
+            number => number.parse().map(Some).map_err(|_| "expected a whole number or unlimited"),
+        })?;
+        retries.max_deliveries = limit.unwrap_or(retries.max_deliveries);
+        if let Some(backoff) = url.take_duration("backoff")? {
+            (retries.backoff, retries.max_backoff) = (backoff, retries.max_backoff.max(backoff));
+        }
+        retries.max_backoff = url.take_duration("max-backoff")?.unwrap_or(retries.max_backoff);
+        retries.keep_order = url.take("keep-order")?.unwrap_or(retries.keep_order);
+        self.validate().map(|()| self)
     }
 
     fn validate(&self) -> Result<()> {

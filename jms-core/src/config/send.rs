@@ -70,6 +70,11 @@ impl SendOptions {
         self
     }
 
+    /// The destination, if one is set.
+    pub fn destination(&self) -> Option<&Destination> {
+        self.destination.as_ref()
+    }
+
     /// Sets the delivery mode.
     pub fn delivery_mode(mut self, mode: DeliveryMode) -> Self {
         self.delivery_mode = Some(mode);
