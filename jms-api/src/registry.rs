@@ -88,10 +88,13 @@ impl Registry {
         options: FactoryOptions,
     ) -> Result<Arc<dyn ConnectionFactory>> {
         let url: ProviderUrl = url.parse()?;
+        open_factory(self.provider_of(&url)?, url, &options.connection, options.policies).await
+    }
+
+    pub(crate) fn provider_of(&self, url: &ProviderUrl) -> Result<&dyn Provider> {
         let provider =
             self.providers.iter().rev().find(|one| one.schemes().contains(&url.scheme()));
-        let provider = provider.ok_or_else(|| self.no_provider_for(url.scheme()))?;
-        open_factory(&**provider, url, &options.connection, options.policies).await
+        provider.map(Arc::as_ref).ok_or_else(|| self.no_provider_for(url.scheme()))
     }
 
     fn schemes(&self) -> Vec<&str> {
