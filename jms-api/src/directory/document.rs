@@ -35,7 +35,9 @@ impl Document {
             let before = text.get(..span.start).and_then(|before| before.rsplit('\n').next());
             let column = before.map_or(0, |before| before.chars().count()) + 1;
             let problem = error.message();
-            reader.origin(span.start).refuses(format_args!("not TOML at column {column}: {problem}"))
+            reader
+                .origin(span.start)
+                .refuses(format_args!("not TOML at column {column}: {problem}"))
         })?;
         reader.document(root.get_ref())
     }
@@ -103,9 +105,11 @@ impl<'a> Reader<'a> {
                 )));
             }
             let settings = match entry.value {
-                DeValue::Table(keys) => {
-                    self.entries(keys).into_iter().map(Entry::into_setting).collect::<Result<_>>()?
-                }
+                DeValue::Table(keys) => self
+                    .entries(keys)
+                    .into_iter()
+                    .map(Entry::into_setting)
+                    .collect::<Result<_>>()?,
                 DeValue::String(_) => vec![Entry { key: short_for, ..entry }.into_setting()?],
                 _ => return Err(misshapen(&origin)),
             };

@@ -71,7 +71,8 @@ impl Factory {
             let checked = parameters::check(provider, &factory.url).await;
             factory.known = checked.map_err(|error| factory.explain(error))?;
         }
-        let is_unknown = |one: &&Setting| factory.known.as_ref().is_some_and(|k| !k.contains(&one.key));
+        let is_unknown =
+            |one: &&Setting| factory.known.as_ref().is_some_and(|k| !k.contains(&one.key));
         let removes_nothing = |one: &&Setting| table.replaced.iter().all(|old| old.key != one.key);
         let mut given = factory.parameters.iter().chain(removed.iter().filter(removes_nothing));
         if let Some(unknown) = given.find(is_unknown) {
@@ -170,7 +171,9 @@ fn whole_url(url: &ProviderUrl, parameters: &[Setting], base: Option<&Path>) -> 
     let pairs = parameters.iter().map(|Setting { key, value, .. }| {
         let names_a_path = key == "dir" || key.ends_with("-dir") || key.ends_with("-file");
         match base.filter(|_| names_a_path && is_relative(value)) {
-            Some(base) => format!("{}={}", escaped(key.as_bytes()), escaped_path(&base.join(value))),
+            Some(base) => {
+                format!("{}={}", escaped(key.as_bytes()), escaped_path(&base.join(value)))
+            }
             None => pair(key, value),
         }
     });

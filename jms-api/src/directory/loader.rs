@@ -91,7 +91,9 @@ impl Loader {
         let default_factory = document.top.get(DEFAULT_FACTORY);
         if let Some(wanted) = default_factory.filter(|one| !names().any(|name| name == one.value)) {
             let (name, remedy) = (shown(&wanted.value), instead_of(&wanted.value, names()));
-            return Err(wanted.origin.refuses(format_args!("there is no factory {name}; {remedy}")));
+            return Err(wanted
+                .origin
+                .refuses(format_args!("there is no factory {name}; {remedy}")));
         }
         Ok(Directory(Arc::new(Contents {
             file,

@@ -51,7 +51,10 @@ pub(super) fn policy_keys() -> Result<Vec<String>> {
 }
 
 /// `base`, with those of the settings that belong to a policy.
-pub(super) fn policy_of(base: DestinationPolicy, settings: &[Setting]) -> Result<DestinationPolicy> {
+pub(super) fn policy_of(
+    base: DestinationPolicy,
+    settings: &[Setting],
+) -> Result<DestinationPolicy> {
     let over = |base: DestinationPolicy, settings: &[Setting]| {
         let pairs: Vec<_> = settings.iter().map(|one| pair(&one.key, &one.value)).collect();
         base.take_from(&mut format!("policy:?{}", pairs.join("&")).parse()?, true)

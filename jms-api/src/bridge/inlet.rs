@@ -1,0 +1,112 @@
+//! The source's side: taking a batch, and letting go of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jms_core::property_names::{
+    DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON, DEAD_LETTER_SUBSCRIPTION,
+};
+use jms_core::{
+    AckMode, Capabilities, Capability, Connection, ConnectionOptions, Consumer, Delivery, Error,
+    ErrorKind, RedeliveryPolicy, Result, Session,
+};
+
+use super::parcel::{Parcel, keeping};
+use super::{Bridge, ledger};
+
+pub(super) struct Inlet {
+    pub(super) connection: Arc<dyn Connection>,
+    session: Box<dyn Session>,
+    consumer: Box<dyn Consumer>,
+    /// For the ledger, if this provider can keep one.
+    pub(super) records: Option<Box<dyn Session>>,
+    pub(super) ledger_prefix: String,
+}
+
+impl Inlet {
+    pub(super) async fn open(bridge: &Bridge) -> Result<Self> {
+        let connection = connect(bridge).await?;
+        let offered = connection.metadata().capabilities();
+        let mut source = bridge.source.clone();
+        if offered.has(Capability::RedeliveryControl) {
+            // A message comes again because of an outage or a kill, and never by its own fault.
+            let patient = RedeliveryPolicy::new().unlimited().keep_order(true);
+            source = source.redelivery(patient.backoff(Duration::ZERO, Duration::ZERO));
+        }
+        let is_transacted = offered.has(Capability::Transactions);
+        let mode = if is_transacted { AckMode::Transacted } else { AckMode::Client };
+        let session = connection.create_session(mode).await?;
+        let owner = source.subscription_kind().and(connection.client_id());
+        let ledger_prefix = ledger::prefix_of(&bridge.route(owner, None));
+        let consumer = session.create_consumer(source).await?;
+        let records = match ledger::can_be_kept_by(offered) {
+            true => Some(connection.create_session(AckMode::Transacted).await?),
+            false => None,
+        };
+        connection.start().await?;
+        Ok(Self { connection, session, consumer, records, ledger_prefix })
+    }
+
+    pub(super) fn capabilities(&self) -> Capabilities {
+        self.connection.metadata().capabilities()
+    }
+
+    /// The batch is empty if none came in time.
+    pub(super) async fn take(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+        let closed = || Error::new(ErrorKind::ConnectionLost, "the provider closed the consumer");
+        let deliveries = self.consumer.receive_batch(most, wait).await?.ok_or_else(closed)?;
+        Ok(deliveries.into_iter().map(Parcel::new).collect())
+    }
+
+    /// Lets go of all that was taken, and deletes these records in the same step.
+    pub(super) async fn acknowledge(&mut self, records: &[String]) -> Result<()> {
+        if self.session.ack_mode() != AckMode::Transacted {
+            return self.session.acknowledge().await;
+        }
+        records.iter().try_for_each(|key| self.session.delete_record(key))?;
+        self.session.commit().await
+    }
+
+    /// False if the message is in a dead-letter queue already, and so was put back.
+    pub(super) async fn dead_letter(&self, delivery: Delivery, reason: String) -> Result<bool> {
+        if self.capabilities().has(Capability::RedeliveryControl) {
+            return match delivery.dead_letter(reason).await {
+                Err(error) if error.kind() == ErrorKind::IllegalState => Ok(false),
+                outcome => outcome.map(|()| true),
+            };
+        }
+        if delivery.destination().is_dead_letter_queue() {
+            return delivery.retry().await.map(|()| false);
+        }
+        // The provider cannot move it, so a copy is sent before it is acknowledged.
+        let (mut copy, mut headers) = (delivery.to_message(), delivery.headers().clone());
+        copy.set_property(DEAD_LETTER_REASON, reason)?;
+        copy.set_property(DEAD_LETTER_ORIGIN, headers.destination.to_string())?;
+        let deliveries = i32::try_from(delivery.delivery_count()).unwrap_or(i32::MAX);
+        copy.set_property(DEAD_LETTER_DELIVERIES, deliveries)?;
+        if let Some(name) = self.consumer.source().subscription_kind().and_then(|one| one.name()) {
+            copy.set_property(DEAD_LETTER_SUBSCRIPTION, name)?;
+        }
+        headers.expiration = 0;
+        let producer =
+            self.session.create_producer(&headers.destination.dead_letter_queue()).await?;
+        producer.send_with(copy, keeping(&headers, self.capabilities())).await.map(|_| true)
+    }
+}
+
+async fn connect(bridge: &Bridge) -> Result<Arc<dyn Connection>> {
+    let with_id = |id| bridge.from.create_connection_with(ConnectionOptions::new().client_id(id));
+    if let Some(id) = &bridge.client_id {
+        return with_id(id.clone()).await;
+    }
+    // A subscription is found by its client id, or by having none.
+    if bridge.source.subscription_kind().is_none() {
+        let route = bridge.route(None, bridge.source.selector_text());
+        match with_id(format!("jms-bridge-{route}")).await {
+            // The factory has an id of its own.
+            Err(error) if error.kind() == ErrorKind::IllegalState => {}
+            connected => return connected,
+        }
+    }
+    bridge.from.create_connection().await
+}
