@@ -148,11 +148,6 @@ impl Source {
         &self.destination
     }
 
-    /// How the topic is subscribed to; `None` for a queue.
-    pub fn subscription_kind(&self) -> Option<&Subscription> {
-        self.subscription.as_ref()
-    }
-
     /// The selector's text, if one was given.
     pub fn selector_text(&self) -> Option<&str> {
         self.selector.as_deref()
