@@ -122,30 +122,14 @@ impl Ledger<'_> {
 
     /// Finds the numbers of messages that were under way before. Gives keys to delete.
     async fn recall(&self, batch: &mut [Parcel]) -> Result<Vec<String>> {
-        let may_be_known = |one: &Parcel| one.ticket.is_none() && one.delivery.is_redelivered();
-        if !batch.iter().any(may_be_known) {
+        if !batch.iter().any(may_have_had_a_ticket) {
             return Ok(Vec::new());
         }
         let records = self.session.records(self.prefix).await?;
         let read =
             records.iter().map(|(key, value)| Ticket::read(key.strip_prefix(self.prefix)?, value));
-        let mut tickets: Vec<_> = read.flatten().collect();
-        tickets.sort_by_key(|ticket| (ticket.written_at, ticket.number));
-        let mut known: HashMap<String, VecDeque<Ticket>> = HashMap::new();
-        for ticket in tickets {
-            known.entry(ticket.fingerprint.clone()).or_default().push_back(ticket);
-        }
-        for parcel in batch.iter_mut().filter(|parcel| may_be_known(parcel)) {
-            parcel.ticket =
-                known.get_mut(&fingerprint(&parcel.delivery)).and_then(VecDeque::pop_front);
-        }
-
-        let mut left: Vec<_> = known.into_values().flatten().collect();
-        left.sort_by_key(|ticket| ticket.written_at);
-        let oldest_of_use = epoch_millis().saturating_sub(USELESS_AFTER_MILLIS);
-        let too_old = left.partition_point(|ticket| ticket.written_at < oldest_of_use);
-        left.truncate(too_old.max(left.len().saturating_sub(MOST_LEFT_OVER)));
-        Ok(left.iter().map(|ticket| ticket.key(self.prefix)).collect())
+        let useless = hand_back(&mut read.flatten().collect(), batch);
+        Ok(useless.iter().map(|ticket| ticket.key(self.prefix)).collect())
     }
 
     pub(super) async fn strike(&mut self, keys: &[String]) -> Result<()> {
@@ -153,6 +137,35 @@ impl Ledger<'_> {
         keys.iter().try_for_each(|key| transaction.delete_record(key))?;
         transaction.commit().await
     }
+}
+
+fn may_have_had_a_ticket(parcel: &Parcel) -> bool {
+    parcel.ticket.is_none() && parcel.delivery.is_redelivered()
+}
+
+/// Gives tickets back to the messages that have come again. Takes out those that are of no more
+/// use too, and returns them.
+pub(super) fn hand_back(tickets: &mut Vec<Ticket>, batch: &mut [Parcel]) -> Vec<Ticket> {
+    if !batch.iter().any(may_have_had_a_ticket) {
+        return Vec::new();
+    }
+    tickets.sort_by_key(|ticket| (ticket.written_at, ticket.number));
+    let mut known: HashMap<String, VecDeque<Ticket>> = HashMap::new();
+    for ticket in tickets.drain(..) {
+        known.entry(ticket.fingerprint.clone()).or_default().push_back(ticket);
+    }
+    for parcel in batch.iter_mut().filter(|parcel| may_have_had_a_ticket(parcel)) {
+        parcel.ticket = known.get_mut(&fingerprint(&parcel.delivery)).and_then(VecDeque::pop_front);
+    }
+    tickets.extend(known.into_values().flatten());
+    take_useless(tickets)
+}
+
+pub(super) fn take_useless(tickets: &mut Vec<Ticket>) -> Vec<Ticket> {
+    tickets.sort_by_key(|ticket| ticket.written_at);
+    let oldest_of_use = epoch_millis().saturating_sub(USELESS_AFTER_MILLIS);
+    let too_old = tickets.partition_point(|ticket| ticket.written_at < oldest_of_use);
+    tickets.drain(..too_old.max(tickets.len().saturating_sub(MOST_LEFT_OVER))).collect()
 }
 
 /// The id, and a checksum that tells apart different messages with one id.

@@ -6,7 +6,7 @@ use jms_core::{Error, Result, Session};
 
 use super::fault::{Fault, Side, lacks_room};
 use super::inlet::Inlet;
-use super::ledger::{self, Ledger, Stream};
+use super::ledger::{self, Ledger, Stream, Ticket};
 use super::outlet::Outlet;
 use super::parcel::{Parcel, Stage};
 use super::running::Status;
@@ -15,6 +15,8 @@ use super::running::Status;
 pub(super) struct Transit {
     pub(super) batch: Vec<Parcel>,
     stream: Option<Stream>,
+    /// Those of abandoned batches. They stand in for a ledger where neither side can keep one.
+    abandoned: Vec<Ticket>,
     /// Records at the target, of messages that the source has let go of.
     spent_records: Vec<String>,
     /// Whether the source had no room to delete records. Acknowledging alone always works.
@@ -24,7 +26,8 @@ pub(super) struct Transit {
 impl Transit {
     /// Gives up the batch, which the source will deliver again.
     pub(super) fn abandon(&mut self) {
-        self.batch.clear();
+        self.abandoned.extend(self.batch.drain(..).filter_map(|parcel| parcel.ticket));
+        ledger::take_useless(&mut self.abandoned);
         self.stream = None;
     }
 
@@ -43,6 +46,7 @@ impl Transit {
             (Some(session), _) => (Side::Source, &mut **session),
             (None, Some(session)) => (Side::Target, session),
             (None, None) => {
+                ledger::hand_back(&mut self.abandoned, &mut self.batch);
                 stream.number(&mut self.batch);
                 return Ok(());
             }
@@ -60,6 +64,9 @@ impl Transit {
 
     pub(super) async fn settle(&mut self, inlet: &mut Inlet, status: &Status) -> Result<(), Fault> {
         let mut records = ledger::keys_of(&self.batch, &inlet.ledger_prefix);
+        // They count as abandoned until the source has answered.
+        let abandoned_before = self.abandoned.len();
+        self.abandoned.extend(self.batch.iter_mut().filter_map(|parcel| parcel.ticket.take()));
         let (mut forwarded, mut dead_lettered, mut stuck) = (0, 0, None);
         for Parcel { delivery, stage, .. } in mem::take(&mut self.batch) {
             let Stage::Refused(refusal) = stage else {
@@ -88,6 +95,7 @@ impl Transit {
         let acknowledged = inlet.acknowledge(deleted).await;
         self.source_is_full = lacks_room(&acknowledged);
         acknowledged.map_err(|error| Side::Source.failed(error))?;
+        self.abandoned.truncate(abandoned_before);
         self.spent_records.extend(records);
         status.count(|counters| {
             counters.forwarded += forwarded;
