@@ -4,8 +4,6 @@ use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::provider::URL_VARIABLE;
-
 /// Writes a line.
 pub(crate) fn say(line: impl Display) {
     // There is nowhere to report that standard error has failed.
@@ -31,7 +29,8 @@ struct Redacted;
 impl Write for Redacted {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut text = String::from_utf8_lossy(bytes).into_owned();
-        for argument in env::args_os().chain(env::var_os(URL_VARIABLE)) {
+        let ours = env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"JMS_"));
+        for argument in env::args_os().chain(ours.map(|(_, value)| value)) {
             for (lead, password) in passwords_in(&argument.to_string_lossy()) {
                 text = hide(&text, lead, password);
             }

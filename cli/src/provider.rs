@@ -1,36 +1,134 @@
-//! The provider that `--url` names, and connections to it.
+//! The provider that `--url` or `--config` names, and connections to it.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::Args;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, ValueHint};
 use jms_api::backend::ProviderUrl;
+use jms_api::directory::{Directory, Loader};
 use jms_api::multicast::Peer;
-use jms_api::{Connection, ConnectionFactory, ConnectionOptions, Error, ErrorKind, Limits};
+use jms_api::{
+    Connection, ConnectionFactory, ConnectionOptions, Destination, Error, ErrorKind, Limits,
+    Policies,
+};
 
 use crate::failure::{Failure, Result};
 
-pub(crate) const URL_VARIABLE: &str = "JMS_URL";
+const URL_VARIABLE: &str = "JMS_URL";
 
 // No Debug: the URL may hold a password.
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
-pub(crate) struct Provider {
+pub(crate) struct ProviderFlags {
     /// The provider: file:PATH for a store in that directory, multicast://GROUP:PORT?dir=PATH for
     /// a peer among others, soap://HOST:PORT for a server, or mem:// to keep nothing
     #[arg(long, global = true, env = URL_VARIABLE, hide_env_values = true)]
     #[arg(default_value = "file:./jms-data")]
     url: String,
 
+    /// A TOML file that names factories, and destinations with their policies
+    #[arg(long, global = true, env = "JMS_CONFIG", hide_env_values = true)]
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    config: Option<OsString>,
+
+    /// Which of that file's factories to use [default: its default-factory, or its only one]
+    #[arg(long, global = true, value_name = "NAME")]
+    factory: Option<String>,
+
     /// The connection's client id [default: jms-NAME with --durable NAME, otherwise none]
     #[arg(long, global = true, value_name = "ID")]
     client_id: Option<String>,
 }
 
+impl ProviderFlags {
+    /// Loads the directory, if there is one. A flag wins over the environment, and that over the
+    /// file.
+    pub(crate) async fn resolve(self, matches: &ArgMatches) -> Result<Provider> {
+        let Self { url, config, factory, client_id } = self;
+        let Some(path) = config.filter(|path| !path.is_empty()) else {
+            return match factory {
+                None => Ok(Provider { named: Named::Url(url), client_id }),
+                Some(_) => {
+                    Err(Failure::bad_input("--factory picks from a file; add --config FILE"))
+                }
+            };
+        };
+        let instead = match (matches.value_source("url"), &factory) {
+            (Some(ValueSource::CommandLine), Some(_)) => {
+                return Err(Failure::bad_input(
+                    "--url and --factory both name the provider; keep one",
+                ));
+            }
+            (Some(ValueSource::CommandLine), None) => Some("--url"),
+            (Some(ValueSource::EnvVariable), None) => Some(URL_VARIABLE),
+            _ => None,
+        };
+        let loader = instead.iter().fold(Loader::new(), |loader, name| loader.factory(*name, &url));
+        let (directory, factory) = (loader.load(path).await?, factory.or(instead.map(Into::into)));
+        Ok(Provider { named: Named::Listed { directory, factory }, client_id })
+    }
+}
+
+pub(crate) struct Provider {
+    named: Named,
+    client_id: Option<String>,
+}
+
+enum Named {
+    Url(String),
+    /// With no factory, it is the directory's default.
+    Listed {
+        directory: Directory,
+        factory: Option<String>,
+    },
+}
+
+/// A directory's factory, as far as the flags say which.
+fn chosen<'a>(directory: &'a Directory, factory: &'a Option<String>) -> Result<&'a str> {
+    match factory {
+        Some(name) => Ok(name),
+        None => directory.default_factory().map_err(|error| {
+            Failure::from(error)
+                .with_note("--factory NAME picks one, and --url URL stands in for one.")
+        }),
+    }
+}
+
 impl Provider {
+    /// Another provider: a URL, or a factory in the same directory.
+    pub(crate) fn other(&self, url_or_factory: String) -> Self {
+        let named = match &self.named {
+            Named::Listed { directory, .. } if !url_or_factory.contains(':') => {
+                Named::Listed { directory: directory.clone(), factory: Some(url_or_factory) }
+            }
+            _ => Named::Url(url_or_factory),
+        };
+        Self { named, client_id: None }
+    }
+
+    /// It may hold a password.
+    pub(crate) fn url(&self) -> Result<&str> {
+        match &self.named {
+            Named::Url(url) => Ok(url),
+            Named::Listed { directory, factory } => Ok(directory.url(chosen(directory, factory)?)?),
+        }
+    }
+
+    /// The outer failure is in the flags, and the inner one the provider's.
+    pub(crate) async fn open(&self) -> Result<jms_api::Result<Arc<dyn ConnectionFactory>>> {
+        Ok(match &self.named {
+            Named::Url(url) => jms_api::factory(url).await,
+            Named::Listed { directory, factory } => {
+                directory.factory(chosen(directory, factory)?).await
+            }
+        })
+    }
+
     /// The client id that the flag or the URL gives.
     pub(crate) fn client_id(&self) -> Result<Option<String>> {
-        let in_url: Option<String> = self.url.parse::<ProviderUrl>()?.take("client-id")?;
+        let in_url: Option<String> = self.url()?.parse::<ProviderUrl>()?.take("client-id")?;
         match (&self.client_id, in_url) {
             (Some(flag), Some(in_url)) if *flag != in_url => Err(Failure::bad_input(format!(
                 "--client-id is {flag:?} and the URL's client-id is {in_url:?}; give only one"
@@ -41,24 +139,28 @@ impl Provider {
 
     /// The largest message that a connection will take, so that input can be bounded by it.
     pub(crate) fn max_message_bytes(&self) -> Result<usize> {
-        let in_url = self.url.parse::<ProviderUrl>()?.take_size("max-message-size")?;
+        let in_url = self.url()?.parse::<ProviderUrl>()?.take_size("max-message-size")?;
         Ok(in_url.unwrap_or(Limits::default().max_message_bytes))
     }
 
     /// The directory of the store, for commands that work on its files.
     pub(crate) fn directory(&self) -> Result<PathBuf> {
-        let url = self.url.parse()?;
+        let url = self.url()?.parse()?;
         (jms_provider_mem::directory_of(&url)?.or(jms_provider_multicast::directory_of(&url)?))
             .ok_or_else(|| Failure::bad_input("this URL names no directory; write --url file:PATH"))
     }
 
     /// The destination that an argument names.
-    pub(crate) fn destination(&self, argument: &str) -> Result<jms_api::Destination> {
-        Ok(argument.parse()?)
+    pub(crate) fn destination(&self, argument: &str) -> Result<Destination> {
+        match &self.named {
+            Named::Url(_) => Ok(argument.parse()?),
+            Named::Listed { directory, .. } => Ok(directory.destination(argument)?),
+        }
     }
 
     pub(crate) fn has_scheme(&self, scheme: &str) -> bool {
-        self.url.parse::<ProviderUrl>().is_ok_and(|url| url.scheme() == scheme)
+        self.url()
+            .is_ok_and(|url| url.parse::<ProviderUrl>().is_ok_and(|url| url.scheme() == scheme))
     }
 
     /// Runs `work` with the multicast peer open, and gives it back closed.
@@ -66,7 +168,13 @@ impl Provider {
         &self,
         work: impl AsyncFnOnce(&Peer) -> Result<()>,
     ) -> Result<Peer> {
-        let peer = Peer::open(&self.url).await.map_err(opening_failure)?;
+        let policies = match &self.named {
+            Named::Url(_) => Policies::new(),
+            Named::Listed { directory, factory } => {
+                directory.policies(chosen(directory, factory)?)?
+            }
+        };
+        let peer = Peer::open_with(self.url()?, policies).await.map_err(opening_failure)?;
         first_failure(work(&peer).await, peer.close().await).map(|()| peer)
     }
 
@@ -75,7 +183,7 @@ impl Provider {
         &self,
         work: impl AsyncFnOnce(&Arc<dyn ConnectionFactory>) -> Result<T>,
     ) -> Result<T> {
-        let factory = jms_api::factory(&self.url).await.map_err(opening_failure)?;
+        let factory = self.open().await?.map_err(opening_failure)?;
         first_failure(work(&factory).await, factory.close().await)
     }
 
@@ -113,7 +221,7 @@ pub(crate) async fn connected<T>(
     first_failure(outcome, connection.close().await)
 }
 
-fn first_failure<T>(outcome: Result<T>, closed: jms_api::Result<()>) -> Result<T> {
+pub(crate) fn first_failure<T>(outcome: Result<T>, closed: jms_api::Result<()>) -> Result<T> {
     let value = outcome?;
     closed.map_err(|error| Failure::failed(error).at("while closing"))?;
     Ok(value)

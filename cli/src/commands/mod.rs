@@ -1,7 +1,9 @@
 //! The commands. Each is a module with its arguments and a `run`.
 
 mod bench;
+mod bridge;
 mod browse;
+pub(crate) mod completions;
 mod conformance;
 mod maintenance;
 mod operations;
@@ -41,6 +43,8 @@ pub(crate) enum Command {
     Repair,
     /// Serve the provider over SOAP: WS-Notification, PFJM WS, and soap:// clients
     Serve(Box<serve::Arguments>),
+    /// Forward messages to another provider, in order, whenever it is up
+    Bridge(bridge::Arguments),
     /// Keep a multicast peer up, so that what it holds is delivered
     Peer,
     /// Give up for good on a multicast peer that will not return, and free what was held for it
@@ -49,6 +53,8 @@ pub(crate) enum Command {
     Conformance(conformance::Arguments),
     /// Measure the provider
     Bench(bench::Arguments),
+    /// Print the script that makes a shell complete these commands and flags
+    Completions(completions::Arguments),
 }
 
 impl Command {
@@ -68,10 +74,12 @@ impl Command {
             Self::Check => maintenance::check(provider, interrupt).await,
             Self::Repair => maintenance::repair(provider, interrupt).await,
             Self::Serve(arguments) => serve::run(*arguments, provider, interrupt).await,
+            Self::Bridge(arguments) => bridge::run(arguments, provider, interrupt).await,
             Self::Peer => peer::keep_up(provider, interrupt).await,
             Self::Forget(arguments) => peer::forget(arguments, provider).await,
             Self::Conformance(arguments) => conformance::run(arguments, provider, interrupt).await,
             Self::Bench(arguments) => bench::run(arguments, provider, interrupt).await,
+            Self::Completions(arguments) => completions::run(arguments, interrupt).await,
         }
     }
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use futures::StreamExt;
 use jms_api::{
-    AckMode, Capability, ConnectionEvent, Consumer, Destination, ErrorKind, Events,
-    RedeliveryPolicy, Session,
+    AckMode, Capability, ConnectionEvent, Consumer, ErrorKind, Events, RedeliveryPolicy, Session,
 };
 
 use crate::failure::{Failure, Result};
@@ -24,7 +23,7 @@ const LONG_WAIT: Duration = Duration::from_secs(3600);
 pub(crate) struct Arguments {
     /// queue:NAME or topic:NAME; a bare name is a queue
     #[arg(value_name = "DEST")]
-    destination: Destination,
+    destination: String,
 
     /// Take only the messages for which this condition is true
     #[arg(long, allow_hyphen_values = true)]
@@ -63,6 +62,7 @@ pub(super) async fn run(
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
+    let destination = provider.destination(&destination)?;
     let subscription = subscription::named(durable, shared)?;
     let client_id = subscription::default_client_id(subscription.as_ref());
     let mut source = subscription::source(&destination, subscription, selector)?.keep_existing();

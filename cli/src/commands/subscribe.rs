@@ -1,7 +1,7 @@
 //! `jms subscribe`.
 
 use clap::Args;
-use jms_api::{AckMode, Destination};
+use jms_api::AckMode;
 
 use crate::failure::Result;
 use crate::provider::Provider;
@@ -10,7 +10,7 @@ use crate::subscription;
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// topic:NAME, where the level * stands for any one level and a final > for one or more
-    topic: Destination,
+    topic: String,
 
     /// The subscription's name. If it exists with another topic or selector, it is replaced, and
     /// what it holds is discarded
@@ -29,7 +29,8 @@ pub(crate) struct Arguments {
 pub(super) async fn run(arguments: Arguments, provider: &Provider) -> Result<()> {
     let subscription = subscription::named(Some(arguments.durable), arguments.shared)?;
     let client_id = subscription::default_client_id(subscription.as_ref());
-    let source = subscription::source(&arguments.topic, subscription, arguments.selector)?;
+    let topic = provider.destination(&arguments.topic)?;
+    let source = subscription::source(&topic, subscription, arguments.selector)?;
     provider
         .with_connection(client_id, async |connection| {
             let session = connection.create_session(AckMode::Client).await?;

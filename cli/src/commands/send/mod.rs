@@ -9,7 +9,7 @@ mod transacted;
 use std::num::NonZeroUsize;
 
 use clap::Args;
-use jms_api::{AckMode, Destination};
+use jms_api::AckMode;
 
 use self::outbox::{Outbox, Settings};
 use self::source::Source;
@@ -24,7 +24,7 @@ use crate::{diagnostics, holdings};
 pub(crate) struct Arguments {
     /// queue:NAME or topic:NAME; a bare name is a queue
     #[arg(value_name = "DEST")]
-    destination: Destination,
+    destination: String,
 
     #[command(flatten)]
     source: Source,
@@ -49,7 +49,7 @@ pub(super) async fn run(
     if !provider.has_scheme("multicast") {
         return send(arguments, provider, interrupt).await;
     }
-    let destination = arguments.destination.clone();
+    let destination = provider.destination(&arguments.destination)?;
     let peer = provider.with_peer(async |_| send(arguments, provider, interrupt).await).await?;
     holdings::check_none_for(&peer, &destination)
 }
@@ -59,6 +59,7 @@ async fn send(
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
+    let destination = provider.destination(&destination)?;
     if print_ids && transaction.is_some() && settings.dedup_id.is_some() {
         return Err(Failure::bad_input(
             "a commit does not tell which of its messages were duplicates, so their ids would be \
@@ -67,7 +68,8 @@ async fn send(
     }
     if settings.non_persistent && provider.has_scheme("file") {
         diagnostics::say(
-            "warning: the store closes with this command, and drops what is non-persistent",
+            "warning: non-persistent messages last only while the process that owns the store runs, \
+             which is this command unless another had it open",
         );
     }
     let mode = if transaction.is_some() { AckMode::Transacted } else { AckMode::Auto };

@@ -30,7 +30,7 @@ pub(super) struct Settings {
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
     delay: Option<Duration>,
 
-    /// Keep the messages in memory only; with a file: URL they end with this command
+    /// Keep the messages in memory only; with a file: URL they end with the process that owns the store
     #[arg(long)]
     pub(super) non_persistent: bool,
 
