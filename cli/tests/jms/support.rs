@@ -30,7 +30,12 @@ impl Shell {
                 command.arg(part);
             }
         }
-        command.current_dir(self.0.path()).env_remove("JMS_URL");
+        command.current_dir(self.0.path());
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"JMS_") {
+                command.env_remove(name);
+            }
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -119,6 +124,14 @@ impl Running {
         self.stderr.read_line(&mut line).unwrap();
         assert_eq!(line, "ready\n");
         self
+    }
+
+    /// Reads standard error up to a line that mentions this.
+    pub(crate) fn await_mention(&mut self, mention: &str) {
+        let mut said = String::new();
+        while !said.contains(mention) {
+            assert_ne!(self.stderr.read_line(&mut said).unwrap(), 0, "no {mention:?} in {said}");
+        }
     }
 
     pub(crate) fn write(&mut self, input: &str) {

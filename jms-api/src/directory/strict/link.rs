@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use jms_core::backend::{
-    Answer, Backend, Command, ConsumerId, EventSink, Hello, Link, Outgoing, Provider, ProviderUrl,
-    SessionId, TakeShortcut,
+    Answer, Backend, Backups, Command, ConsumerId, EventSink, Hello, Link, Outgoing, Provider,
+    ProviderUrl, SessionId, TakeShortcut,
 };
 use jms_core::{Envelope, Metadata, Policies, Result, async_trait};
 
@@ -39,6 +39,10 @@ impl Backend for StrictBackend {
         Ok((Arc::new(StrictLink { inner, guard: self.guard.clone() }), metadata))
     }
 
+    fn backups(&self) -> Option<Arc<dyn Backups>> {
+        self.inner.backups()
+    }
+
     async fn close(&self) -> Result<()> {
         self.inner.close().await
     }
@@ -57,6 +61,9 @@ impl StrictLink {
             Command::Commit(commit) => commit.sends.iter().try_for_each(check_send),
             Command::Attach(attach) => self.guard.check(&attach.destination),
             Command::Browse(browse) => self.guard.check(&browse.queue),
+            Command::Administer(request) => {
+                request.destinations().try_for_each(|destination| self.guard.check(destination))
+            }
             _ => Ok(()),
         }
     }

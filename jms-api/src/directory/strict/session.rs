@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use jms_core::backend::Backend;
 use jms_core::{
-    AckMode, BrowseOptions, Browser, Bytes, Connection, ConnectionFactory, ConnectionOptions,
-    Consumer, Destination, Events, Metadata, Producer, Result, SendOptions, Session, SessionKey,
-    Source, Transaction, async_trait,
+    AckMode, Admin, BrowseOptions, Browser, Bytes, Connection, ConnectionFactory,
+    ConnectionOptions, Consumer, Destination, Events, Metadata, Producer, Result, SendOptions,
+    Session, SessionKey, Source, Transaction, async_trait,
 };
 
 use super::Guard;
@@ -71,6 +71,10 @@ impl Connection for StrictConnection {
 
     fn events(&self) -> Events {
         self.inner.events()
+    }
+
+    fn admin(&self) -> Box<dyn Admin> {
+        self.inner.admin()
     }
 }
 

@@ -2,9 +2,9 @@
 
 use jms_api::directory::Directory;
 use jms_api::prelude::*;
-use jms_api::{ConnectionOptions, ErrorKind, Result, backend};
+use jms_api::{ConnectionOptions, ErrorKind, Progress, Result, Selection, backend};
 
-use super::{assert_mentions, directory, named};
+use super::{Folder, assert_mentions, directory, named};
 
 async fn strict() -> Directory {
     directory(
@@ -103,4 +103,16 @@ async fn temporary_destinations_need_no_listing() {
         session.create_producer(&temporary).await.unwrap().send(Message::text("a")).await.unwrap();
         assert_eq!(consumer.receive().await.unwrap().unwrap().text().unwrap(), "a");
     }
+}
+
+#[tokio::test]
+async fn an_operator_is_held_to_the_list_and_can_back_the_store_up() {
+    let folder = Folder::with("strict = true\nfactories.main = 'file:data'\n[destinations.q]");
+    let connection = folder.load(&[]).await.unwrap().connect("main").await.unwrap();
+    let (admin, listed, stray) = (connection.admin(), named("q"), named("stray"));
+    assert_refused(admin.move_messages(&listed, &stray, Selection::new()).await);
+    assert_refused(admin.pause(&stray).await);
+    admin.purge(&listed, Selection::new()).await.unwrap();
+    admin.backup(&folder.0.path().join("copy"), Progress::new()).await.unwrap();
+    connection.close().await.unwrap();
 }
