@@ -124,6 +124,7 @@ impl Pump {
         outlet.send(&mut transit.batch).await.map_err(|error| Side::Target.failed(error))?;
         status.works(Side::Target);
         transit.settle(inlet, status).await?;
+        status.works(Side::Source);
         transit.strike_spent_records(inlet, outlet).await.map(|()| true)
     }
 

@@ -32,15 +32,27 @@ impl Document {
         }
         let root = DeTable::parse(&text).map_err(|error| {
             let Some(span) = error.span() else { return file.refuses(error.message()) };
-            let before = text.get(..span.start).and_then(|before| before.rsplit('\n').next());
-            let column = before.map_or(0, |before| before.chars().count()) + 1;
-            let problem = error.message();
-            reader
-                .origin(span.start)
-                .refuses(format_args!("not TOML at column {column}: {problem}"))
+            let (before, after) = text.split_at_checked(span.start).unwrap_or_default();
+            let before = before.rsplit('\n').next().unwrap_or_default();
+            let line = before.chars().chain(after.chars().take_while(|c| *c != '\n'));
+            let (column, problem) = (before.chars().count() + 1, error.message());
+            let hint = look_alike_in(line).unwrap_or_default();
+            let origin = reader.origin(span.start);
+            origin.refuses(format_args!("not TOML at column {column}: {problem}{hint}"))
         })?;
         reader.document(root.get_ref())
     }
+}
+
+/// Text that is pasted from a document or a web page can look right, and not be.
+fn look_alike_in(mut line: impl Iterator<Item = char>) -> Option<&'static str> {
+    line.find_map(|c| match c {
+        '\u{A0}' => Some("; the line has a no-break space, so type its blanks again"),
+        '‘' | '’' | '“' | '”' => {
+            Some("; the line has curly quotes, so type its quotes again")
+        }
+        _ => None,
+    })
 }
 
 struct Reader<'a> {

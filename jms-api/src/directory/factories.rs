@@ -54,6 +54,7 @@ impl Factory {
             .into_iter()
             .map(|setting| destinations.with_label_resolved(setting))
             .partition(|setting| setting.origin.is_override() && setting.value.is_empty());
+        kept.iter().try_for_each(check_id)?;
         let applies_policies = table.get(APPLY_POLICIES).map_or(Ok(true), Setting::switch)?;
         let first_rule = destinations.rules.first().filter(|_| applies_policies);
         let mut factory = Self {
@@ -127,6 +128,18 @@ impl Factory {
         let mentioned = words.find_map(|word| self.parameters.iter().find(|one| one.key == word));
         reworded(mentioned.map_or(&self.origin, |setting| &setting.origin), &error)
     }
+}
+
+/// A provider checks these only as it connects, when the line is no longer known.
+fn check_id(Setting { key, value, origin }: &Setting) -> Result<()> {
+    let is_malformed =
+        value.is_empty() || value.trim() != value || value.contains(char::is_control);
+    if is_malformed && ["client-id", "app-id", "user-id"].contains(&key.as_str()) {
+        return Err(origin.refuses(format_args!(
+            "{key} is empty, or has a control character or a blank at one end; give another"
+        )));
+    }
+    Ok(())
 }
 
 fn without_url(table: &Table) -> Error {
