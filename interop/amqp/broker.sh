@@ -10,6 +10,7 @@ usage: broker.sh install artemis|rabbitmq
        broker.sh leader DIR QUEUE                  which node of a cluster leads a queue: 1, 2 or 3
        broker.sh stop DIR                          in order; a broker, a node or a whole cluster
        broker.sh kill DIR                          likewise, with SIGKILL
+       broker.sh port                              prints a PORT that is free, with the nine above it
 
 A broker listens on loopback only, may use PORT to PORT+9, logs to DIR/broker.log, and admits only
 the user `jms` with the password `secret`. Artemis has TLS on PORT+1, as `localhost`, signed by
@@ -270,20 +271,33 @@ directory() {
     mkdir -p "$1" && realpath "$1"
 }
 
-port() {
+# Below the ports that Linux gives to clients, one of which could take that of a killed broker.
+free_port() {
+    local base used
+    for base in $(seq 20000 10 31990 | shuf); do
+        used=$(printf ':%04X|' $(seq "$base" $((base + 9))))
+        if ! grep -qsE "^ *[0-9]+: [0-9A-F]+(${used%|}) " /proc/net/tcp /proc/net/tcp6; then
+            echo "$base"
+            return
+        fi
+    done
+    fail "no ten ports in a row are free"
+}
+
+check_port() {
     [[ $1 =~ ^[1-9][0-9]{0,4}$ && $1 -le 65526 ]] || fail "$1 is not a port with nine more above it"
 }
 
 case ${1:-}:$# in
 install:2) install "$2" ;;
 start:4)
-    port "$4"
+    check_port "$4"
     install "$2"
     dir=$(directory "$3")
     "start_$2" "$dir" "$4"
     ;;
 cluster:3)
-    port "$3"
+    check_port "$3"
     install rabbitmq
     dir=$(directory "$2")
     cluster "$dir" "$3"
@@ -291,5 +305,6 @@ cluster:3)
 leader:3) leader "$(realpath "$2")" "$3" ;;
 stop:2) halt TERM "$2" ;;
 kill:2) halt KILL "$2" ;;
+port:1) free_port ;;
 *) usage ;;
 esac
