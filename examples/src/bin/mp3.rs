@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
-use jms_api::ConnectionOptions;
 use jms_api::prelude::*;
+use jms_api::{ConnectionOptions, ErrorKind};
 use jms_examples::{Stop, input_lines};
 
 const TOPIC: &str = "mp3.announcements";
@@ -126,6 +126,10 @@ async fn client(
             Err(error) => eprintln!("skipped {}: {error}", list.message_id()),
         }
         // Only now, so that a list that was not printed comes again.
-        session.acknowledge().await?;
+        match session.acknowledge().await {
+            // The connection restores itself, and a durable subscription gives the list again.
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            acknowledged => acknowledged?,
+        }
     }
 }

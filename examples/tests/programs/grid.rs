@@ -1,30 +1,27 @@
 //! Grid arithmetic, in each of its styles.
 
-use crate::support::{Process, Shell, authority, soap_server};
+use crate::support::{Process, Shell, authority};
 
 struct Grid {
-    shell: Shell,
-    style: &'static str,
-    /// How the other roles reach the service.
-    way: [String; 2],
     service: Process,
-    _server: Option<Process>,
+    style: &'static str,
+    /// The style `jms` has none, and its processes share the default directory.
+    address: String,
+    shell: Shell,
 }
 
 impl Grid {
     fn new(style: &'static str, more: &[&str]) -> Self {
         let shell = Shell::new(env!("CARGO_BIN_EXE_grid"));
-        let (server, url) = (style == "jms").then(soap_server).unzip();
-        let url = url.unwrap_or("file:store".into());
-        let service = ["--style", style, "--url", &url, "--address", "127.0.0.1:0", "service"];
+        let service = ["--style", style, "--address", "127.0.0.1:0", "service"];
         let mut service = shell.start(&[&service, more].concat());
         let ready = service.stderr.after("ready");
-        let way = if style == "jms" { ["--url", &url] } else { ["--address", authority(&ready)] };
-        Self { shell, style, way: way.map(str::to_owned), service, _server: server }
+        let address = if style == "jms" { "" } else { authority(&ready) }.to_owned();
+        Self { service, style, address, shell }
     }
 
     fn start(&self, role: &[&str]) -> Process {
-        self.shell.start(&[&["--style", self.style, &self.way[0], &self.way[1]], role].concat())
+        self.shell.start(&[&["--style", self.style, "--address", &self.address], role].concat())
     }
 
     fn worker(&self, arguments: &[&str]) -> Process {
@@ -126,6 +123,18 @@ fn a_second_worker_finishes_what_a_killed_one_held() {
         stuck.kill();
         assert_eq!(running.succeeds(), "42\n");
     }
+}
+
+#[test]
+fn the_killed_worker_may_be_the_process_that_owns_the_directory() {
+    let shell = Shell::new(env!("CARGO_BIN_EXE_grid"));
+    let mut owner = shell.start(&["worker", "multiply", "--delay", "1h"]).when_ready();
+    let _service = shell.start(&["service"]).when_ready();
+    let running = shell.start(&["eval", "6 * 7 + 1"]);
+    owner.stderr.after("working on 6 * 7");
+    let _second = shell.start(&["worker", "multiply"]).when_ready();
+    owner.kill();
+    assert_eq!(running.succeeds(), "43\n");
 }
 
 #[test]

@@ -36,6 +36,27 @@ fn announce_on(url: &str) {
 }
 
 #[test]
+fn clients_get_the_lists_of_their_genre_through_a_directory() {
+    announce_on("file:store");
+}
+
+#[test]
+fn a_client_gets_the_last_list_of_a_server_that_owns_the_directory_and_quits() {
+    let shell = Shell::new(env!("CARGO_BIN_EXE_mp3"));
+    let mut server = shell.start(&["server"]).when_ready();
+    let mut client = shell.start(&["client", "Jazz", "--durable", "car"]).when_ready();
+    server.type_line("a Trio - Blue - Jazz\np Jazz\nq");
+    server.succeeds();
+    client.stdout.after("Trio - Blue");
+
+    let mut server = shell.start(&["server"]).when_ready();
+    server.type_line("a Solo - Red - Jazz\np Jazz\nq");
+    client.stdout.after("Solo - Red");
+    server.succeeds();
+    client.stop();
+}
+
+#[test]
 fn clients_get_the_lists_of_their_genre_through_a_server() {
     let (_server, url) = soap_server();
     announce_on(&url);
