@@ -8,5 +8,5 @@ mod watch;
 
 pub use host::Host;
 pub use input::input_lines;
-pub use stop::{GRACE, Stop, drain};
+pub use stop::{GRACE, Stop, drain, exit_code};
 pub use watch::Watch;

@@ -1,6 +1,7 @@
-//! Ending in order when a signal comes.
+//! Ending in order, at a signal or an error.
 
 use std::io;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -65,4 +66,11 @@ pub async fn drain(mut container: Container, stop: &Stop) -> jms_api::Result<()>
         outcome = container.finished() => outcome,
         () = stop.requested() => container.shutdown_within(GRACE).await,
     }
+}
+
+/// Prints an error and its causes on one line. Returned from `main`, it could bring a backtrace.
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("Error: {error:#}");
+    ExitCode::FAILURE
 }

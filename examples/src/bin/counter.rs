@@ -1,6 +1,7 @@
 //! A counter service in the style of WSRF: each counter is a resource, and its `Value` a topic.
 
 use std::fmt::Display;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -40,7 +41,11 @@ enum Role {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
+    jms_examples::exit_code(run().await)
+}
+
+async fn run() -> Result<()> {
     let (role, stop) = (Role::parse(), Stop::listen()?);
     match role {
         Role::Service { url, listen } => {

@@ -1,6 +1,7 @@
 //! A health service that subscribes to the usage of a CPU service and of a storage service.
 
 use std::fmt::{self, Display};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -57,7 +58,11 @@ struct OnlyProperties;
 impl Service for OnlyProperties {}
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
+    jms_examples::exit_code(run().await)
+}
+
+async fn run() -> Result<()> {
     let Arguments { url, listen, role } = Arguments::parse();
     let stop = Stop::listen()?;
     let (service, property) = match role {

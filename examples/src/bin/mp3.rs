@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
@@ -37,7 +38,11 @@ enum Role {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
+    jms_examples::exit_code(run().await)
+}
+
+async fn run() -> Result<()> {
     let Arguments { url, role } = Arguments::parse();
     let stop = Stop::listen()?;
     let mut options = ConnectionOptions::new();

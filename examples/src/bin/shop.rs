@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,7 +57,11 @@ struct Shop {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
+    jms_examples::exit_code(run().await)
+}
+
+async fn run() -> Result<()> {
     let Arguments { url, listen, prices, attempts } = Arguments::parse();
     let stop = Stop::listen()?;
     read_prices(&prices).await?;

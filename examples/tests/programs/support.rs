@@ -26,7 +26,7 @@ impl Shell {
             .args(arguments)
             .current_dir(&self.directory)
             .env_remove("JMS_URL")
-            .env("RUST_LIB_BACKTRACE", "0")
+            .env("RUST_BACKTRACE", "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -122,6 +122,7 @@ impl Process {
         let said = self.stderr.all();
         assert!(matches!(self.child.wait().unwrap().code(), Some(1 | 2)), "{said}");
         assert!(said.contains(cause), "no {cause:?} in:\n{said}");
+        assert!(!said.contains("backtrace"), "{said}");
         self.stdout.all()
     }
 

@@ -8,6 +8,7 @@ mod properties;
 mod soap;
 mod work;
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -85,7 +86,11 @@ struct Worker {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
+    jms_examples::exit_code(run().await)
+}
+
+async fn run() -> Result<()> {
     let Arguments { style, settings, role } = Arguments::parse();
     let stop = Stop::listen()?;
     match (role, style) {
