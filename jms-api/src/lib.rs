@@ -6,6 +6,7 @@
 //! | `mem` | `mem://`, `mem://NAME` | in this process, nothing kept |
 //! | `multicast` | `multicast://GROUP:PORT?dir=PATH` | between processes and hosts, durable, with no server |
 //! | `soap` | `soap://HOST:PORT`, `soaps://…` | any of these behind a server, which `soap-server` adds |
+//! | `amqp` | `amqp://USER:PASSWORD@HOST:PORT`, `amqps://…` | an ActiveMQ Artemis or RabbitMQ cluster |
 //!
 //! ```
 //! use jms_api::prelude::*;
@@ -44,6 +45,12 @@ pub use jms_core::*;
 #[cfg(feature = "mem")]
 pub use jms_provider_mem::file_url;
 pub use registry::{FactoryOptions, Registry};
+
+/// The provider behind an `amqp:` URL, for giving it a callback for passwords.
+#[cfg(feature = "amqp")]
+pub mod amqp {
+    pub use jms_provider_amqp::AmqpProvider;
+}
 
 /// The peer behind a `multicast:` URL: its neighbours, its counters and what it holds.
 #[cfg(feature = "multicast")]

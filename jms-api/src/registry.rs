@@ -9,7 +9,9 @@ use jms_core::{
 };
 
 /// The feature that brings each of our schemes, for the error when it is missing.
-const FEATURES: [(&str, &str); 5] = [
+const FEATURES: [(&str, &str); 7] = [
+    ("amqp", "amqp"),
+    ("amqps", "amqp"),
     ("file", "mem"),
     ("mem", "mem"),
     ("multicast", "multicast"),
@@ -56,6 +58,8 @@ impl Registry {
     pub fn new() -> Self {
         Self {
             providers: vec![
+                #[cfg(feature = "amqp")]
+                Arc::new(jms_provider_amqp::AmqpProvider::new()),
                 #[cfg(feature = "mem")]
                 Arc::new(jms_provider_mem::MemProvider::new()),
                 #[cfg(feature = "multicast")]

@@ -40,7 +40,8 @@ pub enum ErrorKind {
     TransactionRolledBack,
     /// A send, acknowledgement or commit may or may not have taken effect.
     OutcomeUnknown,
-    /// The processing deadline passed, and the message went back to its destination.
+    /// The processing deadline passed, and the message went back to its destination; or a request
+    /// or a shutdown ran out of time.
     DeadlineExceeded,
     /// The connection broke.
     ConnectionLost,
@@ -76,7 +77,19 @@ struct Details {
     code: Option<String>,
     #[source]
     #[serde(skip)]
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    source: Option<Cause>,
+}
+
+/// Unlike an `Arc`, it is no error itself, so `source()` gives the cause, which can be downcast.
+#[derive(Clone, Debug)]
+struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::ops::Deref for Cause {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 impl Error {
@@ -106,7 +119,7 @@ impl Error {
         mut self,
         source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
     ) -> Self {
-        self.0.source = Some(source.into().into());
+        self.0.source = Some(Cause(source.into().into()));
         self
     }
 
@@ -197,5 +210,16 @@ pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(SHOWN_CHARS) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_is_the_cause_itself() {
+        let error = Error::new(ErrorKind::Storage, "outer").with_source(std::io::Error::other("inner"));
+        assert!(std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>()));
     }
 }

@@ -93,6 +93,7 @@ impl Run {
         let may_lack = |need| self.runner.may_lack.as_ref().is_none_or(|list| list.contains(need));
         match outcome {
             Outcome::Passed => Ok(Completion::Completed),
+            Outcome::Excepted(_) => Ok(Completion::ignored_with(reason)),
             Outcome::Skipped(needs) if needs.iter().all(may_lack) => {
                 Ok(Completion::ignored_with(reason))
             }

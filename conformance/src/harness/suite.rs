@@ -24,6 +24,8 @@ pub enum Outcome {
     Failed(String),
     /// The case cannot run without these. Any capability among them was refused as it should be.
     Skipped(Vec<Need>),
+    /// The provider is [known to fail](Suite::except) the case, for this reason.
+    Excepted(String),
 }
 
 impl Outcome {
@@ -32,7 +34,7 @@ impl Outcome {
         match self {
             Self::Passed => "passed",
             Self::Failed(_) => "failed",
-            Self::Skipped(_) => "skipped",
+            Self::Skipped(_) | Self::Excepted(_) => "skipped",
         }
     }
 
@@ -44,7 +46,7 @@ impl Outcome {
         };
         match self {
             Self::Passed => None,
-            Self::Failed(reason) => Some(reason.clone()),
+            Self::Failed(reason) | Self::Excepted(reason) => Some(reason.clone()),
             Self::Skipped(needs) => Some(needs.iter().map(lack).collect::<Vec<_>>().join("; ")),
         }
     }
@@ -68,6 +70,7 @@ type MakeFixture = dyn Fn() -> BoxFuture<'static, Result<Box<dyn Fixture>>> + Se
 pub struct Suite {
     make_fixture: Arc<MakeFixture>,
     pub(super) patience: Duration,
+    exceptions: Vec<(String, String)>,
 }
 
 impl Suite {
@@ -79,7 +82,7 @@ impl Suite {
     {
         let boxed = |made: Result<F>| made.map(|fixture| Box::new(fixture) as Box<dyn Fixture>);
         let make_fixture = Arc::new(move || make().map(boxed).boxed());
-        Self { make_fixture, patience: Duration::from_secs(30) }
+        Self { make_fixture, patience: Duration::from_secs(30), exceptions: Vec::new() }
     }
 
     /// Runs every case on one factory, which must set no client id, and leaves it open.
@@ -95,6 +98,13 @@ impl Suite {
         self
     }
 
+    /// Leaves out the cases whose names begin with `cases`, because of a fault in a broker that the
+    /// provider cannot make up for. A case that is skipped anyway stays so.
+    pub fn except(mut self, cases: impl Into<String>, reason: impl Into<String>) -> Self {
+        self.exceptions.push((cases.into(), reason.into()));
+        self
+    }
+
     pub(super) async fn fixture(&self) -> Result<Box<dyn Fixture>> {
         (self.make_fixture)().await
     }
@@ -103,9 +113,11 @@ impl Suite {
     ///
     /// Cancel safety: a case that is dropped leaves its messages behind.
     pub async fn run(&self, case: &Case) -> Outcome {
+        let exception = self.exceptions.iter().find(|(cases, _)| case.name().starts_with(cases));
+        let exception = exception.map(|(_, reason)| reason.as_str());
         let checked = async {
             let env = self.guard("starting the fixture", Env::start(self)).await?;
-            let outcome = self.guard("the case", run_or_skip(case, &env)).await;
+            let outcome = self.guard("the case", run_or_skip(case, &env, exception)).await;
             let finished = self.guard("cleaning up", env.finish()).await;
             outcome.and_then(|outcome| finished.map(|()| outcome))
         };
@@ -123,7 +135,7 @@ impl Suite {
     }
 }
 
-async fn run_or_skip(case: &Case, env: &Env) -> Checked<Outcome> {
+async fn run_or_skip(case: &Case, env: &Env, exception: Option<&str>) -> Checked<Outcome> {
     let mut lacking = Vec::new();
     for &need in case.needs() {
         match need {
@@ -138,6 +150,9 @@ async fn run_or_skip(case: &Case, env: &Env) -> Checked<Outcome> {
     }
     if !lacking.is_empty() {
         return Ok(Outcome::Skipped(lacking));
+    }
+    if let Some(reason) = exception {
+        return Ok(Outcome::Excepted(reason.to_owned()));
     }
     (case.body)(env.clone()).await.map(|()| Outcome::Passed)
 }

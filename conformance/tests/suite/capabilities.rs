@@ -28,7 +28,9 @@ async fn a_provider_that_declares_nothing_skips_exactly_what_needs_something() {
         let lacking = match outcome {
             Outcome::Passed => Capabilities::default(),
             Outcome::Skipped(needs) => capabilities_of(&needs),
-            Outcome::Failed(reason) => panic!("{}: {reason}", case.name()),
+            Outcome::Failed(reason) | Outcome::Excepted(reason) => {
+                panic!("{}: {reason}", case.name())
+            }
         };
         assert_eq!(lacking, capabilities_of(case.needs()), "{case:?}");
     }

@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use jms_core::backend::{Answer, Outcome, Reply, Tag};
-use jms_core::property_names::{
-    DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON, DEAD_LETTER_SUBSCRIPTION,
-};
-use jms_core::{Envelope, Error, ErrorKind, PropertyValue, RedeliveryPolicy, Result};
+use jms_core::backend::{Answer, Outcome, Reply, Tag, dead_letter};
+use jms_core::{Envelope, Error, ErrorKind, RedeliveryPolicy, Result};
 
 use super::Engine;
 use super::backlog::{Aside, Entry};
@@ -16,15 +13,6 @@ use super::timers::Timer;
 use crate::format::Record;
 
 const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
-
-pub(super) const DEAD_LETTER_CLIENT_ID: &str = "JMS_DeadLetterClientId";
-pub(super) const DEAD_LETTER_PROPERTIES: [&str; 5] = [
-    DEAD_LETTER_REASON,
-    DEAD_LETTER_ORIGIN,
-    DEAD_LETTER_SUBSCRIPTION,
-    DEAD_LETTER_CLIENT_ID,
-    DEAD_LETTER_DELIVERIES,
-];
 
 pub(super) fn deadline_exceeded() -> Error {
     Error::new(
@@ -170,27 +158,19 @@ impl Engine {
         deliveries: u32,
     ) {
         let Some(lane) = self.lanes.get(&id) else { return };
-        let (mut headers, mut message) = (envelope.headers().clone(), envelope.message().clone());
-        let subscription = lane.subscriber.as_ref().and_then(|subscriber| subscriber.kind.name());
-        let client_id =
-            subscription.and(lane.subscriber.as_ref()).and_then(|one| one.client_id.as_deref());
-        let properties: [(_, Option<PropertyValue>); DEAD_LETTER_PROPERTIES.len()] = [
-            (DEAD_LETTER_REASON, Some(reason.into())),
-            (DEAD_LETTER_ORIGIN, Some(headers.destination.to_string().into())),
-            (DEAD_LETTER_SUBSCRIPTION, subscription.map(Into::into)),
-            (DEAD_LETTER_CLIENT_ID, client_id.map(Into::into)),
-            (DEAD_LETTER_DELIVERIES, Some(i32::try_from(deliveries).unwrap_or(i32::MAX).into())),
-        ];
-        for (name, value) in properties {
-            message.remove_property(name);
-            let set = value.map_or(Ok(()), |value| message.set_property(name, value));
-            debug_assert!(set.is_ok(), "these names are valid");
-        }
-        let queue = lane.policy.dead_letter_queue.clone();
-        headers.destination = queue.unwrap_or_else(|| headers.destination.dead_letter_queue());
-        headers.expiration = 0;
+        let subscriber = lane.subscriber.as_deref();
+        let subscription =
+            subscriber.and_then(|one| Some((one.kind.name()?, one.client_id.as_deref())));
+        let letter = dead_letter(
+            envelope,
+            lane.policy.dead_letter_queue.as_ref(),
+            reason,
+            subscription,
+            deliveries,
+        );
+        let headers = letter.headers();
         tracing::warn!(id = %headers.message_id, to = %headers.destination, reason, "dead-lettered");
-        self.insert_past_bounds(Envelope::new(headers, message));
+        self.insert_past_bounds(letter);
         self.consume(id, entry);
     }
 

@@ -2,7 +2,6 @@
 
 use std::error::Error as StdError;
 use std::fmt;
-use std::sync::Arc;
 
 use jms_core::{Error, ErrorKind, Result};
 
@@ -73,9 +72,5 @@ pub(super) fn lacks_room(outcome: &Result<()>) -> bool {
 /// For a transaction that was rolled back, the kind of what made it so.
 fn kind_of_cause(error: &Error) -> ErrorKind {
     let cause = error.source().filter(|_| error.kind() == ErrorKind::TransactionRolledBack);
-    let cause = cause.and_then(|cause| {
-        let shared = cause.downcast_ref::<Arc<dyn StdError + Send + Sync>>();
-        shared.map_or(cause.downcast_ref::<Error>(), |shared| shared.downcast_ref())
-    });
-    cause.unwrap_or(error).kind()
+    cause.and_then(|cause| cause.downcast_ref()).unwrap_or(error).kind()
 }

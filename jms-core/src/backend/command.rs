@@ -65,7 +65,9 @@ pub enum Command {
     /// Reads keyed records in key order, from the first key above `after`. Replies `Records`,
     /// with none only at the end.
     ReadRecords { prefix: String, after: Option<String> },
-    /// Creates a temporary destination under a name that the caller made unique.
+    /// Creates a temporary destination under a name that the caller made unique. A broker that
+    /// names it itself replies `Created`, and must still know it by the name that was asked for,
+    /// which a restored connection goes on using.
     CreateTemporary { destination: Destination },
     /// Deletes one of this link's temporary destinations, unless it has consumers.
     DeleteTemporary { destination: Destination },

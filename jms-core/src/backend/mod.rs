@@ -8,6 +8,7 @@
 mod administration;
 mod answer;
 mod command;
+mod dead_letters;
 mod events;
 mod few;
 mod reconnect;
@@ -27,6 +28,7 @@ pub use command::{
     Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
     Presettle, RecordChange, SessionId, Tag, Take,
 };
+pub use dead_letters::dead_letter;
 pub use events::EventSink;
 pub use few::Few;
 pub use reconnect::Reconnection;

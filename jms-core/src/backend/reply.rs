@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Few, SweepStep, Tag};
-use crate::{Backlog, Envelope, Error, ErrorKind, Stats};
+use crate::{Backlog, Destination, Envelope, Error, ErrorKind, Stats};
 
 /// The success of a [`Command`](super::Command).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub enum Reply {
     Records(Vec<(String, Bytes)>),
     /// What a queue or subscription holds.
     Backlog(Backlog),
+    /// The temporary destination has this name, and not the one that was asked for.
+    Created(Destination),
     /// Some queues and subscriptions.
     Stats {
         /// Each of them.

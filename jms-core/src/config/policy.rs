@@ -289,6 +289,11 @@ impl Policies {
         &self.fallback
     }
 
+    /// Every rule's policy, and the fallback.
+    pub fn iter(&self) -> impl Iterator<Item = &DestinationPolicy> {
+        self.rules.iter().map(|(_, policy)| policy).chain([&self.fallback])
+    }
+
     /// The policy of a destination.
     pub fn for_destination(&self, destination: &Destination) -> &DestinationPolicy {
         let matching = self.rules.iter().find(|(pattern, _)| {
@@ -299,8 +304,7 @@ impl Policies {
 
     /// Whether a queue takes dead letters, by its name or because a policy sends them there.
     pub fn is_dead_letter_queue(&self, queue: &Destination) -> bool {
-        let mut all = self.rules.iter().map(|(_, policy)| policy).chain([&self.fallback]);
         queue.is_dead_letter_queue()
-            || all.any(|policy| policy.dead_letter_queue.as_ref() == Some(queue))
+            || self.iter().any(|policy| policy.dead_letter_queue.as_ref() == Some(queue))
     }
 }

@@ -148,6 +148,16 @@ impl Source {
         &self.destination
     }
 
+    /// How the consumer is attached to its topic. A queue has no subscription.
+    pub fn subscription_kind(&self) -> Option<&Subscription> {
+        self.subscription.as_ref()
+    }
+
+    /// The consumer's own retry rules, if it was [given any](Self::redelivery).
+    pub fn redelivery_policy(&self) -> Option<RedeliveryPolicy> {
+        self.redelivery
+    }
+
     /// The selector's text, if one was given.
     pub fn selector_text(&self) -> Option<&str> {
         self.selector.as_deref()

@@ -28,12 +28,16 @@ pub mod property_names {
     pub const RCV_TIMESTAMP: &str = "JMSXRcvTimestamp";
     /// When browsing as an operator: 1 waiting for its time, 2 ready, 4 held by a consumer.
     pub const STATE: &str = "JMSXState";
+    /// When browsing as an operator, on a message that is held: who holds it.
+    pub const HOLDER: &str = "JMS_Holder";
     /// On a dead letter: why it was given up on.
     pub const DEAD_LETTER_REASON: &str = "JMS_DeadLetterReason";
     /// On a dead letter: the destination that it was sent to, such as `queue:orders`.
     pub const DEAD_LETTER_ORIGIN: &str = "JMS_DeadLetterOrigin";
     /// On a dead letter from a named subscription: that name.
     pub const DEAD_LETTER_SUBSCRIPTION: &str = "JMS_DeadLetterSubscription";
+    /// On a dead letter from a named subscription: the client id that it belongs to, if any.
+    pub const DEAD_LETTER_CLIENT_ID: &str = "JMS_DeadLetterClientId";
     /// On a dead letter: how many times it had been delivered.
     pub const DEAD_LETTER_DELIVERIES: &str = "JMS_DeadLetterDeliveries";
     /// The trace and the span that sent the message, as W3C Trace Context writes them.
@@ -42,7 +46,8 @@ pub mod property_names {
     pub const TRACESTATE: &str = "tracestate";
 
     /// The properties that exist only on a received message, and that a sender cannot set.
-    pub const SET_ON_RECEIPT: &[&str] = &[DELIVERY_COUNT, CONSUMER_TXID, RCV_TIMESTAMP, STATE];
+    pub const SET_ON_RECEIPT: &[&str] =
+        &[DELIVERY_COUNT, CONSUMER_TXID, RCV_TIMESTAMP, STATE, HOLDER];
 }
 
 const HEADER_NAMES: [&str; 11] = [

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::lifecycle::closed;
 use super::shared::SessionCore;
 use crate::backend::{Browse, Browsed, Command, Reply};
-use crate::property_names::STATE;
+use crate::property_names::{HOLDER, STATE};
 use crate::{
     BrowseOptions, Browser, Capability, Destination, Error, ErrorKind, ReceivedMessage, Result,
 };
@@ -79,7 +79,7 @@ impl Browser for BrowserHandle {
             let mut message = ReceivedMessage::new(browsed.envelope, browsed.delivery_count);
             if self.request.as_operator {
                 message.stamp(STATE, browsed.state as i32);
-                browsed.holder.into_iter().for_each(|holder| message.stamp("JMS_Holder", holder));
+                browsed.holder.into_iter().for_each(|holder| message.stamp(HOLDER, holder));
             }
             message
         }))

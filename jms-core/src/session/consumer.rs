@@ -14,20 +14,8 @@ use super::take::{ConsumerCore, Took, Want};
 use crate::backend::{Attach, Command, Few, Outcome, Reply};
 use crate::{
     AckMode, Backlog, Body, Capability, Consumer, Delivery, DeliveryMode, Error, ErrorKind,
-    ListenOptions, MessageListener, RedeliveryPolicy, Result, SessionKey, Source, Subscription,
+    ListenOptions, MessageListener, Result, SessionKey, Source,
 };
-
-impl Source {
-    /// How the consumer is attached to its topic. A queue has no subscription.
-    pub fn subscription_kind(&self) -> Option<&Subscription> {
-        self.subscription.as_ref()
-    }
-
-    /// The consumer's own retry rules, if it was [given any](Self::redelivery).
-    pub fn redelivery_policy(&self) -> Option<RedeliveryPolicy> {
-        self.redelivery
-    }
-}
 
 pub(super) struct ConsumerHandle {
     pub(super) core: Arc<ConsumerCore>,

@@ -28,8 +28,10 @@ impl SessionCore {
         self.check_offers(Capability::TemporaryDestinations)?;
         let name = format!("{:032x}-{}", u128::from_be_bytes(self.key.0), self.next_operation().0);
         let destination = Destination::new(kind, name)?;
-        self.call(Command::CreateTemporary { destination: destination.clone() }).await?;
-        Ok(destination)
+        match self.call(Command::CreateTemporary { destination: destination.clone() }).await? {
+            Reply::Created(renamed) => Ok(renamed),
+            _ => Ok(destination),
+        }
     }
 
     pub(super) async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {

@@ -11,7 +11,7 @@ use super::lifecycle::illegal_state;
 use super::rules::Rules;
 use crate::backend::{
     Administer, Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome,
-    Outgoing, Presettle, Responder, SessionId,
+    Outgoing, Presettle, Reply, Responder, SessionId,
 };
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
@@ -68,15 +68,24 @@ impl Link for VettedLink {
             }
             return Answer::Now(Err(refusal));
         }
-        let Command::DeleteTemporary { destination } = &command else {
+        let (Command::CreateTemporary { destination } | Command::DeleteTemporary { destination }) =
+            &command
+        else {
             return self.inner.call(command);
         };
-        // It counts until it is really gone.
+        // It counts, under the name that it has, until it is really gone.
         let (open, destination) = (self.open.clone(), destination.clone());
+        let deletes = matches!(command, Command::DeleteTemporary { .. });
         let (responder, pending) = Responder::pair();
         self.inner.call(command).on_reply(move |reply| {
-            if reply.is_ok() {
-                open.lock().temporaries.remove(&destination);
+            match &reply {
+                Ok(Reply::Created(renamed)) => {
+                    let temporaries = &mut open.lock().temporaries;
+                    temporaries.remove(&destination);
+                    temporaries.insert(renamed.clone());
+                }
+                Ok(_) if deletes => drop(open.lock().temporaries.remove(&destination)),
+                _ => {}
             }
             responder.respond(reply);
         });

@@ -126,6 +126,9 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
         Reply::Stats { entries, next } => {
             open(w, "Stats").optional("next", *next).each(entries, admin::write_stats)
         }
+        Reply::Created(destination) => {
+            open(w, "Created").attribute("destination", Exact(destination))
+        }
         Reply::Swept(step) => admin::write_step(open(w, "Swept"), step),
         _ => {
             let unknown =
@@ -193,6 +196,7 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
             entries: element.elements().map(admin::read_stats).collect::<Read<_>>()?,
             next: given.optional("next")?,
         },
+        "Created" => Reply::Created(given.get("destination")?),
         "Swept" => admin::read_step(given)?,
         other => return Err(format!("{} is not a reply", excerpt(other))),
     })

@@ -4,7 +4,10 @@
 use jms_core::backend::{
     Answer, MessageState, Outgoing, Reply, Sweep, SweepAction, SweepCursor, SweepStep,
 };
-use jms_core::property_names::{DEAD_LETTER_ORIGIN, DEAD_LETTER_SUBSCRIPTION};
+use jms_core::property_names::{
+    DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
+    DEAD_LETTER_SUBSCRIPTION,
+};
 use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
 
 use super::unknown_request;
@@ -13,11 +16,17 @@ use crate::broker::admission::{Obstacle, Targets, journal_bytes_of};
 use crate::broker::attach::in_use;
 use crate::broker::browse::visible;
 use crate::broker::ids::{LaneId, Place};
-use crate::broker::settle::{DEAD_LETTER_CLIENT_ID, DEAD_LETTER_PROPERTIES};
 use crate::broker::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::waiting::ask_again_later;
 
 const STEP_BYTES: u64 = 1 << 20;
+const DEAD_LETTER_PROPERTIES: [&str; 5] = [
+    DEAD_LETTER_REASON,
+    DEAD_LETTER_ORIGIN,
+    DEAD_LETTER_SUBSCRIPTION,
+    DEAD_LETTER_CLIENT_ID,
+    DEAD_LETTER_DELIVERIES,
+];
 
 /// Why a step ends short of a message.
 enum Halt {

@@ -28,6 +28,7 @@ struct Call {
     links: u8,
     /// It settles a message of an earlier link too, which will come again.
     is_partly_stale: bool,
+    may_arrive_twice: bool,
 }
 
 /// Something that the next link needs too. Until it is confirmed, its call will make it.
@@ -49,6 +50,7 @@ pub(super) struct Numbering {
 #[derive(Default)]
 pub(super) struct Calls {
     pub(super) numbering: Option<Numbering>,
+    pub(super) is_resending: bool,
     waiting: BTreeMap<u64, Call>,
     last_id: u64,
     /// Calls up to here have been handed to the present link.
@@ -104,7 +106,7 @@ impl Numbering {
 }
 
 impl Call {
-    /// Whether handing it to another link cannot make it take effect twice.
+    /// Whether handing it to another link cannot make it take effect twice, or that is accepted.
     fn is_repeatable(&self) -> bool {
         let Some(sent) = self.sent else { return true };
         match &self.command {
@@ -115,7 +117,10 @@ impl Call {
                     sent.elapsed().is_ok_and(|elapsed| elapsed < *window)
                 }
                 Some(Dedup::Sequence { .. }) => true,
-                None => false,
+                None => {
+                    self.may_arrive_twice
+                        && outgoing.envelope.headers().delivery_mode == DeliveryMode::Persistent
+                }
             },
             Command::Commit(_) | Command::Unsubscribe { .. } => false,
             Command::Administer(request) => {
@@ -197,7 +202,14 @@ impl Calls {
             _ => {}
         }
         self.last_id += 1;
-        let call = Call { command, responder, sent: None, links: 0, is_partly_stale: false };
+        let call = Call {
+            command,
+            responder,
+            sent: None,
+            links: 0,
+            is_partly_stale: false,
+            may_arrive_twice: self.is_resending,
+        };
         self.waiting.insert(self.last_id, call);
         Ok(self.last_id)
     }
@@ -256,6 +268,10 @@ impl Calls {
         match (&call.command, &mut reply) {
             (Command::OpenSession { session }, _) => conclude(&mut self.sessions, session, is_ok),
             (Command::Attach(attach), _) => conclude(&mut self.consumers, &attach.consumer, is_ok),
+            (Command::CreateTemporary { destination }, Ok(Reply::Created(renamed))) => {
+                self.temporaries.remove(destination);
+                self.temporaries.insert(renamed.clone(), Made { what: (), is_confirmed: true });
+            }
             (Command::CreateTemporary { destination }, _) => {
                 conclude(&mut self.temporaries, destination, is_ok);
             }

@@ -9,8 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::calls::{Answers, Calls, Numbering};
-use super::is_notice_of_move;
 use super::shortcut::Following;
+use super::{Reconnection, is_notice_of_move};
 use crate::backend::{
     Answer, Command, ConsumerId, Link, Reply, Responder, SessionId, TakeShortcut,
 };
@@ -85,10 +85,11 @@ impl Shared {
         link: Arc<dyn Link>,
         metadata: &Metadata,
         prefix: u128,
-        timeout: Duration,
+        settings: Reconnection,
     ) -> Arc<Self> {
         let mut calls = Calls::default();
-        let window = timeout.saturating_add(WINDOW_MARGIN);
+        calls.is_resending = settings.is_resending;
+        let window = settings.timeout.saturating_add(WINDOW_MARGIN);
         calls.numbering = (metadata.capabilities().has(Capability::DuplicateDetection))
             .then(|| Numbering { prefix, window, opened: 0, streams: Default::default() });
         let condition = Condition::Linked(link);

@@ -31,12 +31,17 @@ fn is_notice_of_move(error: &Error) -> bool {
 pub struct Reconnection {
     timeout: Duration,
     longest_wait: Duration,
+    is_resending: bool,
 }
 
 /// Five minutes, with at most five seconds between attempts.
 impl Default for Reconnection {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(300), longest_wait: Duration::from_secs(5) }
+        Self {
+            timeout: Duration::from_secs(300),
+            longest_wait: Duration::from_secs(5),
+            is_resending: false,
+        }
     }
 }
 
@@ -44,10 +49,11 @@ impl Reconnection {
     /// Takes the parameters `reconnect-timeout`, where zero never reconnects, and
     /// `reconnect-backoff`.
     pub fn take_from(url: &mut ProviderUrl) -> Result<Self> {
-        let Self { timeout, longest_wait } = Self::default();
+        let Self { timeout, longest_wait, is_resending } = Self::default();
         Ok(Self {
             timeout: url.take_duration("reconnect-timeout")?.unwrap_or(timeout),
             longest_wait: url.take_duration("reconnect-backoff")?.unwrap_or(longest_wait),
+            is_resending,
         })
     }
 
@@ -59,6 +65,13 @@ impl Reconnection {
     /// repeated, if it is numbered.
     pub fn notice_of_move(cause: Error) -> Error {
         cause.with_code(MOVING)
+    }
+
+    /// Repeats an unconfirmed persistent send, under the same session and operation, even if the
+    /// provider does not declare duplicate detection. It may then arrive twice.
+    #[must_use]
+    pub fn resending(self) -> Self {
+        Self { is_resending: true, ..self }
     }
 
     /// Makes the links of `backend` reconnect. A first connection is tried only once.
@@ -79,7 +92,7 @@ impl Backend for Wrapped {
         let hello = Hello { key: Some(u128::from_le_bytes(random_bytes()?)), attempt: 0, ..hello };
         let (first, metadata) = supervisor::connect(&*self.backend, hello.clone()).await?;
         let streams = u128::from_le_bytes(random_bytes()?);
-        let shared = Shared::new(first.link.clone(), &metadata, streams, self.settings.timeout);
+        let shared = Shared::new(first.link.clone(), &metadata, streams, self.settings);
         let supervisor = supervisor::Supervisor {
             backend: self.backend.clone(),
             settings: self.settings,

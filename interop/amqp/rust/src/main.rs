@@ -1,0 +1,3 @@
+//! Checks of the AMQP provider against real brokers and Qpid JMS.
+
+fn main() {}

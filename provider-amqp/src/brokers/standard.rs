@@ -1,0 +1,197 @@
+//! Links as the AMQP JMS mapping describes them, and as Artemis takes them.
+
+use fe2o3_amqp_types::messaging::{
+    DistributionMode, Source, Target, TerminusDurability, TerminusExpiryPolicy,
+};
+use fe2o3_amqp_types::performatives::Attach;
+use jms_core::{Destination, DestinationKind, Error, ErrorKind, Result, Selector, Subscription};
+use serde_amqp::Value;
+use serde_amqp::described::Described;
+use serde_amqp::descriptor::Descriptor;
+
+use super::{Broker, filters, in_use, kept, no_such_subscription, source_at};
+use crate::link::{Shared, Terms};
+use crate::protocol::{self, LinkId, fields, symbols, violation};
+
+const SELECTOR_KEY: &str = "jms-selector";
+const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
+const DELETE_ON_CLOSE: u64 = 0x2b;
+
+fn described(code: u64, value: Value) -> Value {
+    Value::Described(Box::new(Described { descriptor: Descriptor::Code(code), value }))
+}
+
+pub(super) fn capability_of(destination: &Destination) -> &'static str {
+    match destination.kind() {
+        DestinationKind::Queue => "queue",
+        DestinationKind::Topic => "topic",
+        DestinationKind::TemporaryQueue => "temporary-queue",
+        DestinationKind::TemporaryTopic => "temporary-topic",
+    }
+}
+
+/// Artemis would read some names as patterns, or as a queue within an address.
+pub(super) fn address_of(destination: &Destination) -> Result<String> {
+    let name = destination.name();
+    let is_special = |level: &str| level == "#" || (level == "*" && !destination.is_wildcard());
+    if name.contains("::") || name.split('.').any(is_special) {
+        let description = format!(
+            "the broker gives `::`, `#` or `*` in {destination} a meaning of its own; rename it"
+        );
+        return Err(Error::new(ErrorKind::InvalidDestination, description));
+    }
+    // Its `#` can match no level at all.
+    let ends_in_any = destination.is_wildcard() && name.rsplit('.').next() == Some(">");
+    Ok(if ends_in_any { format!("{}*.#", &name[..name.len() - 1]) } else { name.to_owned() })
+}
+
+fn source_of(destination: &Destination, filter: Option<String>) -> Result<Source> {
+    let filter =
+        filter.map(|text| fields([(SELECTOR_KEY, described(SELECTOR_FILTER, text.into()))]));
+    let (capabilities, expiry_policy) =
+        (symbols(&[capability_of(destination)]), TerminusExpiryPolicy::LinkDetach);
+    Ok(Source { filter, capabilities, expiry_policy, ..source_at(address_of(destination)?) })
+}
+
+/// A subscription is named by its link, up to a `|`.
+fn link_name(shared: &Shared, name: &str, is_durable: bool, number: Option<u64>) -> Result<String> {
+    if name.contains('|') {
+        let description = format!("the broker ends a subscription's name at `|`; rename {name:?}");
+        return Err(Error::new(ErrorKind::InvalidDestination, description));
+    }
+    let kind = match (shared.identity.client_id.is_some(), is_durable) {
+        (true, true) => "",
+        (true, false) => "volatile",
+        (false, true) => "global",
+        (false, false) => "global-volatile",
+    };
+    let number = number.map(|number| number.to_string()).unwrap_or_default();
+    Ok(if kind.is_empty() && number.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{name}|{kind}{number}")
+    })
+}
+
+pub(super) async fn subscribe(
+    shared: &Shared,
+    mut terms: Terms,
+    keeps_existing: bool,
+) -> Result<(LinkId, Terms)> {
+    if let Some(name) = terms.name().filter(|_| keeps_existing && terms.is_durable())
+        && let Some((link, source)) = look_up(shared, name, terms.is_shared()).await?
+    {
+        shared.detach(link, false).await?;
+        terms = kept(terms.clone(), &terms_of(&source, &terms)?)?;
+    }
+    let filter = filters::for_consumer(&terms)?.filter(|_| shared.broker == Broker::Artemis);
+    let mut source = source_of(&terms.destination, filter)?;
+    if terms.is_durable() {
+        (source.durable, source.expiry_policy) =
+            (TerminusDurability::UnsettledState, TerminusExpiryPolicy::Never);
+        source.distribution_mode = Some(DistributionMode::Copy);
+    }
+    if terms.is_shared() {
+        let capabilities = [capability_of(&terms.destination), "shared", "global"];
+        source.capabilities =
+            symbols(&capabilities[..if shared.identity.client_id.is_some() { 2 } else { 3 }]);
+    }
+    let number = shared.with(|state| state.endpoint.next_link_number());
+    let name = match terms.name() {
+        Some(name) => {
+            link_name(shared, name, terms.is_durable(), terms.is_shared().then_some(number))?
+        }
+        None => format!("consumer-{number}"),
+    };
+    let (link, _) = shared.attach(|_| protocol::receiver(name, Some(source))).await?;
+    Ok((link, terms))
+}
+
+/// Attaches to a durable subscription as it is, with no credit.
+async fn look_up(shared: &Shared, name: &str, is_shared: bool) -> Result<Option<(LinkId, Source)>> {
+    let number = is_shared.then(|| shared.with(|state| state.endpoint.next_link_number()));
+    let is_global = shared.identity.client_id.is_none();
+    let desired_capabilities = symbols(&["shared", "global"]).filter(|_| is_global);
+    let attach = Attach {
+        desired_capabilities,
+        ..protocol::receiver(link_name(shared, name, true, number)?, None)
+    };
+    match shared.attach(|_| attach).await {
+        Ok((link, remote)) => Ok(remote.source.map(|source| (link, *source))),
+        Err(error) if error.kind() == ErrorKind::InvalidDestination => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The broker does not say whether a subscription is shared, so that is taken from `wanted`.
+fn terms_of(source: &Source, wanted: &Terms) -> Result<Terms> {
+    let filter =
+        source.filter.iter().flat_map(|filters| filters.values()).find_map(|value| match value {
+            Value::Described(filter) => match &filter.value {
+                Value::String(text) => Some(text.as_str()),
+                _ => None,
+            },
+            _ => None,
+        });
+    let (no_local, selector) = filters::terms_in(filter.unwrap_or_default());
+    let selector =
+        Some(Selector::parse_within(&selector, Selector::MAX_BYTES, Selector::MAX_DEPTH)?)
+            .filter(|one| !one.selects_all());
+    let address = source.address.as_deref().unwrap_or_default();
+    let topic =
+        address.strip_suffix("*.#").map_or_else(|| address.to_owned(), |start| format!("{start}>"));
+    let subscription = match wanted.subscription.clone() {
+        Some(Subscription::Durable { name, .. }) => Some(Subscription::Durable { name, no_local }),
+        other => other,
+    };
+    Ok(Terms { destination: Destination::topic(topic)?, subscription, selector })
+}
+
+pub(super) async fn unsubscribe(shared: &Shared, name: &str) -> Result<()> {
+    let (link, _) =
+        look_up(shared, name, false).await?.ok_or_else(|| no_such_subscription(shared, name))?;
+    shared.detach(link, true).await?;
+    // Artemis agrees to delete a subscription that another connection reads, and keeps it.
+    match look_up(shared, name, false).await? {
+        Some((link, _)) => shared.detach(link, false).await.and(Err(in_use(name))),
+        None => Ok(()),
+    }
+}
+
+pub(super) async fn browse(
+    shared: &Shared,
+    queue: &Destination,
+    selector: Option<&Selector>,
+) -> Result<LinkId> {
+    let source = Source {
+        distribution_mode: Some(DistributionMode::Copy),
+        ..source_of(queue, filters::if_exact(selector))?
+    };
+    Ok(shared.attach(|id| protocol::receiver(format!("browser-{}", id.0), Some(source))).await?.0)
+}
+
+pub(super) async fn create_temporary(
+    shared: &Shared,
+    asked: &Destination,
+) -> Result<(Destination, LinkId)> {
+    let target = Target {
+        dynamic: true,
+        expiry_policy: TerminusExpiryPolicy::LinkDetach,
+        dynamic_node_properties: Some(fields([(
+            "lifetime-policy",
+            described(DELETE_ON_CLOSE, Value::List(Vec::new())),
+        )])),
+        capabilities: symbols(&[capability_of(asked)]),
+        ..Target::default()
+    };
+    let (link, remote) =
+        shared.attach(|id| protocol::sender(format!("temporary-{}", id.0), target)).await?;
+    let address = remote.target.and_then(|target| Target::try_from(*target).ok()?.address);
+    Ok((
+        Destination::new(
+            asked.kind(),
+            address.ok_or_else(|| violation("a temporary destination has no address"))?,
+        )?,
+        link,
+    ))
+}

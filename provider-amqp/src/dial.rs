@@ -1,0 +1,230 @@
+//! Reaching a broker: TCP, TLS, SASL, and the exchange of `open` frames.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::BytesMut;
+use fe2o3_amqp_types::performatives::{ChannelMax, MaxFrameSize, Open, Performative};
+use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
+use jms_core::{Error, ErrorKind, Result};
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use crate::options::{Host, Options, invalid};
+use crate::protocol::frame::{self, Frame, Kind, LARGEST_FRAME};
+use crate::protocol::{error_of, fields, lost, symbols};
+use crate::secrets::tls_config;
+
+const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
+const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
+
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+
+pub(crate) struct Dialer {
+    pub(crate) options: Arc<Options>,
+    tls: Option<TlsConnector>,
+    /// The host that answered last, which is tried first.
+    favourite: AtomicUsize,
+}
+
+/// A socket, and what has been read from it but not yet used.
+pub(crate) struct Transport {
+    pub(crate) socket: Box<dyn Socket>,
+    pub(crate) input: BytesMut,
+}
+
+impl Dialer {
+    pub(crate) async fn new(options: Arc<Options>) -> Result<Self> {
+        let tls = if options.is_secure {
+            Some(tls_config(options.ca_file.clone()).await?.into())
+        } else {
+            None
+        };
+        Ok(Self { options, tls, favourite: AtomicUsize::new(0) })
+    }
+
+    /// Tries each host until `establish` succeeds on one, or fails as it would on all.
+    pub(crate) async fn dial<T, Fut>(
+        &self,
+        container: &str,
+        establish: impl Fn(Transport, Open) -> Fut,
+    ) -> Result<T>
+    where
+        Fut: Future<Output = Result<T>>,
+    {
+        let (hosts, limit) = (&self.options.hosts, self.options.connect_timeout);
+        let login = match &self.options.login {
+            Some((user, password)) => Some((user.as_str(), password.read().await?)),
+            None => None,
+        };
+        let (first, mut failures) = (self.favourite.load(Relaxed), Vec::new());
+        for index in (first..hosts.len()).chain(0..first) {
+            let host = &hosts[index];
+            let attempt = async {
+                let mut transport = self.reach(host).await?;
+                transport.log_in(login.as_ref()).await?;
+                let open = transport.open(self.own_open(host, container)).await?;
+                establish(transport, open).await
+            };
+            let unanswered = |_| lost(format!("no answer within the connect-timeout of {limit:?}"));
+            match timeout(limit, attempt).await.map_err(unanswered).flatten() {
+                Ok(established) => {
+                    self.favourite.store(index, Relaxed);
+                    return Ok(established);
+                }
+                Err(error) if error.is_retryable() => failures.push(format!("{host}: {error}")),
+                Err(error) => {
+                    return Err(
+                        Error::new(error.kind(), format!("{host}: {error}")).with_source(error)
+                    );
+                }
+            }
+        }
+        Err(lost(format!("no broker can be reached ({})", failures.join("; "))))
+    }
+
+    async fn reach(&self, host: &Host) -> Result<Transport> {
+        let tcp = TcpStream::connect((&*host.name, host.port)).await.map_err(lost)?;
+        // Without it, commits run at a third of the rate.
+        tcp.set_nodelay(true).map_err(lost)?;
+        let socket: Box<dyn Socket> = match &self.tls {
+            None => Box::new(tcp),
+            Some(tls) => {
+                let name = ServerName::try_from(host.name.clone())
+                    .map_err(|_| invalid("no certificate can have this host name"))?;
+                Box::new(tls.connect(name, tcp).await.map_err(tls_failure)?)
+            }
+        };
+        Ok(Transport { socket, input: BytesMut::new() })
+    }
+
+    fn own_open(&self, host: &Host, container: &str) -> Open {
+        let hostname = self
+            .options
+            .vhost
+            .as_ref()
+            .map_or_else(|| host.name.clone(), |vhost| format!("vhost:{vhost}"));
+        Open {
+            container_id: container.to_owned(),
+            hostname: Some(hostname),
+            max_frame_size: MaxFrameSize(LARGEST_FRAME as u32),
+            channel_max: ChannelMax(u16::MAX),
+            // Half, as the standard advises, so that a heartbeat which is late is no failure.
+            idle_time_out: u32::try_from(self.options.idle_timeout.as_millis().div_ceil(2)).ok(),
+            outgoing_locales: None,
+            incoming_locales: None,
+            offered_capabilities: None,
+            desired_capabilities: symbols(&[
+                "sole-connection-for-container",
+                "DELAYED_DELIVERY",
+                "SHARED-SUBS",
+            ]),
+            properties: Some(fields([
+                ("product", "jms-api".into()),
+                ("version", env!("CARGO_PKG_VERSION").into()),
+            ])),
+        }
+    }
+}
+
+fn tls_failure(error: io::Error) -> Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(_)) => Error::new(
+            ErrorKind::Security,
+            format!(
+                "the broker's certificate is refused ({error}); check the host's name, and ca-file"
+            ),
+        ),
+        Some(_) => invalid(format!(
+            "TLS failed ({error}); check that this port speaks it, or write amqp://"
+        )),
+        None => lost(format!("TLS failed ({error}); check that this port speaks it")),
+    }
+}
+
+impl Transport {
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.socket.write_all(bytes).await.map_err(lost)?;
+        self.socket.flush().await.map_err(lost)
+    }
+
+    async fn write_frame(&mut self, kind: Kind, body: &impl serde::Serialize) -> Result<()> {
+        let mut bytes = Vec::new();
+        frame::write(&mut bytes, kind, 0, &frame::encode(body)?, &[]);
+        self.write(&bytes).await
+    }
+
+    async fn read_more(&mut self) -> Result<()> {
+        match self.socket.read_buf(&mut self.input).await.map_err(lost)? {
+            0 => Err(lost(
+                "the broker hung up; check that this port speaks AMQP 1.0, and whether it needs amqps://",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    async fn read_frame(&mut self) -> Result<Frame> {
+        loop {
+            match frame::take(&mut self.input)? {
+                Some(frame) if frame.body.is_empty() => {}
+                Some(frame) => return Ok(frame),
+                None => self.read_more().await?,
+            }
+        }
+    }
+
+    async fn exchange_headers(&mut self, header: &[u8; 8]) -> Result<()> {
+        self.write(header).await?;
+        while self.input.len() < header.len() {
+            self.read_more().await?;
+        }
+        if self.input.split_to(header.len()) != header[..] {
+            return Err(invalid(
+                "the port does not speak AMQP 1.0 with SASL; check it, and whether it needs amqps://",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn log_in(&mut self, login: Option<&(&str, String)>) -> Result<()> {
+        self.exchange_headers(SASL_HEADER).await?;
+        let offered =
+            self.read_frame().await?.decode::<SaslMechanisms>()?.0.sasl_server_mechanisms.0;
+        let (mechanism, response, remedy) = match login {
+            Some((user, password)) => {
+                ("PLAIN", format!("\0{user}\0{password}"), "check the user name and password")
+            }
+            None => ("ANONYMOUS", String::new(), "give a user name and password"),
+        };
+        let refused = |why| Error::new(ErrorKind::Security, format!("the broker {why}; {remedy}"));
+        if offered.iter().all(|one| one.as_str() != mechanism) {
+            return Err(refused(format!("does not offer SASL {mechanism}")));
+        }
+        let initial_response = Some(response.into_bytes().into());
+        self.write_frame(
+            Kind::Sasl,
+            &SaslInit { mechanism: mechanism.into(), initial_response, hostname: None },
+        )
+        .await?;
+        match self.read_frame().await?.decode::<SaslOutcome>()?.0.code {
+            SaslCode::Ok => Ok(()),
+            SaslCode::Sys | SaslCode::SysTemp => Err(lost("the broker cannot check logins now")),
+            SaslCode::Auth | SaslCode::SysPerm => Err(refused("refused the login".into())),
+        }
+    }
+
+    async fn open(&mut self, own: Open) -> Result<Open> {
+        self.exchange_headers(AMQP_HEADER).await?;
+        self.write_frame(Kind::Amqp, &own).await?;
+        match self.read_frame().await?.decode()?.0 {
+            Performative::Open(open) => Ok(open),
+            Performative::Close(close) => Err(error_of(close.error.as_ref())),
+            _ => Err(lost("the broker did not answer with `open`")),
+        }
+    }
+}

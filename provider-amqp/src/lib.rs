@@ -1,0 +1,83 @@
+//! The AMQP 1.0 provider of `jms-api`: `amqp://` and `amqps://`, for ActiveMQ Artemis and RabbitMQ.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `protocol` | AMQP's sessions, links and credit, as a state machine with no socket or clock |
+//! | `mapping` | Messages, as the AMQP JMS mapping writes them |
+//! | `link` | Carries out a connection's commands |
+//! | `brokers` | What differs between brokers: addresses, subscriptions and capabilities |
+//! | `dial` | TCP, TLS, SASL and the opening frames |
+
+mod brokers;
+mod dial;
+mod link;
+mod mapping;
+mod options;
+mod protocol;
+mod secrets;
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection};
+use jms_core::{Metadata, Policies, Result, async_trait};
+
+use self::dial::Dialer;
+use self::options::Options;
+use self::secrets::PasswordCallback;
+
+/// Opens `amqp://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]…][/VHOST]`, and `amqps://` for TLS.
+#[derive(Clone, Default)]
+pub struct AmqpProvider {
+    password: Option<PasswordCallback>,
+}
+
+impl AmqpProvider {
+    /// The provider, which takes passwords from URLs and from the files that they name.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks `callback` for the password of a URL that names a user and no password, at each
+    /// connection and reconnection. Reconnection goes on after an error that is retryable.
+    #[must_use]
+    pub fn with_password<F, Fut>(mut self, callback: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<String>> + Send + 'static,
+    {
+        self.password = Some(Arc::new(move || callback().boxed()));
+        self
+    }
+}
+
+impl std::fmt::Debug for AmqpProvider {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AmqpProvider").finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Provider for AmqpProvider {
+    fn schemes(&self) -> &[&str] {
+        &["amqp", "amqps"]
+    }
+
+    async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
+        let mut reconnection = Reconnection::take_from(&mut url)?;
+        if url.take("resend")?.unwrap_or(true) {
+            reconnection = reconnection.resending();
+        }
+        let options = Arc::new(Options::of(url, policies, self.password.clone())?);
+        Ok(reconnection.wrap(Arc::new(Cluster(Dialer::new(options).await?))))
+    }
+}
+
+struct Cluster(Dialer);
+
+#[async_trait]
+impl Backend for Cluster {
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+        link::open(&self.0, hello, events).await
+    }
+}

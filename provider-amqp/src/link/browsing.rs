@@ -1,0 +1,99 @@
+//! Reading a queue without consuming, through a link that is given copies.
+
+use jms_core::Result;
+use jms_core::backend::{Browse, Browsed, MessageState, Reply};
+
+use fe2o3_amqp_types::messaging::Accepted;
+
+use super::illegal_state;
+use super::state::{Shared, wall_clock};
+use crate::mapping;
+use crate::protocol::{LinkId, Phase};
+
+/// A browser never says that it has gone, so beyond this many the one read longest ago is ended.
+const MOST_BROWSERS: usize = 64;
+const FIRST_PAGE: u32 = 4;
+const LARGEST_PAGE: u32 = 256;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// The low bits of a cursor are the next page's size, and the rest number the page.
+const SIZE_BITS: u32 = 16;
+
+impl Shared {
+    pub(super) async fn browse(&self, browse: Browse) -> Result<Reply> {
+        let queue = self.with(|state| state.temporaries.own(&browse.queue))?;
+        let (id, size) = match browse.from {
+            0 => (self.broker.browse(self, &queue, browse.selector.as_ref()).await?, FIRST_PAGE),
+            from => {
+                let ended = || {
+                    illegal_state(
+                        "the browser was ended, for a break in the connection or for newer browsers; begin again",
+                    )
+                };
+                let id = self.with(|state| state.browsers.remove(&from)).ok_or_else(ended)?;
+                (id, (from as u16).into())
+            }
+        };
+        let page = self.read_page(id, size).await;
+        self.with(|state| {
+            let payloads = page.inspect_err(|_| state.retire(id))?;
+            let next = (payloads.len() >= size as usize).then(|| {
+                let largest = payloads.iter().flatten().map(bytes::Bytes::len).max().unwrap_or(1);
+                let size =
+                    ((PAGE_BYTES / largest.max(1)) as u32).clamp(1, LARGEST_PAGE.min(size * 4));
+                state.last_tag += 1;
+                state.last_tag << SIZE_BITS | u64::from(size)
+            });
+            match next {
+                Some(cursor) => drop(state.browsers.insert(cursor, id)),
+                None => state.retire(id),
+            }
+            if state.browsers.len() > MOST_BROWSERS {
+                state.browsers.pop_first().into_iter().for_each(|(_, oldest)| state.retire(oldest));
+            }
+            let (all, now) = (
+                payloads
+                    .iter()
+                    .flatten()
+                    .map(|payload| mapping::read(payload, &queue, &self.broker)),
+                wall_clock(),
+            );
+            let shown = all.filter(|one| {
+                !one.envelope.headers().is_expired_at(now)
+                    && browse
+                        .selector
+                        .as_ref()
+                        .is_none_or(|selector| selector.matches(&one.envelope))
+            });
+            let browsed = |one: mapping::Read| {
+                Browsed::new(
+                    state.temporaries.as_known(one.envelope),
+                    one.failures.saturating_add(1),
+                    MessageState::Ready,
+                )
+            };
+            Ok(Reply::Page { messages: shown.map(browsed).collect(), next })
+        })
+    }
+
+    /// Only a drain shows where the queue ends.
+    async fn read_page(&self, id: LinkId, size: u32) -> Result<Vec<Option<bytes::Bytes>>> {
+        self.with(|state| state.endpoint.grant(id, size, true));
+        self.until(|state| match state.endpoint.link(id).map(|link| (link, &link.phase))? {
+            (_, Phase::Ended(error)) => error.clone().map(Err),
+            (link, _) => (!link.may_get_more()).then_some(Ok(())),
+        })
+        .await??;
+        Ok(self.with(|state| {
+            let arrivals = state
+                .endpoint
+                .link_mut(id)
+                .map(|link| std::mem::take(&mut link.inbox.arrivals))
+                .unwrap_or_default();
+            let unsettled =
+                arrivals.iter().filter(|one| !one.is_settled).map(|one| one.id).collect();
+            state.endpoint.settle(unsettled, &Accepted {}.into());
+            arrivals.into_iter().map(|one| one.payload).collect()
+        }))
+    }
+}

@@ -1,0 +1,414 @@
+//! A consumer's link: turning takes into credit, and giving back what was fetched in vain.
+//!
+//! Credit is only ever taken back by a drain, after which nothing is on its way. A message is
+//! returned only then, with all that was fetched behind it, so that nothing overtakes it.
+
+use std::collections::VecDeque;
+
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Modified, Released};
+use jms_core::backend::{
+    Answer, ConsumerId, Few, LastAttempts, Offer, Reply, Responder, SessionId, Tag, Take,
+};
+use jms_core::{Destination, Envelope, Error, RedeliveryPolicy, Result, Selector, Subscription};
+use tokio::time::Instant;
+
+use super::gone;
+use super::pace::Pace;
+use super::settling::{Held, TOO_MANY_DELIVERIES};
+use super::state::{State, wall_clock};
+use crate::brokers::Broker;
+use crate::mapping;
+use crate::protocol::{Arrival, DeliveryId, Endpoint, LinkId, Phase};
+
+/// Fetched messages beyond this are given back unread.
+const MOST_READY_BYTES: usize = 16 << 20;
+const LARGEST_BATCH: u32 = 4096;
+
+/// What a consumer reads.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Terms {
+    pub(crate) destination: Destination,
+    pub(crate) subscription: Option<Subscription>,
+    pub(crate) selector: Option<Selector>,
+}
+
+impl Terms {
+    pub(crate) fn is_no_local(&self) -> bool {
+        self.subscription.as_ref().is_some_and(Subscription::is_no_local)
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.subscription.as_ref().is_some_and(Subscription::is_durable)
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.subscription.as_ref().is_some_and(Subscription::is_shared)
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.subscription.as_ref()?.name()
+    }
+}
+
+pub(super) struct Consumer {
+    pub(super) terms: Terms,
+    pub(super) session: SessionId,
+    pub(super) is_closed: bool,
+    pub(super) redelivery: RedeliveryPolicy,
+    /// The messages that the application holds, and the tasks that still need the link.
+    pub(super) claims: usize,
+    /// To give back after the next drain, each with whether it failed.
+    returns: Vec<(DeliveryId, bool)>,
+    is_recalling: bool,
+    backoffs: Vec<Backoff>,
+    ready: VecDeque<Fetched>,
+    ready_bytes: usize,
+    taking: Option<Taking>,
+    pace: Pace,
+}
+
+/// A failed message that is kept from the broker until its retry is due.
+pub(super) struct Backoff {
+    pub(super) delivery: DeliveryId,
+    pub(super) until: Instant,
+    pub(super) holds_up_others: bool,
+}
+
+struct Fetched {
+    delivery: DeliveryId,
+    envelope: Envelope,
+    count: u32,
+}
+
+struct Taking {
+    take: Take,
+    responder: Responder,
+    /// A drain has begun since it was asked, and all that came was for it.
+    has_drained: bool,
+}
+
+impl Consumer {
+    pub(super) fn new(terms: Terms, session: SessionId, redelivery: RedeliveryPolicy) -> Self {
+        let (returns, backoffs, ready, pace) = Default::default();
+        let (is_closed, is_recalling, claims, ready_bytes, taking) = (false, false, 0, 0, None);
+        Self {
+            terms,
+            session,
+            is_closed,
+            redelivery,
+            claims,
+            returns,
+            is_recalling,
+            backoffs,
+            ready,
+            ready_bytes,
+            taking,
+            pace,
+        }
+    }
+
+    pub(super) fn give_back(&mut self, delivery: DeliveryId, has_failed: bool) {
+        self.returns.push((delivery, has_failed));
+        self.recall();
+    }
+
+    pub(super) fn back_off(&mut self, backoff: Backoff) {
+        if backoff.holds_up_others {
+            self.recall();
+        }
+        self.backoffs.push(backoff);
+    }
+
+    fn recall(&mut self) {
+        self.returns.extend(self.ready.drain(..).map(|one| (one.delivery, false)));
+        (self.is_recalling, self.ready_bytes, self.pace) = (true, 0, Pace::default());
+        self.taking.iter_mut().for_each(|taking| taking.has_drained = false);
+    }
+
+    /// Whether the broker has been sent all that is to go back now.
+    pub(super) fn is_recalled(&self) -> bool {
+        !self.is_recalling
+    }
+
+    fn is_last_attempt(&self, count: u32) -> bool {
+        self.redelivery.max_deliveries.is_some_and(|limit| count >= limit)
+    }
+
+    fn finish_recall(&mut self, endpoint: &mut Endpoint) {
+        self.is_recalling = false;
+        self.returns.sort_unstable();
+        for run in std::mem::take(&mut self.returns).chunk_by(|one, next| one.1 == next.1) {
+            let state = if run.iter().any(|(_, has_failed)| *has_failed) {
+                failed(false)
+            } else {
+                Released {}.into()
+            };
+            endpoint.settle(run.iter().map(|(delivery, _)| *delivery).collect(), &state);
+        }
+    }
+
+    /// Takes what the take can have of the ready messages.
+    fn choose(&mut self, take: &Take) -> Vec<Fetched> {
+        let fenced = |one: &Fetched| {
+            take.last_attempts != LastAttempts::Mixed && self.is_last_attempt(one.count)
+        };
+        let count = match self.ready.iter().take(take.max as usize).position(fenced) {
+            Some(0) => usize::from(take.last_attempts == LastAttempts::Alone),
+            Some(at) => at,
+            None => self.ready.len().min(take.max as usize),
+        };
+        let chosen: Vec<_> = self.ready.drain(..count).collect();
+        self.ready_bytes -= chosen.iter().map(|one| one.envelope.footprint()).sum::<usize>();
+        chosen
+    }
+}
+
+fn failed(is_unwanted_here: bool) -> DeliveryState {
+    DeliveryState::Modified(Modified {
+        delivery_failed: Some(true),
+        undeliverable_here: Some(is_unwanted_here),
+        message_annotations: None,
+    })
+}
+
+impl State {
+    pub(super) fn take(&mut self, mut take: Take) -> Result<Answer> {
+        let found = self
+            .open_consumers
+            .get(&take.consumer)
+            .and_then(|id| Some((*id, self.consumers.get_mut(id)?)));
+        let (id, consumer) = found.ok_or_else(|| gone("consumer"))?;
+        let (responder, pending) = Responder::pair();
+        take.max = take.max.clamp(1, LARGEST_BATCH);
+        consumer.pace.note_take(Instant::now());
+        if let Some(earlier) =
+            consumer.taking.replace(Taking { take, responder, has_drained: false })
+        {
+            self.respond(earlier.responder, Ok(Reply::AskAgain));
+        }
+        self.endpoint.stirred.push(id);
+        Ok(Answer::Later(pending))
+    }
+
+    pub(super) fn stop_taking(&mut self, consumer: ConsumerId) {
+        let Some(&id) = self.open_consumers.get(&consumer) else { return };
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.recall();
+        if let Some(taking) = consumer.taking.take() {
+            self.respond(taking.responder, Ok(Reply::Taken(Few::default())));
+        }
+        self.endpoint.stirred.push(id);
+    }
+
+    pub(super) fn recall(&mut self, id: LinkId) {
+        self.consumers.entry(id).and_modify(Consumer::recall);
+        self.endpoint.stirred.push(id);
+    }
+
+    /// Puts a closed consumer's link to use again, unless it is being detached.
+    pub(super) fn reopen(&mut self, id: LinkId) -> Option<Terms> {
+        self.endpoint.link(id).filter(|link| link.is_attached())?;
+        let consumer = self.consumers.get_mut(&id)?;
+        consumer.is_closed = false;
+        Some(consumer.terms.clone())
+    }
+
+    pub(super) fn close_consumer(&mut self, consumer: ConsumerId) {
+        self.stop_taking(consumer);
+        self.attaching.remove(&consumer);
+        if let Some(consumer) =
+            self.open_consumers.remove(&consumer).and_then(|id| self.consumers.get_mut(&id))
+        {
+            consumer.is_closed = true;
+        }
+    }
+
+    /// Does whatever the consumer's state now calls for.
+    pub(super) fn advance_consumer(&mut self, id: LinkId) {
+        let now = Instant::now();
+        while let Some(arrival) =
+            self.endpoint.link_mut(id).and_then(|link| link.inbox.arrivals.pop_front())
+        {
+            self.admit(id, arrival);
+        }
+        let (Some(consumer), Some(link)) = (self.consumers.get_mut(&id), self.endpoint.link(id))
+        else {
+            return;
+        };
+        if let Phase::Ended(error) = &link.phase {
+            return self.end_consumer(id, error.clone());
+        }
+        let is_closed = consumer.is_closed;
+        for due in consumer
+            .backoffs
+            .extract_if(.., |one| is_closed || one.until <= now)
+            .collect::<Vec<_>>()
+        {
+            consumer.give_back(due.delivery, true);
+        }
+        let is_ahead = link.may_get_more() || !consumer.ready.is_empty();
+        if is_ahead
+            && consumer.taking.is_none()
+            && !consumer.is_recalling
+            && consumer.pace.has_paused(now)
+        {
+            consumer.recall();
+        }
+        if consumer.is_recalling && link.may_get_more() {
+            return self.endpoint.grant(id, link.credit(), true);
+        }
+        if consumer.is_recalling {
+            self.settlements += u64::from(!consumer.returns.is_empty());
+            consumer.finish_recall(&mut self.endpoint);
+        }
+        if !is_closed {
+            self.serve(id, now);
+        } else if consumer.claims == 0 {
+            self.endpoint.detach(id, !consumer.terms.is_durable());
+        }
+        let is_ahead = self.endpoint.link(id).is_some_and(|link| link.may_get_more());
+        let waits = |one: &Consumer| {
+            !one.backoffs.is_empty()
+                || (one.taking.is_none() && (is_ahead || !one.ready.is_empty()))
+        };
+        if self.consumers.get(&id).is_some_and(waits) {
+            self.timed.insert(id);
+        } else {
+            self.timed.remove(&id);
+        }
+    }
+
+    fn end_consumer(&mut self, id: LinkId, error: Option<Error>) {
+        self.timed.remove(&id);
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.recall();
+        (consumer.is_recalling, consumer.returns, consumer.backoffs) =
+            (false, Vec::new(), Vec::new());
+        let taking = consumer.taking.take();
+        if consumer.is_closed && consumer.claims == 0 {
+            self.consumers.remove(&id);
+            self.endpoint.forget(id);
+        }
+        if let Some(taking) = taking {
+            self.respond(taking.responder, Err(error.unwrap_or_else(|| gone("consumer"))));
+        }
+    }
+
+    /// Makes an arrival ready, unless the application must not have it.
+    fn admit(&mut self, id: LinkId, Arrival { id: delivery, payload, .. }: Arrival) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        if consumer.is_recalling || consumer.is_closed {
+            return consumer.give_back(delivery, false);
+        }
+        if consumer.ready_bytes >= MOST_READY_BYTES {
+            // Those that are ready go to the application first, and then the rest is recalled.
+            return consumer.returns.push((delivery, false));
+        }
+        let Some(payload) = payload else {
+            tracing::error!(source = %consumer.terms.destination, "a message is too large to receive, and is left with the broker");
+            return self.pass_over(id, delivery, &failed(true));
+        };
+        let read = mapping::read(&payload, &consumer.terms.destination, &self.broker);
+        let (envelope, count) =
+            (self.temporaries.as_known(read.envelope), read.failures.saturating_add(1));
+        let terms = &consumer.terms;
+        let is_own = terms.is_no_local() && read.origin.as_ref() == Some(&self.container);
+        if is_own || terms.selector.as_ref().is_some_and(|selector| !selector.matches(&envelope)) {
+            // A queue's message is for some other consumer.
+            let state =
+                if terms.subscription.is_some() { Accepted {}.into() } else { failed(true) };
+            return self.pass_over(id, delivery, &state);
+        }
+        if envelope.headers().is_expired_at(wall_clock()) {
+            // Artemis then expires it by its own clock and rules.
+            let state =
+                if self.broker == Broker::Artemis { failed(true) } else { Accepted {}.into() };
+            return self.pass_over(id, delivery, &state);
+        }
+        if consumer.is_last_attempt(count - 1) {
+            consumer.claims += 1;
+            consumer.taking.iter_mut().for_each(|taking| taking.has_drained = false);
+            let held =
+                Held { link: id, session: consumer.session, delivery, envelope, count: count - 1 };
+            let lettering = self.dead_letter(held, TOO_MANY_DELIVERIES);
+            return self.spawn(async |shared| drop(lettering.run(&shared).await));
+        }
+        consumer.pace.note_size(envelope.footprint());
+        consumer.ready_bytes += envelope.footprint();
+        consumer.ready.push_back(Fetched { delivery, envelope, count });
+    }
+
+    fn pass_over(&mut self, id: LinkId, delivery: DeliveryId, state: &DeliveryState) {
+        self.endpoint.settle(vec![delivery], state);
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.taking.iter_mut().for_each(|taking| taking.has_drained = false);
+            consumer.pace.note_skipped();
+        }
+    }
+
+    /// Answers the waiting take if it can be, and gives the credit that it or the next one needs.
+    fn serve(&mut self, id: LinkId, now: Instant) {
+        let (Some(consumer), Some(link)) = (self.consumers.get_mut(&id), self.endpoint.link(id))
+        else {
+            return;
+        };
+        let is_held_up = consumer.backoffs.iter().any(|one| one.holds_up_others);
+        let is_overfull = !consumer.returns.is_empty();
+        if is_overfull && consumer.ready.is_empty() {
+            consumer.recall();
+            return self.endpoint.stirred.push(id);
+        }
+        let (window, ready) =
+            (consumer.pace.window(self.options.prefetch), consumer.ready.len() as u32);
+        let (credit, takes_credit, is_drained) =
+            (link.credit(), link.takes_credit(), !link.may_get_more());
+        let Some(taking) = &mut consumer.taking else { return };
+        let Take { max, wait, .. } = taking.take;
+        let is_complete = ready >= max
+            || (ready > 0 && (window > 0 || is_overfull))
+            || (taking.has_drained && is_drained);
+        if (is_complete && ready > 0) || (!wait && (is_complete || is_held_up)) {
+            let left = ready.saturating_sub(max);
+            self.hand_over(id, now);
+            if !is_overfull && left + credit < window.div_ceil(2) {
+                self.endpoint.grant(id, window - left, false);
+            }
+        } else if takes_credit && !is_held_up {
+            let (wanted, drains) = ((max - ready).max(window), ready > 0 || !wait);
+            taking.has_drained = drains;
+            if drains || credit < wanted.div_ceil(2) {
+                self.endpoint.grant(id, wanted.max(credit), drains);
+            }
+        }
+    }
+
+    fn hand_over(&mut self, id: LinkId, now: Instant) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let Some(Taking { take, responder, .. }) = consumer.taking.take() else { return };
+        let (mut offers, wall) = (Few::default(), wall_clock());
+        let (expired, chosen): (Vec<_>, _) = consumer
+            .choose(&take)
+            .into_iter()
+            .partition(|one| one.envelope.headers().is_expired_at(wall));
+        for Fetched { delivery, envelope, count } in chosen {
+            self.last_tag += 1;
+            let mut offer = Offer::new(envelope.clone(), Some(Tag(self.last_tag)), count);
+            offer.last_attempt = consumer.is_last_attempt(count);
+            offers.push(offer);
+            self.held.insert(
+                Tag(self.last_tag),
+                Held { link: id, session: consumer.session, delivery, envelope, count },
+            );
+        }
+        consumer.claims += offers.len();
+        consumer.pace.note_given(now, offers.len());
+        expired.iter().for_each(|one| consumer.give_back(one.delivery, false));
+        self.endpoint.stirred.extend(expired.first().map(|_| id));
+        let reply = if offers.is_empty() && !expired.is_empty() {
+            Reply::AskAgain
+        } else {
+            Reply::Taken(offers)
+        };
+        self.respond(responder, Ok(reply));
+    }
+}

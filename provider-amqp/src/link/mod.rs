@@ -1,0 +1,160 @@
+//! One connection to a broker, as a [`Link`].
+//!
+//! Sends, takes and settlements change the state under its lock, on the caller's thread. Commands
+//! that take several round trips and change what exists go in order through one task.
+
+mod browsing;
+mod consumer;
+mod driver;
+mod pace;
+mod producing;
+mod settling;
+mod state;
+mod structure;
+mod transactions;
+
+use std::sync::Arc;
+
+use fe2o3_amqp_types::performatives::Open;
+use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Reply, Responder};
+use jms_core::{Error, ErrorKind, Metadata, Result};
+use tokio::sync::mpsc;
+
+pub(crate) use self::consumer::Terms;
+pub(crate) use self::state::Shared;
+use self::state::{Identity, State};
+use crate::brokers::Broker;
+use crate::dial::{Dialer, Transport};
+use crate::secrets::runtime;
+
+const DONE: Answer = Answer::Now(Ok(Reply::Done));
+
+pub(crate) fn illegal_state(description: impl Into<String>) -> Error {
+    Error::new(ErrorKind::IllegalState, description.into())
+}
+
+fn gone(what: &str) -> Error {
+    illegal_state(format!("the {what} is closed; create a new one"))
+}
+
+pub(crate) fn random() -> Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
+    })?;
+    Ok(u128::from_le_bytes(bytes))
+}
+
+pub(crate) async fn open(
+    dialer: &Dialer,
+    hello: Hello,
+    events: EventSink,
+) -> Result<(Arc<dyn Link>, Metadata)> {
+    let identity = Identity::of(&hello)?;
+    let establish = async |transport: Transport, remote: Open| {
+        let broker = Broker::of(&remote);
+        let shared =
+            Shared::new(broker, &remote, identity.clone(), dialer.options.clone(), runtime()?);
+        let (queue, commands) = mpsc::unbounded_channel();
+        // Made first, so that giving up closes the connection.
+        let link = AmqpLink { shared: shared.clone(), queue };
+        shared.runtime.spawn(driver::run(shared.clone(), transport, remote.idle_time_out));
+        shared.runtime.spawn(structure::run(shared.clone(), commands));
+        let begun = shared.until(|state| state.endpoint.is_begun().then_some(())).await;
+        begun.map_err(|error| {
+            shared.with(|state| state.endpoint.failure.clone()).unwrap_or(error)
+        })?;
+        broker.prepare(&shared).await?;
+        shared.with(|state| state.events = Some(events.clone()));
+        Ok((Arc::new(link) as Arc<dyn Link>, broker.metadata(&remote)))
+    };
+    dialer.dial(&identity.container, establish).await
+}
+
+struct AmqpLink {
+    shared: Arc<Shared>,
+    /// Each entry is a call in progress, and the session layer bounds those.
+    queue: mpsc::UnboundedSender<(Command, Responder)>,
+}
+
+impl Link for AmqpLink {
+    fn call(&self, command: Command) -> Answer {
+        self.try_call(command).unwrap_or_else(|error| Answer::Now(Err(error)))
+    }
+}
+
+impl AmqpLink {
+    fn try_call(&self, command: Command) -> Result<Answer> {
+        let shared = &self.shared;
+        match command {
+            Command::Send { session, operation, outgoing } => {
+                shared.send(session, operation, &outgoing.envelope)
+            }
+            Command::Take(take) => shared.if_open(|state| state.take(take)),
+            Command::Settle { tags, outcome, lazy, .. } => {
+                shared.if_open(|state| Ok(state.settle(&tags, &outcome, lazy)))
+            }
+            Command::Commit(commit) => shared.if_open(|state| state.commit(*commit)),
+            Command::OpenSession { session } => shared.if_open(|state| {
+                state.sessions.entry(session).or_default();
+                Ok(DONE)
+            }),
+            Command::StopTaking { consumer } => shared.if_open(|state| {
+                state.stop_taking(consumer);
+                Ok(DONE)
+            }),
+            Command::Withdraw { session, operation } => shared.if_open(|state| {
+                state.withdraw(|ticket| (ticket.session, ticket.operation) == (session, operation));
+                Ok(DONE)
+            }),
+            Command::Browse(browse) => shared.if_open(|state| {
+                Ok(state.answer_later(|shared| async move { shared.browse(*browse).await }))
+            }),
+            command => {
+                shared.if_open(|state| state.begin(&command))?;
+                let (responder, pending) = Responder::pair();
+                drop(self.queue.send((command, responder)));
+                Ok(Answer::Later(pending))
+            }
+        }
+    }
+}
+
+impl State {
+    /// The part of a queued command that later commands must see at once.
+    fn begin(&mut self, command: &Command) -> Result<()> {
+        match command {
+            Command::Attach(attach) if !self.sessions.contains_key(&attach.session) => {
+                return Err(gone("session"));
+            }
+            Command::Attach(attach) => drop(self.attaching.insert(attach.consumer, attach.session)),
+            Command::Detach { consumer } => self.close_consumer(*consumer),
+            Command::CloseSession { session } => self.close_session(*session),
+            Command::Close => {
+                self.sessions
+                    .keys()
+                    .copied()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|one| self.close_session(one));
+                (self.is_closing, self.events) = (true, None);
+            }
+            Command::Unsubscribe { .. }
+            | Command::CreateTemporary { .. }
+            | Command::DeleteTemporary { .. } => {}
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "the AMQP provider does not offer this",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for AmqpLink {
+    fn drop(&mut self) {
+        self.call(Command::Close);
+    }
+}

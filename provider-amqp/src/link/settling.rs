@@ -1,0 +1,260 @@
+//! The fate of taken messages. Backoff and dead letters are carried out here, so that they are the
+//! same on every broker.
+
+use std::time::Duration;
+
+use fe2o3_amqp_types::messaging::Accepted;
+use jms_core::backend::{Answer, OperationId, Outcome, Reply, SessionId, Tag};
+use jms_core::{Envelope, Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use super::consumer::Backoff;
+use super::state::{Shared, State};
+use super::{DONE, illegal_state};
+use crate::brokers::Broker;
+use crate::protocol::{DeliveryId, LinkId};
+
+pub(super) const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
+/// Longer than anyone waits, and short enough to add to an instant.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(86_400 * 365);
+
+/// A message that the application holds. It counts among its consumer's claims.
+pub(super) struct Held {
+    pub(super) link: LinkId,
+    pub(super) session: SessionId,
+    pub(super) delivery: DeliveryId,
+    pub(super) envelope: Envelope,
+    pub(super) count: u32,
+}
+
+/// A message on its way to its dead-letter queue.
+pub(super) struct Lettering {
+    original: Held,
+    letter: Envelope,
+}
+
+impl State {
+    pub(super) fn settle(&mut self, tags: &[Tag], outcome: &Outcome, lazy: bool) -> Answer {
+        let all: Vec<_> = tags.iter().filter_map(|tag| self.held.remove(tag)).collect();
+        let mut links: Vec<_> = all.iter().map(|held| held.link).collect();
+        links.sort_unstable();
+        links.dedup();
+        let is_orphaned =
+            links.iter().any(|id| self.endpoint.link(*id).is_none_or(|link| link.has_ended()));
+        let (mut reply, mut letterings) = (Ok(Reply::Done), Vec::new());
+        if *outcome == Outcome::Acknowledge {
+            self.accept(all);
+            if is_orphaned {
+                return Answer::Now(Err(orphaned()));
+            }
+            if lazy {
+                return DONE;
+            }
+        } else {
+            for held in all {
+                if matches!(outcome, Outcome::DeadLetter(_)) && self.is_dead_letter(&held) {
+                    reply = Err(illegal_state(
+                        "the message is in a dead-letter queue already, and stays there",
+                    ));
+                }
+                letterings.extend(self.give_up_or_back(held, outcome));
+            }
+        }
+        if links.is_empty() {
+            return DONE;
+        }
+        // The answer has to come by way of the links, so they stay until then.
+        links.iter().for_each(|id| self.claim(*id));
+        self.answer_later(async move |shared| {
+            for lettering in letterings {
+                reply = reply.and(lettering.run(&shared).await.map(|()| Reply::Done));
+            }
+            let settled = shared.until_settled(&links).await;
+            shared.with(|state| links.iter().for_each(|id| state.let_go(*id)));
+            settled.and(reply)
+        })
+    }
+
+    pub(super) fn accept(&mut self, all: Vec<Held>) {
+        let live = all
+            .iter()
+            .filter(|held| self.endpoint.link(held.link).is_some_and(|link| link.is_attached()));
+        self.endpoint.settle(live.map(|held| held.delivery).collect(), &Accepted {}.into());
+        self.settlements += 1;
+        all.iter().for_each(|held| self.let_go(held.link));
+    }
+
+    fn claim(&mut self, id: LinkId) {
+        self.consumers.entry(id).and_modify(|consumer| consumer.claims += 1);
+    }
+
+    pub(super) fn let_go(&mut self, id: LinkId) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.claims -= 1;
+            if consumer.is_closed {
+                self.endpoint.stirred.push(id);
+            }
+        }
+    }
+
+    fn is_dead_letter(&self, held: &Held) -> bool {
+        self.options.policies.is_dead_letter_queue(&held.envelope.headers().destination)
+    }
+
+    pub(super) fn give_up_or_back(&mut self, held: Held, outcome: &Outcome) -> Option<Lettering> {
+        let is_dead_letter = self.is_dead_letter(&held);
+        let consumer = self.consumers.get_mut(&held.link)?;
+        let policy = consumer.redelivery;
+        let is_spent = policy.max_deliveries.is_some_and(|limit| held.count >= limit);
+        let wait = match outcome {
+            Outcome::DeadLetter(reason) if !is_dead_letter => {
+                return Some(self.dead_letter(held, reason));
+            }
+            Outcome::Release => None,
+            _ if is_spent => return Some(self.dead_letter(held, TOO_MANY_DELIVERIES)),
+            Outcome::RetryAfter(wait) => Some(*wait),
+            _ => Some(policy.delay_after(held.count)),
+        };
+        match wait {
+            Some(wait) if !wait.is_zero() => {
+                let holds_up_others =
+                    policy.keep_order || held.envelope.message().group().is_some();
+                let until = Instant::now() + wait.min(LONGEST_BACKOFF);
+                consumer.back_off(Backoff { delivery: held.delivery, until, holds_up_others });
+            }
+            _ => consumer.give_back(held.delivery, wait.is_some()),
+        }
+        self.endpoint.stirred.push(held.link);
+        self.let_go(held.link);
+        None
+    }
+
+    /// Returns a message as failed, at once.
+    pub(super) fn return_failed(&mut self, held: &Held) {
+        self.consumers
+            .entry(held.link)
+            .and_modify(|consumer| consumer.give_back(held.delivery, true));
+        self.endpoint.stirred.push(held.link);
+        self.let_go(held.link);
+    }
+
+    pub(super) fn dead_letter(&mut self, original: Held, reason: &str) -> Lettering {
+        let terms = self.consumers.get(&original.link).map(|consumer| &consumer.terms);
+        let source =
+            terms.map_or(&original.envelope.headers().destination, |terms| &terms.destination);
+        let client_id = self.shared.upgrade().and_then(|shared| shared.identity.client_id.clone());
+        let subscription =
+            terms.and_then(|terms| terms.name()).map(|name| (name, client_id.as_deref()));
+        let queue = self.options.policies.for_destination(source).dead_letter_queue.as_ref();
+        let letter = jms_core::backend::dead_letter(
+            &original.envelope,
+            queue,
+            reason,
+            subscription,
+            original.count,
+        );
+        *self.unfinished.entry(original.session).or_default() += 1;
+        Lettering { original, letter }
+    }
+
+    pub(super) fn finish_work_of(&mut self, session: SessionId) {
+        self.unfinished.entry(session).and_modify(|count| *count -= 1);
+        self.unfinished.retain(|_, count| *count > 0);
+    }
+
+    pub(super) fn close_session(&mut self, session: SessionId) {
+        self.sessions.remove(&session);
+        self.attaching.retain(|_, owner| *owner != session);
+        self.withdraw(|ticket| {
+            ticket.session == session && ticket.operation != Lettering::OPERATION
+        });
+        let is_own =
+            |id| self.consumers.get(id).is_some_and(|consumer| consumer.session == session);
+        let own =
+            self.open_consumers.iter().filter(|(_, id)| is_own(id)).map(|(consumer, _)| *consumer);
+        own.collect::<Vec<_>>().into_iter().for_each(|consumer| self.close_consumer(consumer));
+        for (_, held) in self.held.extract_if(|_, held| held.session == session).collect::<Vec<_>>()
+        {
+            if let Some(lettering) =
+                self.give_up_or_back(held, &Outcome::RetryAfter(Duration::ZERO))
+            {
+                self.spawn(async |shared| drop(lettering.run(&shared).await));
+            }
+        }
+    }
+}
+
+pub(super) fn orphaned() -> Error {
+    Error::new(
+        ErrorKind::Interrupted,
+        "the broker ended the message's consumer, so it may be delivered again",
+    )
+}
+
+impl Lettering {
+    /// No send or transaction has it.
+    const OPERATION: OperationId = OperationId(0);
+
+    /// If it fails, the message goes back to where it was.
+    pub(super) async fn run(self, shared: &Shared) -> Result<()> {
+        let Self { original, letter } = self;
+        let (session, id, to) = (
+            original.session,
+            letter.headers().message_id.clone(),
+            letter.headers().destination.clone(),
+        );
+        let lettered = if shared.broker == Broker::Artemis {
+            shared.transact(session, Self::OPERATION, &[letter], vec![original]).await
+        } else {
+            let sent = shared.send_all(session, Self::OPERATION, &[letter], None).await;
+            shared.with(|state| {
+                if sent.is_ok() {
+                    state.accept(vec![original])
+                } else {
+                    state.return_failed(&original)
+                }
+            });
+            sent
+        };
+        shared.with(|state| state.finish_work_of(session));
+        match &lettered {
+            Ok(()) => tracing::warn!(%id, %to, "dead-lettered"),
+            Err(error) => tracing::error!(%id, %to, %error, "a message cannot be dead-lettered"),
+        }
+        lettered
+    }
+}
+
+impl Shared {
+    /// Waits until the broker has dealt with every settlement so far on these links. AMQP confirms
+    /// none, so this asks for something that the broker answers only after them.
+    pub(super) async fn until_settled(&self, links: &[LinkId]) -> Result<()> {
+        self.until(|state| {
+            links
+                .iter()
+                .filter_map(|id| state.consumers.get(id))
+                .all(|one| one.is_recalled())
+                .then_some(())
+        })
+        .await?;
+        match self.broker {
+            Broker::Artemis => self.barrier().await,
+            Broker::RabbitMq => {
+                let tickets: Vec<_> = self.with(|state| {
+                    links.iter().map(|id| (*id, state.endpoint.ask_for_echo(*id))).collect()
+                });
+                self.until(|state| {
+                    let has_echoed = |(id, ticket): &(LinkId, u64)| {
+                        state.endpoint.link(*id).is_none_or(|link| {
+                            link.has_echoed(*ticket)
+                                || (link.has_ended() && state.endpoint.failure.is_none())
+                        })
+                    };
+                    tickets.iter().all(has_echoed).then_some(())
+                })
+                .await
+            }
+            Broker::Other => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Messages, as the AMQP JMS mapping writes them and as Qpid JMS reads them.
+
+mod ids;
+mod read;
+#[cfg(test)]
+mod tests;
+mod values;
+mod write;
+
+use jms_core::{Destination, DestinationKind, Result};
+
+pub(crate) use self::ids::hex;
+pub(crate) use self::read::{Read, read, read_reply};
+pub(crate) use self::write::{Extras, section, write};
+
+use crate::protocol::shape;
+
+/// The descriptors of a message's sections.
+pub(crate) mod sections {
+    pub(crate) const HEADER: u8 = 0x70;
+    pub(crate) const ANNOTATIONS: u8 = 0x72;
+    pub(crate) const PROPERTIES: u8 = 0x73;
+    pub(crate) const APPLICATION_PROPERTIES: u8 = 0x74;
+    pub(crate) const DATA: u8 = 0x75;
+    pub(crate) const SEQUENCE: u8 = 0x76;
+    pub(crate) const VALUE: u8 = 0x77;
+}
+
+const KIND_OF_BODY: &str = "x-opt-jms-msg-type";
+const KIND_OF_DESTINATION: &str = "x-opt-jms-dest";
+const KIND_OF_REPLY_TO: &str = "x-opt-jms-reply-to";
+const DELIVERY_TIME: &str = "x-opt-delivery-time";
+/// The container that sent a topic's message, for no-local subscriptions.
+const ORIGIN: &str = "x-opt-jms-api-origin";
+/// What Artemis recognises a repeat by.
+const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
+
+/// The values of [`KIND_OF_BODY`].
+mod kinds {
+    pub(super) const EMPTY: i8 = 0;
+    pub(super) const OBJECT: i8 = 1;
+    pub(super) const MAP: i8 = 2;
+    pub(super) const BYTES: i8 = 3;
+    pub(super) const STREAM: i8 = 4;
+    pub(super) const TEXT: i8 = 5;
+}
+
+/// In the order of their numbers in [`KIND_OF_DESTINATION`].
+const DESTINATION_KINDS: [DestinationKind; 4] = [
+    DestinationKind::Queue,
+    DestinationKind::Topic,
+    DestinationKind::TemporaryQueue,
+    DestinationKind::TemporaryTopic,
+];
+
+/// The content type of an object whose bytes are AMQP body sections, for a body that JMS lacks.
+const OPAQUE: &str = "application/vnd.amqp.sections";
+
+/// How a broker writes destinations.
+pub(crate) trait Addresses {
+    fn address_of(&self, destination: &Destination) -> Result<String>;
+
+    /// `kind` is what the message says, if it does.
+    fn destination_at(&self, address: &str, kind: Option<DestinationKind>) -> Option<Destination>;
+}
+
+/// A section's code, its value, and all its bytes.
+type Section<'a> = (u8, &'a [u8], &'a [u8]);
+
+/// The sections of a message, if it is well formed.
+fn shape_of(mut payload: &[u8]) -> Option<Vec<Section<'_>>> {
+    /// In the order of their codes.
+    const NAMES: [&str; 9] = [
+        "header:list",
+        "delivery-annotations:map",
+        "message-annotations:map",
+        "properties:list",
+        "application-properties:map",
+        "data:binary",
+        "amqp-sequence:list",
+        "amqp-value:*",
+        "footer:map",
+    ];
+    let mut all = Vec::with_capacity(NAMES.len());
+    while !payload.is_empty() {
+        let whole;
+        (whole, payload) = shape::split_value(payload)?;
+        let (descriptor, value) = shape::described(whole)?;
+        let code = match descriptor {
+            [0x53, code] | [0x80, 0, 0, 0, 0, 0, 0, 0, code] => *code,
+            name => {
+                sections::HEADER
+                    + NAMES
+                        .iter()
+                        .position(|known| name.ends_with(format!("amqp:{known}").as_bytes()))?
+                        as u8
+            }
+        };
+        all.push((code, value, whole));
+    }
+    Some(all)
+}

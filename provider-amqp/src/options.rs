@@ -1,0 +1,194 @@
+//! What an `amqp:` URL says.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jms_core::backend::ProviderUrl;
+use jms_core::{DestinationPolicy, Error, ErrorKind, Policies, Result};
+use percent_encoding::percent_decode_str;
+
+use crate::secrets::{Password, PasswordCallback};
+
+const PLAIN_PORT: u16 = 5672;
+const TLS_PORT: u16 = 5671;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Host {
+    pub(crate) name: String,
+    pub(crate) port: u16,
+}
+
+impl std::fmt::Display for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { name, port } = self;
+        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+    }
+}
+
+pub(crate) struct Options {
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) vhost: Option<String>,
+    pub(crate) login: Option<(String, Password)>,
+    pub(crate) is_secure: bool,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) connect_timeout: Duration,
+    /// The silence after which the broker is given up.
+    pub(crate) idle_timeout: Duration,
+    pub(crate) prefetch: u32,
+    pub(crate) confirms_non_persistent: bool,
+    pub(crate) policies: Policies,
+}
+
+pub(crate) fn invalid(description: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidConfiguration, description.into())
+}
+
+/// It shows no part of the URL, any of which could be a password that lacks an escape.
+fn malformed() -> Error {
+    invalid(
+        "write amqp://USER:PASSWORD@HOST:PORT, with commas between hosts, and with any special \
+         character of a password percent-encoded",
+    )
+}
+
+fn decoded(text: &str) -> Result<String> {
+    let text = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
+    text.map(Into::into).ok_or_else(malformed)
+}
+
+impl Options {
+    pub(crate) fn of(
+        mut url: ProviderUrl,
+        policies: Policies,
+        callback: Option<PasswordCallback>,
+    ) -> Result<Self> {
+        let is_secure = url.scheme() == "amqps";
+        let location = url.location().strip_prefix("//").ok_or_else(malformed)?.to_owned();
+        let (credentials, rest) =
+            location.rsplit_once('@').map_or((None, &*location), |(one, rest)| (Some(one), rest));
+        let (hosts, vhost) = rest.split_once('/').unwrap_or((rest, ""));
+        let default_port = if is_secure { TLS_PORT } else { PLAIN_PORT };
+        let options = Self {
+            hosts: hosts
+                .split(',')
+                .map(|host| host_of(host, default_port))
+                .collect::<Option<_>>()
+                .ok_or_else(malformed)?,
+            vhost: Some(decoded(vhost)?).filter(|vhost| !vhost.is_empty()),
+            login: login_of(credentials, url.take("password-file")?, callback)?,
+            is_secure,
+            ca_file: url.take("ca-file")?,
+            connect_timeout: url
+                .take_duration("connect-timeout")?
+                .unwrap_or(Duration::from_secs(10)),
+            idle_timeout: url.take_duration("idle-timeout")?.unwrap_or(Duration::from_secs(60)),
+            prefetch: url.take_count("prefetch")?.unwrap_or(1000),
+            confirms_non_persistent: url.take("confirm-non-persistent")?.unwrap_or(true),
+            policies: take_policies(&mut url, policies)?,
+        };
+        url.finish()?;
+        if options.ca_file.is_some() && !is_secure {
+            return Err(invalid("ca-file is for TLS; write amqps://"));
+        }
+        let timeouts = [options.connect_timeout, options.idle_timeout];
+        if timeouts.iter().any(|timeout| !(1..=86_400_000).contains(&timeout.as_millis())) {
+            return Err(invalid("connect-timeout and idle-timeout are from 1ms to 24h"));
+        }
+        Ok(options)
+    }
+}
+
+fn host_of(text: &str, default_port: u16) -> Option<Host> {
+    let (name, port) = match text.strip_prefix('[') {
+        Some(bracketed) => bracketed
+            .split_once(']')
+            .filter(|(name, _)| name.parse::<std::net::Ipv6Addr>().is_ok())?,
+        None => text.split_at(text.find(':').unwrap_or(text.len())),
+    };
+    let port = if port.is_empty() { default_port } else { port.strip_prefix(':')?.parse().ok()? };
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_' | ':');
+    (!name.is_empty() && name.chars().all(is_allowed) && port != 0)
+        .then(|| Host { name: name.into(), port })
+}
+
+fn login_of(
+    credentials: Option<&str>,
+    file: Option<PathBuf>,
+    callback: Option<PasswordCallback>,
+) -> Result<Option<(String, Password)>> {
+    let parts = credentials.map(|both| {
+        both.split_once(':').map_or((both, None), |(user, password)| (user, Some(password)))
+    });
+    let (user, password) = match (parts, file, callback) {
+        (None, None, _) => return Ok(None),
+        (Some((user, Some(password))), None, _) => (user, Password::Given(decoded(password)?)),
+        (Some((user, None)), Some(path), _) => (user, Password::File(path)),
+        (Some((user, None)), None, Some(callback)) => (user, Password::Callback(callback)),
+        (Some((_, None)), None, None) => {
+            return Err(invalid(
+                "the URL names a user and no password; add one, or password-file=PATH",
+            ));
+        }
+        (_, Some(_), _) => {
+            return Err(invalid("password-file needs amqp://USER@HOST:PORT, with no password"));
+        }
+    };
+    Ok(Some((decoded(user)?, password)))
+}
+
+/// Retries are the client's to carry out, and bounds are the broker's.
+fn take_policies(url: &mut ProviderUrl, policies: Policies) -> Result<Policies> {
+    let unbounded = DestinationPolicy::new();
+    let bounds = |one: &DestinationPolicy| {
+        (one.max_memory_bytes, one.max_stored_bytes, one.max_messages, one.overflow)
+    };
+    let fallback = policies.fallback().clone().take_from(url, true)?;
+    let policies = policies.with_fallback(fallback)?;
+    if policies.iter().any(|policy| bounds(policy) != bounds(&unbounded)) {
+        return Err(invalid("the bounds of destinations are the broker's; set them there"));
+    }
+    Ok(policies)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Options> {
+        Options::of(url.parse()?, Policies::new(), None)
+    }
+
+    #[test]
+    fn a_url_lists_hosts_a_login_and_a_vhost() {
+        let options = parse("amqps://us%40er:p@ss/word@one,two:1,[::1]:2/a%2Fb").unwrap();
+        let hosts: Vec<_> = options.hosts.iter().map(Host::to_string).collect();
+        assert_eq!(hosts, ["one:5671", "two:1", "[::1]:2"]);
+        assert_eq!(options.vhost.as_deref(), Some("a/b"));
+        assert!(
+            matches!(options.login, Some((user, Password::Given(password))) if user == "us@er" && password == "p@ss/word")
+        );
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_its_password() {
+        let locations = [
+            "u:hunter2@",
+            "u:hunter2@h:x",
+            "u:hunter2",
+            "u:hunter2@h,",
+            "u@h",
+            "u:hunter2%00@h",
+            "u:hunter2@h?ca-file=x",
+            "u:hunter2@h?password-file=x",
+            "u:hunter2@h?max-messages=1",
+            "h?idle-timeout=0s",
+            "[::1",
+            "h:0",
+        ];
+        for location in locations {
+            let error = parse(&format!("amqp://{location}")).err().expect(location);
+            assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
+            assert!(!error.to_string().contains("hunter2"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Credit for the broker, its transfers, and their settlement.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use fe2o3_amqp_types::definitions::{Handle, Role};
+use fe2o3_amqp_types::messaging::DeliveryState;
+use fe2o3_amqp_types::performatives::{Disposition, Flow, Transfer};
+use jms_core::Result;
+
+use super::{Endpoint, Link, LinkId, WINDOW, violation};
+
+/// Above the largest message that any limit of ours allows.
+const LARGEST_MESSAGE: usize = 272 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DeliveryId {
+    channel: u16,
+    number: u32,
+}
+
+pub(crate) struct Arrival {
+    pub(crate) id: DeliveryId,
+    pub(crate) is_settled: bool,
+    /// Absent if the message is too large to keep.
+    pub(crate) payload: Option<Bytes>,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pub(crate) arrivals: VecDeque<Arrival>,
+    partial: Option<(Arrival, Vec<u8>)>,
+    is_draining: bool,
+    /// A flow of ours has yet to be answered. No other goes meanwhile, so that answers can be told apart.
+    awaits_flow: bool,
+    /// Echoes that are wanted, that have been asked for, and that have come.
+    echoes: [u64; 3],
+}
+
+impl Link {
+    pub(crate) fn credit(&self) -> u32 {
+        self.credit
+    }
+
+    /// Whether its credit can be changed now.
+    pub(crate) fn takes_credit(&self) -> bool {
+        self.is_attached()
+            && !self.inbox.awaits_flow
+            && !(self.inbox.is_draining && self.may_get_more())
+    }
+
+    pub(crate) fn may_get_more(&self) -> bool {
+        self.credit > 0 || self.inbox.partial.is_some()
+    }
+
+    pub(crate) fn has_echoed(&self, ticket: u64) -> bool {
+        self.inbox.echoes[2] >= ticket
+    }
+}
+
+impl Endpoint {
+    /// With `drains`, the broker sends what it has now, and gives up the rest of the credit.
+    pub(crate) fn grant(&mut self, id: LinkId, credit: u32, drains: bool) {
+        if let Some(link) = self.links.get_mut(&id).filter(|link| link.takes_credit()) {
+            (link.credit, link.inbox.is_draining) = (credit, drains);
+            link.inbox.awaits_flow = drains && self.answers_every_drain;
+            self.write_link_flow(id, drains, false);
+        }
+    }
+
+    /// Has the broker answer once it has dealt with all that was sent on the link so far. Gives the
+    /// ticket for [`Link::has_echoed`].
+    pub(crate) fn ask_for_echo(&mut self, id: LinkId) -> u64 {
+        let Some(link) = self.links.get_mut(&id) else { return 0 };
+        let [wanted, asked, _] = &mut link.inbox.echoes;
+        *wanted = *asked + 1;
+        let ticket = *wanted;
+        self.send_wanted_echo(id);
+        ticket
+    }
+
+    fn send_wanted_echo(&mut self, id: LinkId) {
+        let Some(link) =
+            self.links.get_mut(&id).filter(|link| link.is_attached() && !link.inbox.awaits_flow)
+        else {
+            return;
+        };
+        let [wanted, asked, _] = &mut link.inbox.echoes;
+        if wanted > asked {
+            (*asked, link.inbox.awaits_flow) = (*wanted, true);
+            self.write_link_flow(id, false, true);
+        }
+    }
+
+    pub(super) fn write_link_flow(&mut self, id: LinkId, drain: bool, echo: bool) {
+        let Some(&Link { channel, handle, delivery_count, credit, .. }) = self.links.get(&id)
+        else {
+            return;
+        };
+        let (handle, delivery_count, link_credit) =
+            (Some(Handle(handle)), Some(delivery_count), Some(credit));
+        let flow =
+            Flow { handle, delivery_count, link_credit, drain, echo, ..self.session_flow(channel) };
+        self.write(channel, &flow);
+    }
+
+    pub(super) fn on_senders_flow(&mut self, id: LinkId, flow: &Flow) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let given_up =
+            flow.delivery_count.map_or(0, |count| count.wrapping_sub(link.delivery_count));
+        if given_up.cast_signed() > 0 {
+            link.delivery_count = link.delivery_count.wrapping_add(given_up);
+            link.credit = link.credit.saturating_sub(given_up);
+        }
+        if !(link.inbox.is_draining && link.credit > 0) {
+            (link.inbox.awaits_flow, link.inbox.is_draining) = (false, false);
+            link.inbox.echoes[2] = link.inbox.echoes[1];
+        }
+        self.send_wanted_echo(id);
+        self.stirred.push(id);
+    }
+
+    pub(super) fn on_transfer(
+        &mut self,
+        channel: u16,
+        transfer: Transfer,
+        payload: Bytes,
+    ) -> Result<()> {
+        let session = &mut self.sessions[usize::from(channel)];
+        session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
+        session.incoming_window = session.incoming_window.saturating_sub(1);
+        let (id, reopens) = (
+            session.remote_handles.get(&transfer.handle.0).copied(),
+            session.incoming_window < WINDOW / 2,
+        );
+        if reopens {
+            let flow = self.session_flow(channel);
+            self.write(channel, &flow);
+        }
+        let found =
+            id.and_then(|id| Some((id, self.links.get_mut(&id).filter(|link| !link.is_sender)?)));
+        let (id, link) = found.ok_or_else(|| violation("a transfer is for no link"))?;
+        let (mut arrival, mut bytes) = match link.inbox.partial.take() {
+            Some(partial) => partial,
+            None => {
+                let number =
+                    transfer.delivery_id.ok_or_else(|| violation("a delivery has no id"))?;
+                link.credit = link
+                    .credit
+                    .checked_sub(1)
+                    .ok_or_else(|| violation("it sent beyond its credit"))?;
+                link.delivery_count = link.delivery_count.wrapping_add(1);
+                (
+                    Arrival {
+                        id: DeliveryId { channel, number },
+                        is_settled: false,
+                        payload: Some(Bytes::new()),
+                    },
+                    Vec::new(),
+                )
+            }
+        };
+        arrival.is_settled |= transfer.settled == Some(true);
+        if bytes.len() + payload.len() > LARGEST_MESSAGE {
+            (arrival.payload, bytes) = (None, Vec::new());
+        }
+        if arrival.payload.is_some() {
+            // A copy, so that a small message does not keep the socket's buffer alive.
+            bytes.extend_from_slice(&payload);
+        }
+        if transfer.more && !transfer.aborted {
+            link.inbox.partial = Some((arrival, bytes));
+            return Ok(());
+        }
+        if !transfer.aborted {
+            arrival.payload = arrival.payload.map(|_| bytes.into());
+            link.inbox.arrivals.push_back(arrival);
+        }
+        if self.stirred.last() != Some(&id) {
+            self.stirred.push(id);
+        }
+        Ok(())
+    }
+
+    /// Settles deliveries, in as few frames as their numbers allow.
+    pub(crate) fn settle(&mut self, mut ids: Vec<DeliveryId>, state: &DeliveryState) {
+        ids.sort_unstable();
+        let follows = |one: &DeliveryId, next: &DeliveryId| {
+            one.channel == next.channel && one.number.checked_add(1) == Some(next.number)
+        };
+        for run in ids.chunk_by(follows) {
+            let [first, ..] = run else { continue };
+            let (last, state) = (run.last().map(|last| last.number), Some(state.clone()));
+            let disposition = Disposition {
+                role: Role::Receiver,
+                first: first.number,
+                last,
+                settled: true,
+                state,
+                batchable: false,
+            };
+            self.write(first.channel, &disposition);
+        }
+    }
+}

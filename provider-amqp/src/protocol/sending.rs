@@ -1,0 +1,295 @@
+//! Transfers to the broker, within its credit and its window, and their outcomes.
+
+use std::collections::VecDeque;
+
+use fe2o3_amqp_types::definitions::{Handle, Role};
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState};
+use fe2o3_amqp_types::performatives::{Disposition, Flow, Transfer};
+use fe2o3_amqp_types::transaction::{TransactionId, TransactionalState};
+use jms_core::backend::{OperationId, SessionId};
+use jms_core::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use super::frame::{self, HEADER_BYTES, Kind};
+use super::{Endpoint, LinkId, Phase, lost};
+
+/// Is told a transfer's outcome.
+pub(crate) type Confirm = Box<dyn FnOnce(Result<DeliveryState>) + Send>;
+
+/// Whose send a parcel is, and how long it may wait for credit.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    pub(crate) session: SessionId,
+    pub(crate) operation: OperationId,
+    pub(crate) deadline: Instant,
+}
+
+pub(crate) struct Parcel {
+    pub(crate) payload: Vec<u8>,
+    pub(crate) transaction: Option<TransactionId>,
+    /// Whether it counts as accepted once it is on its way.
+    pub(crate) is_settled: bool,
+    pub(crate) ticket: Option<Ticket>,
+    pub(crate) confirm: Confirm,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    waiting: VecDeque<Parcel>,
+    unsettled: usize,
+}
+
+/// Artemis remembers 20,000 ids for each address, so what might be sent again must stay far fewer.
+const MOST_UNSETTLED: usize = 2048;
+/// Settled sends wait for nothing else, so they wait while this much is unwritten.
+const MOST_OUTPUT_BYTES: usize = 1 << 20;
+
+impl Endpoint {
+    pub(crate) fn send(&mut self, id: LinkId, parcel: Parcel) {
+        match self.links.get_mut(&id) {
+            Some(link) if !link.has_ended() => {
+                link.outbox.waiting.push_back(parcel);
+                self.send_waiting(id);
+            }
+            link => {
+                let error = match link.map(|link| &link.phase) {
+                    Some(Phase::Ended(Some(error))) => error.clone(),
+                    _ => lost("the link has ended"),
+                };
+                self.confirm(parcel.confirm, Err(error));
+            }
+        }
+    }
+
+    fn confirm(&mut self, confirm: Confirm, outcome: Result<DeliveryState>) {
+        self.effects.push(Box::new(|| confirm(outcome)));
+    }
+
+    /// Whether the link has no send waiting or unsettled.
+    pub(crate) fn is_idle(&self, id: LinkId) -> bool {
+        self.links
+            .get(&id)
+            .is_none_or(|link| link.outbox.waiting.is_empty() && link.outbox.unsettled == 0)
+    }
+
+    /// Fails the link's sends that still wait, and whose ticket `is_meant`.
+    pub(crate) fn withdraw(
+        &mut self,
+        id: LinkId,
+        is_meant: impl Fn(&Ticket) -> bool,
+        error: impl Fn() -> Error,
+    ) {
+        let is_meant = |parcel: &Parcel| parcel.ticket.as_ref().is_some_and(&is_meant);
+        let Some(link) =
+            self.links.get_mut(&id).filter(|link| link.outbox.waiting.iter().any(is_meant))
+        else {
+            return;
+        };
+        let withdrawn;
+        (withdrawn, link.outbox.waiting) =
+            std::mem::take(&mut link.outbox.waiting).into_iter().partition(is_meant);
+        withdrawn.into_iter().for_each(|parcel| self.confirm(parcel.confirm, Err(error())));
+    }
+
+    pub(crate) fn send_waiting(&mut self, id: LinkId) {
+        while let Some(link) = self.links.get_mut(&id)
+            && let Phase::Attached(remote) = &link.phase
+            && link.credit > 0
+            && link.outbox.unsettled < MOST_UNSETTLED
+            && self.output.len() < MOST_OUTPUT_BYTES
+            && self.sessions[usize::from(link.channel)].remote_window > 0
+            && let Some(parcel) = link.outbox.waiting.pop_front()
+        {
+            if let Some(limit) = remote
+                .max_message_size
+                .filter(|limit| (1..parcel.payload.len() as u64).contains(limit))
+            {
+                let description = format!(
+                    "the message is {} bytes, and the broker takes at most {limit}; split it, or raise that",
+                    parcel.payload.len()
+                );
+                self.confirm(
+                    parcel.confirm,
+                    Err(Error::new(ErrorKind::LimitExceeded, description)),
+                );
+                continue;
+            }
+            (link.credit, link.delivery_count) =
+                (link.credit - 1, link.delivery_count.wrapping_add(1));
+            link.outbox.unsettled += usize::from(!parcel.is_settled);
+            let (channel, handle) = (link.channel, link.handle);
+            self.transfer(id, channel, handle, parcel);
+        }
+    }
+
+    fn transfer(&mut self, link: LinkId, channel: u16, handle: u32, parcel: Parcel) {
+        let Parcel { payload, transaction, is_settled, confirm, .. } = parcel;
+        let session = &mut self.sessions[usize::from(channel)];
+        let id = session.next_delivery_id;
+        session.next_delivery_id = id.wrapping_add(1);
+        if is_settled {
+            self.confirm(confirm, Ok(Accepted {}.into()));
+        } else {
+            session.unsettled.insert(id, (link, confirm));
+        }
+        let mut transfer = Transfer {
+            handle: Handle(handle),
+            delivery_id: Some(id),
+            delivery_tag: Some(id.to_be_bytes().to_vec().into()),
+            message_format: Some(0),
+            settled: Some(is_settled),
+            more: false,
+            rcv_settle_mode: None,
+            state: transaction.map(|txn_id| {
+                DeliveryState::TransactionalState(TransactionalState { txn_id, outcome: None })
+            }),
+            resume: false,
+            aborted: false,
+            batchable: false,
+        };
+        /// More than any transfer performative of ours.
+        const PERFORMATIVE_BYTES: usize = 128;
+        let mut chunks =
+            payload.chunks(self.largest_frame - HEADER_BYTES - PERFORMATIVE_BYTES).peekable();
+        while let Some(chunk) = chunks.next() {
+            transfer.more = chunks.peek().is_some();
+            self.write_in_line(channel, true, &transfer, chunk);
+        }
+    }
+
+    pub(super) fn write_behind_transfers(
+        &mut self,
+        channel: u16,
+        performative: &impl serde::Serialize,
+    ) {
+        self.write_in_line(channel, false, performative, &[]);
+    }
+
+    fn write_in_line(
+        &mut self,
+        channel: u16,
+        is_transfer: bool,
+        performative: &impl serde::Serialize,
+        payload: &[u8],
+    ) {
+        let performative = match frame::encode(performative) {
+            Ok(bytes) => bytes,
+            Err(error) => return self.fail(lost(error)),
+        };
+        let session = &mut self.sessions[usize::from(channel)];
+        if session.held_frames.is_empty() && session.admits(is_transfer) {
+            frame::write(&mut self.output, Kind::Amqp, channel, &performative, payload);
+        } else {
+            let mut bytes = Vec::new();
+            frame::write(&mut bytes, Kind::Amqp, channel, &performative, payload);
+            session.held_frames.push_back((is_transfer, bytes));
+        }
+    }
+
+    /// The broker's window has opened.
+    pub(super) fn resume_sending(&mut self, channel: u16) {
+        let session = &mut self.sessions[usize::from(channel)];
+        while let Some(&(is_transfer, _)) = session.held_frames.front()
+            && session.admits(is_transfer)
+            && let Some((_, bytes)) = session.held_frames.pop_front()
+        {
+            self.output.extend_from_slice(&bytes);
+        }
+        for id in session.handles.values().copied().collect::<Vec<_>>() {
+            self.send_waiting(id);
+        }
+    }
+
+    /// Gives the bytes to write, in exchange for an empty buffer.
+    pub(crate) fn take_output(&mut self, empty: &mut Vec<u8>) {
+        std::mem::swap(&mut self.output, empty);
+        if empty.len() >= MOST_OUTPUT_BYTES {
+            (0..self.sessions.len()).for_each(|channel| self.resume_sending(channel as u16));
+        }
+    }
+
+    pub(super) fn on_credit(&mut self, id: LinkId, flow: &Flow) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let in_transit = link.delivery_count.wrapping_sub(flow.delivery_count.unwrap_or(0));
+        link.credit = flow.link_credit.unwrap_or(0).saturating_sub(in_transit);
+        self.send_waiting(id);
+        if let Some(link) = self.links.get_mut(&id).filter(|link| flow.drain && link.is_attached())
+        {
+            link.delivery_count =
+                link.delivery_count.wrapping_add(std::mem::take(&mut link.credit));
+            self.write_link_flow(id, true, false);
+        }
+    }
+
+    pub(super) fn on_disposition(&mut self, channel: u16, disposition: &Disposition) -> Result<()> {
+        let Disposition { first, last, settled, state, .. } = disposition;
+        if disposition.role == Role::Sender
+            || (!settled && matches!(state, None | Some(DeliveryState::Received(_))))
+        {
+            return Ok(());
+        }
+        let (unsettled, last) =
+            (&self.sessions[usize::from(channel)].unsettled, last.unwrap_or(*first));
+        let ids: Vec<u32> = if *first <= last {
+            unsettled.range(*first..=last).map(|(id, _)| *id).collect()
+        } else {
+            unsettled.range(*first..).chain(unsettled.range(..=last)).map(|(id, _)| *id).collect()
+        };
+        for id in ids {
+            let Some((link, confirm)) = self.sessions[usize::from(channel)].unsettled.remove(&id)
+            else {
+                continue;
+            };
+            let unsaid = || {
+                Error::new(ErrorKind::OutcomeUnknown, "the broker settled the send with no outcome")
+            };
+            self.confirm(confirm, state.clone().ok_or_else(unsaid));
+            self.links.entry(link).and_modify(|link| link.outbox.unsettled -= 1);
+            self.send_waiting(link);
+        }
+        if !settled {
+            self.write(
+                channel,
+                &Disposition { role: Role::Sender, settled: true, ..disposition.clone() },
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn fail_sends(&mut self, id: LinkId, error: &Error) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let (outbox, channel) = (std::mem::take(&mut link.outbox), usize::from(link.channel));
+        if outbox.unsettled > 0 {
+            let in_doubt = match error.kind() {
+                ErrorKind::ConnectionLost | ErrorKind::InvalidDestination | ErrorKind::Security => {
+                    error.clone()
+                }
+                _ => Error::new(
+                    ErrorKind::OutcomeUnknown,
+                    format!("the send may or may not have taken effect: {error}"),
+                ),
+            };
+            let own;
+            let unsettled = &mut self.sessions[channel].unsettled;
+            (own, *unsettled) =
+                std::mem::take(unsettled).into_iter().partition(|(_, (link, _))| *link == id);
+            own.into_values().for_each(|(_, confirm)| self.confirm(confirm, Err(in_doubt.clone())));
+        }
+        outbox
+            .waiting
+            .into_iter()
+            .for_each(|parcel| self.confirm(parcel.confirm, Err(error.clone())));
+    }
+}
+
+impl super::Session {
+    /// Spends a place in the broker's window, if the frame needs one.
+    fn admits(&mut self, is_transfer: bool) -> bool {
+        if is_transfer && self.remote_window > 0 {
+            self.remote_window -= 1;
+            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
+            return true;
+        }
+        !is_transfer
+    }
+}
