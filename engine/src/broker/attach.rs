@@ -69,6 +69,7 @@ impl Engine {
             lane: to,
             selector: attach.selector,
             redelivery: attach.redelivery.unwrap_or(lane.policy.redelivery),
+            has_own_redelivery: attach.redelivery.is_some(),
             deadline: attach.deadline,
             cursor: Cursor::default(),
             waiter: None,

@@ -50,6 +50,7 @@ pub(super) struct Consumer {
     /// Only on a queue: a subscription has selected its messages already.
     pub(super) selector: Option<Selector>,
     pub(super) redelivery: RedeliveryPolicy,
+    pub(super) has_own_redelivery: bool,
     pub(super) deadline: Option<Duration>,
     pub(super) cursor: Cursor,
     /// The take that is waiting, for a message or for the disk.

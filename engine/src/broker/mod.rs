@@ -19,6 +19,7 @@ mod marks;
 mod parking;
 mod persistence;
 mod publish;
+mod reconfigure;
 mod replay;
 mod settle;
 mod shortcut;

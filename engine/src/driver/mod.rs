@@ -81,6 +81,11 @@ impl Broker {
         &self.settings
     }
 
+    /// Applies these settings from now on, except for the syncing. Nothing is interrupted.
+    pub fn reconfigure(&self, settings: Settings) {
+        self.shared.step(|engine| engine.reconfigure(settings));
+    }
+
     /// Opens a link.
     pub fn connect(self: &Arc<Self>, hello: Hello, events: EventSink) -> Result<Arc<dyn Link>> {
         let id = self.shared.step(|engine| engine.connect(hello, events))?;

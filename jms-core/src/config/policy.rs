@@ -256,7 +256,7 @@ impl DestinationPolicy {
 /// assert_eq!(policies.for_destination(&Destination::topic("prices.gold")?), &lossy);
 /// # Ok::<(), jms_core::Error>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policies {
     rules: Vec<(Destination, DestinationPolicy)>,
     fallback: DestinationPolicy,

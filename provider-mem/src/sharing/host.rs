@@ -45,6 +45,7 @@ impl Host {
     pub(super) fn open_blocking(
         directory: &Path,
         settings: Settings,
+        asked: &Settings,
         runtime: &Handle,
     ) -> Result<Self> {
         let listening = Arc::new(Mutex::new(None));
@@ -56,7 +57,7 @@ impl Host {
             *slot.lock() = listener;
             Box::new(bound)
         })?;
-        let claims = Claims::new(directory, broker.settings());
+        let claims = Claims::new(directory, broker.settings(), asked);
         let house = Arc::new(House { broker, claims, is_leaving: watch::Sender::new(false) });
         let (staying, left) = oneshot::channel();
         let _entered = runtime.enter();
@@ -141,7 +142,7 @@ impl House {
         if !own.shares_a_version_with(&other) {
             return Ok(());
         }
-        let claim = match self.claims.admit(reader.read(MOST_GREETING_BYTES).await?) {
+        let claim = match self.claims.admit(reader.read(MOST_GREETING_BYTES).await?, &self.broker) {
             Ok(claim) => claim,
             Err(refusal) => return writer.write(Err::<Terms, _>(refusal)).await,
         };

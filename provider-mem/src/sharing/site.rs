@@ -64,10 +64,10 @@ impl Site {
     pub(super) fn own_blocking(&self) -> Result<Arc<Broker>> {
         let bequest = self.bequest.lock().clone();
         let settings = match bequest {
-            Some(bequest) => bequest.inherited_by(&self.asked)?,
+            Some(bequest) => bequest.inherited_by(&self.asked),
             None => self.asked.clone(),
         };
-        let host = Host::open_blocking(&self.directory, settings, &self.runtime)?;
+        let host = Host::open_blocking(&self.directory, settings, &self.asked, &self.runtime)?;
         let broker = host.broker().clone();
         *self.host.lock() = Some(host);
         Ok(broker)

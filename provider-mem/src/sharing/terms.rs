@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use jms_core::{DestinationPolicy, Policies, Result};
+use jms_core::Policies;
 use jms_engine::{Settings, SyncMode};
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +16,7 @@ pub(super) struct Terms {
 /// Every setting but the syncing. A store has one set, and a process that gives none takes any.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rules {
-    fallback: DestinationPolicy,
-    /// The policies by pattern, in a form that can only be compared.
-    patterns: String,
+    policies: Policies,
     max_memory_bytes: u64,
     cache_bytes: u64,
     quota_bytes: Option<u64>,
@@ -43,33 +41,30 @@ impl Terms {
     }
 
     /// What a process that asked for `asked` opens the store with, when it takes over.
-    pub(super) fn inherited_by(&self, asked: &Settings) -> Result<Settings> {
+    pub(super) fn inherited_by(&self, asked: &Settings) -> Settings {
         let (own, mut settings) = (Self::of(asked), asked.clone());
         if !own.rules.are_given() {
-            self.rules.apply_to(&mut settings)?;
+            self.rules.apply_to(&mut settings);
         }
         (settings.sync, settings.sync_interval) = match self.sync.min(own.sync) {
             Syncing::Always => (SyncMode::Always, asked.sync_interval),
             Syncing::Interval(interval) => (SyncMode::Interval, interval),
             Syncing::Never => (SyncMode::Never, asked.sync_interval),
         };
-        Ok(settings)
+        settings
     }
 }
 
 impl Rules {
     fn of(settings: &Settings) -> Self {
         let Settings { ref policies, max_memory_bytes, cache_bytes, quota_bytes, .. } = *settings;
-        let fallback = policies.fallback().clone();
-        let patterns = format!("{:?}", policies.clone().with_fallback(DestinationPolicy::new()));
-        Self { fallback, patterns, max_memory_bytes, cache_bytes, quota_bytes }
+        Self { policies: policies.clone(), max_memory_bytes, cache_bytes, quota_bytes }
     }
 
-    fn apply_to(&self, settings: &mut Settings) -> Result<()> {
-        settings.policies = Policies::new().with_fallback(self.fallback.clone())?;
+    pub(super) fn apply_to(&self, settings: &mut Settings) {
+        settings.policies = self.policies.clone();
         settings.max_memory_bytes = self.max_memory_bytes;
         (settings.cache_bytes, settings.quota_bytes) = (self.cache_bytes, self.quota_bytes);
-        Ok(())
     }
 
     pub(super) fn are_given(&self) -> bool {
@@ -78,7 +73,7 @@ impl Rules {
 
     /// The names of the settings that differ.
     pub(super) fn differences(&self, other: &Self) -> Vec<&'static str> {
-        let (a, b) = (&self.fallback, &other.fallback);
+        let (a, b) = (self.policies.fallback(), other.policies.fallback());
         let settings = [
             ("max-total-memory-size", self.max_memory_bytes != other.max_memory_bytes),
             ("cache-size", self.cache_bytes != other.cache_bytes),

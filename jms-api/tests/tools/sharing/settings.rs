@@ -1,11 +1,13 @@
 //! Whose settings hold.
 
+use std::time::Duration;
+
 use jms_api::prelude::*;
-use jms_api::{ErrorKind, file_url};
+use jms_api::{DestinationPolicy, ErrorKind, FactoryOptions, Policies, file_url};
 use tempfile::TempDir;
 
 use super::process::Process;
-use super::{assert_mentions, connect, producer, restored, send};
+use super::{assert_mentions, connect, producer, queue, restored, send};
 
 const ONE_MESSAGE: &str = "max-messages=1&send-timeout=0s";
 
@@ -28,6 +30,51 @@ async fn a_guest_with_no_settings_takes_the_owners_and_keeps_them() {
     assert_full(&*tool).await;
     let mut restarted = Process::open(&format!("{url}?{ONE_MESSAGE}"));
     assert!(restarted.ask("send q b").starts_with("ResourceAllocation"));
+}
+
+#[tokio::test]
+async fn policies_by_pattern_reach_an_owner_and_then_its_heir() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let (mut owner, mut heir) = (Process::open(&url), Process::open(&url));
+    assert_eq!(owner.ask("send q a"), "sent");
+    let one = DestinationPolicy::new().max_messages(1).send_timeout(Duration::ZERO);
+    let options = FactoryOptions::new().policies(Policies::new().with("queue:*", one).unwrap());
+    let service = jms_api::factory_with(&url, options).await.unwrap();
+    let connection = service.create_connection().await.unwrap();
+    assert_full(&*connection).await;
+    connection.close().await.and(service.close().await).unwrap();
+    assert!(heir.ask("send q b").starts_with("ResourceAllocation"));
+    drop(owner);
+    assert!(heir.ask("send q b").starts_with("ResourceAllocation"));
+    assert_eq!(heir.ask("send queue:not.matched b"), "sent");
+}
+
+#[tokio::test]
+async fn a_service_gets_its_settings_from_an_owner_that_gave_none() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let tool = connect(&url).await;
+    let session = tool.create_session(AckMode::Individual).await.unwrap();
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    let in_memory = SendOptions::new().non_persistent();
+    producer(&*tool).await.1.send_with(Message::text("a"), in_memory).await.unwrap();
+
+    let service = Process::open(&format!("{url}?{ONE_MESSAGE}&max-deliveries=1"));
+    assert_full(&*tool).await;
+    consumer.receive().await.unwrap().unwrap().retry().await.unwrap();
+    let mut dead = session.create_consumer(queue().dead_letter_queue().into()).await.unwrap();
+    assert!(dead.try_receive().await.unwrap().into_delivery().is_some());
+
+    let upgraded = || {
+        Process::start(&mut Process::command(&format!("{url}?max-messages=2"))).unwrap().report()
+    };
+    assert!(upgraded().starts_with("InvalidConfiguration"));
+    service.close();
+    // The owner may see the new one before it sees that the old one has gone.
+    assert!((0..100).any(|_| upgraded() == "open"));
+    send(&*tool, "b").await;
+    send(&*tool, "c").await;
 }
 
 #[tokio::test]
