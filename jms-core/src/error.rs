@@ -219,7 +219,10 @@ mod tests {
 
     #[test]
     fn a_source_is_the_cause_itself() {
-        let error = Error::new(ErrorKind::Storage, "outer").with_source(std::io::Error::other("inner"));
-        assert!(std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>()));
+        let error =
+            Error::new(ErrorKind::Storage, "outer").with_source(std::io::Error::other("inner"));
+        assert!(
+            std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>())
+        );
     }
 }

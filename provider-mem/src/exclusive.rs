@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::backend::{Backend, Backups, EventSink, Hello, Link};
 use jms_core::{Metadata, Result, async_trait};
+use jms_engine::maintenance::StoreBackups;
 use jms_engine::{Broker, OpenStores, Settings, Shareable};
 use parking_lot::Mutex;
 
@@ -42,6 +43,10 @@ impl Backend for Directory {
             *self.broker.lock().as_mut().ok_or_else(factory_closed)? = broker.clone();
         }
         Ok((broker.connect(hello, events)?, metadata(true)))
+    }
+
+    fn backups(&self) -> Option<Arc<dyn Backups>> {
+        Some(Arc::new(StoreBackups::new(&self.path)))
     }
 
     async fn close(&self) -> Result<()> {

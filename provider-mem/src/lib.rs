@@ -85,6 +85,7 @@ fn metadata(is_durable: bool) -> Metadata {
         KeyedRecords,
         Forwarding,
         Backlogs,
+        Administration,
     ]
     .into_iter()
     .chain(is_durable.then_some(Persistence))

@@ -110,7 +110,12 @@ async fn print_all(
         batch.iter().try_for_each(|message| output.message(message, printing.jsonl))?;
         match output.flush().await {
             Ok(()) => match session.acknowledge().await {
-                Err(error) if error.kind() == ErrorKind::PeerUnavailable => {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::PeerUnavailable | ErrorKind::Interrupted
+                    ) =>
+                {
                     diagnostics::say(format_args!("warning: {error}"));
                 }
                 acknowledged => acknowledged?,

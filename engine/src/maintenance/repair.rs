@@ -45,7 +45,10 @@ pub fn repair_on(
 ) -> Result<Option<Repaired>> {
     // Looking first keeps a lock file out of a directory that is healthy, or not ours.
     if Progress::read(disk)?.is_none() && check(disk)?.is_healthy() {
-        return Ok(None);
+        return disk
+            .lock(Access::Read)
+            .map(|_| None)
+            .map_err(|error| on_directory(disk, "lock", error));
     }
     let _lock = disk.lock(Access::Write).map_err(|error| on_directory(disk, "write to", error))?;
     let view = |store_file| View { disk: disk.clone(), store_file };

@@ -17,8 +17,9 @@ mod wire;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::backend::{Backend, Backups, EventSink, Hello, Link};
 use jms_core::{Metadata, Result, async_trait};
+use jms_engine::maintenance::StoreBackups;
 use jms_engine::{OpenStores, Settings};
 use parking_lot::Mutex;
 
@@ -30,24 +31,32 @@ static STORES: OpenStores<Store> = OpenStores::new();
 
 pub(crate) async fn open(path: PathBuf, settings: Settings) -> Result<Arc<dyn Backend>> {
     let (described, wanted) = (path.display().to_string(), settings.clone());
+    let backups = Arc::new(StoreBackups::new(&path));
     let open = |directory: &Path| Store::open_blocking(directory, settings);
     let store = STORES.get_or_open(path, open).await?;
     check_compatible(store.settings(), &wanted, described)?;
     store.reach().await?;
-    Ok(Arc::new(Directory(Mutex::new(Some(store)))))
+    Ok(Arc::new(Directory { store: Mutex::new(Some(store)), backups }))
 }
 
-struct Directory(Mutex<Option<Arc<Store>>>);
+struct Directory {
+    store: Mutex<Option<Arc<Store>>>,
+    backups: Arc<StoreBackups>,
+}
 
 #[async_trait]
 impl Backend for Directory {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
-        let store = self.0.lock().clone().ok_or_else(factory_closed)?;
+        let store = self.store.lock().clone().ok_or_else(factory_closed)?;
         store.connect(hello, events).await
     }
 
+    fn backups(&self) -> Option<Arc<dyn Backups>> {
+        Some(self.backups.clone())
+    }
+
     async fn close(&self) -> Result<()> {
-        let Some(exit) = self.0.lock().take().and_then(Store::release) else { return Ok(()) };
+        let Some(exit) = self.store.lock().take().and_then(Store::release) else { return Ok(()) };
         exit.answer().await.map(drop)
     }
 }
