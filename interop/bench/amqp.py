@@ -4,8 +4,9 @@ Needs Linux, cargo, GNU time, Maven and a JDK. A missed target is a result, not 
 
 Each client has one connection, a session for each producer and consumer, and a prefetch of 1,000.
 It sends 128-byte bodies with an id and a timestamp, and checks that each comes once and in order.
-No non-persistent send waits for the broker. Every persistent one has an id for Artemis's duplicate
-detection, and it, or its commit, waits for the sync. Every message is acknowledged.
+No non-persistent send waits for the broker. A persistent one waits for the sync, and has an id for
+Artemis's duplicate detection; in a transaction it has none, and the commit waits. Every message is
+acknowledged.
 """
 
 import argparse

@@ -97,7 +97,7 @@ async fn run(port: u16, workload: Workload, duration: Duration) -> Result<f64> {
         if is_transacted {
             controller = Some(Controller::attach(&mut session, "producing").await?);
         }
-        let messages = Numbered::new(&queue, index, is_persistent);
+        let messages = Numbered::new(&queue, index, workload);
         senders.push(Producer { sender, controller, messages });
         sessions.push(session);
     }

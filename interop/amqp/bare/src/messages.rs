@@ -7,7 +7,7 @@ use fe2o3_amqp::types::messaging::{
 };
 use fe2o3_amqp::types::primitives::{Binary, Timestamp};
 
-use crate::Result;
+use crate::{Result, Workload};
 
 const BODY_BYTES: usize = 128;
 /// In the annotations of the AMQP JMS mapping.
@@ -18,13 +18,13 @@ const QUEUE: i8 = 0;
 pub struct Numbered {
     queue: String,
     producer: u8,
-    is_persistent: bool,
+    workload: Workload,
     pub count: u64,
 }
 
 impl Numbered {
-    pub fn new(queue: &str, producer: u8, is_persistent: bool) -> Self {
-        Self { queue: queue.to_owned(), producer, is_persistent, count: 0 }
+    pub fn new(queue: &str, producer: u8, workload: Workload) -> Self {
+        Self { queue: queue.to_owned(), producer, workload, count: 0 }
     }
 
     pub fn next(&mut self, is_last: bool) -> Message<Data> {
@@ -35,7 +35,7 @@ impl Numbered {
         self.count += 1;
 
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        let duplicate_id = (self.is_persistent)
+        let duplicate_id = (self.workload == Workload::Durable16)
             .then(|| ApplicationProperties::builder().insert("_AMQ_DUPL_ID", id.clone()).build());
         let annotations = MessageAnnotations::builder()
             .insert("x-opt-jms-msg-type", BYTES_MESSAGE)
@@ -46,7 +46,7 @@ impl Numbered {
             .content_type("application/octet-stream")
             .creation_time(Timestamp::from_milliseconds(now));
         Message::builder()
-            .header(Header { durable: self.is_persistent, ..Header::default() })
+            .header(Header { durable: self.workload != Workload::Queue, ..Header::default() })
             .message_annotations(annotations.build())
             .properties(properties.build())
             .application_properties(duplicate_id)

@@ -1,3 +1,70 @@
-//! Checks of the AMQP provider against real brokers and Qpid JMS.
+//! The tests of `amqp://` that need real brokers, and Java. `.ci/amqp.sh` starts those and runs this,
+//! which takes the arguments of any test program.
 
-fn main() {}
+mod brokers;
+mod failover;
+mod java;
+mod logins;
+mod partner;
+mod relay;
+mod specimens;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jms_api::{Consumer, Delivery, Destination, DestinationKind};
+use libtest_mimic::{Arguments, Trial};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// How long a test waits for one thing before it fails.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_TEST: Duration = Duration::from_secs(600);
+
+macro_rules! trials {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        vec![$(trial(concat!(stringify!($module), "::", stringify!($test)), $module::$test)),*]
+    };
+}
+
+fn main() -> ExitCode {
+    let trials = trials![
+        java::every_message_reaches_java,
+        java::every_message_reaches_rust,
+        java::java_selects_what_rust_sends,
+        java::rust_selects_what_java_sends,
+        java::requests_are_answered_both_ways,
+        java::both_read_one_shared_durable_subscription,
+        logins::tls_works_with_a_ca_file,
+        logins::an_untrusted_certificate_is_refused,
+        logins::a_certificate_for_another_name_is_refused,
+        logins::a_wrong_password_is_refused,
+        logins::no_login_is_refused,
+        logins::an_unreachable_host_is_named,
+        logins::a_password_file_is_read_at_each_reconnect,
+        failover::artemis_stores_a_resent_message_once,
+        failover::artemis_is_killed_and_restarted,
+        failover::rabbitmq_loses_the_leader_that_we_are_connected_to,
+        failover::rabbitmq_loses_the_leader_behind_another_node,
+    ];
+    // They kill the brokers that they share.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// A test's own future has a thread to itself, so it may block while the provider works.
+fn trial<F: Future<Output = Result> + 'static>(name: &str, test: fn() -> F) -> Trial {
+    Trial::test(name, move || {
+        let runtime = tokio::runtime::Runtime::new()?;
+        Ok(runtime.block_on(async { tokio::time::timeout(LONGEST_TEST, test()).await })??)
+    })
+}
+
+/// A destination that no earlier test or run has used.
+fn fresh(kind: DestinationKind) -> Result<Destination> {
+    Ok(Destination::new(kind, format!("interop.{:016x}", fastrand::u64(..)))?)
+}
+
+async fn next(consumer: &mut dyn Consumer) -> Result<Delivery> {
+    Ok(consumer.receive_timeout(PATIENCE).await?.into_delivery().ok_or("no message came")?)
+}

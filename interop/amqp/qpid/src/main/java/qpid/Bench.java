@@ -143,7 +143,7 @@ public final class Bench {
             for (int index = 0; index < count; index++) {
                 BytesMessage message = session.createBytesMessage();
                 message.writeBytes(body.putLong(2, sent).array());
-                if (workload.deliveryMode() == DeliveryMode.PERSISTENT) {
+                if (workload.deliveryMode() == DeliveryMode.PERSISTENT && !session.getTransacted()) {
                     message.setStringProperty("_AMQ_DUPL_ID", stream + sent);
                 }
                 producer.send(message);
