@@ -18,6 +18,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(an_error_that_a_call_returns_is_no_event, "CON-12"),
         case!(children_keep_their_parents_alive, "FLT-3"),
         case!(one_session_serves_many_destinations, "SES-2"),
+        case!(a_queue_and_a_topic_can_share_a_name, "SES-2"),
     ];
     cases.extend(each!(a_session_reports_its_mode, "SES-1 DEC-3", ALL_MODES));
     let rules = "DEC-6 CON-8 SES-6";
@@ -184,8 +185,7 @@ async fn children_keep_their_parents_alive(env: Env) -> Checked {
 async fn one_session_serves_many_destinations(env: Env) -> Checked {
     let (session, mut ends) = (env.session(Auto).await?, Vec::new());
     for label in ["a", "b", "c"] {
-        // A queue and a topic of one name are two destinations.
-        for destination in [env.queue(label)?, env.topic(label)?] {
+        for destination in [env.queue(label)?, env.topic(&label.repeat(2))?] {
             let consumer = session.create_consumer((&destination).into()).await?;
             ends.push((session.create_producer(&destination).await?, consumer));
         }
@@ -220,4 +220,13 @@ async fn dropping_every_handle_returns_what_was_held(env: Env, mode: AckMode) ->
     }
     env.expect_left(queue, "a#2").await?;
     env.expect_left(out, if mode == Transacted { "" } else { "sent" }).await
+}
+
+async fn a_queue_and_a_topic_can_share_a_name(env: Env) -> Checked {
+    let (queue, topic) = (env.queue("same")?, env.topic("same")?);
+    let (_session, mut subscriber) = env.consumer(Auto, &topic).await?;
+    env.send(&queue, "queued").await?;
+    env.send(&topic, "published").await?;
+    env.expect_only(&mut subscriber, "published").await?;
+    env.expect_left(queue, "queued").await
 }

@@ -12,6 +12,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(a_rollback_keeps_a_group_in_order, "DEC-13 ORD-2", Transactions),
     ];
     cases.extend(each!(a_group_stays_on_one_consumer, "GRP-2 DEC-13", Holder::COMPETED_FOR));
+    cases.extend(each!(busy_consumers_never_split_a_group, "GRP-2 DEC-13", Holder::COMPETED_FOR));
     cases.into_iter().map(|case| case.needing(MessageGroups)).collect()
 }
 
@@ -78,4 +79,27 @@ async fn a_rollback_keeps_a_group_in_order(env: Env) -> Checked {
     session.rollback().await?;
     env.expect_left(&queue, "b1").await?;
     env.expect_only(&mut first, "a1#2 a2#2 a3").await.map(drop)
+}
+
+async fn busy_consumers_never_split_a_group(env: Env, holder: Holder) -> Checked {
+    let (source, groups) = (holder.source(&env)?, ["a", "b", "c", "d"]);
+    let mut consumers =
+        [env.consumer(Auto, source.clone()).await?, env.consumer(Auto, source.clone()).await?];
+    let sent: Vec<_> =
+        (0..5).flat_map(|number| groups.map(|group| format!("{group}{number}"))).collect();
+    send_grouped(&env, source.destination(), &sent.join(" ")).await?;
+    let mut seen = Vec::new();
+    while seen.len() < sent.len() {
+        let [(_, first), (_, second)] = &mut consumers;
+        let either = async {
+            tokio::select! { one = first.receive() => (0, one), one = second.receive() => (1, one) }
+        };
+        let (consumer, received) = env.wait(either).await?;
+        seen.push((consumer, received?.present("a message")?.text()?.to_owned()));
+    }
+    for group in groups {
+        let own: Vec<_> = seen.iter().filter(|(_, text)| text.starts_with(group)).collect();
+        ensure!(own.len() == 5 && own.is_sorted() && own[0].0 == own[4].0, "{seen:?}");
+    }
+    Ok(())
 }

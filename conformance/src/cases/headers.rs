@@ -78,7 +78,7 @@ async fn correlation_id_and_type_arrive_or_stay_absent(env: Env) -> Checked {
 }
 
 async fn reply_to_can_be_sent_to(env: Env) -> Checked {
-    for replies in [env.queue("replies")?, env.topic("replies")?] {
+    for replies in [env.queue("replies")?, env.topic("answers")?] {
         let (_session, mut consumer) = env.consumer(Auto, &replies).await?;
         let request = env.round_trip(Message::empty().with_reply_to(replies)).await?;
         env.send(request.reply_to().present("the reply-to")?, "answer").await?;

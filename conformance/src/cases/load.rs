@@ -7,6 +7,8 @@ use super::redelivery::at_once;
 
 pub(super) fn cases() -> Vec<Case> {
     let mut cases = vec![
+        case!(a_quick_consumer_keeps_order_through_pauses_and_failures, "ORD-1 ORD-2 PIT-7"),
+        case!(a_quick_consumer_that_stops_leaves_the_rest_to_others, "PIT-6 PIT-7"),
         case!(many_subscribers_get_everything_in_order, "SUB-1 ORD-1"),
         case!(each_of_many_selectors_gets_its_own, "SUB-1 SEL-1", TopicSelectors),
         case!(consumers_that_come_and_go_lose_nothing, "QUE-2 SES-6 DEC-7", RedeliveryControl),
@@ -190,4 +192,36 @@ async fn workers_that_roll_back_move_each_message_once(env: Env) -> Checked {
     moved.sort_unstable();
     check_counts_up(&moved, MESSAGES)?;
     env.expect_left(queue, "").await
+}
+
+/// A provider may fetch ahead for a quick consumer, which must not show.
+async fn a_quick_consumer_keeps_order_through_pauses_and_failures(env: Env) -> Checked {
+    let queue = env.queue_of(&numbers(0..500)).await?;
+    let (mut session, mut consumer) = env.consumer(Client, &queue).await?;
+    for start in (0..500).step_by(100) {
+        env.expect(&mut consumer, &numbers(start..start + 98)).await?;
+        session.acknowledge().await?;
+        tokio::time::sleep(3 * A_MOMENT).await;
+        let (next, last) = (start + 98, start + 99);
+        env.expect(&mut consumer, &next.to_string()).await?;
+        session.recover().await?;
+        env.expect(&mut consumer, &format!("{next}#2 {last}")).await?;
+    }
+    Ok(session.acknowledge().await?)
+}
+
+async fn a_quick_consumer_that_stops_leaves_the_rest_to_others(env: Env) -> Checked {
+    let queue = env.queue_of(&numbers(0..300)).await?;
+    let (_stopped, mut quick) = env.consumer(DupsOk, &queue).await?;
+    env.expect(&mut quick, &numbers(0..200)).await?;
+    let (_session, mut other) = env.consumer(DupsOk, &queue).await?;
+    let mut rest = Vec::new();
+    for _ in 200..300 {
+        let message = env.next(&mut other).await?;
+        ensure!(!message.is_redelivered(), "{message:?} is flagged, though nobody saw it");
+        rest.push(message.text()?.parse::<usize>()?);
+    }
+    rest.sort_unstable();
+    ensure_eq!(rest, Vec::from_iter(200..300));
+    Ok(())
 }

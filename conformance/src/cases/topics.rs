@@ -86,7 +86,7 @@ async fn wildcards_match_whole_levels(env: Env) -> Checked {
     for name in ["a", "ab", "a*", "a.b", "x.b", "a.b.c"] {
         producer.send_to(&env.topic(name)?, Message::text(name)).await?;
     }
-    producer.send_to(&env.queue("a.b")?, Message::text("a queue's")).await?;
+    producer.send_to(&env.queue("a.q")?, Message::text("a queue's")).await?;
     for (mut consumer, matches) in consumers {
         // Order is not promised across topics.
         let mut found = Vec::new();

@@ -87,7 +87,7 @@ async fn sends_are_unseen_until_the_commit(
 /// Receives from a queue and a topic, and sends to a queue and a topic.
 async fn span_destinations(env: &Env) -> Checked<(Mover, Box<dyn Consumer>, Box<dyn Consumer>)> {
     let (mut mover, news, log) =
-        (Mover::of(env, "a b").await?, env.topic("in")?, env.topic("out")?);
+        (Mover::of(env, "a b").await?, env.topic("in")?, env.topic("copies")?);
     let mut subscriber = mover.session.create_consumer((&news).into()).await?;
     let (_, observer) = env.consumer(Auto, &log).await?;
     env.send(&news, "n").await?;

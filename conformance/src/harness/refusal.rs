@@ -25,7 +25,7 @@ pub(crate) async fn make_use_of(env: &Env, capability: Capability) -> Result<()>
 
     let connection = env.connect_as("client").await?;
     let session = connection.create_session(AckMode::Auto).await?;
-    let (queue, topic) = (env.queue("refused")?, env.topic("refused")?);
+    let (queue, topic) = (env.queue("refused")?, env.topic("unheard")?);
     let (name, options) = (env.subscription_name("refused"), SendOptions::new());
     // Nobody subscribes, so a send that is wrongly accepted leaves nothing behind.
     let producer = session.create_producer(&topic).await?;

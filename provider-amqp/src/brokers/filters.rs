@@ -1,7 +1,7 @@
-//! What a broker is told of a selector. Every message is judged here too, so the broker's filter
-//! only has to let through all that the selector does.
+//! What Artemis is told of a selector. Every message is judged here too, so the broker gets only
+//! selectors of the plain kind that it reads as JMS does, and otherwise lets everything through.
 
-use jms_core::{Error, ErrorKind, Result, Selector};
+use jms_core::Selector;
 
 use crate::link::Terms;
 
@@ -10,46 +10,60 @@ const NOTE_START: &str = "1 = 1 OR jms_api_terms = '";
 const NO_LOCAL: &str = "no-local:";
 const ANY_SENDER: &str = "any:";
 
-/// The selector's text outside its string literals.
-fn bare_parts(selector: &Selector) -> impl Iterator<Item = &str> {
-    selector.as_str().split('\'').step_by(2)
-}
+/// Artemis knows these by their JMS names, but only on a queue.
+const QUEUE_HEADERS: [&str; 3] = ["JMSCorrelationID", "JMSPriority", "JMSType"];
+const ITS_OWN_WORDS: [&str; 3] = ["XPATH", "XQUERY", "UNKNOWN"];
 
-/// Artemis divides integers as if they were doubles.
-fn divides(selector: &Selector) -> bool {
-    bare_parts(selector).any(|part| part.contains('/'))
-}
-
-/// Artemis does not know the JMS names of headers in a subscription's filter.
-fn names_a_header(selector: &Selector) -> bool {
-    let mut words = bare_parts(selector)
-        .flat_map(|part| part.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    words.any(|word| word.starts_with("JMS"))
-}
-
-/// For a browser, which can skip anything.
-pub(super) fn if_exact(selector: Option<&Selector>) -> Option<String> {
-    let exact = selector.filter(|selector| !divides(selector) && !names_a_header(selector));
-    exact.map(|selector| selector.as_str().to_owned())
-}
-
-pub(super) fn for_consumer(terms: &Terms) -> Result<Option<String>> {
-    let (selector, exact) = (terms.selector.as_ref(), if_exact(terms.selector.as_ref()));
-    if terms.subscription.is_none() {
-        if selector.is_some_and(divides) {
-            let description = "the broker divides integers as fractions, so a queue's selector cannot divide; multiply instead";
-            return Err(Error::new(ErrorKind::Unsupported, description));
-        }
-        return Ok(selector.map(|selector| selector.as_str().to_owned()));
+/// Comparisons of ASCII names with strings and small decimal numbers, and no arithmetic.
+fn is_plain(selector: &Selector, is_on_queue: bool) -> bool {
+    let is_name = |word: &str| {
+        let is_special = ["JMS", "AMQ", "_"].iter().any(|start| word.starts_with(start))
+            || ITS_OWN_WORDS.iter().any(|own| own.eq_ignore_ascii_case(word));
+        word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && (!is_special || (is_on_queue && QUEUE_HEADERS.contains(&word)))
+    };
+    let is_number = |word: &str| {
+        let (whole, fraction) = word.split_once('.').unwrap_or((word, "0"));
+        whole.parse::<i32>().is_ok_and(|number| number >= 0 && number.to_string() == whole)
+            && !fraction.is_empty()
+            && fraction.bytes().all(|digit| digit.is_ascii_digit())
+    };
+    let outside_strings = selector.as_str().split('\'').step_by(2);
+    if outside_strings.clone().any(has_bare_negation) {
+        return false;
     }
-    if terms.name().is_none() || (!terms.is_no_local() && exact.is_some() == selector.is_some()) {
-        return Ok(exact);
+    let mut words = outside_strings
+        .flat_map(|part| part.split([' ', '\t', '\r', '\n', '=', '<', '>', '(', ')', ',']));
+    words.all(|word| word.is_empty() || is_name(word) || is_number(word))
+}
+
+/// Artemis reads `NOT n = 8` as `(NOT n) = 8`.
+fn has_bare_negation(text: &str) -> bool {
+    let spaced = text.to_ascii_uppercase().replace('(', " ( ").replace(')', " ) ");
+    let words: Vec<_> = spaced.split_ascii_whitespace().chain([""]).collect();
+    words
+        .windows(2)
+        .any(|pair| pair[0] == "NOT" && !["(", "IN", "LIKE", "BETWEEN", "NULL"].contains(&pair[1]))
+}
+
+pub(super) fn if_plain(selector: Option<&Selector>, is_on_queue: bool) -> Option<String> {
+    selector
+        .filter(|selector| is_plain(selector, is_on_queue))
+        .map(|selector| selector.as_str().to_owned())
+}
+
+pub(super) fn for_consumer(terms: &Terms) -> Option<String> {
+    let selector = terms.selector.as_ref();
+    let plain = if_plain(selector, terms.subscription.is_none());
+    if terms.name().is_none() || (!terms.is_no_local() && plain.is_some() == selector.is_some()) {
+        return plain;
     }
     let (senders, text) = (
         if terms.is_no_local() { NO_LOCAL } else { ANY_SENDER },
         selector.map_or("", Selector::as_str),
     );
-    Ok(Some(format!("{NOTE_START}{senders}{}'", text.replace('\'', "''"))))
+    Some(format!("{NOTE_START}{senders}{}'", text.replace('\'', "''")))
 }
 
 /// Whether a subscription with this filter is no-local, and its selector's text.
@@ -60,4 +74,33 @@ pub(super) fn terms_in(filter: &str) -> (bool, String) {
     };
     let text = note.strip_prefix(NO_LOCAL).or(note.strip_prefix(ANY_SENDER)).unwrap_or(note);
     (note.starts_with(NO_LOCAL), text.replace("''", "'"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_selectors_reach_the_broker() {
+        let plain = |text, is_on_queue| is_plain(&Selector::parse(text).unwrap(), is_on_queue);
+        for text in
+            ["region IN ('eu', 'a/b+ü') AND total>=10.5", "NOT (name LIKE 'It''s%' OR n IS NULL)"]
+        {
+            assert!(plain(text, false), "{text}");
+        }
+        for text in [
+            "n / 2 = 3",
+            "NOT n = 8",
+            "n = 010",
+            "n = 7L",
+            "n = -1",
+            "n = 3000000000",
+            "größe = 1",
+            "AMQSize > 1",
+            "JMSType = 'a'",
+        ] {
+            assert!(!plain(text, false), "{text}");
+        }
+        assert!(plain("JMSCorrelationID = 'a'", true));
+    }
 }

@@ -2,6 +2,7 @@
 
 mod filters;
 mod management;
+mod names;
 mod rabbitmq;
 mod standard;
 
@@ -14,6 +15,7 @@ use jms_core::{
 use serde_amqp::Value;
 
 pub(crate) use self::management::Management;
+pub(crate) use self::rabbitmq::{unbind, until_deleted_or_read};
 use crate::link::{Shared, Terms, illegal_state};
 use crate::mapping::Addresses;
 use crate::protocol::{LinkId, symbols};
@@ -24,6 +26,20 @@ pub(crate) enum Broker {
     RabbitMq,
     /// It is addressed as the AMQP JMS mapping says, and trusted with little.
     Other,
+}
+
+/// A consumer's link, and what holds for it.
+pub(crate) struct Subscribed {
+    pub(crate) link: LinkId,
+    pub(crate) terms: Terms,
+    /// What to [`unbind`] when the consumer closes.
+    pub(crate) binding: Option<String>,
+    /// A queue that the broker deletes after its last consumer.
+    pub(crate) passing_queue: Option<String>,
+    /// Whether a returned message goes back to its place. On a quorum queue it does not.
+    pub(crate) keeps_places: bool,
+    /// RabbitMQ's classic queues do not.
+    pub(crate) counts_failures: bool,
 }
 
 fn property<'a>(open: &'a Open, name: &str) -> Option<&'a str> {
@@ -66,6 +82,11 @@ fn kept(mut wanted: Terms, existing: &Terms) -> Result<Terms> {
         "the subscription {name:?} exists for {} with the selector {selector:?}; match those, or unsubscribe first",
         existing.destination
     )))
+}
+
+fn stored_selector(text: &str) -> Result<Option<Selector>> {
+    let selector = Selector::parse_within(text, Selector::MAX_BYTES, Selector::MAX_DEPTH)?;
+    Ok(Some(selector).filter(|one| !one.selects_all()))
 }
 
 /// A consumer's source. What it leaves unsettled counts as failed, where the broker honours that.
@@ -112,6 +133,11 @@ impl Broker {
         Metadata::new(name, property(open, "version").unwrap_or("unknown"), offered)
     }
 
+    /// Artemis can end a drain early, with its late answer to the one before.
+    pub(crate) fn drains_to_be_sure(self) -> u8 {
+        if self == Self::Artemis { 2 } else { 1 }
+    }
+
     /// Claims the client id, where opening has not.
     pub(crate) async fn prepare(self, shared: &Shared) -> Result<()> {
         if self == Self::RabbitMq { rabbitmq::claim_client_id(shared).await } else { Ok(()) }
@@ -136,13 +162,12 @@ impl Broker {
         if self == Self::RabbitMq { rabbitmq::declare(shared, destination).await } else { Ok(()) }
     }
 
-    /// Gives a consumer's link, and the terms that hold for it.
     pub(crate) async fn subscribe(
         self,
         shared: &Shared,
         wanted: Terms,
         keeps_existing: bool,
-    ) -> Result<(LinkId, Terms)> {
+    ) -> Result<Subscribed> {
         match self {
             Self::RabbitMq => rabbitmq::subscribe(shared, wanted, keeps_existing).await,
             _ => standard::subscribe(shared, wanted, keeps_existing).await,
@@ -199,13 +224,15 @@ impl Addresses for Broker {
         if *self == Self::RabbitMq {
             rabbitmq::address_of(destination)
         } else {
-            standard::address_of(destination)
+            Ok(names::written(destination))
         }
     }
 
     fn destination_at(&self, address: &str, kind: Option<DestinationKind>) -> Option<Destination> {
         let special =
             if *self == Self::RabbitMq { rabbitmq::destination_at(address, kind) } else { None };
-        special.or_else(|| Destination::new(kind.unwrap_or(DestinationKind::Queue), address).ok())
+        special.or_else(|| {
+            Destination::new(kind.unwrap_or(DestinationKind::Queue), names::read(address)).ok()
+        })
     }
 }

@@ -1,19 +1,24 @@
 //! JMS on RabbitMQ 4. A queue is a quorum queue, a topic is a routing key of `amq.topic`, and a
 //! subscription is a queue that is bound to it and notes its terms in its arguments.
 
+use std::time::Duration;
+
 use jms_core::{Destination, DestinationKind, Error, ErrorKind, Result, Selector, Subscription};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_amqp::Value;
 
 use super::management::{Response, field, object, request};
-use super::{in_use, kept, no_such_subscription, source_at};
+use super::{Subscribed, in_use, kept, names, no_such_subscription, source_at, stored_selector};
 use crate::link::{Shared, Terms, illegal_state, random};
 use crate::mapping::hex;
-use crate::protocol::{self, LinkId};
+use crate::protocol;
 
 const TOPICS: &str = "amq.topic";
 const LONGEST_NAME: usize = 255;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Milliseconds between looks at a queue that the broker deletes in the background.
+const RETRIES: [u64; 4] = [10, 50, 200, 500];
 
 const TOPIC: &str = "x-jms-topic";
 const SELECTOR: &str = "x-jms-selector";
@@ -24,16 +29,18 @@ fn escaped(text: &str) -> String {
 }
 
 fn queue_path(name: &str) -> String {
-    format!("/queues/{}", escaped(name))
+    format!("/queues/{}", escaped(&fitted(name)))
 }
 
 pub(super) fn address_of(destination: &Destination) -> Result<String> {
-    let name = destination.name();
-    if name.len() > LONGEST_NAME
-        || (destination.is_topic() && name.split('.').any(|level| level == "#"))
-    {
+    let name = &if destination.is_queue() {
+        destination.name().to_owned()
+    } else {
+        names::written(destination)
+    };
+    if destination.is_topic() && name.len() > LONGEST_NAME {
         let description = format!(
-            "the broker takes no name over {LONGEST_NAME} bytes, and no topic level `#`; rename {destination}"
+            "the broker takes no topic name over {LONGEST_NAME} bytes; shorten {destination}"
         );
         return Err(Error::new(ErrorKind::InvalidDestination, description));
     }
@@ -54,19 +61,28 @@ pub(super) fn destination_at(address: &str, kind: Option<DestinationKind>) -> Op
         (["", "exchanges", name], true) => (DestinationKind::TemporaryTopic, *name),
         _ => return None,
     };
-    Destination::new(kind, percent_decode_str(name).decode_utf8().ok()?).ok()
+    let name = percent_decode_str(name).decode_utf8().ok()?;
+    Destination::new(
+        kind,
+        if kind == DestinationKind::Topic { names::read(&name).into() } else { name },
+    )
+    .ok()
 }
 
-/// The name of one of our own queues. One that would be too long ends in a hash.
+/// A queue's name that is too long for the broker ends in a hash instead.
+fn fitted(name: &str) -> String {
+    if name.len() <= LONGEST_NAME {
+        return name.to_owned();
+    }
+    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+    format!("{}~{}", name.chars().take(40).collect::<String>(), hex(digest.as_ref()))
+}
+
+/// The name of one of our own queues.
 fn own_name(parts: &[&str]) -> String {
     let parts: Vec<_> =
         parts.iter().map(|part| part.replace('%', "%25").replace('/', "%2F")).collect();
-    let name = format!("jms/{}", parts.join("/"));
-    if name.len() <= LONGEST_NAME {
-        return name;
-    }
-    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
-    format!("{}%%{}", name.chars().take(40).collect::<String>(), hex(digest.as_ref()))
+    fitted(&format!("jms/{}", parts.join("/")))
 }
 
 fn subscription_queue(shared: &Shared, name: &str, is_durable: bool) -> String {
@@ -92,9 +108,10 @@ async fn put_queue(
     notes: Vec<(&str, Value)>,
 ) -> Result<Response> {
     let kind = match lifetime {
-        // At its limit the broker would drop a message, and it counts those that were only fetched.
+        // At a limit the broker would drop a message, and it counts those that were only fetched.
+        // With none, it would put a returned message at the back.
         Lifetime::Lasting => {
-            vec![("x-queue-type", "quorum".into()), ("x-delivery-limit", Value::Int(-1))]
+            vec![("x-queue-type", "quorum".into()), ("x-delivery-limit", Value::Int(i32::MAX))]
         }
         _ => vec![("x-queue-type", "classic".into())],
     };
@@ -156,9 +173,20 @@ pub(super) async fn declare(shared: &Shared, destination: &Destination) -> Resul
 /// An exclusive queue is the lock.
 pub(super) async fn claim_client_id(shared: &Shared) -> Result<()> {
     let Some(id) = &shared.identity.client_id else { return Ok(()) };
-    let response =
-        put_queue(shared, &own_name(&["client", id]), Lifetime::WhileConnected, Vec::new()).await?;
-    if response.status == 400 && response.explanation().contains("exclusive") {
+    let is_locked = |response: &Response| {
+        response.status == 400 && response.explanation().contains("exclusive")
+    };
+    let claim = async || {
+        put_queue(shared, &own_name(&["client", id]), Lifetime::WhileConnected, Vec::new()).await
+    };
+    let mut response = claim().await?;
+    for millis in RETRIES {
+        if is_locked(&response) {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            response = claim().await?;
+        }
+    }
+    if is_locked(&response) {
         let description =
             format!("another connection has the client id {id:?}; close it, or use another id");
         return Err(Error::new(ErrorKind::InvalidClientId, description));
@@ -180,10 +208,13 @@ pub(super) async fn release_client_id(shared: &Shared) -> Result<()> {
 }
 
 /// A temporary topic is an exchange, which goes when the last queue that is bound to it does. One
-/// of its own name keeps it for as long as the connection lasts.
+/// of its own name keeps it for as long as the connection lasts, and shows senders that it does.
 pub(super) async fn create_temporary(shared: &Shared, destination: &Destination) -> Result<()> {
     let name = destination.name();
-    put_queue(shared, name, Lifetime::WhileConnected, Vec::new()).await?.or_fail(&[])?;
+    let keeps_nothing = destination.is_topic().then_some(("x-max-length", Value::Int(0)));
+    put_queue(shared, name, Lifetime::WhileConnected, keeps_nothing.into_iter().collect())
+        .await?
+        .or_fail(&[])?;
     if destination.is_topic() {
         let body = object([
             ("type", "direct".into()),
@@ -193,7 +224,7 @@ pub(super) async fn create_temporary(shared: &Shared, destination: &Destination)
         request(shared, "PUT", &format!("/exchanges/{}", escaped(name)), body)
             .await?
             .or_fail(&[])?;
-        bind(shared, name, "unused", name).await?;
+        bind(shared, name, "", name).await?;
     }
     Ok(())
 }
@@ -221,9 +252,7 @@ fn terms_of(queue: &Value, name: &str, is_durable: bool) -> Result<Terms> {
         ("shared", true) => Subscription::SharedDurable { name },
         (kind, true) => Subscription::Durable { name, no_local: kind == "no-local" },
     };
-    let selector =
-        Selector::parse_within(note(SELECTOR), Selector::MAX_BYTES, Selector::MAX_DEPTH)?;
-    let selector = Some(selector).filter(|one| !one.selects_all());
+    let selector = stored_selector(note(SELECTOR))?;
     Ok(Terms { destination: note(TOPIC).parse()?, subscription: Some(subscription), selector })
 }
 
@@ -266,13 +295,14 @@ pub(super) async fn subscribe(
     shared: &Shared,
     mut terms: Terms,
     keeps_existing: bool,
-) -> Result<(LinkId, Terms)> {
+) -> Result<Subscribed> {
     address_of(&terms.destination)?;
     let queue = match terms.name() {
         _ if terms.subscription.is_none() => terms.destination.name().to_owned(),
         Some(name) => subscription_queue(shared, name, terms.is_durable()),
         None => own_name(&["plain", &format!("{:032x}", random()?)]),
     };
+    let mut binding = None;
     if terms.subscription.is_none() {
         declare(shared, &terms.destination).await?;
     } else {
@@ -284,20 +314,50 @@ pub(super) async fn subscribe(
                 .or_fail(&[])?;
         }
         let name = terms.destination.name();
-        // Its `#` can match no level at all.
-        let key = if name.rsplit('.').next() == Some(">") {
-            format!("{}*.#", &name[..name.len() - 1])
-        } else {
-            name.to_owned()
-        };
+        let key = names::written(&terms.destination);
         let (exchange, key) =
             if terms.destination.is_temporary() { (name, "") } else { (TOPICS, &*key) };
         bind(shared, exchange, key, &queue).await?;
+        let [exchange, queue, key] = [exchange, &queue, key].map(escaped);
+        binding = terms
+            .name()
+            .is_none()
+            .then(|| format!("/bindings/src={exchange};dstq={queue};key={key};args="));
     }
     let source = source_at(queue_path(&queue));
     let (link, _) =
         shared.attach(|id| protocol::receiver(format!("consumer-{}", id.0), Some(source))).await?;
-    Ok((link, terms))
+    let is_classic = if terms.subscription.is_some() {
+        !terms.is_durable()
+    } else {
+        terms.destination.is_temporary()
+    };
+    let passing_queue = (is_classic && terms.is_shared()).then_some(queue);
+    Ok(Subscribed {
+        link,
+        terms,
+        binding,
+        passing_queue,
+        keeps_places: is_classic,
+        counts_failures: !is_classic,
+    })
+}
+
+/// The broker rejects a send that meets a queue which is being deleted, so the binding goes first.
+pub(crate) async fn unbind(shared: &Shared, binding: &str) -> Result<()> {
+    request(shared, "DELETE", binding, Value::Null).await.map(drop)
+}
+
+/// So that a send which follows the last consumer's close does not meet the deletion.
+pub(crate) async fn until_deleted_or_read(shared: &Shared, queue: &str) -> Result<()> {
+    for millis in RETRIES {
+        let response = request(shared, "GET", &queue_path(queue), Value::Null).await?;
+        if response.status == 404 || (response.status == 200 && has_consumers(&response.body)) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+    }
+    Ok(())
 }
 
 pub(super) async fn unsubscribe(shared: &Shared, name: &str) -> Result<()> {

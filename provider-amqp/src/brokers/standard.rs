@@ -9,12 +9,17 @@ use serde_amqp::Value;
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 
-use super::{Broker, filters, in_use, kept, no_such_subscription, source_at};
-use crate::link::{Shared, Terms};
+use super::{
+    Broker, Subscribed, filters, in_use, kept, names, no_such_subscription, source_at,
+    stored_selector,
+};
+use crate::link::{Shared, Terms, illegal_state};
 use crate::protocol::{self, LinkId, fields, symbols, violation};
 
 const SELECTOR_KEY: &str = "jms-selector";
 const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
+/// Artemis closes the whole connection with these codes.
+const EXISTS_ON_OTHER_TERMS: [&str; 2] = ["AMQ229082", "AMQ229083"];
 const DELETE_ON_CLOSE: u64 = 0x2b;
 
 fn described(code: u64, value: Value) -> Value {
@@ -30,27 +35,12 @@ pub(super) fn capability_of(destination: &Destination) -> &'static str {
     }
 }
 
-/// Artemis would read some names as patterns, or as a queue within an address.
-pub(super) fn address_of(destination: &Destination) -> Result<String> {
-    let name = destination.name();
-    let is_special = |level: &str| level == "#" || (level == "*" && !destination.is_wildcard());
-    if name.contains("::") || name.split('.').any(is_special) {
-        let description = format!(
-            "the broker gives `::`, `#` or `*` in {destination} a meaning of its own; rename it"
-        );
-        return Err(Error::new(ErrorKind::InvalidDestination, description));
-    }
-    // Its `#` can match no level at all.
-    let ends_in_any = destination.is_wildcard() && name.rsplit('.').next() == Some(">");
-    Ok(if ends_in_any { format!("{}*.#", &name[..name.len() - 1]) } else { name.to_owned() })
-}
-
-fn source_of(destination: &Destination, filter: Option<String>) -> Result<Source> {
+fn source_of(destination: &Destination, filter: Option<String>) -> Source {
     let filter =
         filter.map(|text| fields([(SELECTOR_KEY, described(SELECTOR_FILTER, text.into()))]));
     let (capabilities, expiry_policy) =
         (symbols(&[capability_of(destination)]), TerminusExpiryPolicy::LinkDetach);
-    Ok(Source { filter, capabilities, expiry_policy, ..source_at(address_of(destination)?) })
+    Source { filter, capabilities, expiry_policy, ..source_at(names::written(destination)) }
 }
 
 /// A subscription is named by its link, up to a `|`.
@@ -77,15 +67,24 @@ pub(super) async fn subscribe(
     shared: &Shared,
     mut terms: Terms,
     keeps_existing: bool,
-) -> Result<(LinkId, Terms)> {
-    if let Some(name) = terms.name().filter(|_| keeps_existing && terms.is_durable())
+) -> Result<Subscribed> {
+    let mut filter = filters::for_consumer(&terms).filter(|_| shared.broker == Broker::Artemis);
+    if let Some(name) =
+        terms.name().filter(|_| terms.is_durable() && (keeps_existing || terms.selector.is_some()))
         && let Some((link, source)) = look_up(shared, name, terms.is_shared()).await?
     {
         shared.detach(link, false).await?;
-        terms = kept(terms.clone(), &terms_of(&source, &terms)?)?;
+        let existing = terms_of(&source, &terms)?;
+        if keeps_existing {
+            terms = kept(terms, &existing)?;
+            check_topic(shared, &source, &terms).await?;
+        }
+        // A Java client words the same selector otherwise, and other words would replace it.
+        if terms == existing {
+            filter = filter_in(&source).map(str::to_owned);
+        }
     }
-    let filter = filters::for_consumer(&terms)?.filter(|_| shared.broker == Broker::Artemis);
-    let mut source = source_of(&terms.destination, filter)?;
+    let mut source = source_of(&terms.destination, filter);
     if terms.is_durable() {
         (source.durable, source.expiry_policy) =
             (TerminusDurability::UnsettledState, TerminusExpiryPolicy::Never);
@@ -103,8 +102,46 @@ pub(super) async fn subscribe(
         }
         None => format!("consumer-{number}"),
     };
-    let (link, _) = shared.attach(|_| protocol::receiver(name, Some(source))).await?;
-    Ok((link, terms))
+    match shared.attach(|_| protocol::receiver(name, Some(source))).await {
+        Ok((link, _)) => Ok(Subscribed {
+            link,
+            terms,
+            binding: None,
+            passing_queue: None,
+            keeps_places: true,
+            counts_failures: true,
+        }),
+        Err(error) if EXISTS_ON_OTHER_TERMS.iter().any(|code| error.to_string().contains(code)) => {
+            let name = terms.name().unwrap_or_default();
+            Err(illegal_state(format!(
+                "the subscription {name:?} is in use on other terms; match those, or rename it"
+            ))
+            .with_source(error))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Artemis names a subscription's queue and not its topic, so this looks for the one under the other.
+async fn check_topic(shared: &Shared, found: &Source, terms: &Terms) -> Result<()> {
+    let mut source = Source {
+        distribution_mode: Some(DistributionMode::Copy),
+        ..source_of(&terms.destination, None)
+    };
+    source.address = source
+        .address
+        .zip(found.address.as_ref())
+        .map(|(topic, queue)| format!("{topic}::{queue}"));
+    match shared.attach(|id| protocol::receiver(format!("probe-{}", id.0), Some(source))).await {
+        Ok((link, _)) => shared.detach(link, false).await,
+        Err(error) if matches!(error.kind(), ErrorKind::ConnectionLost | ErrorKind::Security) => {
+            Err(error)
+        }
+        Err(error) => {
+            let name = terms.name().unwrap_or_default();
+            Err(illegal_state(format!("the subscription {name:?} exists for another topic; match that, or unsubscribe first")).with_source(error))
+        }
+    }
 }
 
 /// Attaches to a durable subscription as it is, with no credit.
@@ -123,28 +160,25 @@ async fn look_up(shared: &Shared, name: &str, is_shared: bool) -> Result<Option<
     }
 }
 
-/// The broker does not say whether a subscription is shared, so that is taken from `wanted`.
+fn filter_in(source: &Source) -> Option<&str> {
+    source.filter.as_ref()?.values().find_map(|value| {
+        let Value::Described(filter) = value else { return None };
+        if let Value::String(text) = &filter.value { Some(text.as_str()) } else { None }
+    })
+}
+
+/// The broker says neither a subscription's topic nor whether it is shared, so those are `wanted`'s.
 fn terms_of(source: &Source, wanted: &Terms) -> Result<Terms> {
-    let filter =
-        source.filter.iter().flat_map(|filters| filters.values()).find_map(|value| match value {
-            Value::Described(filter) => match &filter.value {
-                Value::String(text) => Some(text.as_str()),
-                _ => None,
-            },
-            _ => None,
-        });
-    let (no_local, selector) = filters::terms_in(filter.unwrap_or_default());
-    let selector =
-        Some(Selector::parse_within(&selector, Selector::MAX_BYTES, Selector::MAX_DEPTH)?)
-            .filter(|one| !one.selects_all());
-    let address = source.address.as_deref().unwrap_or_default();
-    let topic =
-        address.strip_suffix("*.#").map_or_else(|| address.to_owned(), |start| format!("{start}>"));
+    let (no_local, text) = filters::terms_in(filter_in(source).unwrap_or_default());
     let subscription = match wanted.subscription.clone() {
         Some(Subscription::Durable { name, .. }) => Some(Subscription::Durable { name, no_local }),
         other => other,
     };
-    Ok(Terms { destination: Destination::topic(topic)?, subscription, selector })
+    Ok(Terms {
+        destination: wanted.destination.clone(),
+        subscription,
+        selector: stored_selector(&text)?,
+    })
 }
 
 pub(super) async fn unsubscribe(shared: &Shared, name: &str) -> Result<()> {
@@ -165,7 +199,7 @@ pub(super) async fn browse(
 ) -> Result<LinkId> {
     let source = Source {
         distribution_mode: Some(DistributionMode::Copy),
-        ..source_of(queue, filters::if_exact(selector))?
+        ..source_of(queue, filters::if_plain(selector, true))
     };
     Ok(shared.attach(|id| protocol::receiver(format!("browser-{}", id.0), Some(source))).await?.0)
 }

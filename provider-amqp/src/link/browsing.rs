@@ -78,12 +78,20 @@ impl Shared {
 
     /// Only a drain shows where the queue ends.
     async fn read_page(&self, id: LinkId, size: u32) -> Result<Vec<Option<bytes::Bytes>>> {
-        self.with(|state| state.endpoint.grant(id, size, true));
-        self.until(|state| match state.endpoint.link(id).map(|link| (link, &link.phase))? {
-            (_, Phase::Ended(error)) => error.clone().map(Err),
-            (link, _) => (!link.may_get_more()).then_some(Ok(())),
-        })
-        .await??;
+        for _ in 0..self.broker.drains_to_be_sure() {
+            let arrived = self.with(|state| {
+                state.endpoint.link(id).map_or(0, |link| link.inbox.arrivals.len() as u32)
+            });
+            if arrived >= size {
+                break;
+            }
+            self.with(|state| state.endpoint.grant(id, size - arrived, true));
+            self.until(|state| match state.endpoint.link(id).map(|link| (link, &link.phase))? {
+                (_, Phase::Ended(error)) => error.clone().map(Err),
+                (link, _) => (!link.may_get_more()).then_some(Ok(())),
+            })
+            .await??;
+        }
         Ok(self.with(|state| {
             let arrivals = state
                 .endpoint

@@ -5,23 +5,29 @@
 
 use std::collections::VecDeque;
 
-use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Modified, Released};
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState};
 use jms_core::backend::{
     Answer, ConsumerId, Few, LastAttempts, Offer, Reply, Responder, SessionId, Tag, Take,
 };
-use jms_core::{Destination, Envelope, Error, RedeliveryPolicy, Result, Selector, Subscription};
+use jms_core::{
+    Destination, Envelope, Error, MessageId, RedeliveryPolicy, Result, Selector, Subscription,
+};
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::gone;
 use super::pace::Pace;
+use super::returns::{Returns, modified};
 use super::settling::{Held, TOO_MANY_DELIVERIES};
 use super::state::{State, wall_clock};
-use crate::brokers::Broker;
+use crate::brokers::{Broker, Subscribed, unbind};
 use crate::mapping;
-use crate::protocol::{Arrival, DeliveryId, Endpoint, LinkId, Phase};
+use crate::protocol::{Arrival, DeliveryId, LinkId, Phase};
 
 /// Fetched messages beyond this are given back unread.
 const MOST_READY_BYTES: usize = 16 << 20;
+/// Messages that went to other consumers are never seen again, so counts cannot be kept for ever.
+const MOST_COUNTED: usize = 1 << 17;
 const LARGEST_BATCH: u32 = 4096;
 
 /// What a consumer reads.
@@ -57,9 +63,14 @@ pub(super) struct Consumer {
     pub(super) redelivery: RedeliveryPolicy,
     /// The messages that the application holds, and the tasks that still need the link.
     pub(super) claims: usize,
-    /// To give back after the next drain, each with whether it failed.
-    returns: Vec<(DeliveryId, bool)>,
+    /// To give back after the next drain.
+    returns: Returns,
+    binding: Option<String>,
+    passing_queue: Option<String>,
+    /// How often each returned message has failed, where the broker does not count that.
+    failures: Option<FxHashMap<MessageId, u32>>,
     is_recalling: bool,
+    returns_under_way: u32,
     backoffs: Vec<Backoff>,
     ready: VecDeque<Fetched>,
     ready_bytes: usize,
@@ -83,22 +94,33 @@ struct Fetched {
 struct Taking {
     take: Take,
     responder: Responder,
-    /// A drain has begun since it was asked, and all that came was for it.
-    has_drained: bool,
+    /// The drains that have begun since it was asked, or since a message came that was not for it.
+    drains: u8,
 }
 
 impl Consumer {
-    pub(super) fn new(terms: Terms, session: SessionId, redelivery: RedeliveryPolicy) -> Self {
-        let (returns, backoffs, ready, pace) = Default::default();
+    pub(super) fn new(
+        subscribed: Subscribed,
+        session: SessionId,
+        redelivery: RedeliveryPolicy,
+    ) -> Self {
+        let Subscribed { terms, binding, passing_queue, counts_failures, keeps_places, .. } =
+            subscribed;
+        let failures = (!counts_failures).then(FxHashMap::default);
+        let (returns, (backoffs, ready, pace)) = (Returns::new(!keeps_places), Default::default());
         let (is_closed, is_recalling, claims, ready_bytes, taking) = (false, false, 0, 0, None);
         Self {
             terms,
+            binding,
+            passing_queue,
+            failures,
             session,
             is_closed,
             redelivery,
             claims,
             returns,
             is_recalling,
+            returns_under_way: 0,
             backoffs,
             ready,
             ready_bytes,
@@ -108,8 +130,29 @@ impl Consumer {
     }
 
     pub(super) fn give_back(&mut self, delivery: DeliveryId, has_failed: bool) {
-        self.returns.push((delivery, has_failed));
+        self.returns.push(delivery, has_failed);
         self.recall();
+    }
+
+    /// Notes how many of a message's deliveries have failed; with none, forgets it.
+    pub(super) fn note_failures(&mut self, envelope: &Envelope, count: Option<u32>) {
+        let (Some(failures), id) = (&mut self.failures, &envelope.headers().message_id) else {
+            return;
+        };
+        if failures.len() >= MOST_COUNTED {
+            failures.clear();
+        }
+        match count {
+            Some(count) => failures.insert(id.clone(), count),
+            None => failures.remove(id),
+        };
+    }
+
+    fn failures_of(&self, read: &mapping::Read) -> u32 {
+        let Some(failures) = &self.failures else { return read.failures };
+        // The failures of another consumer of the same subscription show only as this flag.
+        let elsewhere = u32::from(self.terms.is_shared() && !read.is_first);
+        failures.get(&read.envelope.headers().message_id).copied().unwrap_or(elsewhere)
     }
 
     pub(super) fn back_off(&mut self, backoff: Backoff) {
@@ -120,9 +163,9 @@ impl Consumer {
     }
 
     fn recall(&mut self) {
-        self.returns.extend(self.ready.drain(..).map(|one| (one.delivery, false)));
+        self.ready.drain(..).for_each(|one| self.returns.push(one.delivery, false));
         (self.is_recalling, self.ready_bytes, self.pace) = (true, 0, Pace::default());
-        self.taking.iter_mut().for_each(|taking| taking.has_drained = false);
+        self.taking.iter_mut().for_each(|taking| taking.drains = 0);
     }
 
     /// Whether the broker has been sent all that is to go back now.
@@ -132,19 +175,6 @@ impl Consumer {
 
     fn is_last_attempt(&self, count: u32) -> bool {
         self.redelivery.max_deliveries.is_some_and(|limit| count >= limit)
-    }
-
-    fn finish_recall(&mut self, endpoint: &mut Endpoint) {
-        self.is_recalling = false;
-        self.returns.sort_unstable();
-        for run in std::mem::take(&mut self.returns).chunk_by(|one, next| one.1 == next.1) {
-            let state = if run.iter().any(|(_, has_failed)| *has_failed) {
-                failed(false)
-            } else {
-                Released {}.into()
-            };
-            endpoint.settle(run.iter().map(|(delivery, _)| *delivery).collect(), &state);
-        }
     }
 
     /// Takes what the take can have of the ready messages.
@@ -163,12 +193,9 @@ impl Consumer {
     }
 }
 
-fn failed(is_unwanted_here: bool) -> DeliveryState {
-    DeliveryState::Modified(Modified {
-        delivery_failed: Some(true),
-        undeliverable_here: Some(is_unwanted_here),
-        message_annotations: None,
-    })
+/// Back to the broker, uncounted, for some other consumer.
+fn not_here() -> DeliveryState {
+    modified(false, true)
 }
 
 impl State {
@@ -181,9 +208,7 @@ impl State {
         let (responder, pending) = Responder::pair();
         take.max = take.max.clamp(1, LARGEST_BATCH);
         consumer.pace.note_take(Instant::now());
-        if let Some(earlier) =
-            consumer.taking.replace(Taking { take, responder, has_drained: false })
-        {
+        if let Some(earlier) = consumer.taking.replace(Taking { take, responder, drains: 0 }) {
             self.respond(earlier.responder, Ok(Reply::AskAgain));
         }
         self.endpoint.stirred.push(id);
@@ -206,20 +231,27 @@ impl State {
     }
 
     /// Puts a closed consumer's link to use again, unless it is being detached.
-    pub(super) fn reopen(&mut self, id: LinkId) -> Option<Terms> {
-        self.endpoint.link(id).filter(|link| link.is_attached())?;
-        let consumer = self.consumers.get_mut(&id)?;
-        consumer.is_closed = false;
-        Some(consumer.terms.clone())
+    pub(super) fn reopen(&mut self, id: LinkId) -> bool {
+        let is_attached = self.endpoint.link(id).is_some_and(|link| link.is_attached());
+        self.consumers
+            .get_mut(&id)
+            .filter(|_| is_attached)
+            .map(|consumer| consumer.is_closed = false)
+            .is_some()
     }
 
     pub(super) fn close_consumer(&mut self, consumer: ConsumerId) {
         self.stop_taking(consumer);
         self.attaching.remove(&consumer);
-        if let Some(consumer) =
-            self.open_consumers.remove(&consumer).and_then(|id| self.consumers.get_mut(&id))
-        {
-            consumer.is_closed = true;
+        let Some(id) = self.open_consumers.remove(&consumer) else { return };
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.is_closed = true;
+        if let Some(binding) = consumer.binding.take() {
+            consumer.claims += 1;
+            self.spawn(async move |shared| {
+                drop(unbind(&shared, &binding).await);
+                shared.with(|state| state.let_go(id));
+            });
         }
     }
 
@@ -258,9 +290,20 @@ impl State {
             return self.endpoint.grant(id, link.credit(), true);
         }
         if consumer.is_recalling {
-            self.settlements += u64::from(!consumer.returns.is_empty());
-            consumer.finish_recall(&mut self.endpoint);
+            if !(link.takes_credit() || consumer.returns.is_empty()) {
+                return;
+            }
+            if let Some(credit) = consumer.returns.to_gather() {
+                return self.endpoint.grant(id, credit, true);
+            }
+            let has_returns = !consumer.returns.is_empty();
+            consumer.is_recalling = false;
+            consumer.returns.send(&mut self.endpoint);
+            if has_returns {
+                self.await_returns(id);
+            }
         }
+        let Some(consumer) = self.consumers.get(&id) else { return };
         if !is_closed {
             self.serve(id, now);
         } else if consumer.claims == 0 {
@@ -278,15 +321,35 @@ impl State {
         }
     }
 
+    /// Artemis puts messages back in the background, and new credit could pass them.
+    fn await_returns(&mut self, id: LinkId) {
+        self.settlements += 1;
+        let Some(consumer) = self
+            .consumers
+            .get_mut(&id)
+            .filter(|one| self.broker == Broker::Artemis && !one.is_closed)
+        else {
+            return;
+        };
+        consumer.returns_under_way += 1;
+        self.spawn(async move |shared| {
+            drop(shared.barrier().await);
+            shared.with(|state| {
+                state.consumers.entry(id).and_modify(|consumer| consumer.returns_under_way -= 1);
+                state.endpoint.stirred.push(id);
+            });
+        });
+    }
+
     fn end_consumer(&mut self, id: LinkId, error: Option<Error>) {
         self.timed.remove(&id);
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
         consumer.recall();
         (consumer.is_recalling, consumer.returns, consumer.backoffs) =
-            (false, Vec::new(), Vec::new());
+            (false, Returns::default(), Vec::new());
         let taking = consumer.taking.take();
         if consumer.is_closed && consumer.claims == 0 {
-            self.consumers.remove(&id);
+            self.departed.extend(self.consumers.remove(&id).and_then(|gone| gone.passing_queue));
             self.endpoint.forget(id);
         }
         if let Some(taking) = taking {
@@ -295,39 +358,42 @@ impl State {
     }
 
     /// Makes an arrival ready, unless the application must not have it.
-    fn admit(&mut self, id: LinkId, Arrival { id: delivery, payload, .. }: Arrival) {
+    fn admit(&mut self, id: LinkId, Arrival { id: mut delivery, payload, .. }: Arrival) {
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.returns.rank(&mut delivery, || payload.as_deref().is_none_or(mapping::is_first));
         if consumer.is_recalling || consumer.is_closed {
             return consumer.give_back(delivery, false);
         }
         if consumer.ready_bytes >= MOST_READY_BYTES {
             // Those that are ready go to the application first, and then the rest is recalled.
-            return consumer.returns.push((delivery, false));
+            return consumer.returns.push(delivery, false);
         }
         let Some(payload) = payload else {
             tracing::error!(source = %consumer.terms.destination, "a message is too large to receive, and is left with the broker");
-            return self.pass_over(id, delivery, &failed(true));
+            return self.pass_over(id, delivery, &not_here());
         };
         let read = mapping::read(&payload, &consumer.terms.destination, &self.broker);
-        let (envelope, count) =
-            (self.temporaries.as_known(read.envelope), read.failures.saturating_add(1));
+        let count = consumer.failures_of(&read).saturating_add(1);
+        let envelope = self.temporaries.as_known(read.envelope);
         let terms = &consumer.terms;
         let is_own = terms.is_no_local() && read.origin.as_ref() == Some(&self.container);
-        if is_own || terms.selector.as_ref().is_some_and(|selector| !selector.matches(&envelope)) {
+        if is_own
+            || read.is_overheard
+            || terms.selector.as_ref().is_some_and(|selector| !selector.matches(&envelope))
+        {
             // A queue's message is for some other consumer.
-            let state =
-                if terms.subscription.is_some() { Accepted {}.into() } else { failed(true) };
+            let state = if terms.subscription.is_some() { Accepted {}.into() } else { not_here() };
             return self.pass_over(id, delivery, &state);
         }
         if envelope.headers().is_expired_at(wall_clock()) {
             // Artemis then expires it by its own clock and rules.
             let state =
-                if self.broker == Broker::Artemis { failed(true) } else { Accepted {}.into() };
+                if self.broker == Broker::Artemis { not_here() } else { Accepted {}.into() };
             return self.pass_over(id, delivery, &state);
         }
         if consumer.is_last_attempt(count - 1) {
             consumer.claims += 1;
-            consumer.taking.iter_mut().for_each(|taking| taking.has_drained = false);
+            consumer.taking.iter_mut().for_each(|taking| taking.drains = 0);
             let held =
                 Held { link: id, session: consumer.session, delivery, envelope, count: count - 1 };
             let lettering = self.dead_letter(held, TOO_MANY_DELIVERIES);
@@ -341,7 +407,7 @@ impl State {
     fn pass_over(&mut self, id: LinkId, delivery: DeliveryId, state: &DeliveryState) {
         self.endpoint.settle(vec![delivery], state);
         if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.taking.iter_mut().for_each(|taking| taking.has_drained = false);
+            consumer.taking.iter_mut().for_each(|taking| taking.drains = 0);
             consumer.pace.note_skipped();
         }
     }
@@ -366,16 +432,17 @@ impl State {
         let Take { max, wait, .. } = taking.take;
         let is_complete = ready >= max
             || (ready > 0 && (window > 0 || is_overfull))
-            || (taking.has_drained && is_drained);
+            || (is_drained
+                && taking.drains >= if ready > 0 { 1 } else { self.broker.drains_to_be_sure() });
         if (is_complete && ready > 0) || (!wait && (is_complete || is_held_up)) {
             let left = ready.saturating_sub(max);
             self.hand_over(id, now);
             if !is_overfull && left + credit < window.div_ceil(2) {
                 self.endpoint.grant(id, window - left, false);
             }
-        } else if takes_credit && !is_held_up {
+        } else if takes_credit && !is_held_up && consumer.returns_under_way == 0 {
             let (wanted, drains) = ((max - ready).max(window), ready > 0 || !wait);
-            taking.has_drained = drains;
+            taking.drains = if drains { taking.drains.saturating_add(1) } else { 0 };
             if drains || credit < wanted.div_ceil(2) {
                 self.endpoint.grant(id, wanted.max(credit), drains);
             }

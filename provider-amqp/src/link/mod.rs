@@ -8,6 +8,7 @@ mod consumer;
 mod driver;
 mod pace;
 mod producing;
+mod returns;
 mod settling;
 mod state;
 mod structure;

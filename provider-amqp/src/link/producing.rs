@@ -6,7 +6,7 @@ use fe2o3_amqp_types::messaging::{DeliveryState, Outcome};
 use fe2o3_amqp_types::transaction::TransactionId;
 use futures::future::join_all;
 use jms_core::backend::{Answer, OperationId, Reply, Responder, SessionId};
-use jms_core::{DeliveryMode, Destination, Envelope, Error, ErrorKind, Result};
+use jms_core::{DeliveryMode, Destination, DestinationKind, Envelope, Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use super::state::{Shared, State, outcome_channel, wall_clock};
@@ -124,7 +124,7 @@ fn judge(outcome: Result<DeliveryState>, destination: &Destination) -> Result<()
     match outcome {
         Some(Outcome::Accepted(_)) => Ok(()),
         // RabbitMQ's word for a message that was routed nowhere.
-        Some(Outcome::Released(_)) if destination.is_topic() => Ok(()),
+        Some(Outcome::Released(_)) if destination.kind() == DestinationKind::Topic => Ok(()),
         Some(Outcome::Released(_)) => Err(Error::new(
             ErrorKind::InvalidDestination,
             format!("{destination} no longer exists at the broker"),
@@ -132,6 +132,12 @@ fn judge(outcome: Result<DeliveryState>, destination: &Destination) -> Result<()
         Some(Outcome::Rejected(rejected)) if rejected.error.is_some() => {
             Err(refusal_of(rejected.error.as_ref()))
         }
+        _ if destination.is_topic() => Err(Error::new(
+            ErrorKind::OutcomeUnknown,
+            format!(
+                "a subscription to {destination} is full or was ending, and only the others have the message"
+            ),
+        )),
         _ => Err(Error::new(
             ErrorKind::ResourceAllocation,
             format!(

@@ -81,7 +81,12 @@ impl State {
             .filter(|held| self.endpoint.link(held.link).is_some_and(|link| link.is_attached()));
         self.endpoint.settle(live.map(|held| held.delivery).collect(), &Accepted {}.into());
         self.settlements += 1;
-        all.iter().for_each(|held| self.let_go(held.link));
+        for held in all {
+            self.consumers
+                .entry(held.link)
+                .and_modify(|consumer| consumer.note_failures(&held.envelope, None));
+            self.let_go(held.link);
+        }
     }
 
     fn claim(&mut self, id: LinkId) {
@@ -115,6 +120,7 @@ impl State {
             Outcome::RetryAfter(wait) => Some(*wait),
             _ => Some(policy.delay_after(held.count)),
         };
+        consumer.note_failures(&held.envelope, Some(held.count - u32::from(wait.is_none())));
         match wait {
             Some(wait) if !wait.is_zero() => {
                 let holds_up_others =

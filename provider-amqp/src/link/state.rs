@@ -87,6 +87,8 @@ pub(crate) struct State {
     pub(super) sends: u64,
     /// Links that are forgotten once they have ended.
     pub(super) retired: FxHashSet<LinkId>,
+    /// Queues that the broker may be deleting, since their consumer has gone.
+    pub(super) departed: Vec<String>,
     pub(super) browsers: BTreeMap<u64, LinkId>,
     pub(super) temporaries: Temporaries,
     /// Counts settlements, for telling which a barrier covers.
@@ -134,6 +136,7 @@ impl Shared {
                 senders: Default::default(),
                 sends: 0,
                 retired: Default::default(),
+                departed: Vec::new(),
                 browsers: Default::default(),
                 temporaries: Default::default(),
                 settlements: 0,

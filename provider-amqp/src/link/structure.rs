@@ -10,6 +10,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::consumer::{Consumer, Terms};
 use super::state::{Shared, State};
 use super::{gone, illegal_state};
+use crate::brokers::{in_use, until_deleted_or_read};
 use crate::protocol::{LinkId, lost};
 
 /// This connection's temporary destinations. Artemis names them itself, so one that is made again
@@ -136,7 +137,11 @@ impl Shared {
             };
             state.consumers.iter().all(rests).then_some(())
         })
-        .await
+        .await?;
+        for queue in self.with(|state| std::mem::take(&mut state.departed)) {
+            until_deleted_or_read(self, &queue).await?;
+        }
+        Ok(())
     }
 
     async fn attach_consumer(self: &Arc<Self>, attach: Attach) -> Result<()> {
@@ -160,20 +165,26 @@ impl Shared {
             let wanted = Terms { destination, subscription, selector };
             let inherited = self.with(|state| {
                 let id = state.link_of_subscription(&wanted, keep_existing)?;
-                Ok::<_, Error>(id.and_then(|id| Some((id, state.reopen(id)?))))
+                Ok::<_, Error>(id.filter(|id| state.reopen(*id)))
             })?;
-            match inherited {
-                Some(found) => Ok(found),
-                None => self.broker.subscribe(self, wanted, keep_existing).await,
+            if let Some(id) = inherited {
+                return Ok(id);
             }
+            let subscribed = self.broker.subscribe(self, wanted, keep_existing).await?;
+            let id = subscribed.link;
+            self.with(|state| {
+                state.consumers.insert(id, Consumer::new(subscribed, session, policy))
+            });
+            Ok::<_, Error>(id)
         };
         let attached = attached.await;
         self.with(|state| {
             let is_wanted = state.attaching.remove(&consumer).is_some();
-            let (id, terms) = attached?;
-            let made =
-                state.consumers.entry(id).or_insert_with(|| Consumer::new(terms, session, policy));
-            (made.session, made.redelivery) = (session, policy);
+            let id = attached?;
+            state
+                .consumers
+                .entry(id)
+                .and_modify(|made| (made.session, made.redelivery) = (session, policy));
             state.open_consumers.insert(consumer, id);
             if !is_wanted {
                 state.close_consumer(consumer);
@@ -191,7 +202,7 @@ impl Shared {
                 .any(|one| one.terms.is_durable() && one.terms.name() == Some(name))
         });
         if is_in_use {
-            return Err(crate::brokers::in_use(name));
+            return Err(in_use(name));
         }
         self.broker.unsubscribe(self, name).await
     }

@@ -22,7 +22,11 @@ pub(crate) struct Read {
     pub(crate) envelope: Envelope,
     /// The deliveries that have failed.
     pub(crate) failures: u32,
+    /// Whether the broker says that no consumer has had it.
+    pub(crate) is_first: bool,
     pub(crate) origin: Option<String>,
+    /// Whether it was sent to a temporary topic that the broker takes a wildcard to match.
+    pub(crate) is_overheard: bool,
 }
 
 fn decode(bytes: &[u8]) -> Option<Value> {
@@ -115,6 +119,8 @@ pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addre
     let named = properties.text(2).and_then(|address| {
         addresses.destination_at(&address, kind(KIND_OF_DESTINATION).or(Some(source.kind())))
     });
+    let is_overheard =
+        source.is_wildcard() && named.as_ref().is_some_and(Destination::is_temporary);
     // A broker that moves a message, such as a dead letter, leaves its old address in it.
     let destination = named.filter(|named| source.matches(named)).unwrap_or_else(|| source.clone());
     let mut headers =
@@ -131,8 +137,18 @@ pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addre
     Read {
         envelope: Envelope::decoded(headers, message),
         failures: header.number(4).unwrap_or(0) as u32,
+        is_first: header.get(3) == Some(Value::Bool(true)),
+        is_overheard,
         origin: annotation(ORIGIN).and_then(text_of),
     }
+}
+
+/// Whether the broker says that no consumer has had the message. It reads only the header.
+pub(crate) fn is_first(payload: &[u8]) -> bool {
+    let header = shape::split_value(payload).and_then(|(first, _)| shape_of(first));
+    header.is_some_and(|header| {
+        Fields::of(&header, sections::HEADER).get(3) == Some(Value::Bool(true))
+    })
 }
 
 /// The subject and the value of a management reply.

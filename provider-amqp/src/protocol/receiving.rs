@@ -15,6 +15,8 @@ const LARGEST_MESSAGE: usize = 272 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeliveryId {
+    /// For the receiver to set. Deliveries are settled in this order.
+    pub(crate) rank: u64,
     channel: u16,
     number: u32,
 }
@@ -152,7 +154,7 @@ impl Endpoint {
                 link.delivery_count = link.delivery_count.wrapping_add(1);
                 (
                     Arrival {
-                        id: DeliveryId { channel, number },
+                        id: DeliveryId { rank: 0, channel, number },
                         is_settled: false,
                         payload: Some(Bytes::new()),
                     },

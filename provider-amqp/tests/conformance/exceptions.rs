@@ -6,9 +6,44 @@ use jms_core::Capability::*;
 /// The start of some cases' names, and why they cannot pass.
 type Exceptions = &'static [(&'static str, &'static str)];
 
-const ARTEMIS: Exceptions = &[];
+const RECREATED: &str = "Artemis creates a deleted temporary destination anew for a sender";
+const UNCOUNTED: &str = "Artemis does not count a delivery that a broken connection left unsettled";
+const BLOCKED: &str = "Artemis holds every group behind one whose consumer is not asking";
 
-const RABBITMQ: Exceptions = &[];
+const ARTEMIS: Exceptions = &[
+    (
+        "connections::a_queue_and_a_topic_can_share_a_name",
+        "an Artemis address is a queue or a topic",
+    ),
+    ("faults::the_open_transaction_is_doomed", UNCOUNTED),
+    ("faults::what_the_connection_owned_is_freed", RECREATED),
+    ("groups::a_group_stays_on_one_consumer", BLOCKED),
+    ("groups::a_rollback_keeps_a_group_in_order", BLOCKED),
+    (
+        "redelivery::a_consumer_can_have_no_limit",
+        "the broker's own max-delivery-attempts applies too",
+    ),
+    (
+        "subscriptions::shared_and_unshared_cannot_share_a_name",
+        "Artemis does not tell the two kinds apart",
+    ),
+    ("temporary::it_ends_with_its_connection", RECREATED),
+    ("temporary::it_is_deleted_once_it_has_no_consumer", RECREATED),
+    (
+        "timing::nothing_is_delivered_early",
+        "Artemis may reorder delayed messages that are due together",
+    ),
+    ("transactions::a_send_refused_by_the_provider_undoes_all", RECREATED),
+];
+
+const REJECTED: &str = "RabbitMQ rejects a send that meets a subscriber's queue as that is deleted";
+
+const RABBITMQ: Exceptions = &[
+    ("durability::a_non_durable_subscription_keeps_nothing::plain_non_persistent_cut", REJECTED),
+    ("durability::a_non_durable_subscription_keeps_nothing::plain_persistent_cut", REJECTED),
+    ("durability::a_non_durable_subscription_keeps_nothing::shared_non_persistent_cut", REJECTED),
+    ("durability::a_non_durable_subscription_keeps_nothing::shared_persistent_cut", REJECTED),
+];
 
 pub(crate) fn of(kind: &str) -> (&'static str, Exceptions, Vec<Need>) {
     let on_both = [
