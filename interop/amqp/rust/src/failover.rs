@@ -143,6 +143,7 @@ async fn consume(
             };
             let number: usize = text.parse()?;
             seen.steps_back += usize::from(last.replace(number) >= Some(number));
+            assert!(kill.is_none() || seen.steps_back == 0, "{number} came late, before the kill");
             match ids[number].replace(delivery.message_id().clone()) {
                 None => missing -= 1,
                 Some(id) if id != *delivery.message_id() => {
