@@ -25,7 +25,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::Front;
+use super::{Front, Socket};
 use crate::http::{certificates_in, cryptography};
 
 /// Room for the head of a request, and for a large body to be read in few calls.
@@ -145,9 +145,11 @@ impl Connection {
         stream: impl AsyncRead + AsyncWrite + Unpin,
         handle: impl Fn(Request<Body>) -> F,
     ) {
-        let peer = self.peer;
+        let (peer, socket) = (self.peer, Socket::default());
+        let own = socket.clone();
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(ConnectInfo(peer));
+            own.label(&mut request);
             handle(request.map(Body::new)).map(Ok::<_, Infallible>)
         });
         let mut builder = http1::Builder::new();
@@ -159,7 +161,7 @@ impl Connection {
         // A connection that fails concerns only its client.
         tokio::select! {
             biased;
-            _ = connection.as_mut() => return,
+            _ = connection.as_mut() => return socket.note_closed(),
             () = self.stopping.cancelled() => connection.as_mut().graceful_shutdown(),
         }
         _ = connection.await;

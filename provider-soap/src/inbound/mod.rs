@@ -4,6 +4,7 @@ mod listener;
 mod quota;
 mod reply;
 mod request;
+mod socket;
 mod tasks;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub(crate) use reply::Reply;
 #[cfg(feature = "fuzzing")]
 pub(crate) use request::read_envelope;
 pub(crate) use request::{Head, Received};
+pub(crate) use socket::Socket;
 pub(crate) use tasks::Tasks;
 use tokio::sync::Semaphore;
 

@@ -7,7 +7,7 @@ use super::address::{Address, Collection};
 use super::publishing::{Publication, Publisher};
 use super::request::{Pfjm, Request, Standard};
 use super::resources::{Entry, Gone};
-use crate::inbound::{Caller, Head, Reply};
+use crate::inbound::{Caller, Head, Reply, Socket};
 use crate::reliable::Context;
 use crate::soap::{Addressing, Fault};
 use crate::support::{excerpt, hashed_id};
@@ -23,6 +23,7 @@ pub(super) struct Exchange {
     pub(super) base: String,
     pub(super) head: Head,
     pub(super) caller: Caller,
+    pub(super) socket: Socket,
 }
 
 /// Why an operation failed.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::inbound::Share;
+use crate::inbound::{Share, Socket};
 use crate::link::Step;
 use crate::support::transfer_time;
 
@@ -44,8 +44,12 @@ struct Lane {
 struct State {
     is_ended: bool,
     deadline: Instant,
-    /// Polls so far, by which one that is dropped knows whether its client has been back.
-    polls: u64,
+    /// The latest poll's. A client that loses it polls again at once, unless it is gone.
+    poll_socket: Socket,
+    /// When the latest request came.
+    heard_at: Instant,
+    /// When the latest poll's response has surely crossed.
+    crossed_at: Instant,
     call: Lane,
     poll: Lane,
     /// Replies that the present Call waits for.
@@ -129,7 +133,7 @@ impl Connection {
     pub(super) fn new(link: Arc<dyn Link>, lease: Duration, share: Share) -> Arc<Self> {
         let (
             is_ended,
-            polls,
+            poll_socket,
             call,
             poll,
             expected,
@@ -139,11 +143,13 @@ impl Connection {
             unfetched_bytes,
             unanswered_bytes,
         ) = Default::default();
-        let deadline = Instant::now() + lease;
+        let now = Instant::now();
         let state = State {
             is_ended,
-            deadline,
-            polls,
+            deadline: now + lease,
+            poll_socket,
+            heard_at: now,
+            crossed_at: now,
             call,
             poll,
             expected,
@@ -181,8 +187,14 @@ impl Connection {
 
     pub(super) async fn until_over(&self) {
         let is_over = || {
-            let state = self.state.lock();
-            state.is_ended || state.deadline <= Instant::now()
+            let (state, now) = (self.state.lock(), Instant::now());
+            let silent_since = state
+                .poll_socket
+                .closed_at()
+                .map(|at| at.max(state.heard_at).max(state.crossed_at));
+            state.is_ended
+                || state.deadline <= now
+                || silent_since.is_some_and(|since| since + self.lease / 10 <= now)
         };
         while !is_over() {
             sleep(self.lease / 20).await;
@@ -195,7 +207,8 @@ impl Connection {
             return Err(ended());
         }
         let is_new = lane(&mut state).begin(number)?;
-        state.deadline = state.deadline.max(Instant::now() + self.lease);
+        state.heard_at = Instant::now();
+        state.deadline = state.deadline.max(state.heard_at + self.lease);
         Ok(is_new)
     }
 
@@ -238,13 +251,10 @@ impl Connection {
         Ok(batch)
     }
 
-    pub(super) async fn poll(&self, number: u64) -> Result<Arc<Batch>> {
+    pub(super) async fn poll(&self, number: u64, socket: &Socket) -> Result<Arc<Batch>> {
         self.begin(number, |state| &mut state.poll)?;
-        let mut farewell = {
-            let mut state = self.state.lock();
-            state.polls += 1;
-            Farewell(self, Some(state.polls))
-        };
+        self.state.lock().poll_socket = socket.clone();
+        let mut farewell = Farewell(Some(socket));
         let waiting = (&self.poll_is_ready, self.lease / 4);
         let batch = self
             .respond(
@@ -254,8 +264,11 @@ impl Connection {
                 State::collect,
             )
             .await;
-        farewell.1 = None;
-        batch
+        farewell.0 = None;
+        // A proxy may close its socket while it still passes this on.
+        batch.inspect(|batch| {
+            self.state.lock().crossed_at = Instant::now() + transfer_time(batch.bytes);
+        })
     }
 
     pub(super) async fn call(
@@ -390,14 +403,11 @@ impl Drop for Connection {
     }
 }
 
-/// A client whose poll breaks off asks again at once, unless it is gone.
-struct Farewell<'a>(&'a Connection, Option<u64>);
+/// A poll is dropped when its socket closes, which is all that another's listener tells of that.
+struct Farewell<'a>(Option<&'a Socket>);
 
 impl Drop for Farewell<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        if self.1 == Some(state.polls) {
-            state.deadline = state.deadline.min(Instant::now() + self.0.lease / 10);
-        }
+        self.0.into_iter().for_each(Socket::note_closed);
     }
 }

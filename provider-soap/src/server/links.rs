@@ -154,9 +154,10 @@ impl Exchange {
             Link::Call { connection, number, steps } => {
                 ("CallResponse", async { links.get(&connection)?.call(number, steps).await }.await)
             }
-            Link::Poll { connection, number } => {
-                ("PollResponse", async { links.get(&connection)?.poll(number).await }.await)
-            }
+            Link::Poll { connection, number } => (
+                "PollResponse",
+                async { links.get(&connection)?.poll(number, &self.socket).await }.await,
+            ),
         };
         let batch: Arc<Batch> = batch.map_err(fault_for)?;
         let write = |batch: Arc<Batch>| {

@@ -101,8 +101,15 @@ pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>
     }
     let client = user.clone().or(peer.map(|ip| ip.to_string())).unwrap_or_default();
     let is_poll = request.is_poll();
-    let exchange =
-        Exchange { core: core.clone(), address, base, head, caller: Caller { user, client } };
+    let socket = parts.extensions.get().cloned().unwrap_or_default();
+    let exchange = Exchange {
+        core: core.clone(),
+        address,
+        base,
+        head,
+        caller: Caller { user, client },
+        socket,
+    };
     let answering = async move {
         let outcome = exchange.carry_out(request).await;
         drop(admission);

@@ -282,6 +282,26 @@ async fn a_client_that_vanishes_gives_back_its_messages_and_its_id() {
 }
 
 #[tokio::test]
+async fn a_client_that_dies_between_two_polls_does_not_keep_its_whole_lease() {
+    const LEASE: Duration = Duration::from_secs(40);
+    let rig = Rig::with(ServerOptions::new().lease(LEASE), "").await;
+    let relay = Relay::to(rig.address()).await;
+    let connection = connect(&relay.url("reconnect-timeout=0s")).await.unwrap();
+    let session = connection.create_session(AckMode::Client).await.unwrap();
+    let mut consumer = session.create_consumer(queue("q").into()).await.unwrap();
+    // Delayed, so that a poll carries it.
+    let delayed = SendOptions::new().delivery_delay(Duration::from_millis(200));
+    let producer = session.create_producer(&queue("q")).await.unwrap();
+    relay.set(Mode::DownAfter("last words"));
+    producer.send_with(Message::text("last words"), delayed).await.unwrap();
+    let _held = soon(consumer.receive()).await;
+
+    let mut successor = rig.consumer(queue("q").into()).await;
+    let again = tokio::time::timeout(LEASE * 9 / 10, next(&mut successor)).await;
+    assert!(again.expect("the message was not given back").is_redelivered());
+}
+
+#[tokio::test]
 async fn a_connection_that_cannot_be_restored_in_time_is_lost() {
     let rig = Rig::new().await;
     let relay = Relay::to(rig.address()).await;

@@ -20,6 +20,8 @@ pub(crate) enum Mode {
     Deaf,
     /// Ends every connection.
     Down,
+    /// Passes on a reply with this text, and is `Down` from then on.
+    DownAfter(&'static str),
     /// Ends the clients' connections, and leaves the server's open and silent.
     Partitioned,
 }
@@ -34,9 +36,10 @@ pub(crate) struct Relay {
 async fn pass_on(
     mut client: TcpStream,
     target: SocketAddr,
-    mut mode: watch::Receiver<Mode>,
+    switch: watch::Sender<Mode>,
     losses: Arc<AtomicUsize>,
 ) -> std::io::Result<()> {
+    let mut mode = switch.subscribe();
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut up, mut down, current) = (vec![0; 1 << 16], vec![0; 1 << 16], mode.clone());
@@ -56,6 +59,12 @@ async fn pass_on(
             Mode::Lossy(one_in) if fastrand::u32(..one_in) == 0 => {
                 return Ok(_ = losses.fetch_add(1, SeqCst));
             }
+            Mode::DownAfter(text)
+                if is_reply && String::from_utf8_lossy(&down[..count]).contains(text) =>
+            {
+                switch.send_replace(Mode::Down);
+                client.write_all(&down[..count]).await?;
+            }
             Mode::Deaf if is_reply => _ = losses.fetch_add(1, SeqCst),
             _ if is_reply => client.write_all(&down[..count]).await?,
             _ => server.write_all(&up[..count]).await?,
@@ -71,16 +80,16 @@ async fn pass_on(
 impl Relay {
     pub(crate) async fn to(target: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, (mode, modes), losses) = (
+        let (address, mode, losses) = (
             listener.local_addr().unwrap(),
-            watch::channel(Mode::Clear),
+            watch::Sender::new(Mode::Clear),
             Arc::<AtomicUsize>::default(),
         );
-        let (mut tasks, counted) = (JoinSet::new(), losses.clone());
+        let (mut tasks, switch, counted) = (JoinSet::new(), mode.clone(), losses.clone());
         tasks.spawn(async move {
             let mut streams = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                streams.spawn(pass_on(client, target, modes.clone(), counted.clone()));
+                streams.spawn(pass_on(client, target, switch.clone(), counted.clone()));
             }
         });
         Self { address, mode, losses, _tasks: tasks }
