@@ -54,24 +54,33 @@ impl Outlet {
         let Some((session, producer)) = &mut self.transacted else {
             return self.pipeline(batch).await;
         };
-        let mut transaction = session.transaction();
-        for parcel in batch.iter().filter(|parcel| parcel.is_unconfirmed()) {
-            let (message, options) = (parcel.delivery.to_message(), parcel.options(offered));
-            // The commit reports it.
-            if transaction.send_with(&**producer, message, options).await.is_err() {
-                break;
+        let mut parcels: Vec<_> = batch.iter_mut().filter(|one| one.is_unconfirmed()).collect();
+        let mut size = parcels.len();
+        // Halving finds the message that is refused, or how many fit together. With one part under
+        // way at a time, none can pass another that the target has no room for.
+        while !parcels.is_empty() {
+            size = size.min(parcels.len());
+            match commit(&mut **session, &**producer, &parcels[..size], offered).await {
+                Ok(()) => {
+                    parcels.drain(..size).for_each(|parcel| parcel.stage = Stage::Confirmed);
+                    size *= 2;
+                }
+                Err(error) if !is_about_the_message(&error) => return Err(error),
+                Err(_) if size > 1 => size /= 2,
+                // It may be too large only for a transaction.
+                Err(_) => {
+                    let parcel = parcels.remove(0);
+                    let (message, options) =
+                        (parcel.delivery.to_message(), parcel.options(offered));
+                    parcel.stage = match self.producer.send_with(message, options).await {
+                        Ok(_) => Stage::Confirmed,
+                        Err(error) if is_about_the_message(&error) => Stage::Refused(error),
+                        Err(error) => return Err(error),
+                    };
+                }
             }
         }
-        match transaction.commit().await {
-            Ok(()) => {
-                let sent = batch.iter_mut().filter(|parcel| parcel.is_unconfirmed());
-                sent.for_each(|parcel| parcel.stage = Stage::Confirmed);
-                Ok(())
-            }
-            // Only separate sends tell which message it was, or that they were too many together.
-            Err(error) if is_about_the_message(&error) => self.pipeline(batch).await,
-            Err(error) => Err(error),
-        }
+        Ok(())
     }
 
     async fn pipeline(&self, batch: &mut [Parcel]) -> Result<()> {
@@ -123,4 +132,21 @@ impl Outlet {
         there.delete_temporary(&queue).await?;
         Ok(has_arrived)
     }
+}
+
+async fn commit(
+    session: &mut dyn Session,
+    producer: &dyn Producer,
+    parcels: &[&mut Parcel],
+    offered: Capabilities,
+) -> Result<()> {
+    let mut transaction = session.transaction();
+    for parcel in parcels {
+        let (message, options) = (parcel.delivery.to_message(), parcel.options(offered));
+        // The commit reports it.
+        if transaction.send_with(producer, message, options).await.is_err() {
+            break;
+        }
+    }
+    transaction.commit().await
 }

@@ -111,11 +111,15 @@ impl Pump {
         if transit.batch.is_empty() {
             transit.strike_spent_records(inlet, outlet).await?;
             status.works(Side::Target);
-            let taking = inlet.take(bridge.batch_size, bridge.idle_limit.unwrap_or(LONG_WAIT));
+            // A connection that is restoring itself gives no message, and no error either.
+            let (retries, was_down) = (status.retries(), status.is_down(Side::Source));
+            let limit = bridge.idle_limit.unwrap_or(LONG_WAIT);
+            let wait = if was_down { limit.max(bridge.first_wait) } else { limit };
+            let taking = inlet.take(bridge.batch_size, wait);
             let Some(batch) = stop.run_until_cancelled(taking).await else { return Ok(false) };
             transit.batch = batch.map_err(|error| Side::Source.failed(error))?;
             if transit.batch.is_empty() {
-                return Ok(bridge.idle_limit.is_none());
+                return Ok(bridge.idle_limit.is_none() || was_down || status.retries() > retries);
             }
         }
         if outlet.capabilities().has(Capability::DuplicateDetection) {

@@ -147,6 +147,14 @@ impl Status {
         }
     }
 
+    pub(super) fn is_down(&self, side: Side) -> bool {
+        self.sender.borrow().faults[side as usize].is_some()
+    }
+
+    pub(super) fn retries(&self) -> u64 {
+        self.sender.borrow().counters.retries
+    }
+
     pub(super) async fn until_held_up(&self) {
         _ = self
             .sender

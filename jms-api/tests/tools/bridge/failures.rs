@@ -1,6 +1,6 @@
 //! Broken links, kills, outages and full providers.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use jms_api::Capability::{
@@ -12,6 +12,7 @@ use jms_api::{Error, ErrorKind};
 
 use super::rig::{Broker, Verdict, Wire, bridge, run, until};
 use super::{pair, urgent};
+use crate::container::support;
 
 const BARE: &[Capability] =
     &[Transactions, KeyedRecords, DuplicateDetection, RedeliveryControl, Forwarding];
@@ -160,6 +161,48 @@ async fn a_full_target_holds_the_bridge_up_and_keeps_the_order() {
         assert_eq!(consumer.receive().await.unwrap().unwrap().text().unwrap(), number.to_string());
     }
     assert_eq!(running.stop().await.unwrap().forwarded, 10);
+}
+
+#[tokio::test]
+async fn a_batch_that_has_to_be_split_keeps_its_order_at_a_target_that_is_full_for_a_moment() {
+    let (local, remote) = pair().await;
+    local.send_texts("in", ["large", "a", "b", "c", "d"]).await;
+    let has_been_full = AtomicBool::new(false);
+    let wire = Wire::new(move |command| {
+        let sends = match command {
+            Command::Send { outgoing, .. } => std::slice::from_ref(outgoing),
+            Command::Commit(commit) => &commit.sends,
+            _ => &[],
+        };
+        let has = |text| {
+            sends.iter().any(|one| one.envelope.message().body() == Message::text(text).body())
+        };
+        if has("large") {
+            return Verdict::Refuse(Error::new(ErrorKind::LimitExceeded, "it is too large"));
+        }
+        if has("b") && !has_been_full.swap(true, SeqCst) {
+            return Verdict::RefuseLater(Error::new(ErrorKind::ResourceAllocation, "it is full"));
+        }
+        Verdict::Pass
+    });
+    let counters = run(bridge(&local.factory, &remote.through(&wire, &[]))).await.unwrap();
+    assert_eq!((counters.retries, counters.dead_lettered), (1, 1));
+    assert_eq!(remote.drain_texts("out").await, ["a", "b", "c", "d"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_is_down_is_not_taken_for_an_idle_one() {
+    let (local, remote) = (support::Broker::new().await, Broker::new("").await);
+    let idle_limit = Duration::from_secs(10);
+    let running = bridge(&local.restoring_factory(), &remote.factory).stop_when_idle(idle_limit);
+    let running = running.start().unwrap();
+    running.ready().await.unwrap();
+    local.go_down(ErrorKind::ConnectionLost);
+    local.fill("in", ["a"]).await;
+    tokio::time::sleep(5 * idle_limit).await;
+    local.come_up();
+    running.ended().await.unwrap();
+    assert_eq!(remote.drain_texts("out").await, ["a"]);
 }
 
 #[tokio::test]

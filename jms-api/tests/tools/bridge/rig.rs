@@ -108,6 +108,8 @@ pub(super) async fn until(condition: impl Fn() -> bool) {
 pub(super) enum Verdict {
     Pass,
     Refuse(Error),
+    /// As a send is refused that has waited for room.
+    RefuseLater(Error),
     /// The command's link breaks. If it `is_fatal`, so do all others, and the wire stays down.
     Break {
         is_carried_out: bool,
@@ -197,6 +199,11 @@ impl Link for FaultyLink {
                     self.inner.call(commit.into_rollback());
                 }
                 Answer::Now(Err(error))
+            }
+            Verdict::RefuseLater(error) => {
+                let (responder, pending) = Responder::pair();
+                tokio::spawn(async { responder.respond(Err(error)) });
+                Answer::Later(pending)
             }
             Verdict::Break { is_carried_out, is_fatal } => {
                 if is_carried_out {
