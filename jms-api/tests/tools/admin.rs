@@ -33,6 +33,23 @@ async fn messages_that_are_only_on_disk_are_measured_and_moved() {
     assert_eq!((moved.messages, admin.stats().await.unwrap()[0].depth), (50, 100));
 }
 
+#[tokio::test]
+async fn a_move_from_disk_to_memory_stops_at_the_bound_on_memory() {
+    let directory = tempfile::tempdir().unwrap();
+    let url = format!("{}?max-total-memory-size=16KiB", jms_api::file_url(directory.path()));
+    let connection = jms_api::connect(&url).await.unwrap();
+    let session = connection.create_session(AckMode::Auto).await.unwrap();
+    let (queue, topic) = (Destination::queue("q").unwrap(), Destination::topic("t").unwrap());
+    send_numbers(&*session, &queue, 100).await;
+    let _subscriber = session.create_consumer((&topic).into()).await.unwrap();
+
+    let admin = connection.admin();
+    let error = admin.move_messages(&queue, &topic, Selection::new()).await.unwrap_err();
+    assert!(error.to_string().contains("max-total-memory-size"), "{error}");
+    let depths: Vec<_> = admin.stats().await.unwrap().iter().map(|one| one.depth).collect();
+    assert!(matches!(depths[..], [left, moved @ 1..=17] if left + moved == 100), "{depths:?}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_redrive_ends_although_its_messages_keep_coming_back() {
     const COUNT: usize = 5000;

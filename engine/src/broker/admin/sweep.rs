@@ -159,7 +159,7 @@ impl Engine {
             }
             if !sweep.dry_run {
                 let outgoing = Outgoing::from(envelope);
-                self.check_room_for_move(&outgoing, &targets)?;
+                self.check_room_for_move(id, &outgoing, &targets)?;
                 self.insert_in_order(outgoing.envelope, targets);
             }
         }
@@ -210,6 +210,7 @@ impl Engine {
     /// A move never makes room by dropping messages or subscribers.
     fn check_room_for_move(
         &mut self,
+        source: LaneId,
         outgoing: &Outgoing,
         targets: &Targets,
     ) -> Result<(), Obstacle> {
@@ -220,8 +221,11 @@ impl Engine {
                 return Err(Obstacle::Bound { of: Some(lane.destination.clone()), name });
             }
         }
-        // The first copy takes the room that the original frees.
-        if let Some(obstacle) = targets.iter().skip(1).find_map(|one| self.obstacle_to(*one, &[])) {
+        // One copy takes the room that the original frees, if both are on disk or both in memory.
+        let is_stored = self.target_in(source, &outgoing.envelope).stored;
+        let heir = targets.iter().position(|target| target.stored == is_stored);
+        let mut others = targets.iter().enumerate().filter(|(at, _)| Some(*at) != heir);
+        if let Some(obstacle) = others.find_map(|(_, one)| self.obstacle_to(*one, &[])) {
             return Err(obstacle);
         }
         let bytes = journal_bytes_of(outgoing, targets);
