@@ -1,14 +1,17 @@
 //! Outliving a connection.
 
+use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jms_api::ErrorKind;
 use jms_api::container::Container;
+use jms_api::prelude::*;
+use jms_api::{ErrorKind, file_url};
+use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
 use super::life_cycle::beans;
-use super::support::{Broker, Log, queue, soon, until};
+use super::support::{Broker, Log, queue, soon, started, until};
 
 #[tokio::test]
 async fn a_connection_that_breaks_under_a_handler_loses_and_repeats_nothing() {
@@ -86,4 +89,61 @@ async fn it_gives_up_when_its_factory_is_closed_and_says_so() {
     assert!(error.to_string().contains("factory is closed"), "{error}");
     assert_eq!(log.entries(), ["1 create", "1 remove"]);
     assert_eq!(container.shutdown().await.unwrap_err().kind(), ErrorKind::IllegalState);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn it_recovers_a_store_that_fails_under_a_handler() {
+    use std::os::unix::fs::FileExt;
+
+    const MARK: &str = "to be damaged";
+    let (directory, log) = (TempDir::new().unwrap(), Log::default());
+    let url = file_url(&directory);
+    let filler = jms_api::connect(&url).await.unwrap();
+    let session = filler.create_session(AckMode::Auto).await.unwrap();
+    for (to, text) in [("in", "a"), ("in", "b"), ("unread", MARK)] {
+        let producer = session.create_producer(&queue(to)).await.unwrap();
+        producer.send(Message::text(text)).await.unwrap();
+    }
+    filler.close().await.unwrap();
+
+    let (factory, gate) = (jms_api::factory(&url).await.unwrap(), Arc::new(Semaphore::new(0)));
+    let (seen, passage) = (log.clone(), gate.clone());
+    let container = Container::builder(factory.clone(), queue("in"))
+        .max_backoff(Duration::from_millis(20))
+        .start(|message, context| async move {
+            context.send(&queue("out"), message.to_message()).await?;
+            seen.add(message.text()?);
+            drop(passage.acquire().await?);
+            Ok(())
+        })
+        .await
+        .unwrap();
+    log.wait_for(1).await;
+
+    // A message that cannot be read back stops the store.
+    let segment = directory.path().join("0000000001.journal");
+    let file = fs::File::options().write(true).open(&segment).unwrap();
+    let at =
+        fs::read(&segment).unwrap().windows(MARK.len()).position(|bytes| bytes == MARK.as_bytes());
+    let overwrite = |text: &str| file.write_all_at(text.as_bytes(), at.unwrap() as u64).unwrap();
+    overwrite("?");
+    let session = started(&*factory).await.create_session(AckMode::Auto).await.unwrap();
+    session.create_browser(&queue("unread")).await.unwrap().next().await.unwrap_err();
+    until(|| !container.is_connected()).await;
+    gate.add_permits(1);
+    assert_eq!(factory.create_connection().await.unwrap_err().kind(), ErrorKind::StoreDamaged);
+    overwrite(MARK);
+
+    assert_eq!(log.wait_for(3).await, ["a", "a", "b"]);
+    container.shutdown().await.unwrap();
+    let session = started(&*factory).await.create_session(AckMode::Auto).await.unwrap();
+    for (name, expected) in [("out", &["a", "b"][..]), ("in", &[])] {
+        let mut consumer = session.create_consumer(queue(name).into()).await.unwrap();
+        let mut texts = Vec::new();
+        while let Some(delivery) = consumer.try_receive().await.unwrap().into_delivery() {
+            texts.push(delivery.text().unwrap().to_owned());
+        }
+        assert_eq!(texts, expected);
+    }
 }
