@@ -4,6 +4,12 @@ use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
+
+use crate::progress;
+
 /// Writes a line.
 pub(crate) fn say(line: impl Display) {
     // There is nowhere to report that standard error has failed.
@@ -13,13 +19,18 @@ pub(crate) fn say(line: impl Display) {
 /// Shows what the library warns of, such as a torn tail that it recovered from.
 pub(crate) fn show_library_warnings() {
     let subscriber = tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::WARN)
+        .with_max_level(Level::WARN)
         .with_writer(|| Redacted)
         .with_target(false)
         .without_time()
         .log_internal_errors(false);
     // This fails only if there is a subscriber already.
-    let _ = subscriber.try_init();
+    let _ = subscriber.finish().with(filter_fn(|event| !is_reported_anyway(event))).try_init();
+}
+
+/// The error that ends a bridge is also the command's.
+fn is_reported_anyway(event: &Metadata<'_>) -> bool {
+    *event.level() == Level::ERROR && event.target().starts_with("jms_api::bridge")
 }
 
 /// Standard error, for whole lines. A URL in the wrong place comes back in a usage error, so the
@@ -35,7 +46,7 @@ impl Write for Redacted {
                 text = hide(&text, lead, password);
             }
         }
-        io::stderr().write_all(text.as_bytes()).map(|()| bytes.len())
+        progress::hidden_during(|| io::stderr().write_all(text.as_bytes())).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

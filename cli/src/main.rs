@@ -12,6 +12,7 @@ mod interrupt;
 mod json;
 mod options;
 mod output;
+mod progress;
 mod provider;
 mod subscription;
 mod value;

@@ -92,6 +92,13 @@ impl Output {
     }
 }
 
+/// Prints what a command has done.
+pub(crate) async fn print(report: String, interrupt: &Interrupt) -> Result<()> {
+    let mut output = Output::new(interrupt);
+    output.line(report);
+    output.flush().await.or_else(Unwritten::unless_unwanted)
+}
+
 fn write_lines(mut bytes: &[u8]) -> io::Result<()> {
     let mut stdout = stdout()?;
     while !bytes.is_empty() {

@@ -9,7 +9,7 @@ use jms_api::bridge::{Bridge, Counters};
 
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
-use crate::output::{Output, Unwritten};
+use crate::output::print;
 use crate::provider::{Provider, first_failure, opening_failure};
 use crate::{diagnostics, options, subscription};
 
@@ -120,11 +120,10 @@ async fn forward(bridge: Bridge, interrupt: &Interrupt) -> Result<()> {
     }
     let stopped = bridge.stop().await;
     let Counters { forwarded, dead_lettered, batches, retries, .. } = bridge.counters();
-    let mut output = Output::new(interrupt);
-    output.line(format_args!(
+    let report = format!(
         "forwarded={forwarded} dead-lettered={dead_lettered} batches={batches} retries={retries}"
-    ));
-    let printed = output.flush().await;
+    );
+    let printed = print(report, interrupt).await;
     stopped?;
-    printed.or_else(Unwritten::unless_unwanted)
+    printed
 }

@@ -50,7 +50,9 @@ fn a_bridge_that_cannot_work_is_bad_input() {
         ("q r --to mem:// --max-backoff 0s", "--max-backoff"),
         ("q r", "--to"),
     ] {
-        shell.run(&format!("bridge {arguments}")).exits(2, &[mention]);
+        let outcome = shell.run(&format!("bridge {arguments}"));
+        assert_eq!(outcome.stderr.to_lowercase().matches("error").count(), 1, "{}", outcome.stderr);
+        outcome.exits(2, &[mention]);
     }
 }
 

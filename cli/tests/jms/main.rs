@@ -14,6 +14,8 @@ mod maintenance;
 mod operations;
 #[cfg(unix)]
 mod peers;
+#[cfg(target_os = "linux")]
+mod progress;
 mod receive;
 mod selector;
 mod send;

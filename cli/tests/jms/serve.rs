@@ -144,7 +144,7 @@ fn health_follows_the_provider_and_only_users_see_metrics_or_a_cause() {
         assert!(text.contains("Basic realm") && !text.contains("jms_"), "{text}");
     }
 
-    provider.signal("STOP");
+    provider.stop();
     get_until(&address, "/health", "", "unavailable");
     let [stranger, user, metrics] = std::thread::scope(|scope| {
         let address = &address;

@@ -72,8 +72,8 @@ fn a_sender_outlives_killed_owners_and_stores_each_line_once() {
         for count in [1, 300, 50, 700] {
             ids += &sender.read_lines(count);
             // Held back until another owner is there, or the sender would take over.
-            owner.signal("STOP");
-            sender.signal("STOP");
+            owner.stop();
+            sender.stop();
             owner.child.kill().unwrap();
             owner.child.wait().unwrap();
             owner = bystander(&shell);
@@ -99,7 +99,7 @@ fn a_sender_outlives_killed_owners_and_stores_each_line_once() {
 fn a_stopped_owner_is_waited_for_and_never_replaced() {
     let shell = Shell::new();
     let owner = shell.start("receive q --count 1").when_ready();
-    owner.signal("STOP");
+    owner.stop();
     let mut command = shell.command("send q waited");
     let mut sender = command.spawn().unwrap();
     let (mut stderr, mut warning) = (sender.stderr.take().unwrap(), String::new());

@@ -152,6 +152,20 @@ impl Running {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
+    /// Returns once every thread has stopped, where the system tells.
+    #[cfg(unix)]
+    pub(crate) fn stop(&self) {
+        self.signal("STOP");
+        let threads = format!("/proc/{}/task", self.child.id());
+        let runs = |thread: std::fs::DirEntry| {
+            let status = std::fs::read_to_string(thread.path().join("status"));
+            status.is_ok_and(|status| !status.contains("(stopped)"))
+        };
+        while std::fs::read_dir(&threads).into_iter().flatten().flatten().any(runs) {
+            thread::yield_now();
+        }
+    }
+
     /// Waits for the end without closing standard input, and only then reads what is left.
     pub(crate) fn finish(mut self) -> Outcome {
         let _open = self.child.stdin.take();

@@ -1,6 +1,5 @@
 //! An operator's commands.
 
-mod progress;
 mod stats;
 mod sweep;
 
@@ -11,11 +10,11 @@ use jms_api::Progress;
 use jms_api::backend::Backups;
 use jms_engine::maintenance::StoreBackups;
 
-use self::progress::{Unit, watched};
 use self::sweep::{Action, Selecting};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
-use crate::output::{Output, Unwritten};
+use crate::output::print;
+use crate::progress::{Gauge, watched};
 use crate::provider::{Provider, opening_failure};
 
 #[derive(Subcommand)]
@@ -126,13 +125,7 @@ async fn back_up(target: PathBuf, provider: &Provider, interrupt: &Interrupt) ->
     let (to, reported) = (target.clone(), progress.clone());
     let copying = tokio::task::spawn_blocking(move || store.back_up(&to, &reported));
     let copied =
-        watched(&progress, Unit::Bytes, interrupt, copying).await.map_err(Failure::failed)?;
+        watched(&progress, Gauge::Bytes, interrupt, copying).await.map_err(Failure::failed)?;
     let bytes = bytesize::ByteSize(copied.map_err(opening_failure)?);
     print(format!("copied and verified {bytes} in {}", target.display()), interrupt).await
-}
-
-pub(super) async fn print(report: String, interrupt: &Interrupt) -> Result<()> {
-    let mut output = Output::new(interrupt);
-    output.line(report);
-    output.flush().await.or_else(Unwritten::unless_unwanted)
 }

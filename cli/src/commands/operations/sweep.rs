@@ -3,12 +3,12 @@
 use clap::Args;
 use jms_api::{Admin, Destination, Progress, Selection, Swept};
 
-use super::print;
-use super::progress::{Unit, watched};
 use super::with_admin;
 use crate::diagnostics;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
+use crate::output::print;
+use crate::progress::{Gauge, watched};
 use crate::provider::Provider;
 
 #[derive(Args)]
@@ -88,7 +88,7 @@ pub(super) async fn run(
     let progress = Progress::new();
     with_admin(provider, async |admin| {
         let swept =
-            watched(&progress, Unit::Messages, interrupt, action.apply(admin, source, &progress))
+            watched(&progress, Gauge::Messages, interrupt, action.apply(admin, source, &progress))
                 .await?;
         print(action.describe(source, swept.messages), interrupt).await?;
         if swept.in_flight > 0 {

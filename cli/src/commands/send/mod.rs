@@ -6,6 +6,7 @@ mod source;
 mod tally;
 mod transacted;
 
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 
 use clap::Args;
@@ -16,6 +17,7 @@ use self::source::Source;
 use self::tally::Tally;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
+use crate::progress::{Gauge, shown};
 use crate::provider::Provider;
 use crate::{diagnostics, holdings};
 
@@ -72,6 +74,8 @@ async fn send(
              which is this command unless another had it open",
         );
     }
+    // Ids on the screen show the progress themselves.
+    let has_spinner = source.is_bulk() && !(print_ids && io::stdout().is_terminal());
     let mode = if transaction.is_some() { AckMode::Transacted } else { AckMode::Auto };
     provider
         .with_connection(None, async |connection| {
@@ -80,12 +84,26 @@ async fn send(
             let input = source.open(provider.max_message_bytes()?)?;
             let mut outbox = Outbox::new(input, producer, destination, settings)?;
             let mut tally = Tally::new(print_ids, interrupt);
-            let outcome = match transaction {
-                None => pipelined::send_all(&mut outbox, &mut tally, interrupt).await,
-                Some(size) => {
-                    transacted::send_all(&mut outbox, &mut *session, size, &mut tally, interrupt)
+            let progress = tally.progress.clone();
+            let sending = async {
+                match transaction {
+                    None => pipelined::send_all(&mut outbox, &mut tally, interrupt).await,
+                    Some(size) => {
+                        transacted::send_all(
+                            &mut outbox,
+                            &mut *session,
+                            size,
+                            &mut tally,
+                            interrupt,
+                        )
                         .await
+                    }
                 }
+            };
+            let outcome = if has_spinner {
+                shown(&progress, Gauge::Sent, sending).await
+            } else {
+                sending.await
             };
             tally.conclude(outcome)
         })

@@ -1,7 +1,7 @@
 //! Where the messages to send come from.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::iter;
 use std::path::{Path, PathBuf};
 
@@ -34,6 +34,11 @@ pub(super) struct Source {
 }
 
 impl Source {
+    /// Whether it is a file or a pipe of any number of messages, and not someone typing.
+    pub(super) fn is_bulk(&self) -> bool {
+        (self.lines || self.jsonl) && !io::stdin().is_terminal()
+    }
+
     /// `limit` is the size of the largest message, past which nothing is read into memory.
     pub(super) fn open(self, limit: usize) -> Result<Input<Draft>> {
         if self.lines {

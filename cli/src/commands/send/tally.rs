@@ -1,6 +1,6 @@
 //! What has been confirmed: counting it, printing its ids, and saying so at the end.
 
-use jms_api::Receipt;
+use jms_api::{Progress, Receipt};
 
 use crate::diagnostics;
 use crate::failure::Result;
@@ -9,6 +9,7 @@ use crate::output::Output;
 
 pub(super) struct Tally {
     pub(super) ids: Output,
+    pub(super) progress: Progress,
     prints_ids: bool,
     sent: u64,
     repeats: u64,
@@ -18,11 +19,13 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) fn new(prints_ids: bool, interrupt: &Interrupt) -> Self {
-        Self { ids: Output::new(interrupt), prints_ids, sent: 0, repeats: 0, sent_late: 0 }
+        let (ids, progress) = (Output::new(interrupt), Progress::new());
+        Self { ids, progress, prints_ids, sent: 0, repeats: 0, sent_late: 0 }
     }
 
     pub(super) fn confirm(&mut self, receipt: &Receipt) {
         self.sent += 1;
+        self.progress.report(self.sent, 0);
         self.repeats += u64::from(receipt.is_duplicate());
         match (self.prints_ids, receipt.is_duplicate()) {
             // The stored message has the id of its first send, which the provider does not tell.
