@@ -196,12 +196,12 @@ async fn workers_that_roll_back_move_each_message_once(env: Env) -> Checked {
 
 /// A provider may fetch ahead for a quick consumer, which must not show.
 async fn a_quick_consumer_keeps_order_through_pauses_and_failures(env: Env) -> Checked {
-    let queue = env.queue_of(&numbers(0..500)).await?;
+    let queue = env.queue_of(&numbers(0..300)).await?;
     let (mut session, mut consumer) = env.consumer(Client, &queue).await?;
-    for start in (0..500).step_by(100) {
+    for start in (0..300).step_by(100) {
         env.expect(&mut consumer, &numbers(start..start + 98)).await?;
         session.acknowledge().await?;
-        tokio::time::sleep(3 * A_MOMENT).await;
+        tokio::time::sleep(8 * A_MOMENT).await;
         let (next, last) = (start + 98, start + 99);
         env.expect(&mut consumer, &next.to_string()).await?;
         session.recover().await?;

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
 
 use super::table::Column;
-use super::{Case, Need, Outcome, Suite};
+use super::{Case, Hook, Need, Outcome, Suite};
 
 /// The `main` of a test target that has `harness = false`. Each case is a test, and one that is
 /// skipped shows as ignored, with the reason.
@@ -50,7 +50,12 @@ impl Runner {
                 return ExitCode::FAILURE;
             }
         };
-        let cases = crate::cases().into_iter().map(|case| (case, OnceCell::new())).collect();
+        let mut cases = crate::cases();
+        // Last and together, for fixtures that share one broker and its restarts.
+        cases.sort_by_key(|case| {
+            [Hook::Crash, Hook::Restart].map(|hook| case.needs().contains(&hook.into()))
+        });
+        let cases = cases.into_iter().map(|case| (case, OnceCell::new())).collect();
         let column = self.column.take();
         let run = Arc::new(Run { runner: self, runtime, cases });
         let mut trials: Vec<_> = (run.cases.iter().enumerate())

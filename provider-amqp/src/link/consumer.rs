@@ -321,19 +321,15 @@ impl State {
         }
     }
 
-    /// Artemis puts messages back in the background, and new credit could pass them.
+    /// Brokers put messages back in the background, and new credit could pass them.
     fn await_returns(&mut self, id: LinkId) {
         self.settlements += 1;
-        let Some(consumer) = self
-            .consumers
-            .get_mut(&id)
-            .filter(|one| self.broker == Broker::Artemis && !one.is_closed)
-        else {
+        let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.is_closed) else {
             return;
         };
         consumer.returns_under_way += 1;
         self.spawn(async move |shared| {
-            drop(shared.barrier().await);
+            drop(shared.until_dealt_with(&[id]).await);
             shared.with(|state| {
                 state.consumers.entry(id).and_modify(|consumer| consumer.returns_under_way -= 1);
                 state.endpoint.stirred.push(id);

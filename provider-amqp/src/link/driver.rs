@@ -9,13 +9,14 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Shared;
+use crate::brokers::Broker;
 use crate::dial::Transport;
 use crate::protocol::{frame, lost};
 
 const READ_BYTES: usize = 64 << 10;
 /// The precision of a consumer's timers.
 const TICK: Duration = Duration::from_millis(5);
-const IDLE_TICK: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_millis(250);
 /// A buffer that one large message has grown is not kept.
 const KEPT_BYTES: usize = 4 << 20;
 
@@ -97,9 +98,16 @@ async fn write(
 }
 
 async fn keep_time(shared: &Shared) {
+    let mut last_round = Instant::now();
     loop {
         let has_timers = shared.with(|state| {
-            state.time_out_sends(Instant::now());
+            if last_round.elapsed() >= IDLE_TICK {
+                last_round = Instant::now();
+                state.time_out_sends(last_round);
+                if state.broker == Broker::Artemis {
+                    state.endpoint.repeat_stale_drains();
+                }
+            }
             state.endpoint.stirred.extend(&state.timed);
             !state.timed.is_empty()
         });

@@ -9,6 +9,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const MOMENT: Duration = Duration::from_millis(50);
+/// Longer than a slow commit, since giving back is costly.
+const PAUSE: Duration = Duration::from_millis(250);
 /// Messages that come one by one before any is fetched ahead.
 const PROOF: u32 = 32;
 const MOST_BYTES: usize = 4 << 20;
@@ -27,7 +29,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn note_take(&mut self, now: Instant) {
         let Some((at, count)) = self.given.take() else { return };
-        if now - at >= MOMENT {
+        if now - at >= PAUSE {
             *self = Self::default();
         } else {
             self.per_message = (self.per_message * 15 + (now - at) / count.max(1)) / 16;
@@ -49,7 +51,7 @@ impl Pace {
     }
 
     pub(super) fn has_paused(&self, now: Instant) -> bool {
-        self.given.is_none_or(|(at, _)| now - at >= MOMENT)
+        self.given.is_none_or(|(at, _)| now - at >= PAUSE)
     }
 
     pub(super) fn window(&self, most: u32) -> u32 {
@@ -81,6 +83,6 @@ mod tests {
         assert_eq!(window_after(5000, quick, small), 1000);
         assert_eq!(window_after(5000, quick, 1 << 20), 4);
         assert_eq!(window_after(5000, MOMENT / 5, small), 5);
-        assert_eq!(window_after(5000, MOMENT, small), 0);
+        assert_eq!(window_after(5000, 2 * MOMENT, small), 0);
     }
 }

@@ -232,8 +232,7 @@ impl Lettering {
 }
 
 impl Shared {
-    /// Waits until the broker has dealt with every settlement so far on these links. AMQP confirms
-    /// none, so this asks for something that the broker answers only after them.
+    /// Waits until what is to go back on these links has been sent, and dealt with.
     pub(super) async fn until_settled(&self, links: &[LinkId]) -> Result<()> {
         self.until(|state| {
             links
@@ -243,6 +242,11 @@ impl Shared {
                 .then_some(())
         })
         .await?;
+        self.until_dealt_with(links).await
+    }
+
+    /// AMQP confirms no settlement, so this asks for something that the broker answers only after them.
+    pub(super) async fn until_dealt_with(&self, links: &[LinkId]) -> Result<()> {
         match self.broker {
             Broker::Artemis => self.barrier().await,
             Broker::RabbitMq => {

@@ -112,7 +112,8 @@ impl Endpoint {
         if !self.links.get(&id).is_some_and(|link| matches!(link.phase, Phase::Reserved)) {
             return Ok(());
         }
-        let (channel, handle) = self.free_handle()?;
+        let (channel, handle) = self
+            .free_handle(self.is_rabbitmq && attach.snd_settle_mode == SenderSettleMode::Mixed)?;
         attach.handle = Handle(handle);
         if frame::encode(&attach)?.len() + HEADER_BYTES > self.largest_frame {
             let description =
@@ -128,9 +129,11 @@ impl Endpoint {
         Ok(())
     }
 
-    fn free_handle(&mut self) -> Result<(u16, u32)> {
+    fn free_handle(&mut self, is_for_sending: bool) -> Result<(u16, u32)> {
         for (channel, session) in self.sessions.iter().enumerate() {
-            if session.handles.len() <= session.handle_max as usize {
+            if session.is_for_sending == is_for_sending
+                && session.handles.len() <= session.handle_max as usize
+            {
                 let gap = (0..).zip(session.handles.keys()).find(|(free, used)| free != *used);
                 return Ok((
                     channel as u16,
@@ -142,7 +145,7 @@ impl Endpoint {
             let description = "the broker allows this connection no more consumers; use another";
             return Err(Error::new(ErrorKind::ResourceAllocation, description));
         }
-        Ok((self.begin(), 0))
+        Ok((self.begin(is_for_sending), 0))
     }
 
     pub(super) fn on_attach(&mut self, channel: u16, attach: Attach) -> Result<()> {

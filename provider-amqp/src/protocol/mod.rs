@@ -42,8 +42,10 @@ pub(crate) struct Endpoint {
     pub(crate) failure: Option<Error>,
     largest_frame: usize,
     channel_max: u16,
-    /// Whether the broker answers a drain even when deliveries have used all the credit.
-    answers_every_drain: bool,
+    /// RabbitMQ answers a drain even when deliveries have used all the credit. And within one
+    /// session, sends to a queue hold up its settlements, so the two get sessions of their own.
+    is_rabbitmq: bool,
+    dispositions: u64,
     /// By our channel.
     sessions: Vec<Session>,
     channels: FxHashMap<u16, u16>,
@@ -54,6 +56,7 @@ pub(crate) struct Endpoint {
 #[derive(Default)]
 struct Session {
     is_begun: bool,
+    is_for_sending: bool,
     handle_max: u32,
     handles: BTreeMap<u32, LinkId>,
     remote_handles: FxHashMap<u32, LinkId>,
@@ -77,7 +80,7 @@ pub(crate) fn fields<const N: usize>(entries: [(&str, Value); N]) -> Fields {
 
 impl Endpoint {
     /// Begins a session at once, since that is where some brokers refuse a login or a client id.
-    pub(crate) fn new(remote: &Open, answers_every_drain: bool) -> Self {
+    pub(crate) fn new(remote: &Open, is_rabbitmq: bool) -> Self {
         let mut endpoint = Self {
             output: Vec::new(),
             effects: Vec::new(),
@@ -85,13 +88,14 @@ impl Endpoint {
             failure: None,
             largest_frame: (remote.max_frame_size.0 as usize).clamp(SMALLEST_FRAME, LARGEST_FRAME),
             channel_max: remote.channel_max.0,
-            answers_every_drain,
+            is_rabbitmq,
+            dispositions: 0,
             sessions: Vec::new(),
             channels: FxHashMap::default(),
             links: FxHashMap::default(),
             last_link: 0,
         };
-        endpoint.begin();
+        endpoint.begin(false);
         endpoint
     }
 
@@ -99,10 +103,15 @@ impl Endpoint {
         self.sessions.first().is_some_and(|session| session.is_begun)
     }
 
-    fn begin(&mut self) -> u16 {
+    fn begin(&mut self, is_for_sending: bool) -> u16 {
         let channel = self.sessions.len() as u16;
         let handle_max = self.sessions.first().map_or(0, |first| first.handle_max);
-        self.sessions.push(Session { handle_max, incoming_window: WINDOW, ..Session::default() });
+        self.sessions.push(Session {
+            handle_max,
+            is_for_sending,
+            incoming_window: WINDOW,
+            ..Session::default()
+        });
         let begin = Begin {
             remote_channel: None,
             next_outgoing_id: 0,

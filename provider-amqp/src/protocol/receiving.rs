@@ -12,6 +12,8 @@ use super::{Endpoint, Link, LinkId, WINDOW, violation};
 
 /// Above the largest message that any limit of ours allows.
 const LARGEST_MESSAGE: usize = 272 << 20;
+/// Half of the commands that RabbitMQ lets be under way for one queue.
+const FEW_DISPOSITIONS: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeliveryId {
@@ -33,10 +35,14 @@ pub(crate) struct Inbox {
     pub(crate) arrivals: VecDeque<Arrival>,
     partial: Option<(Arrival, Vec<u8>)>,
     is_draining: bool,
+    /// The same drain was under way at the last look.
+    is_stale: bool,
     /// A flow of ours has yet to be answered. No other goes meanwhile, so that answers can be told apart.
     awaits_flow: bool,
     /// Echoes that are wanted, that have been asked for, and that have come.
     echoes: [u64; 3],
+    /// The connection's count of dispositions when an echo was last wanted.
+    echoed_dispositions: u64,
 }
 
 impl Link {
@@ -64,18 +70,33 @@ impl Endpoint {
     /// With `drains`, the broker sends what it has now, and gives up the rest of the credit.
     pub(crate) fn grant(&mut self, id: LinkId, credit: u32, drains: bool) {
         if let Some(link) = self.links.get_mut(&id).filter(|link| link.takes_credit()) {
-            (link.credit, link.inbox.is_draining) = (credit, drains);
-            link.inbox.awaits_flow = drains && self.answers_every_drain;
+            (link.credit, link.inbox.is_draining, link.inbox.is_stale) = (credit, drains, false);
+            link.inbox.awaits_flow = drains && self.is_rabbitmq;
             self.write_link_flow(id, drains, false);
         }
+    }
+
+    /// Asks again for each drain that was already under way at the last call. Artemis ignores one
+    /// that comes while it is finishing the one before.
+    pub(crate) fn repeat_stale_drains(&mut self) {
+        let is_stale = |(id, link): (&LinkId, &mut Link)| {
+            let is_waiting = link.is_attached() && link.inbox.is_draining && link.credit > 0;
+            (is_waiting && std::mem::replace(&mut link.inbox.is_stale, true)).then_some(*id)
+        };
+        let stale: Vec<_> = self.links.iter_mut().filter_map(is_stale).collect();
+        stale.into_iter().for_each(|id| self.write_link_flow(id, true, false));
     }
 
     /// Has the broker answer once it has dealt with all that was sent on the link so far. Gives the
     /// ticket for [`Link::has_echoed`].
     pub(crate) fn ask_for_echo(&mut self, id: LinkId) -> u64 {
         let Some(link) = self.links.get_mut(&id) else { return 0 };
-        let [wanted, asked, _] = &mut link.inbox.echoes;
-        *wanted = *asked + 1;
+        let recent = self.dispositions
+            - std::mem::replace(&mut link.inbox.echoed_dispositions, self.dispositions);
+        let [wanted, asked, come] = &mut link.inbox.echoes;
+        // RabbitMQ parks settlements while many are under way, and an echo passes those. They have gone
+        // ahead by the time that it is answered.
+        *wanted = *asked + if recent < FEW_DISPOSITIONS && wanted == come { 1 } else { 2 };
         let ticket = *wanted;
         self.send_wanted_echo(id);
         ticket
@@ -89,7 +110,7 @@ impl Endpoint {
         };
         let [wanted, asked, _] = &mut link.inbox.echoes;
         if wanted > asked {
-            (*asked, link.inbox.awaits_flow) = (*wanted, true);
+            (*asked, link.inbox.awaits_flow) = (*asked + 1, true);
             self.write_link_flow(id, false, true);
         }
     }
@@ -202,6 +223,7 @@ impl Endpoint {
                 batchable: false,
             };
             self.write(first.channel, &disposition);
+            self.dispositions += 1;
         }
     }
 }

@@ -1,14 +1,18 @@
 //! One broker for all cases. Restarting takes seconds, so the cases that want that share it: it
-//! happens once every running case is waiting for one.
+//! happens once no case is running, since all have ended or are waiting for one.
 
-use std::collections::HashMap;
 use std::process::Command;
-use std::thread::{self, ThreadId};
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tempfile::TempDir;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../interop/amqp/broker.sh");
+const CASES_AT_ONCE: u32 = 8;
+/// Long enough for a thread whose case has ended to begin the next.
+const LULL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Ending {
@@ -20,15 +24,9 @@ pub(crate) struct Broker {
     kind: String,
     directory: TempDir,
     pub(crate) port: u16,
-    cases: Mutex<Cases>,
-    changed: Condvar,
-}
-
-/// A case runs on a thread of its own, and may have several fixtures.
-#[derive(Default)]
-struct Cases {
-    fixtures: HashMap<ThreadId, usize>,
-    waiting: HashMap<ThreadId, Ending>,
+    /// A case holds one while it runs, and a restart takes them all.
+    turns: Arc<Semaphore>,
+    waiting: Mutex<Vec<(Ending, oneshot::Sender<()>)>>,
 }
 
 fn script(arguments: &[&str]) -> String {
@@ -38,65 +36,67 @@ fn script(arguments: &[&str]) -> String {
 }
 
 impl Broker {
-    pub(crate) fn start(kind: String) -> Self {
+    pub(crate) fn start(kind: String) -> Arc<Self> {
         script(&["install", &kind]);
         let (directory, port) =
             (TempDir::new().unwrap(), script(&["port"]).trim().parse().unwrap());
-        let broker =
-            Self { kind, directory, port, cases: Mutex::default(), changed: Condvar::new() };
+        let turns = Arc::new(Semaphore::new(CASES_AT_ONCE as usize));
+        let broker = Arc::new(Self { kind, directory, port, turns, waiting: Mutex::default() });
         broker.launch();
+        let restarter = Arc::downgrade(&broker);
+        std::thread::spawn(move || {
+            while restarter.upgrade().map(|broker| broker.restart_in_a_lull()).is_some() {}
+        });
         broker
     }
 
-    fn path(&self) -> &str {
-        self.directory.path().to_str().unwrap()
+    fn end(&self, ending: Ending) {
+        script(&[
+            if ending == Ending::Kill { "kill" } else { "stop" },
+            self.directory.path().to_str().unwrap(),
+        ]);
     }
 
     fn launch(&self) {
-        script(&["start", &self.kind, self.path(), &self.port.to_string()]);
+        script(&[
+            "start",
+            &self.kind,
+            self.directory.path().to_str().unwrap(),
+            &self.port.to_string(),
+        ]);
     }
 
     pub(crate) fn stop(&self) {
-        script(&["kill", self.path()]);
+        self.end(Ending::Kill);
+        std::fs::remove_dir_all(self.directory.path()).unwrap();
     }
 
-    /// Blocks while a restart is under way.
-    pub(crate) fn enter(&self) -> ThreadId {
-        *self.cases.lock().fixtures.entry(thread::current().id()).or_default() += 1;
-        thread::current().id()
+    pub(crate) async fn turn(&self) -> OwnedSemaphorePermit {
+        self.turns.clone().acquire_owned().await.unwrap()
     }
 
-    pub(crate) fn leave(&self, case: ThreadId) {
-        let mut cases = self.cases.lock();
-        cases.fixtures.entry(case).and_modify(|count| *count -= 1);
-        cases.fixtures.retain(|_, count| *count > 0);
-        self.changed.notify_all();
+    /// Ends once the broker has ended in this way, and is up again. Hold no turn meanwhile.
+    pub(crate) async fn restart(&self, ending: Ending) {
+        let (done, restarted) = oneshot::channel();
+        self.waiting.lock().push((ending, done));
+        restarted.await.unwrap();
     }
 
-    /// Blocks until the broker has ended in this way, and is up again.
-    pub(crate) fn restart(&self, case: ThreadId, ending: Ending) {
-        let mut cases = self.cases.lock();
-        cases.waiting.insert(case, ending);
-        while cases.waiting.contains_key(&case) {
-            // Long enough for a thread whose case has ended to begin the next.
-            let is_quiet = self
-                .changed
-                .wait_for(&mut cases, std::time::Duration::from_millis(200))
-                .timed_out();
-            if is_quiet
-                && cases.waiting.contains_key(&case)
-                && cases.waiting.len() >= cases.fixtures.len()
-            {
-                // A kill comes first, since an orderly stop would save what it is meant to lose.
-                let next = if cases.waiting.values().any(|one| *one == Ending::Kill) {
-                    Ending::Kill
-                } else {
-                    Ending::Stop
-                };
-                script(&[if next == Ending::Kill { "kill" } else { "stop" }, self.path()]);
+    fn restart_in_a_lull(&self) {
+        let was_idle = self.turns.available_permits() == CASES_AT_ONCE as usize;
+        std::thread::sleep(LULL);
+        let Some(_all) = self.turns.try_acquire_many(CASES_AT_ONCE).ok().filter(|_| was_idle)
+        else {
+            return;
+        };
+        // A kill comes first, since an orderly stop would save what it is meant to lose.
+        for ending in [Ending::Kill, Ending::Stop] {
+            let served: Vec<_> =
+                self.waiting.lock().extract_if(.., |(wanted, _)| *wanted == ending).collect();
+            if !served.is_empty() {
+                self.end(ending);
                 self.launch();
-                cases.waiting.retain(|_, wanted| *wanted != next);
-                self.changed.notify_all();
+                return served.into_iter().for_each(|(_, done)| done.send(()).unwrap_or_default());
             }
         }
     }

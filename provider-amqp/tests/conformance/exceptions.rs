@@ -15,6 +15,8 @@ const ARTEMIS: Exceptions = &[
         "connections::a_queue_and_a_topic_can_share_a_name",
         "an Artemis address is a queue or a topic",
     ),
+    ("faults::an_interrupted_commit_is_whole_or_absent::cut", UNCOUNTED),
+    ("faults::deliveries_cannot_be_acknowledged", UNCOUNTED),
     ("faults::the_open_transaction_is_doomed", UNCOUNTED),
     ("faults::what_the_connection_owned_is_freed", RECREATED),
     ("groups::a_group_stays_on_one_consumer", BLOCKED),

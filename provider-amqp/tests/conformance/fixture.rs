@@ -1,22 +1,30 @@
 //! A case's way to the broker, through a relay that can be cut.
 
-use std::sync::Arc;
-use std::thread::ThreadId;
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
 
 use jms_conformance::{Fixture, Hook};
 use jms_core::backend::open_factory;
 use jms_core::{ConnectionFactory, ConnectionOptions, Policies, Result, async_trait};
 use jms_provider_amqp::AmqpProvider;
+use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy, copy_bidirectional, sink};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::task::JoinSet;
 
 use crate::broker::{Broker, Ending};
 
+type Turn = Mutex<Option<OwnedSemaphorePermit>>;
+
+thread_local! {
+    /// Of the first fixture of the case on this thread. A case that makes more only waits for them.
+    static FIRST_TURN: RefCell<Weak<Turn>> = RefCell::default();
+}
+
 pub(crate) struct Relayed {
     broker: Arc<Broker>,
-    case: ThreadId,
+    turn: Arc<Turn>,
     url: String,
     /// Each relayed stream has a receiver, until the broker has closed its end.
     cuts: watch::Sender<()>,
@@ -44,7 +52,14 @@ async fn pass_on(
 
 impl Relayed {
     pub(crate) async fn to(broker: Arc<Broker>) -> Result<Self> {
-        let (case, listener) = (broker.enter(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let turn = Arc::new(Turn::default());
+        FIRST_TURN.with_borrow_mut(|first| match first.upgrade() {
+            Some(first) => *first.lock() = None,
+            None => *first = Arc::downgrade(&turn),
+        });
+        let (permit, listener) =
+            (broker.turn().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        *turn.lock() = Some(permit);
         let url =
             format!("amqp://jms:secret@{}?reconnect-timeout=0s", listener.local_addr().unwrap());
         let (cuts, mut accepting) = (watch::Sender::new(()), JoinSet::new());
@@ -55,13 +70,15 @@ impl Relayed {
                 streams.spawn(pass_on(client, port, source.subscribe()));
             }
         });
-        Ok(Self { broker, case, url, cuts, _accepting: accepting })
+        Ok(Self { broker, turn, url, cuts, _accepting: accepting })
     }
-}
 
-impl Drop for Relayed {
-    fn drop(&mut self) {
-        self.broker.leave(self.case);
+    async fn await_restart(&self, ending: Ending) -> Result<()> {
+        *self.turn.lock() = None;
+        self.broker.restart(ending).await;
+        let permit = self.broker.turn().await;
+        *self.turn.lock() = Some(permit);
+        Ok(())
     }
 }
 
@@ -82,13 +99,11 @@ impl Fixture for Relayed {
     }
 
     async fn restart(&mut self) -> Result<()> {
-        self.broker.restart(self.case, Ending::Stop);
-        Ok(())
+        self.await_restart(Ending::Stop).await
     }
 
     async fn crash(&mut self) -> Result<()> {
-        self.broker.restart(self.case, Ending::Kill);
-        Ok(())
+        self.await_restart(Ending::Kill).await
     }
 
     async fn cut(&mut self) -> Result<()> {

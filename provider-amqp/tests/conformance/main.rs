@@ -7,7 +7,6 @@ mod exceptions;
 mod fixture;
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jms_conformance::{Runner, Suite};
@@ -25,7 +24,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     let (column, exceptions, lacking) = exceptions::of(&kind);
-    let broker = Arc::new(Broker::start(kind));
+    let broker = Broker::start(kind);
     let shared = broker.clone();
     // A case that restarts the broker first waits for the others to be ready for that.
     let mut suite = Suite::new(move || Relayed::to(shared.clone())).patience(patience());
