@@ -5,7 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 server=
-trap '[[ -z $server ]] || { kill "$server"; wait "$server"; }; rm -rf "$scratch"' EXIT
+broker=interop/amqp/broker.sh
+trap '[[ -z $server ]] || { kill "$server"; wait "$server"; }; $broker kill "$scratch/artemis"; rm -rf "$scratch"' EXIT
 programs=${CARGO_TARGET_DIR:-target}/debug
 
 # After `cargo test --workspace` this builds nothing. The counter service is a whole SOAP server.
@@ -15,8 +16,13 @@ server=$!
 read -r -t 60 -u 3 ready
 [[ $ready =~ ^ready\ at\ http://([^/]+) ]] || { echo "the server says: $ready" >&2; exit 1; }
 
+port=$($broker port)
+$broker install artemis
+$broker start artemis "$scratch/artemis" "$port"
+
 # A feature of examples/Cargo.toml, and a URL of its provider.
 declare -A urls=(
+    [amqp]="amqp://jms:secret@127.0.0.1:$port"
     [mem]="file:$scratch/store"
     [multicast]="multicast://239.251.$((RANDOM % 256)).$((RANDOM % 256)):20400?dir=$scratch/peer&interface=127.0.0.1"
     [soap]="soap://${BASH_REMATCH[1]}"

@@ -98,8 +98,8 @@ impl Suite {
         self
     }
 
-    /// Leaves out the cases whose names begin with `cases`, because of a fault in a broker that the
-    /// provider cannot make up for. A case that is skipped anyway stays so.
+    /// Leaves out a case, or all whose names go on from `cases` with `::`, because of a fault in a
+    /// broker that the provider cannot make up for. A case that is skipped anyway stays so.
     pub fn except(mut self, cases: impl Into<String>, reason: impl Into<String>) -> Self {
         self.exceptions.push((cases.into(), reason.into()));
         self
@@ -113,7 +113,11 @@ impl Suite {
     ///
     /// Cancel safety: a case that is dropped leaves its messages behind.
     pub async fn run(&self, case: &Case) -> Outcome {
-        let exception = self.exceptions.iter().find(|(cases, _)| case.name().starts_with(cases));
+        let exception = self.exceptions.iter().find(|(cases, _)| {
+            case.name()
+                .strip_prefix(cases)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+        });
         let exception = exception.map(|(_, reason)| reason.as_str());
         let checked = async {
             let env = self.guard("starting the fixture", Env::start(self)).await?;

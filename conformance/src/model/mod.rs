@@ -24,6 +24,10 @@ const PROGRAMS_AT_ONCE: usize = 6;
 pub(crate) fn cases() -> Vec<Case> {
     vec![
         case!(
+            random_programs_with_distinct_names_keep_the_rules,
+            "ACK-1 ACK-3 ACK-7 RED-1 ORD-1 QUE-1 SUB-1"
+        ),
+        case!(
             random_programs_keep_the_rules,
             "ACK-1 ACK-3 ACK-7 ACK-9 RED-1 RED-2 ORD-1 ORD-2 QUE-1 QUE-2 RCV-3 REL-3 SUB-1 SUB-3"
         ),
@@ -43,21 +47,26 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 async fn random_programs_keep_the_rules(env: Env) -> Checked {
-    explore(&env, Vec::new()).await
+    explore(&env, Vec::new(), true).await
+}
+
+async fn random_programs_with_distinct_names_keep_the_rules(env: Env) -> Checked {
+    explore(&env, Vec::new(), false).await
 }
 
 async fn random_programs_keep_the_rules_across_restarts(env: Env) -> Checked {
-    explore(&env, vec![Step::Restart]).await
+    explore(&env, vec![Step::Restart], false).await
 }
 
 async fn random_programs_keep_the_rules_across_crashes(env: Env) -> Checked {
     let restart = env.has_hook(Hook::Restart).then_some(Step::Restart);
-    explore(&env, [Step::Crash, Step::Crash].into_iter().chain(restart).collect()).await
+    explore(&env, [Step::Crash, Step::Crash].into_iter().chain(restart).collect(), false).await
 }
 
-async fn explore(env: &Env, interruptions: Vec<Step>) -> Checked {
+async fn explore(env: &Env, interruptions: Vec<Step>, has_clashing_names: bool) -> Checked {
     let seed = std::env::var("JMS_MODEL_SEED").map_or(Ok(1), |seed| seed.parse::<u64>())?;
-    let vocabulary = Vocabulary { capabilities: env.capabilities(), interruptions };
+    let vocabulary =
+        Vocabulary { capabilities: env.capabilities(), interruptions, has_clashing_names };
     for programs in vocabulary.programs(seed, PROGRAMS)?.chunks(PROGRAMS_AT_ONCE) {
         let outcomes = join_all(programs.iter().map(|program| run(env, program))).await;
         for (program, outcome) in programs.iter().zip(outcomes) {

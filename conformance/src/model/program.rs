@@ -115,6 +115,8 @@ impl fmt::Display for Letter {
 
 /// What a provider and its fixture allow a program to do.
 pub(super) struct Vocabulary {
+    /// Whether a shared and an unshared durable subscription can want one name.
+    pub(super) has_clashing_names: bool,
     pub(super) capabilities: Capabilities,
     pub(super) interruptions: Vec<Step>,
 }
@@ -148,7 +150,10 @@ impl Vocabulary {
             (Origin::Shared('x'), &[Shared]),
             (Origin::Durable('x'), &[Durable]),
             (Origin::Durable('y'), &[Durable]),
-            (Origin::SharedDurable('y'), &[Shared, Durable]),
+            (
+                Origin::SharedDurable(if self.has_clashing_names { 'y' } else { 'z' }),
+                &[Shared, Durable],
+            ),
             (Origin::SharedDurable('z'), &[Shared, Durable]),
         ]);
         let capabilities = self.capabilities;

@@ -270,6 +270,11 @@ async fn named_queue(
             terms = kept(terms, &existing)?;
         }
         if terms == existing {
+            if !terms.is_durable() && !has_consumers(&found) {
+                // The broker's own crash has left it behind.
+                request(shared, "DELETE", &format!("{}/messages", queue_path(queue)), Value::Null)
+                    .await?;
+            }
             return Ok(terms);
         }
         if has_consumers(&found) || terms.is_shared() != existing.is_shared() {

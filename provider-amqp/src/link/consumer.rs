@@ -293,7 +293,7 @@ impl State {
             if !(link.takes_credit() || consumer.returns.is_empty()) {
                 return;
             }
-            if let Some(credit) = consumer.returns.to_gather() {
+            if let Some(credit) = consumer.returns.next_gathering() {
                 return self.endpoint.grant(id, credit, true);
             }
             let has_returns = !consumer.returns.is_empty();

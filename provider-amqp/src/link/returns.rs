@@ -61,7 +61,7 @@ impl Returns {
     }
 
     /// The credit to drain before the pending ones can go back. Ask when nothing is on its way.
-    pub(super) fn to_gather(&mut self) -> Option<u32> {
+    pub(super) fn next_gathering(&mut self) -> Option<u32> {
         let count = self.pending.len();
         if self.asked.take().is_some_and(|(before, asked)| count < before + asked as usize) {
             self.outstanding.clear();

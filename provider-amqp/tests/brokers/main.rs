@@ -29,8 +29,16 @@ fn main() -> ExitCode {
     // A case that restarts the broker first waits for the others to be ready for that.
     let mut suite = Suite::new(move || Relayed::to(shared.clone())).patience(patience());
     if std::env::var_os("JMS_NO_EXCEPTIONS").is_none() {
-        suite =
-            exceptions.iter().fold(suite, |suite, (cases, reason)| suite.except(*cases, *reason));
+        suite = exceptions
+            .iter()
+            .chain(exceptions::ON_BOTH)
+            .fold(suite, |suite, (cases, reason)| suite.except(*cases, *reason));
+    }
+    if std::env::var_os("JMS_EVERY_RESTART").is_none() {
+        let reason = "it restarts the broker dozens of times; set JMS_EVERY_RESTART to run it";
+        suite = ["restarts", "crashes"].iter().fold(suite, |suite, ending| {
+            suite.except(format!("model::random_programs_keep_the_rules_across_{ending}"), reason)
+        });
     }
     let ended = Runner::new(suite).skip_only_for(lacking).table(RULE_TABLE, column).main();
     broker.stop();

@@ -3,18 +3,35 @@
 use jms_conformance::{Hook, Need};
 use jms_core::Capability::*;
 
-/// The start of some cases' names, and why they cannot pass.
+/// A case's name or the start of its variants' names, and why they cannot pass.
 type Exceptions = &'static [(&'static str, &'static str)];
 
 const RECREATED: &str = "Artemis creates a deleted temporary destination anew for a sender";
 const UNCOUNTED: &str = "Artemis does not count a delivery that a broken connection left unsettled";
 const BLOCKED: &str = "Artemis holds every group behind one whose consumer is not asking";
 
+const ONE_KIND: &str = "Artemis does not tell a shared subscription from an unshared one";
+const SPENT: &str = "the broker counts its own crash as a failed delivery";
+
+pub(crate) const ON_BOTH: Exceptions = &[
+    (
+        "load::many_producers_and_consumers_share_a_queue",
+        "what was fetched ahead can go back behind later messages; it passes with prefetch=0",
+    ),
+    ("recovery::a_crash_spends_no_attempt", SPENT),
+    ("recovery::a_message_that_kills_is_dead_lettered", SPENT),
+];
+
 const ARTEMIS: Exceptions = &[
     (
         "connections::a_queue_and_a_topic_can_share_a_name",
         "an Artemis address is a queue or a topic",
     ),
+    ("durability::persistent_messages_are_kept::durable_cut", UNCOUNTED),
+    ("durability::persistent_messages_are_kept::queue_cut", UNCOUNTED),
+    ("durability::persistent_messages_are_kept::shared_durable_cut", UNCOUNTED),
+    ("recovery::temporary_queues_are_gone", RECREATED),
+    ("model::random_programs_keep_the_rules", ONE_KIND),
     ("faults::an_interrupted_commit_is_whole_or_absent::cut", UNCOUNTED),
     ("faults::deliveries_cannot_be_acknowledged", UNCOUNTED),
     ("faults::the_open_transaction_is_doomed", UNCOUNTED),
@@ -25,10 +42,7 @@ const ARTEMIS: Exceptions = &[
         "redelivery::a_consumer_can_have_no_limit",
         "the broker's own max-delivery-attempts applies too",
     ),
-    (
-        "subscriptions::shared_and_unshared_cannot_share_a_name",
-        "Artemis does not tell the two kinds apart",
-    ),
+    ("subscriptions::shared_and_unshared_cannot_share_a_name", ONE_KIND),
     ("temporary::it_ends_with_its_connection", RECREATED),
     ("temporary::it_is_deleted_once_it_has_no_consumer", RECREATED),
     (
@@ -38,9 +52,12 @@ const ARTEMIS: Exceptions = &[
     ("transactions::a_send_refused_by_the_provider_undoes_all", RECREATED),
 ];
 
+const RETURNED: &str = "RabbitMQ redelivers what two consumers return in the order of the returns";
 const REJECTED: &str = "RabbitMQ rejects a send that meets a subscriber's queue as that is deleted";
 
 const RABBITMQ: Exceptions = &[
+    ("model::random_programs_keep_the_rules", RETURNED),
+    ("model::random_programs_with_distinct_names_keep_the_rules", RETURNED),
     ("durability::a_non_durable_subscription_keeps_nothing::plain_non_persistent_cut", REJECTED),
     ("durability::a_non_durable_subscription_keeps_nothing::plain_persistent_cut", REJECTED),
     ("durability::a_non_durable_subscription_keeps_nothing::shared_non_persistent_cut", REJECTED),

@@ -60,8 +60,11 @@ impl Relayed {
         let (permit, listener) =
             (broker.turn().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
         *turn.lock() = Some(permit);
-        let url =
-            format!("amqp://jms:secret@{}?reconnect-timeout=0s", listener.local_addr().unwrap());
+        let parameters = std::env::var("JMS_PARAMETERS").unwrap_or_default();
+        let url = format!(
+            "amqp://jms:secret@{}?reconnect-timeout=0s&{parameters}",
+            listener.local_addr().unwrap()
+        );
         let (cuts, mut accepting) = (watch::Sender::new(()), JoinSet::new());
         let (port, source) = (broker.port, cuts.clone());
         accepting.spawn(async move {
