@@ -1,12 +1,15 @@
 //! Reaching Artemis, and each way in which that fails.
 
 use std::fs;
+use std::future::ready;
 use std::net::Ipv4Addr;
 
 use futures::StreamExt;
+use jms_api::amqp::AmqpProvider;
 use jms_api::prelude::*;
-use jms_api::{ConnectionEvent, DestinationKind, Error, ErrorKind, Events};
+use jms_api::{ConnectionEvent, DestinationKind, Error, ErrorKind, Events, Registry};
 use tokio::net::TcpSocket;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::brokers::{Broker, PASSWORD, url_of};
@@ -97,13 +100,30 @@ pub(crate) async fn a_password_file_is_read_at_each_reconnect() -> Result {
     fs::write(&file, format!("{PASSWORD}\n"))?;
     let url = format!("amqp://jms@127.0.0.1:{}?password-file={}", relay.port, file.display());
     let connection = jms_api::connect(&url).await?;
-    let mut events = connection.events();
+    check_rotation(&*connection, &relay, || Ok(fs::write(&file, WRONG_PASSWORD)?)).await
+}
 
+pub(crate) async fn a_password_callback_is_asked_at_each_reconnect() -> Result {
+    let relay = Relay::to(Broker::artemis()?.port).await?;
+    let (vault, current) = watch::channel(PASSWORD);
+    let provider =
+        AmqpProvider::new().with_password(move || ready(Ok((*current.borrow()).to_owned())));
+    let url = format!("amqp://jms@127.0.0.1:{}", relay.port);
+    let connection = Registry::new().with(provider).connect(&url).await?;
+    check_rotation(&*connection, &relay, || Ok(vault.send(WRONG_PASSWORD)?)).await
+}
+
+async fn check_rotation(
+    connection: &dyn Connection,
+    relay: &Relay,
+    spoil_the_password: impl FnOnce() -> Result,
+) -> Result {
+    let mut events = connection.events();
     relay.cut();
     reconnection(&mut events).await??;
-    round_trip(&*connection).await?;
+    round_trip(connection).await?;
 
-    fs::write(&file, WRONG_PASSWORD)?;
+    spoil_the_password()?;
     relay.cut();
     let error = reconnection(&mut events).await?.err().ok_or("the old password was used")?;
     check(&error, ErrorKind::ConnectionLost, &["password"]);

@@ -1,6 +1,7 @@
 //! The tests of `amqp://` that need real brokers, and Java. `.ci/amqp.sh` starts those and runs this,
 //! which takes the arguments of any test program.
 
+mod bridge;
 mod brokers;
 mod failover;
 mod java;
@@ -42,6 +43,11 @@ fn main() -> ExitCode {
         logins::no_login_is_refused,
         logins::an_unreachable_host_is_named,
         logins::a_password_file_is_read_at_each_reconnect,
+        logins::a_password_callback_is_asked_at_each_reconnect,
+        bridge::artemis_is_a_target_and_a_source,
+        bridge::artemis_gets_everything_across_a_break,
+        bridge::artemis_ends_a_bridge_that_has_a_wrong_password,
+        bridge::rabbitmq_is_a_target_and_a_source,
         failover::artemis_stores_a_resent_message_once,
         failover::artemis_is_killed_and_restarted,
         failover::rabbitmq_loses_the_leader_that_we_are_connected_to,
