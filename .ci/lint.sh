@@ -13,7 +13,8 @@ set -x
 
 cargo fmt --all --check
 cargo fmt --manifest-path fuzz/Cargo.toml --check
-shellcheck --external-sources .ci/run .ci/*.sh
+cargo fmt --manifest-path interop/amqp/bare/Cargo.toml --check
+shellcheck --external-sources .ci/run .ci/*.sh interop/amqp/broker.sh
 for project in interop/bench interop/soap; do
     (cd "$project" && ruff format --check . && ruff check . && mypy .)
 done

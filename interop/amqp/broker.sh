@@ -8,6 +8,7 @@ usage: broker.sh install artemis|rabbitmq
        broker.sh start artemis|rabbitmq DIR PORT   on the data in DIR, new or earlier
        broker.sh cluster DIR PORT                  RabbitMQ nodes DIR/1 to DIR/3, on PORT to PORT+2
        broker.sh leader DIR QUEUE                  which node of a cluster leads a queue: 1, 2 or 3
+       broker.sh alarm DIR set|clear               the memory alarm of a cluster
        broker.sh stop DIR                          in order; a broker, a node or a whole cluster
        broker.sh kill DIR                          likewise, with SIGKILL
        broker.sh port                              prints a PORT that is free, with the nine above it
@@ -267,6 +268,15 @@ leader() {
     echo "${BASH_REMATCH[1]}"
 }
 
+alarm() {
+    local resource='{resource_limit, memory, node()}'
+    case $2 in
+    set) evaluate "$1" "rabbit_alarm:set_alarm({$resource, []})." ;;
+    clear) evaluate "$1" "rabbit_alarm:clear_alarm($resource)." ;;
+    *) usage ;;
+    esac
+}
+
 directory() {
     mkdir -p "$1" && realpath "$1"
 }
@@ -303,6 +313,7 @@ cluster:3)
     cluster "$dir" "$3"
     ;;
 leader:3) leader "$(realpath "$2")" "$3" ;;
+alarm:3) alarm "$(realpath "$2")" "$3" ;;
 stop:2) halt TERM "$2" ;;
 kill:2) halt KILL "$2" ;;
 port:1) free_port ;;

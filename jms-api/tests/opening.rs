@@ -31,7 +31,7 @@ async fn a_malformed_url_names_its_cause_and_creates_nothing() {
     let cases = [
         (String::new(), "file:PATH"),
         ("./data".into(), "scheme"),
-        ("kafka://user:secret@host".into(), "use one of file:, mem:"),
+        ("kafka://user:secret@host".into(), "file:, mem:"),
         ("file:".into(), "no directory"),
         ("file://data".into(), "file:./PATH"),
         ("file:~/data".into(), "shell"),

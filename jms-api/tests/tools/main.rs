@@ -6,6 +6,7 @@ mod admin;
 mod bridge;
 mod container;
 mod directory;
+mod reconnection;
 mod request;
 mod sharing;
 mod telemetry;

@@ -85,6 +85,11 @@ pub(super) async fn request(
     body: Value,
 ) -> Result<Response> {
     let mut pair = shared.management.lock().await;
+    if shared.with(|state| state.endpoint.is_blocked()) {
+        let description = "the broker takes no sends or declarations while it is short of memory \
+            or disk; consume from its queues, or give it more";
+        return Err(Error::new(ErrorKind::ResourceAllocation, description));
+    }
     let Management { requests, replies } = match *pair {
         Some(attached) => attached,
         None => *pair.insert(attach_pair(shared).await?),

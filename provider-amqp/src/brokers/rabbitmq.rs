@@ -309,7 +309,10 @@ pub(super) async fn subscribe(
     };
     let mut binding = None;
     if terms.subscription.is_none() {
-        declare(shared, &terms.destination).await?;
+        // Consumers are what ends an alarm, so they must not wait for that.
+        if !shared.with(|state| state.endpoint.is_blocked()) {
+            declare(shared, &terms.destination).await?;
+        }
     } else {
         if terms.name().is_some() {
             terms = named_queue(shared, &queue, terms, keeps_existing).await?;

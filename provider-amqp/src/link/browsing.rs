@@ -1,5 +1,7 @@
 //! Reading a queue without consuming, through a link that is given copies.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use jms_core::Result;
 use jms_core::backend::{Browse, Browsed, MessageState, Reply};
 
@@ -18,6 +20,8 @@ const PAGE_BYTES: usize = 1 << 20;
 
 /// The low bits of a cursor are the next page's size, and the rest number the page.
 const SIZE_BITS: u32 = 16;
+/// A browser outlives a break in its connection, and its cursor must then be no other's.
+static PAGES: AtomicU64 = AtomicU64::new(1);
 
 impl Shared {
     pub(super) async fn browse(&self, browse: Browse) -> Result<Reply> {
@@ -41,8 +45,7 @@ impl Shared {
                 let largest = payloads.iter().flatten().map(bytes::Bytes::len).max().unwrap_or(1);
                 let size =
                     ((PAGE_BYTES / largest.max(1)) as u32).clamp(1, LARGEST_PAGE.min(size * 4));
-                state.last_tag += 1;
-                state.last_tag << SIZE_BITS | u64::from(size)
+                PAGES.fetch_add(1, Ordering::Relaxed) << SIZE_BITS | u64::from(size)
             });
             match next {
                 Some(cursor) => drop(state.browsers.insert(cursor, id)),

@@ -9,9 +9,7 @@ use fe2o3_amqp_types::messaging::{Accepted, DeliveryState};
 use jms_core::backend::{
     Answer, ConsumerId, Few, LastAttempts, Offer, Reply, Responder, SessionId, Tag, Take,
 };
-use jms_core::{
-    Destination, Envelope, Error, MessageId, RedeliveryPolicy, Result, Selector, Subscription,
-};
+use jms_core::{Destination, Envelope, Error, RedeliveryPolicy, Result, Selector, Subscription};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
@@ -68,7 +66,7 @@ pub(super) struct Consumer {
     binding: Option<String>,
     passing_queue: Option<String>,
     /// How often each returned message has failed, where the broker does not count that.
-    failures: Option<FxHashMap<MessageId, u32>>,
+    failures: Option<FxHashMap<String, u32>>,
     is_recalling: bool,
     returns_under_way: u32,
     backoffs: Vec<Backoff>,
@@ -136,23 +134,29 @@ impl Consumer {
 
     /// Notes how many of a message's deliveries have failed; with none, forgets it.
     pub(super) fn note_failures(&mut self, envelope: &Envelope, count: Option<u32>) {
-        let (Some(failures), id) = (&mut self.failures, &envelope.headers().message_id) else {
+        let Some(failures) =
+            self.failures.as_mut().filter(|all| count.is_some() || !all.is_empty())
+        else {
             return;
         };
+        let id = mapping::lasting_id(envelope);
         if failures.len() >= MOST_COUNTED {
             failures.clear();
         }
         match count {
-            Some(count) => failures.insert(id.clone(), count),
-            None => failures.remove(id),
+            Some(count) => failures.insert(id, count),
+            None => failures.remove(&id),
         };
     }
 
-    fn failures_of(&self, read: &mapping::Read) -> u32 {
-        let Some(failures) = &self.failures else { return read.failures };
-        // The failures of another consumer of the same subscription show only as this flag.
-        let elsewhere = u32::from(self.terms.is_shared() && !read.is_first);
-        failures.get(&read.envelope.headers().message_id).copied().unwrap_or(elsewhere)
+    /// Nothing, if another consumer of the same subscription has had it, and may only have fetched it.
+    fn failures_of(&self, read: &mapping::Read) -> Option<u32> {
+        let Some(failures) = &self.failures else { return Some(read.failures) };
+        if read.is_first {
+            return Some(0);
+        }
+        let counted = failures.get(&mapping::lasting_id(&read.envelope)).copied();
+        counted.or((!self.terms.is_shared()).then_some(0))
     }
 
     pub(super) fn back_off(&mut self, backoff: Backoff) {
@@ -360,7 +364,7 @@ impl State {
         if consumer.is_recalling || consumer.is_closed {
             return consumer.give_back(delivery, false);
         }
-        if consumer.ready_bytes >= MOST_READY_BYTES {
+        if consumer.ready_bytes >= MOST_READY_BYTES || !consumer.returns.is_empty() {
             // Those that are ready go to the application first, and then the rest is recalled.
             return consumer.returns.push(delivery, false);
         }
@@ -369,7 +373,8 @@ impl State {
             return self.pass_over(id, delivery, &not_here());
         };
         let read = mapping::read(&payload, &consumer.terms.destination, &self.broker);
-        let count = consumer.failures_of(&read).saturating_add(1);
+        let failures = consumer.failures_of(&read);
+        let count = failures.unwrap_or(1).saturating_add(1);
         let envelope = self.temporaries.as_known(read.envelope);
         let terms = &consumer.terms;
         let is_own = terms.is_no_local() && read.origin.as_ref() == Some(&self.container);
@@ -387,7 +392,7 @@ impl State {
                 if self.broker == Broker::Artemis { not_here() } else { Accepted {}.into() };
             return self.pass_over(id, delivery, &state);
         }
-        if consumer.is_last_attempt(count - 1) {
+        if failures.is_some_and(|failures| consumer.is_last_attempt(failures)) {
             consumer.claims += 1;
             consumer.taking.iter_mut().for_each(|taking| taking.drains = 0);
             let held =

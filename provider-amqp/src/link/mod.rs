@@ -105,7 +105,7 @@ impl AmqpLink {
                 Ok(DONE)
             }),
             Command::Withdraw { session, operation } => shared.if_open(|state| {
-                state.withdraw(|ticket| (ticket.session, ticket.operation) == (session, operation));
+                state.withdraw_operation(session, operation);
                 Ok(DONE)
             }),
             Command::Browse(browse) => shared.if_open(|state| {

@@ -9,7 +9,8 @@ use jms_core::backend::{Answer, OperationId, Reply, Responder, SessionId};
 use jms_core::{DeliveryMode, Destination, DestinationKind, Envelope, Error, ErrorKind, Result};
 use tokio::time::Instant;
 
-use super::state::{Shared, State, outcome_channel, wall_clock};
+use super::settling::Lettering;
+use super::state::{LONGEST_WAIT, Shared, State, outcome_channel, wall_clock};
 use super::{gone, illegal_state};
 use crate::brokers::Broker;
 use crate::mapping::{self, Extras};
@@ -17,6 +18,8 @@ use crate::protocol::{self, Confirm, LinkId, Parcel, Ticket, refusal_of};
 
 /// Beyond this many, the link that has been idle longest is detached.
 const KEPT_SENDERS: usize = 128;
+/// All the patience that is left to a commit which was withdrawn before its sends were made.
+const TIME_TO_ATTACH: Duration = Duration::from_secs(5);
 const LONGEST_SEND_TIMEOUT: Duration = Duration::from_secs(86_400 * 365);
 
 impl Shared {
@@ -60,15 +63,14 @@ impl Shared {
             tokio::task::coop::consume_budget().await;
             started = self.encode(envelope, None).and_then(|(destination, payload)| {
                 let (confirm, outcome) = outcome_channel();
-                let ticket = Some(self.ticket(session, operation, &destination));
-                let parcel = Parcel {
-                    payload,
-                    transaction: transaction.cloned(),
-                    is_settled: false,
-                    ticket,
-                    confirm,
-                };
+                let mut ticket = self.ticket(session, operation, &destination);
                 self.with(|state| {
+                    if state.is_withdrawn(&ticket) {
+                        ticket.deadline = ticket.deadline.min(Instant::now() + TIME_TO_ATTACH);
+                    }
+                    let (transaction, ticket) = (transaction.cloned(), Some(ticket));
+                    let parcel =
+                        Parcel { payload, transaction, is_settled: false, ticket, confirm };
                     state.sender_for(&destination).map(|link| state.endpoint.send(link, parcel))
                 })?;
                 outcomes.push(async move { judge(outcome.await, &destination) });
@@ -184,6 +186,21 @@ impl State {
         }
     }
 
+    pub(super) fn withdraw_operation(&mut self, id: SessionId, operation: OperationId) {
+        if let Some(session) = self.sessions.get_mut(&id)
+            && Some(operation) <= session.last_transaction
+        {
+            session.withdrawn = session.withdrawn.max(Some(operation));
+        }
+        self.withdraw(|ticket| (ticket.session, ticket.operation) == (id, operation));
+    }
+
+    fn is_withdrawn(&self, ticket: &Ticket) -> bool {
+        let session = self.sessions.get(&ticket.session);
+        ticket.operation != Lettering::OPERATION
+            && session.is_none_or(|session| Some(ticket.operation) <= session.withdrawn)
+    }
+
     pub(super) fn withdraw(&mut self, is_meant: impl Fn(&Ticket) -> bool) {
         for (id, _) in self.senders.values() {
             self.endpoint.withdraw(*id, &is_meant, || {
@@ -202,5 +219,6 @@ impl State {
             };
             self.endpoint.withdraw(*id, |ticket| ticket.deadline <= now, full);
         }
+        self.endpoint.give_up_on_outcomes(|deadline| deadline + LONGEST_WAIT <= now);
     }
 }

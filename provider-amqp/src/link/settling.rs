@@ -17,6 +17,8 @@ use crate::protocol::{DeliveryId, LinkId};
 pub(super) const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
 /// Longer than anyone waits, and short enough to add to an instant.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(86_400 * 365);
+/// Each try counts against the broker's own delivery limit.
+const AFTER_A_REFUSED_LETTER: Duration = Duration::from_secs(5);
 
 /// A message that the application holds. It counts among its consumer's claims.
 pub(super) struct Held {
@@ -39,12 +41,11 @@ impl State {
         let mut links: Vec<_> = all.iter().map(|held| held.link).collect();
         links.sort_unstable();
         links.dedup();
-        let is_orphaned =
-            links.iter().any(|id| self.endpoint.link(*id).is_none_or(|link| link.has_ended()));
+        let is_acknowledgement = *outcome == Outcome::Acknowledge;
         let (mut reply, mut letterings) = (Ok(Reply::Done), Vec::new());
-        if *outcome == Outcome::Acknowledge {
+        if is_acknowledgement {
             self.accept(all);
-            if is_orphaned {
+            if self.has_any_ended(&links) {
                 return Answer::Now(Err(orphaned()));
             }
             if lazy {
@@ -70,9 +71,18 @@ impl State {
                 reply = reply.and(lettering.run(&shared).await.map(|()| Reply::Done));
             }
             let settled = shared.until_settled(&links).await;
-            shared.with(|state| links.iter().for_each(|id| state.let_go(*id)));
+            shared.with(|state| {
+                if is_acknowledgement && state.has_any_ended(&links) {
+                    reply = Err(orphaned());
+                }
+                links.iter().for_each(|id| state.let_go(*id));
+            });
             settled.and(reply)
         })
+    }
+
+    fn has_any_ended(&self, links: &[LinkId]) -> bool {
+        links.iter().any(|id| self.endpoint.link(*id).is_none_or(|link| link.has_ended()))
     }
 
     pub(super) fn accept(&mut self, all: Vec<Held>) {
@@ -135,11 +145,15 @@ impl State {
         None
     }
 
-    /// Returns a message as failed, at once.
-    pub(super) fn return_failed(&mut self, held: &Held) {
-        self.consumers
-            .entry(held.link)
-            .and_modify(|consumer| consumer.give_back(held.delivery, true));
+    /// Returns a message whose commit or dead letter has failed.
+    pub(super) fn return_failed(&mut self, held: &Held, operation: OperationId) {
+        let (delivery, until) = (held.delivery, Instant::now() + AFTER_A_REFUSED_LETTER);
+        self.consumers.entry(held.link).and_modify(|consumer| match operation {
+            Lettering::OPERATION => {
+                consumer.back_off(Backoff { delivery, until, holds_up_others: false });
+            }
+            _ => consumer.give_back(delivery, true),
+        });
         self.endpoint.stirred.push(held.link);
         self.let_go(held.link);
     }
@@ -199,7 +213,7 @@ pub(super) fn orphaned() -> Error {
 
 impl Lettering {
     /// No send or transaction has it.
-    const OPERATION: OperationId = OperationId(0);
+    pub(super) const OPERATION: OperationId = OperationId(0);
 
     /// If it fails, the message goes back to where it was.
     pub(super) async fn run(self, shared: &Shared) -> Result<()> {
@@ -217,7 +231,7 @@ impl Lettering {
                 if sent.is_ok() {
                     state.accept(vec![original])
                 } else {
-                    state.return_failed(&original)
+                    state.return_failed(&original, Self::OPERATION)
                 }
             });
             sent

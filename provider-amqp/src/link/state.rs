@@ -26,7 +26,7 @@ use crate::options::Options;
 use crate::protocol::{Confirm, Endpoint, LinkId, Parcel, Phase, lost};
 
 /// A broker that sends heartbeats and yet leaves a request unanswered this long is given up.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// What stays the same when a connection is restored.
 #[derive(Clone)]
@@ -100,6 +100,8 @@ pub(crate) struct State {
 #[derive(Default)]
 pub(super) struct Session {
     pub(super) last_transaction: Option<OperationId>,
+    /// The latest transaction whose commit is to wait for room no longer.
+    pub(super) withdrawn: Option<OperationId>,
     /// Ends with its latest commit.
     pub(super) committing: Option<oneshot::Receiver<()>>,
 }
@@ -195,21 +197,26 @@ impl Shared {
     }
 
     /// Waits until `look` finds something, or the connection has ended.
-    pub(crate) async fn until<T>(&self, mut look: impl FnMut(&State) -> Option<T>) -> Result<T> {
-        self.in_time(async {
-            loop {
-                let changed = self.changed.notified();
-                {
-                    let state = self.state.lock();
-                    match look(&state) {
-                        Some(found) => return Ok(found),
-                        None => state.endpoint.check_open()?,
-                    }
+    pub(crate) async fn until<T>(&self, look: impl FnMut(&State) -> Option<T>) -> Result<T> {
+        self.in_time(self.patiently_until(look)).await
+    }
+
+    /// For what has deadlines of its own.
+    pub(super) async fn patiently_until<T>(
+        &self,
+        mut look: impl FnMut(&State) -> Option<T>,
+    ) -> Result<T> {
+        loop {
+            let changed = self.changed.notified();
+            {
+                let state = self.state.lock();
+                match look(&state) {
+                    Some(found) => return Ok(found),
+                    None => state.endpoint.check_open()?,
                 }
-                changed.await;
             }
-        })
-        .await
+            changed.await;
+        }
     }
 
     async fn in_time<T>(&self, waiting: impl Future<Output = Result<T>>) -> Result<T> {
@@ -299,17 +306,18 @@ impl State {
     /// Detaches a link that nobody needs to hear of again.
     pub(super) fn retire(&mut self, id: LinkId) {
         self.retired.insert(id);
-        self.endpoint.detach(id, true);
         self.endpoint.stirred.push(id);
     }
 
     fn advance(&mut self, id: LinkId) {
         if self.consumers.contains_key(&id) {
             self.advance_consumer(id);
-        } else if self.endpoint.link(id).is_none_or(|link| link.has_ended())
-            && self.retired.remove(&id)
-        {
-            self.endpoint.forget(id);
+        } else if self.retired.contains(&id) {
+            self.endpoint.abandon(id);
+            if self.endpoint.link(id).is_none_or(|link| link.has_ended()) {
+                self.retired.remove(&id);
+                self.endpoint.forget(id);
+            }
         }
     }
 }

@@ -133,7 +133,7 @@ impl Shared {
                 !one.is_closed
                     || (one.is_recalled()
                         && (state.held.values().any(|held| held.link == *id)
-                            || !state.unfinished.is_empty()))
+                            || (one.claims > 0 && state.unfinished.contains_key(&one.session))))
             };
             state.consumers.iter().all(rests).then_some(())
         })
@@ -242,7 +242,7 @@ impl Shared {
 
     /// For one session, or for all.
     async fn finish_session(&self, session: Option<SessionId>) -> Result<()> {
-        self.until(|state| {
+        self.patiently_until(|state| {
             state.unfinished.keys().all(|one| session.is_some_and(|own| own != *one)).then_some(())
         })
         .await?;

@@ -7,7 +7,7 @@ use fe2o3_amqp_types::transaction::{
 };
 use futures::channel::oneshot;
 use jms_core::backend::{self, Answer, Commit, OperationId, Reply, SessionId};
-use jms_core::{Envelope, Result};
+use jms_core::{Envelope, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde_amqp::primitives::Array;
 use tokio::sync::OnceCell;
@@ -49,6 +49,17 @@ impl State {
             drop(ended);
             committed.map(|()| Reply::Done)
         }))
+    }
+}
+
+/// Whatever became of a send, a transaction that was never committed has no effect.
+fn as_rolled_back(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            let description = format!("the transaction was rolled back: {error}");
+            Error::new(ErrorKind::TransactionRolledBack, description)
+        }
+        _ => error,
     }
 }
 
@@ -108,8 +119,8 @@ impl Shared {
         let txn_id = match self.prepare(session, operation, sends, &held).await {
             Ok(txn_id) => txn_id,
             Err(error) => {
-                self.with(|state| held.iter().for_each(|one| state.return_failed(one)));
-                return self.until_settled(&links).await.and(Err(error));
+                self.with(|state| held.iter().for_each(|one| state.return_failed(one, operation)));
+                return self.until_settled(&links).await.and(Err(as_rolled_back(error)));
             }
         };
         let committed = self.discharge(txn_id, false).await;

@@ -10,7 +10,7 @@ mod write;
 use jms_core::{Destination, DestinationKind, Result};
 
 pub(crate) use self::ids::hex;
-pub(crate) use self::read::{Read, is_first, read, read_reply};
+pub(crate) use self::read::{Read, is_first, lasting_id, read, read_reply};
 pub(crate) use self::write::{Extras, section, write};
 
 use crate::protocol::shape;

@@ -12,7 +12,7 @@ use serde_amqp::Value;
 use super::values::{to_jms, to_property};
 use super::{
     Addresses, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID, KIND_OF_BODY, KIND_OF_DESTINATION,
-    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, Section, ids, kinds, sections, shape_of,
+    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, Section, hex, ids, kinds, sections, shape_of,
 };
 use crate::protocol::shape;
 
@@ -123,8 +123,11 @@ pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addre
         source.is_wildcard() && named.as_ref().is_some_and(Destination::is_temporary);
     // A broker that moves a message, such as a dead letter, leaves its old address in it.
     let destination = named.filter(|named| source.matches(named)).unwrap_or_else(|| source.clone());
-    let mut headers =
-        Headers::new(id.unwrap_or_else(made_up_id), destination, properties.number(9).unwrap_or(0));
+    let mut headers = Headers::new(
+        id.unwrap_or_else(|| made_up_id(all)),
+        destination,
+        properties.number(9).unwrap_or(0),
+    );
     if header.get(0) != Some(Value::Bool(true)) {
         headers.delivery_mode = DeliveryMode::NonPersistent;
     }
@@ -158,11 +161,27 @@ pub(crate) fn read_reply(payload: &[u8]) -> Option<(String, Value)> {
     Some((Fields::of(&all, sections::PROPERTIES).text(3)?, decode(value)?))
 }
 
-/// For a message that has no id which JMS allows. It differs at each delivery.
-fn made_up_id() -> MessageId {
-    let mut origin = [0; 16];
-    let _ = getrandom::fill(&mut origin);
-    MessageId::from_parts(origin, 0)
+const MADE_UP: &str = "ID:unnamed:";
+
+/// For a message that has no id which JMS allows: a hash of what no broker may change, and an ending
+/// that differs at each delivery, since two messages can be alike.
+fn made_up_id(all: &[Section<'_>]) -> MessageId {
+    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+    let bare = sections::PROPERTIES..=sections::VALUE;
+    all.iter()
+        .filter(|(code, ..)| bare.contains(code))
+        .for_each(|(_, value, _)| hash.update(value));
+    let mut ending = [0; 16];
+    let _ = getrandom::fill(&mut ending);
+    let id = format!("{MADE_UP}{}:{}", hex(&hash.finish().as_ref()[..8]), hex(&ending));
+    id.parse().unwrap_or_else(|_| MessageId::from_parts(ending, 0))
+}
+
+/// The part of a message's id that is the same at each delivery.
+pub(crate) fn lasting_id(envelope: &Envelope) -> String {
+    let mut id = envelope.headers().message_id.to_string();
+    id.truncate(id.rfind(':').filter(|_| id.starts_with(MADE_UP)).unwrap_or(id.len()));
+    id
 }
 
 /// A name that JMS refuses gets underscores until it is accepted.

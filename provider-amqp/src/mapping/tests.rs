@@ -101,3 +101,18 @@ proptest! {
         prop_assert_eq!(read_back(bytes).headers().destination.clone(), queue());
     }
 }
+
+#[test]
+fn a_message_with_no_id_is_known_again_by_its_contents() {
+    let unnamed = |text: &str| {
+        let mut bytes = Vec::new();
+        section(&mut bytes, sections::VALUE, &text).unwrap();
+        read_back(bytes)
+    };
+    let [one, again, other] = ["a", "a", "b"].map(unnamed);
+    assert_ne!(one.headers().message_id, again.headers().message_id);
+    assert_eq!(lasting_id(&one), lasting_id(&again));
+    assert_ne!(lasting_id(&one), lasting_id(&other));
+    let (named, _) = written(Message::empty());
+    assert_eq!(lasting_id(&named), named.headers().message_id.to_string());
+}

@@ -78,6 +78,11 @@ pub(crate) fn receiver(name: String, source: Option<Source>) -> Attach {
     }
 }
 
+/// Nothing else makes us give up a link that has sends.
+fn deleted() -> Error {
+    Error::new(ErrorKind::InvalidDestination, "the destination was deleted during the send")
+}
+
 impl Endpoint {
     pub(crate) fn reserve(&mut self) -> LinkId {
         self.last_link += 1;
@@ -170,6 +175,7 @@ impl Endpoint {
                 link.delivery_count = attach.initial_delivery_count.unwrap_or(0);
             }
             link.phase = Phase::Attached(Box::new(attach));
+            self.stirred.push(id);
         }
         Ok(())
     }
@@ -180,6 +186,14 @@ impl Endpoint {
             link.phase = Phase::Detaching;
             let (channel, handle) = (link.channel, Handle(link.handle));
             self.write_behind_transfers(channel, &Detach { handle, closed: closes, error: None });
+        }
+    }
+
+    /// Ends a link in any phase but attaching.
+    pub(crate) fn abandon(&mut self, id: LinkId) {
+        match self.links.get(&id).map(|link| &link.phase) {
+            Some(Phase::Reserved) => self.end_link(id, deleted()),
+            _ => self.detach(id, true),
         }
     }
 
@@ -195,6 +209,7 @@ impl Endpoint {
         let error = match link.phase {
             Phase::Detaching => {
                 link.phase = Phase::Ended(error.map(|error| refusal_of(Some(error))));
+                self.fail_sends(id, &deleted());
                 self.stirred.push(id);
                 return Ok(());
             }

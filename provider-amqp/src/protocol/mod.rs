@@ -24,6 +24,7 @@ pub(crate) use self::errors::{error_of, lost, refusal_of, violation};
 use self::frame::{Frame, Kind, LARGEST_FRAME};
 pub(crate) use self::links::{Link, LinkId, Phase, receiver, sender};
 pub(crate) use self::receiving::{Arrival, DeliveryId};
+use self::sending::Unsettled;
 pub(crate) use self::sending::{Confirm, Parcel, Ticket};
 
 /// In frames. Credit does the bounding, so it is opened again whenever half is used.
@@ -65,7 +66,7 @@ struct Session {
     next_outgoing_id: u32,
     remote_window: u32,
     next_delivery_id: u32,
-    unsettled: BTreeMap<u32, (LinkId, Confirm)>,
+    unsettled: BTreeMap<u32, Unsettled>,
     /// Transfers that wait for the broker's window, and (with `false`) what must not pass them.
     held_frames: VecDeque<(bool, Vec<u8>)>,
 }

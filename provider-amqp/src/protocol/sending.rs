@@ -33,6 +33,13 @@ pub(crate) struct Parcel {
     pub(crate) confirm: Confirm,
 }
 
+/// A transfer that awaits its outcome.
+pub(super) struct Unsettled {
+    link: LinkId,
+    deadline: Option<Instant>,
+    confirm: Confirm,
+}
+
 #[derive(Default)]
 pub(super) struct Outbox {
     waiting: VecDeque<Parcel>,
@@ -91,6 +98,24 @@ impl Endpoint {
         withdrawn.into_iter().for_each(|parcel| self.confirm(parcel.confirm, Err(error())));
     }
 
+    /// Answers the overdue sends that the broker has. They count as unsettled until it answers too.
+    pub(crate) fn give_up_on_outcomes(&mut self, is_overdue: impl Fn(Instant) -> bool) {
+        for one in self.sessions.iter_mut().flat_map(|session| session.unsettled.values_mut()) {
+            if one.deadline.take_if(|deadline| is_overdue(*deadline)).is_some() {
+                let confirm = std::mem::replace(&mut one.confirm, Box::new(drop));
+                let description = "the broker has the message, and has neither confirmed nor \
+                    refused it; see whether a majority of the queue's replicas is up";
+                let error = Error::new(ErrorKind::OutcomeUnknown, description);
+                self.effects.push(Box::new(|| confirm(Err(error))));
+            }
+        }
+    }
+
+    /// Whether the broker takes no transfers at all, as RabbitMQ during an alarm.
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.sessions.first().is_some_and(|first| first.is_begun && first.remote_window == 0)
+    }
+
     pub(crate) fn send_waiting(&mut self, id: LinkId) {
         while let Some(link) = self.links.get_mut(&id)
             && let Phase::Attached(remote) = &link.phase
@@ -123,14 +148,15 @@ impl Endpoint {
     }
 
     fn transfer(&mut self, link: LinkId, channel: u16, handle: u32, parcel: Parcel) {
-        let Parcel { payload, transaction, is_settled, confirm, .. } = parcel;
+        let Parcel { payload, transaction, is_settled, ticket, confirm } = parcel;
         let session = &mut self.sessions[usize::from(channel)];
         let id = session.next_delivery_id;
         session.next_delivery_id = id.wrapping_add(1);
         if is_settled {
             self.confirm(confirm, Ok(Accepted {}.into()));
         } else {
-            session.unsettled.insert(id, (link, confirm));
+            let deadline = ticket.map(|ticket| ticket.deadline);
+            session.unsettled.insert(id, Unsettled { link, deadline, confirm });
         }
         let mut transfer = Transfer {
             handle: Handle(handle),
@@ -236,7 +262,8 @@ impl Endpoint {
             unsettled.range(*first..).chain(unsettled.range(..=last)).map(|(id, _)| *id).collect()
         };
         for id in ids {
-            let Some((link, confirm)) = self.sessions[usize::from(channel)].unsettled.remove(&id)
+            let Some(Unsettled { link, confirm, .. }) =
+                self.sessions[usize::from(channel)].unsettled.remove(&id)
             else {
                 continue;
             };
@@ -272,8 +299,8 @@ impl Endpoint {
             let own;
             let unsettled = &mut self.sessions[channel].unsettled;
             (own, *unsettled) =
-                std::mem::take(unsettled).into_iter().partition(|(_, (link, _))| *link == id);
-            own.into_values().for_each(|(_, confirm)| self.confirm(confirm, Err(in_doubt.clone())));
+                std::mem::take(unsettled).into_iter().partition(|(_, one)| one.link == id);
+            own.into_values().for_each(|one| self.confirm(one.confirm, Err(in_doubt.clone())));
         }
         outbox
             .waiting

@@ -65,6 +65,11 @@ impl Cluster {
         Ok(Self { directory, nodes })
     }
 
+    /// `change` is `set` or `clear`.
+    pub(crate) fn alarm(&self, change: &str) -> Result {
+        output_of(script().arg("alarm").arg(&self.directory).arg(change)).map(drop)
+    }
+
     /// The index of the node.
     pub(crate) fn leader_of(&self, queue: &Destination) -> Result<usize> {
         let number = output_of(script().arg("leader").arg(&self.directory).arg(queue.name()))?;

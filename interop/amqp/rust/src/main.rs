@@ -4,6 +4,7 @@
 mod bridge;
 mod brokers;
 mod failover;
+mod hardships;
 mod java;
 mod logins;
 mod partner;
@@ -48,6 +49,11 @@ fn main() -> ExitCode {
         bridge::artemis_gets_everything_across_a_break,
         bridge::artemis_ends_a_bridge_that_has_a_wrong_password,
         bridge::rabbitmq_is_a_target_and_a_source,
+        hardships::artemis_keeps_the_order_when_messages_grow,
+        hardships::artemis_answers_sends_to_a_queue_that_is_deleted,
+        hardships::rabbitmq_answers_sends_to_a_queue_that_is_deleted,
+        hardships::rabbitmq_spends_no_attempt_on_what_was_only_fetched,
+        hardships::rabbitmq_can_be_drained_during_an_alarm,
         failover::artemis_stores_a_resent_message_once,
         failover::artemis_is_killed_and_restarted,
         failover::rabbitmq_loses_the_leader_that_we_are_connected_to,

@@ -1,5 +1,6 @@
 //! The task that watches a connection's inner link, and makes the next.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +10,22 @@ use tokio::time::{sleep, timeout};
 
 use super::link::{Condition, Shared};
 use super::{Reconnection, is_notice_of_move};
-use crate::backend::{Backend, Command, EventSink, Hello, Link};
+use crate::backend::{Answer, Backend, Command, ConsumerId, EventSink, Hello, Link};
 use crate::runtime::random_bytes;
 use crate::{ConnectionEvent, Error, ErrorKind, Events, Metadata, Result};
 
 const FIRST_WAIT: Duration = Duration::from_millis(20);
+
+/// The consumers that earlier attempts were refused. A provider may end the connection for each, so
+/// asking again would keep the others from being restored.
+type Refusals = HashMap<ConsumerId, Error>;
+
+fn consumer_of(command: &Command) -> Option<ConsumerId> {
+    match command {
+        Command::Attach(attach) => Some(attach.consumer),
+        _ => None,
+    }
+}
 
 /// A link, which is closed when it is given up.
 pub(super) struct Inner {
@@ -96,7 +108,7 @@ impl Supervisor {
 
     /// Keeps the latest failure in `cause`, and gives nothing if trying again cannot help.
     async fn reconnect(&mut self, cause: &mut Error, mut is_awaited: bool) -> Option<Inner> {
-        let mut wait = FIRST_WAIT;
+        let (mut wait, mut refusals) = (FIRST_WAIT, Refusals::new());
         loop {
             if !std::mem::take(&mut is_awaited) {
                 // Clients that one outage has cut off should not all return at once.
@@ -104,7 +116,7 @@ impl Supervisor {
                 sleep(wait - wait / 512 * u32::from(chance)).await;
             }
             self.hello.attempt += 1;
-            match self.restore().await {
+            match self.restore(&mut refusals).await {
                 Ok(inner) => return Some(inner),
                 Err(error) => *cause = error,
             }
@@ -116,11 +128,17 @@ impl Supervisor {
         }
     }
 
-    async fn restore(&self) -> Result<Inner> {
+    async fn restore(&self, refusals: &mut Refusals) -> Result<Inner> {
         let (inner, _) = connect(&*self.backend, self.hello.clone()).await?;
         let commands = self.shared.restoration();
-        let replies = commands.iter().map(|command| inner.link.call(command.clone()).into_future());
-        let replies = join_all(replies).await;
+        let replies = commands.iter().map(|command| {
+            let refusal = consumer_of(command).and_then(|consumer| refusals.get(&consumer));
+            match refusal {
+                Some(error) => Answer::Now(Err(error.clone())).into_future(),
+                None => inner.link.call(command.clone()).into_future(),
+            }
+        });
+        let replies = join_all(replies.collect::<Vec<_>>()).await;
         let mut outcomes = Vec::new();
         for (command, reply) in commands.into_iter().zip(replies) {
             match reply {
@@ -128,7 +146,10 @@ impl Supervisor {
                 Err(error) if error.is_retryable() || !matches!(command, Command::Attach(_)) => {
                     return Err(error.with_retryable(true));
                 }
-                reply => outcomes.push((command, reply.err())),
+                reply => {
+                    refusals.extend(consumer_of(&command).zip(reply.as_ref().err().cloned()));
+                    outcomes.push((command, reply.err()));
+                }
             }
         }
         self.shared.resume(&inner.link, outcomes);
