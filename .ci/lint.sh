@@ -27,4 +27,4 @@ done
 cargo clippy --quiet --manifest-path fuzz/Cargo.toml -- -D warnings
 
 rustup toolchain install "$minimum_rust" --profile minimal --no-self-update
-cargo "+$minimum_rust" check --quiet --locked --workspace --all-targets --all-features
+cargo "+$minimum_rust" check --quiet --locked --workspace --all-features

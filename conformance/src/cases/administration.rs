@@ -8,7 +8,13 @@ use super::kit::*;
 pub(super) fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(stats_count_what_is_ready_delayed_and_held, "ADM-1", Administration, DeliveryDelay),
-        case!(a_browser_names_who_holds_a_message, "ADM-1", Administration, OperatorBrowsing),
+        case!(
+            a_browser_names_who_holds_a_message,
+            "ADM-1",
+            Administration,
+            Browsing,
+            OperatorBrowsing
+        ),
         case!(a_purge_takes_what_is_selected_and_unheld, "ADM-2", Administration, DeliveryDelay),
         case!(a_move_keeps_ids_and_order_over_many_steps, "ADM-2", Administration),
         case!(a_move_stops_at_a_full_target, "ADM-2", Administration, SetPolicies),
