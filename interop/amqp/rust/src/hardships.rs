@@ -24,19 +24,19 @@ async fn expect(consumer: &mut dyn Consumer, number: usize) -> Result {
 
 /// The credit that small messages have earned brings more large ones than a consumer keeps.
 pub(crate) async fn artemis_keeps_the_order_when_messages_grow() -> Result {
-    const LARGE: usize = 400;
+    const LARGE: usize = 120;
     let (connection, queue) = (jms_api::connect(&Broker::artemis()?.url()).await?, fresh(Queue)?);
     let session = connection.create_session(AckMode::DupsOk).await?;
     let producer = session.create_producer(&queue).await?;
     for number in 0..RUN_UP + LARGE {
-        let message = numbered(number, if number < RUN_UP { 1 } else { 90_000 })?;
+        let message = numbered(number, if number < RUN_UP { 1 } else { 1_000_000 })?;
         producer.send_with(message, SendOptions::new().non_persistent()).await?;
     }
     let mut consumer = session.create_consumer(queue.into()).await?;
     for number in 0..RUN_UP + LARGE {
         expect(&mut consumer, number).await?;
         if number >= RUN_UP {
-            sleep(Duration::from_millis(5)).await;
+            sleep(Duration::from_millis(40)).await;
         }
     }
     Ok(connection.close().await?)
