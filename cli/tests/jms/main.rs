@@ -11,6 +11,8 @@ mod json;
 #[cfg(unix)]
 mod kills;
 mod maintenance;
+#[cfg(unix)]
+mod manual;
 mod operations;
 #[cfg(unix)]
 mod peers;
