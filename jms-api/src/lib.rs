@@ -32,9 +32,38 @@
 //! A service is built on a [`container`], and asks others through [`request`]. Every operation has a
 //! `tracing` span. The feature `opentelemetry` carries traces from sender to handler, and `metrics`
 //! adds metrics.
+//!
+//! # Errors
+//!
+//! Every call fails with one [`Error`] type. Each names the [kinds](ErrorKind) that are its own,
+//! and any that reaches a provider can also give these:
+//!
+//! | Kind | When |
+//! |---|---|
+//! | `IllegalState` | the object, its session or its connection is closed |
+//! | `Unsupported` | the provider lacks a [`Capability`] that the call needs |
+//! | `ConnectionLost` | the connection has broken for good |
+//! | `OutcomeUnknown` | it broke during a call that changes something |
+//! | `Storage` | an embedded store's disk has failed |
+//!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases, and so does what `jms-core`,
+//! `jms-conformance` and the provider crates show. Within that:
+//!
+//! - `#[non_exhaustive]` types gain fields and variants, and the [`prelude`] gains names.
+//! - The traits are open, for wrappers and fakes, and gain only methods that have a default. A
+//!   wrapper need implement only the required ones. A new provider implements none of them, but
+//!   those in [`backend`].
+//! - The wording of errors, logs, `Debug` output and dead letters' reasons may change.
+//! - `#[doc(hidden)]` items and the crate `jms-engine` are for this project's own crates, and may
+//!   change in any release.
+//! - The signatures here name no other crate's types but those of `bytes` 1, `serde` 1 and
+//!   `futures` 0.3.
 
 pub mod bridge;
 pub mod container;
+mod copies;
 pub mod directory;
 mod registry;
 pub mod request;
@@ -77,18 +106,27 @@ pub mod prelude {
     pub use jms_core::{
         AckMode, Browser, Connection, ConnectionFactory, Consumer, ConsumerExt, Delivery,
         DeliveryMode, Destination, Message, MessageListener, Priority, Producer, Received,
-        SendOptions, Session, Source,
+        ReceivedMessage, RedeliveryPolicy, SendOptions, Session, Source,
     };
+
+    pub use crate::container::Container;
+    pub use crate::request::Requestor;
 }
 
 /// Opens a connection to the provider that `url` names, and starts it.
+///
+/// It fails as [`factory`] and [`ConnectionFactory::create_connection`] do.
 ///
 /// Cancel safety: whatever was opened meanwhile is closed.
 pub async fn connect(url: &str) -> Result<Arc<dyn Connection>> {
     Registry::new().connect(url).await
 }
 
-/// Opens a factory for the provider that `url` names. Its connections begin stopped.
+/// Opens a factory for the provider that `url` names. [`ConnectionFactory::connect`] gives started
+/// connections.
+///
+/// It fails with `InvalidConfiguration` for a malformed URL, an unknown parameter or a scheme whose
+/// feature is off. A directory can also give `Storage`, `StoreLocked` or `StoreDamaged`.
 ///
 /// Cancel safety: whatever was opened meanwhile is closed.
 pub async fn factory(url: &str) -> Result<Arc<dyn ConnectionFactory>> {
@@ -96,16 +134,19 @@ pub async fn factory(url: &str) -> Result<Arc<dyn ConnectionFactory>> {
 }
 
 /// As [`factory`], with settings that a URL cannot hold. Where both set something, the URL wins.
+///
+/// ```
+/// use jms_api::{DestinationPolicy, FactoryOptions, Overflow, Policies};
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// let lossy = DestinationPolicy::new().max_messages(1000).overflow(Overflow::DropOldest);
+/// let options = FactoryOptions::new().policies(Policies::new().with("topic:prices.>", lossy)?);
+/// let factory = jms_api::factory_with("mem://", options).await?;
+/// # factory.close().await }
+/// ```
 pub async fn factory_with(
     url: &str,
     options: FactoryOptions,
 ) -> Result<Arc<dyn ConnectionFactory>> {
-    Registry::new().factory(url, options).await
-}
-
-fn current_runtime() -> Result<tokio::runtime::Handle> {
-    tokio::runtime::Handle::try_current().map_err(|_| {
-        let description = "this call needs a Tokio runtime with its timer; make it inside one";
-        Error::new(ErrorKind::IllegalState, description)
-    })
+    Registry::new().factory_with(url, options).await
 }

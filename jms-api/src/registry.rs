@@ -48,6 +48,14 @@ impl FactoryOptions {
 
 /// The providers that URLs can name: those that are compiled in, and any that you add. There is no
 /// global list.
+///
+/// ```
+/// # use jms_provider_mem::MemProvider as MyProvider;
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let url = "mem://";
+/// let connection = jms_api::Registry::new().with(MyProvider::new()).connect(url).await?;
+/// # connection.close().await }
+/// ```
 #[derive(Clone)]
 pub struct Registry {
     providers: Vec<Arc<dyn Provider>>,
@@ -79,14 +87,16 @@ impl Registry {
 
     /// As [`connect`](crate::connect), among this registry's providers.
     pub async fn connect(&self, url: &str) -> Result<Arc<dyn Connection>> {
-        let connection =
-            self.factory(url, FactoryOptions::new()).await?.create_connection().await?;
-        connection.start().await?;
-        Ok(connection)
+        self.factory(url).await?.connect().await
+    }
+
+    /// As [`factory`](crate::factory()), among this registry's providers.
+    pub async fn factory(&self, url: &str) -> Result<Arc<dyn ConnectionFactory>> {
+        self.factory_with(url, FactoryOptions::new()).await
     }
 
     /// As [`factory_with`](crate::factory_with), among this registry's providers.
-    pub async fn factory(
+    pub async fn factory_with(
         &self,
         url: &str,
         options: FactoryOptions,
@@ -108,6 +118,13 @@ impl Registry {
     fn no_provider_for(&self, scheme: &str) -> Error {
         let remedy = match FEATURES.iter().find(|(known, _)| *known == scheme) {
             Some((_, feature)) => format!("enable the `{feature}` feature of jms-api"),
+            None if matches!(scheme, "http" | "https") => {
+                "for the server of `jms serve`, write soap://HOST:PORT or soaps://HOST:PORT".into()
+            }
+            // What Java's clients of ActiveMQ are given.
+            None if matches!(scheme, "tcp" | "ssl" | "failover") => {
+                "for an ActiveMQ Artemis broker, write amqp://HOST:PORT or amqps://HOST:PORT".into()
+            }
             None if self.providers.is_empty() => {
                 "enable a feature of jms-api, such as `mem`".into()
             }

@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) const LONGEST_NAME_BYTES: usize = 4096;
 const DEAD_LETTER_PREFIX: &str = "DLQ.";
 
-/// The four kinds of destination.
+/// The four kinds of destination. No release adds another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DestinationKind {
     /// Each message goes to one consumer.
@@ -43,14 +43,14 @@ impl DestinationKind {
 ///
 /// A name is any text without control characters or blanks at either end. Topic names are levels
 /// joined by dots. In a subscription, the level `*` stands for any one level and a final `>` for
-/// one or more.
+/// one or more. Any other name fails with `InvalidDestination`.
 ///
 /// ```
-/// # use jms_core::Destination;
+/// # use jms_api::Destination;
 /// let orders = Destination::queue("orders")?;
 /// assert_eq!(orders, "queue:orders".parse()?);
 /// assert!(Destination::topic("prices.*.gold")?.matches(&Destination::topic("prices.eu.gold")?));
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -62,7 +62,8 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// The queue of this name.
+    /// The queue of this name. For text that may begin with its kind, as a destination is
+    /// displayed, use `"queue:orders".parse()`.
     pub fn queue(name: impl AsRef<str>) -> Result<Self> {
         Self::new(DestinationKind::Queue, name)
     }

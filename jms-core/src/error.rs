@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{self, EnumAccess, IntoDeserializer, VariantAccess};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The result of every fallible call in this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, for code to match on.
+// Append only: both the position and the name of a kind cross the wire.
+/// What went wrong, for code to match on. Later releases may add kinds, and one that another process
+/// reports and this release lacks arrives as `Other`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -63,7 +66,15 @@ pub enum ErrorKind {
 }
 
 /// A failure: its [kind](Error::kind), a description that names the cause and the remedy, and
-/// whether [a retry can help](Error::is_retryable).
+/// whether [a retry can help](Error::is_retryable). Descriptions are for people, and may change.
+///
+/// ```
+/// use jms_api::{Destination, ErrorKind};
+///
+/// let error = Destination::topic("prices..gold").unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidDestination);
+/// assert!(!error.is_retryable());
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Details>);
@@ -71,6 +82,7 @@ pub struct Error(Box<Details>);
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 #[error("{description}")]
 struct Details {
+    #[serde(deserialize_with = "kind_or_other")]
     kind: ErrorKind,
     description: Cow<'static, str>,
     retryable: bool,
@@ -78,6 +90,46 @@ struct Details {
     #[source]
     #[serde(skip)]
     source: Option<Cause>,
+}
+
+/// `#[serde(other)]` would have to stay on the last variant, whose position a new kind changes.
+fn kind_or_other<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ErrorKind, D::Error> {
+    struct Lenient;
+
+    fn known<'de>(variant: impl IntoDeserializer<'de>) -> ErrorKind {
+        ErrorKind::deserialize(variant.into_deserializer()).unwrap_or(ErrorKind::Other)
+    }
+
+    impl<'de> de::DeserializeSeed<'de> for Lenient {
+        type Value = ErrorKind;
+
+        fn deserialize<D: Deserializer<'de>>(self, variant: D) -> Result<ErrorKind, D::Error> {
+            variant.deserialize_identifier(self)
+        }
+    }
+
+    impl<'de> de::Visitor<'de> for Lenient {
+        type Value = ErrorKind;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a kind of error")
+        }
+
+        fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<ErrorKind, A::Error> {
+            let (kind, contents) = access.variant_seed(self)?;
+            contents.unit_variant().map(|()| kind)
+        }
+
+        fn visit_u64<E>(self, position: u64) -> Result<ErrorKind, E> {
+            Ok(u32::try_from(position).map_or(ErrorKind::Other, known))
+        }
+
+        fn visit_str<E>(self, name: &str) -> Result<ErrorKind, E> {
+            Ok(known(name))
+        }
+    }
+
+    deserializer.deserialize_enum("ErrorKind", &[], Lenient)
 }
 
 /// Unlike an `Arc`, it is no error itself, so `source()` gives the cause, which can be downcast.
@@ -189,11 +241,13 @@ impl Serialize for Error {
 }
 
 impl<'de> Deserialize<'de> for Error {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Box::deserialize(deserializer).map(Self)
     }
 }
 
+/// For reading numbers from a bytes body with `?`.
+#[diagnostic::do_not_recommend]
 impl From<bytes::TryGetError> for Error {
     fn from(error: bytes::TryGetError) -> Self {
         let bytes::TryGetError { requested, available } = error;
@@ -213,9 +267,34 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
+/// What a caught panic said.
+pub fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_kind_from_a_later_release_arrives_as_other() {
+        let format = bincode::config::standard();
+        let error = Error::new(ErrorKind::Interrupted, "why");
+        let json = serde_json::to_string(&error).unwrap();
+        let mut bytes = bincode::serde::encode_to_vec(&error, format).unwrap();
+        for (name, position, kind) in
+            [("Interrupted", 22, ErrorKind::Interrupted), ("Later", 200, ErrorKind::Other)]
+        {
+            bytes[0] = position;
+            let by_name: Error = serde_json::from_str(&json.replace("Interrupted", name)).unwrap();
+            let (by_position, _) = bincode::serde::decode_from_slice(&bytes, format).unwrap();
+            for read in [by_name, by_position] {
+                assert_eq!((read.kind(), &*read.to_string()), (kind, "why"));
+                assert!(read.is_retryable());
+            }
+        }
+    }
 
     #[test]
     fn a_source_is_the_cause_itself() {

@@ -1,7 +1,7 @@
 //! Messages, selectors, traits and the shared session layer of `jms-api`.
 //!
 //! Applications depend on `jms-api`, which re-exports all of this. Providers depend on this crate,
-//! and implement the traits in [`backend`].
+//! and implement the traits in [`backend`]. What `jms-api` says under "Stability" holds here too.
 
 /// For types whose insides are of no use to a reader.
 macro_rules! opaque_debug {
@@ -26,6 +26,14 @@ mod selector;
 mod session;
 mod telemetry;
 
+/// Shared among the crates of this workspace. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
+    pub use crate::error::panic_text;
+    pub use crate::runtime::{current_runtime, epoch_millis, random_bytes};
+}
+
 pub use api::*;
 /// For implementing [`MessageListener`] and the other traits.
 pub use async_trait::async_trait;
@@ -35,7 +43,9 @@ pub use destination::{Destination, DestinationKind};
 pub use error::{Error, ErrorKind, Result};
 pub use message::*;
 pub use selector::{Selector, SelectorIndex};
+#[doc(hidden)]
+pub use session::ListenerContext as Context;
 pub use session::{
-    Closer, Completion, Context, Deliveries, Delivery, Listening, ReceiveFuture, SendFuture,
-    StartSend, TimedReceiveFuture,
+    Closer, Completion, Deliveries, Delivery, ListenerContext, Listening, ReceiveFuture,
+    SendFuture, StartSend, TimedReceiveFuture,
 };

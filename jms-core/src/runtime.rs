@@ -4,14 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) fn current_runtime() -> Result<tokio::runtime::Handle> {
+/// The Tokio runtime that the caller is inside.
+pub fn current_runtime() -> Result<tokio::runtime::Handle> {
     tokio::runtime::Handle::try_current().map_err(|_| {
         let description = "this call needs a Tokio runtime with its timer; make it inside one";
         Error::new(ErrorKind::IllegalState, description)
     })
 }
 
-pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+/// Bytes from the system's generator.
+pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| {
         Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
@@ -19,7 +21,8 @@ pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
-pub(crate) fn epoch_millis() -> u64 {
+/// The wall clock, in milliseconds since the Unix epoch.
+pub fn epoch_millis() -> u64 {
     let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     elapsed.as_secs().saturating_mul(1000).saturating_add(elapsed.subsec_millis().into())
 }

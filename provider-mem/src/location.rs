@@ -75,6 +75,7 @@ fn path_from(bytes: Vec<u8>) -> Result<PathBuf> {
 }
 
 /// The directory that a `file:` URL names, or `None` for a URL of another scheme.
+#[doc(hidden)]
 pub fn directory_of(url: &ProviderUrl) -> Result<Option<PathBuf>> {
     (url.scheme() == "file").then(|| directory(url.location())).transpose()
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use jms_core::internal::random_bytes;
 use jms_core::{
-    AckMode, Capabilities, Connection, ConnectionFactory, ConnectionOptions, Destination, Error,
-    ErrorKind, Policies, Result, Session,
+    AckMode, Capabilities, Connection, ConnectionFactory, ConnectionOptions, Destination, Policies,
+    Result, Session,
 };
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -32,9 +33,7 @@ struct Shared {
 
 impl Env {
     pub(super) async fn start(suite: &Suite) -> Checked<Self> {
-        let unique = getrandom::u64().map_err(|error| {
-            Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
-        })?;
+        let unique = u64::from_le_bytes(random_bytes()?);
         let mut fixture = suite.fixture().await?;
         let factory = fixture.factory().await?;
         let probe = factory.create_connection().await?;

@@ -17,6 +17,7 @@ const WAITS_PER_CASE: u32 = 4;
 
 /// How a case ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The provider keeps the case's rules.
     Passed,

@@ -28,9 +28,7 @@ async fn a_provider_that_declares_nothing_skips_exactly_what_needs_something() {
         let lacking = match outcome {
             Outcome::Passed => Capabilities::default(),
             Outcome::Skipped(needs) => capabilities_of(&needs),
-            Outcome::Failed(reason) | Outcome::Excepted(reason) => {
-                panic!("{}: {reason}", case.name())
-            }
+            other => panic!("{}: {other:?}", case.name()),
         };
         assert_eq!(lacking, capabilities_of(case.needs()), "{case:?}");
     }

@@ -32,9 +32,7 @@ pub(crate) enum Layout {
 
 pub(crate) fn runner(layout: Layout) -> Runner {
     let suite = Suite::new(move || async move {
-        let [a, b, c, d] = getrandom::u32()
-            .map_err(|error| super::storage(std::io::Error::other(error.to_string())))?
-            .to_le_bytes();
+        let [a, b, c, d] = jms_core::internal::random_bytes()?;
         let group = format!("239.{}.{b}.{c}:{}", 193 + a % 60, 20_000 + u16::from(d));
         let pool = Pool { layout, group, state: Mutex::default() };
         Ok(Peers { pool: Arc::new(pool), backend: None })

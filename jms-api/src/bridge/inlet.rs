@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jms_core::property_names::{
-    DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON, DEAD_LETTER_SUBSCRIPTION,
-};
 use jms_core::{
     AckMode, Capabilities, Capability, Connection, ConnectionOptions, Consumer, Delivery, Error,
-    ErrorKind, RedeliveryPolicy, Result, Session,
+    ErrorKind, RedeliveryPolicy, Result, SendOptions, Session,
 };
 
-use super::parcel::{Parcel, keeping};
+use super::parcel::Parcel;
 use super::{Bridge, ledger};
+use crate::copies::dead_letter;
 
 pub(super) struct Inlet {
     pub(super) connection: Arc<dyn Connection>,
@@ -79,18 +77,10 @@ impl Inlet {
             return delivery.retry().await.map(|()| false);
         }
         // The provider cannot move it, so a copy is sent before it is acknowledged.
-        let (mut copy, mut headers) = (delivery.to_message(), delivery.headers().clone());
-        copy.set_property(DEAD_LETTER_REASON, reason)?;
-        copy.set_property(DEAD_LETTER_ORIGIN, headers.destination.to_string())?;
-        let deliveries = i32::try_from(delivery.delivery_count()).unwrap_or(i32::MAX);
-        copy.set_property(DEAD_LETTER_DELIVERIES, deliveries)?;
-        if let Some(name) = self.consumer.source().subscription_kind().and_then(|one| one.name()) {
-            copy.set_property(DEAD_LETTER_SUBSCRIPTION, name)?;
-        }
-        headers.expiration = 0;
-        let producer =
-            self.session.create_producer(&headers.destination.dead_letter_queue()).await?;
-        producer.send_with(copy, keeping(&headers, self.capabilities())).await.map(|_| true)
+        let (letter, options) =
+            dead_letter(&delivery, &reason, self.consumer.source(), &self.connection);
+        let producer = self.session.create_producer_with(SendOptions::new()).await?;
+        producer.send_with(letter, options).await.map(|_| true)
     }
 }
 

@@ -9,11 +9,10 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use jms_core::{
-    Body, Capabilities, Capability, Error, ErrorKind, ReceivedMessage, Result, Session,
-};
+use jms_core::internal::{epoch_millis, random_bytes};
+use jms_core::{Body, Capabilities, Capability, ReceivedMessage, Result, Session};
 
-use super::parcel::{Parcel, epoch_millis};
+use super::parcel::Parcel;
 
 /// A target has forgotten a stream by then.
 const USELESS_AFTER_MILLIS: u64 = 30 * 24 * 60 * 60 * 1000;
@@ -38,10 +37,7 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new() -> Result<Self> {
-        let mut random = [0; 12];
-        getrandom::fill(&mut random).map_err(|error| {
-            Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
-        })?;
+        let random: [u8; 12] = random_bytes()?;
         let name: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
         Ok(Self { name: name.into(), last: 0 })
     }

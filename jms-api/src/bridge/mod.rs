@@ -13,7 +13,7 @@
 //! let (outbox, orders) = (Source::queue("outbox")?, Destination::queue("orders")?);
 //! let bridge = Bridge::new(local.clone(), outbox, remote.clone(), orders).start()?;
 //! // …
-//! let counters = bridge.stop().await?;
+//! let counters = bridge.shutdown().await?;
 //! println!("{} were forwarded", counters.forwarded);
 //! # Ok(()) }
 //! ```
@@ -35,6 +35,7 @@ mod transit;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jms_core::internal::current_runtime;
 use jms_core::{ConnectionFactory, Destination, Error, ErrorKind, Result, Source};
 
 pub use self::running::{Counters, Forwarding};
@@ -109,12 +110,12 @@ impl Bridge {
     }
 
     /// Starts forwarding, on a new Tokio task. Neither provider has to be up.
+    ///
+    /// It fails for a setting that is out of range, a subscription that is not durable, a target
+    /// that is a pattern, or a bridge that would feed its own source.
     pub fn start(self) -> Result<Forwarding> {
         self.check()?;
-        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
-            Error::new(ErrorKind::IllegalState, "a bridge is started inside a Tokio runtime")
-        })?;
-        Ok(Forwarding::spawn(self, &runtime))
+        Ok(Forwarding::spawn(self, &current_runtime()?))
     }
 
     fn check(&self) -> Result<()> {

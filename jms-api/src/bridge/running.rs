@@ -81,7 +81,7 @@ impl Forwarding {
     /// [was idle](Bridge::stop_when_idle), or with an error that trying again cannot mend.
     ///
     /// Cancel safety: it changes nothing.
-    pub async fn ended(&self) -> Result<()> {
+    pub async fn finished(&self) -> Result<()> {
         self.outcome_unless(|_| false).await
     }
 
@@ -90,9 +90,19 @@ impl Forwarding {
     /// failed, this gives that error.
     ///
     /// Cancel safety: once polled, the bridge stops.
-    pub async fn stop(&self) -> Result<Counters> {
+    pub async fn shutdown(&self) -> Result<Counters> {
         self.stop.cancel();
-        self.ended().await.map(|()| self.counters())
+        self.finished().await.map(|()| self.counters())
+    }
+
+    #[doc(hidden)]
+    pub async fn ended(&self) -> Result<()> {
+        self.finished().await
+    }
+
+    #[doc(hidden)]
+    pub async fn stop(&self) -> Result<Counters> {
+        self.shutdown().await
     }
 
     async fn outcome_unless(&self, is_enough: fn(&State) -> bool) -> Result<()> {

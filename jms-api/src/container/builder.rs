@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jms_core::internal::current_runtime;
 use jms_core::{
     AckMode, ConnectionFactory, ConnectionOptions, Error, ErrorKind, ReceivedMessage, Result,
     Source,
@@ -12,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::handler::{Closure, Maker};
 use super::supervisor::{Control, Supervisor};
-use super::{Container, Context, Handler, HandlerResult, decode};
+use super::{Container, Context, Handler, HandlerResult};
 
 /// Each worker is a session, and a remote connection has no more sessions than this.
 const MOST_WORKERS: usize = 65_536;
@@ -96,11 +97,7 @@ impl ContainerBuilder {
         F: FnOnce(T, Context) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = HandlerResult> + Send,
     {
-        self.start(|message, context| async move {
-            let value = decode(message.body()).map_err(super::reject)?;
-            handler(value, context).await
-        })
-        .await
+        self.start(|_, context| async move { handler(context.decode()?, context).await }).await
     }
 
     /// Starts the container with a [`Handler`] for each worker, which `make` makes.
@@ -113,7 +110,7 @@ impl ContainerBuilder {
 
     async fn launch(self, maker: Maker) -> Result<Container> {
         self.validate()?;
-        let runtime = crate::current_runtime()?;
+        let runtime = current_runtime()?;
         let control = Arc::new(Control::default());
         let (started, has_started) = oneshot::channel();
         let task = runtime.spawn(Supervisor::new(self, maker, control.clone()).run(started));

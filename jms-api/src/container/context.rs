@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jms_core::{
-    Bytes, Delivery, Destination, Error, ErrorKind, Message, Receipt, ReceivedMessage, Result,
-    SendOptions,
+    Bytes, Delivery, Destination, Error, ErrorKind, ListenerContext, Message, Receipt,
+    ReceivedMessage, Result, SendOptions,
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::{HandlerResult, decode, reject};
+use super::{HandlerResult, reject};
 
 /// What a handler can do while it handles one message.
 ///
@@ -21,7 +21,7 @@ pub struct Context(Arc<Call>);
 
 #[derive(Debug)]
 struct Call {
-    session: jms_core::Context,
+    session: ListenerContext,
     message: ReceivedMessage,
     delivery: tokio::sync::Mutex<Option<Delivery>>,
     /// Gone once the handler has returned.
@@ -37,7 +37,7 @@ pub(super) struct Work {
 }
 
 impl Context {
-    pub(super) fn new(delivery: Delivery, session: jms_core::Context) -> Self {
+    pub(super) fn new(delivery: Delivery, session: ListenerContext) -> Self {
         Self(Arc::new(Call {
             session,
             message: delivery.message().clone(),
@@ -52,7 +52,7 @@ impl Context {
         self.0.delivery.lock().await.take().zip(work).ok_or_else(ended)
     }
 
-    fn session_for_effect(&self) -> Result<&jms_core::Context> {
+    fn session_for_effect(&self) -> Result<&ListenerContext> {
         self.0.work.lock().as_mut().ok_or_else(ended)?.has_effects = true;
         Ok(&self.0.session)
     }
@@ -65,7 +65,7 @@ impl Context {
     /// Decodes an object body, or JSON in a text or bytes body. The error is a [`reject`], so `?`
     /// dead-letters the message with the reason.
     pub fn decode<T: DeserializeOwned>(&self) -> HandlerResult<T> {
-        decode(self.message().body()).map_err(reject)
+        self.message().decode().map_err(reject)
     }
 
     /// Sends a message. In a transaction it commits together with the one that is being handled.

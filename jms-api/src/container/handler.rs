@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
-use jms_core::{Body, Error, ErrorKind, ObjectBody, ReceivedMessage, Result, async_trait};
+use jms_core::internal::panic_text;
+use jms_core::{Error, ErrorKind, ReceivedMessage, Result, async_trait};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 
 use super::Context;
 
@@ -14,6 +14,22 @@ use super::Context;
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a handler returns. An error has the message redelivered, unless it is a [`reject`].
+///
+/// A handler that is a named function has this as its return type. Inside it, `?` converts any
+/// error, `anyhow`'s included.
+///
+/// ```
+/// use jms_api::container::{Context, HandlerResult, reject};
+///
+/// async fn bill(teas: String, _: Context) -> HandlerResult {
+///     if teas.parse::<u32>()? == 0 { Err(reject("the order is empty")) } else { Ok(()) }
+/// }
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # use jms_api::prelude::*;
+/// # let builder = Container::builder(jms_api::factory("mem://").await?, Source::queue("orders")?);
+/// let billing = builder.start_typed(bill).await?;
+/// # billing.shutdown().await }
+/// ```
 pub type HandlerResult<T = ()> = Result<T, HandlerError>;
 
 /// A handler with state of its own. Each worker has one, and calls it with one message at a time.
@@ -92,31 +108,9 @@ pub(super) fn rejection_in(error: &HandlerError) -> Option<&str> {
         .map(|Rejection(reason)| reason.as_str())
 }
 
-/// Reads an object body, or JSON in a text or bytes body.
-pub(crate) fn decode<T: DeserializeOwned>(body: &Body) -> Result<T> {
-    let from_json = |json: &[u8]| {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        serde_json::from_slice(json).map_err(|error| error.to_string())
-    };
-    let decoded = match body {
-        Body::Object(object) => ObjectBody::decode(object).map_err(|error| error.to_string()),
-        Body::Text(Some(text)) => from_json(text.as_bytes()),
-        Body::Bytes(bytes) => from_json(bytes),
-        _ => Err("it holds neither an object nor JSON".to_owned()),
-    };
-    decoded.map_err(|cause| {
-        let (kind, wanted) = (body.kind_name(), std::any::type_name::<T>());
-        let description = format!("the {kind} body cannot be decoded as {wanted}: {cause}");
-        Error::new(ErrorKind::MessageFormat, description)
-    })
-}
-
 /// Runs the application's code. `Err` has the text of its panic.
 pub(super) async fn caught<T>(call: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(call).catch_unwind().await.map_err(|panic| {
-        let owned = panic.downcast_ref::<String>().map(String::as_str);
-        owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message").to_owned()
-    })
+    AssertUnwindSafe(call).catch_unwind().await.map_err(|panic| panic_text(&*panic).to_owned())
 }
 
 type Make = dyn FnMut() -> Box<dyn Handler> + Send;

@@ -5,7 +5,7 @@
 //! and connects again when the connection is lost.
 //!
 //! ```
-//! use jms_api::container::{Container, reject};
+//! use jms_api::container::reject;
 //! use jms_api::prelude::*;
 //!
 //! #[derive(serde::Deserialize)]
@@ -34,7 +34,6 @@
 
 mod builder;
 mod context;
-mod dead_letter;
 mod handler;
 mod recent;
 mod supervisor;
@@ -49,7 +48,6 @@ use tokio::task::JoinHandle;
 
 pub use self::builder::ContainerBuilder;
 pub use self::context::Context;
-pub(crate) use self::handler::decode;
 pub use self::handler::{Handler, HandlerError, HandlerResult, reject};
 use self::supervisor::Control;
 

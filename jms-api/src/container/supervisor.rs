@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::{join, join_all, select_all};
+use jms_core::internal::random_bytes;
 use jms_core::{
     AckMode, Capabilities, Capability, Connection, ConnectionEvent, Destination, Error, ErrorKind,
     Events, ListenOptions, Listening, MessageId, RedeliveryPolicy, Result, Source,
@@ -70,8 +71,8 @@ impl Backoff {
 
     pub(super) async fn wait(&mut self) {
         // Containers that one outage has cut off should not all return at once.
-        let chance = getrandom::u32().unwrap_or(0) % 256;
-        sleep(self.next - self.next / 512 * chance).await;
+        let [chance] = random_bytes().unwrap_or([0]);
+        sleep(self.next - self.next / 512 * u32::from(chance)).await;
         self.next = self.next.saturating_mul(2).min(self.longest);
     }
 }
@@ -120,7 +121,7 @@ impl Supervisor {
 
     /// Goes on until connecting again cannot help.
     async fn serve(&mut self, started: oneshot::Sender<()>) -> Result<()> {
-        self.connect().await?;
+        self.connect().await.map_err(with_remedy)?;
         self.attach().await?;
         let _ = started.send(());
         let longest = self.pool.settings.max_backoff;
@@ -189,7 +190,7 @@ impl Supervisor {
             let session = connection.create_session(mode).await?;
             let consumer = session.create_consumer(source.clone()).await?;
             let (pool, slot, closing) = (pool.clone(), slot.clone(), closing.clone());
-            let worker = Worker { pool, slot, mode, offered, closing };
+            let worker = Worker { pool, slot, mode, connection: connection.clone(), closing };
             listeners.push(consumer.listen_with(Box::new(worker), options.clone())?);
         }
         let filled = join_all(self.slots.iter().map(|slot| pool.fill(slot))).await;
@@ -247,6 +248,18 @@ impl Supervisor {
         join_all(removals).await;
         closed
     }
+}
+
+/// Two containers on a factory that has a client id both claim it.
+fn with_remedy(error: Error) -> Error {
+    if error.kind() != ErrorKind::InvalidClientId {
+        return error;
+    }
+    let description = format!(
+        "{error} (each container has a connection of its own, so give it an id of its own with \
+         ContainerBuilder::connection, or use Source::shared_durable, which needs none)"
+    );
+    Error::new(error.kind(), description).with_retryable(error.is_retryable()).with_source(error)
 }
 
 /// A dead-letter queue retries for ever, so there one bad message must not hold up the rest.

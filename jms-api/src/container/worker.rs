@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use jms_core::internal::{reason_at_the_limit, shortened_reason};
 use jms_core::{
-    AckMode, Capabilities, Capability, Context as Session, Delivery, Destination, Error, ErrorKind,
-    ListenerResult, Message, MessageListener, SendOptions, async_trait,
+    AckMode, Capability, Connection, Delivery, Destination, Error, ErrorKind,
+    ListenerContext as Session, ListenerResult, Message, MessageListener, SendOptions, async_trait,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::dead_letter::{dead_letter, shortened};
 use super::handler::{caught, rejection_in};
 use super::supervisor::{Backoff, Pool, Slot};
 use super::{Context, HandlerResult, reject};
+use crate::copies::dead_letter;
 
 /// For a rejected message that can only stay where it is, at a provider that may not back off.
 const PAUSE_BEFORE_RETURN: Duration = Duration::from_secs(1);
@@ -28,7 +29,7 @@ pub(super) struct Worker {
     pub(super) pool: Arc<Pool>,
     pub(super) slot: Slot,
     pub(super) mode: AckMode,
-    pub(super) offered: Capabilities,
+    pub(super) connection: Arc<dyn Connection>,
     pub(super) closing: CancellationToken,
 }
 
@@ -82,8 +83,19 @@ impl Worker {
         };
         match rejection_in(&failure) {
             Some(reason) => self.dead_letter(delivery, reason, work.has_effects, session).await,
+            None if delivery.is_last_attempt() && self.controls_redelivery() => {
+                // If this fails, giving the message back dead-letters it without the failure.
+                if let Err(error) = delivery.dead_letter(reason_at_the_limit(&failure)).await {
+                    tracing::debug!(%error, "a last attempt is left to the provider");
+                }
+                Err(failure)
+            }
             None => Err(failure),
         }
+    }
+
+    fn controls_redelivery(&self) -> bool {
+        self.connection.metadata().capabilities().has(Capability::RedeliveryControl)
     }
 
     async fn call_handler(&self, context: &Context) -> HandlerResult {
@@ -171,11 +183,11 @@ impl Worker {
         has_effects: bool,
         session: &Session,
     ) -> HandlerResult {
-        let reason = shortened(reason);
+        let reason = shortened_reason(reason);
         let stays = |why: &dyn std::fmt::Display| {
             Err(format!("a rejected message ({reason}) is not dead-lettered: {why}").into())
         };
-        if self.offered.has(Capability::RedeliveryControl) {
+        if self.controls_redelivery() {
             // The error rolls back what the handler sent.
             return match delivery.dead_letter(reason).await {
                 Ok(()) => Err(reject(reason)),
@@ -193,7 +205,7 @@ impl Worker {
             return Err(reject(reason));
         }
         let source = &self.pool.settings.source;
-        let (letter, options) = dead_letter(&delivery, reason, source, self.offered)?;
+        let (letter, options) = dead_letter(&delivery, reason, source, &self.connection);
         if let Err(error) = session.send_with(letter, options).await {
             return stays(&error);
         }

@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jms_core::internal::current_runtime;
 use jms_core::{Error, ErrorKind, Result};
 
 use super::destinations::Destinations;
@@ -60,9 +61,7 @@ impl Loader {
     ///
     /// Cancel safety: it changes nothing.
     pub async fn load(self, path: impl AsRef<Path>) -> Result<Directory> {
-        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
-            Error::new(ErrorKind::IllegalState, "a directory is loaded inside a Tokio runtime")
-        })?;
+        let runtime = current_runtime()?;
         let (path, variables) = (path.as_ref().to_owned(), self.variables);
         let file = Origin::file(&path);
         let origin = file.clone();

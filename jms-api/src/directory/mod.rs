@@ -70,6 +70,8 @@ impl Directory {
     /// Reads and checks a file, with the overrides in this process's environment. [`Loader`] takes
     /// other providers, or another environment.
     ///
+    /// It fails with `InvalidConfiguration`, naming the line or the variable that is at fault.
+    ///
     /// Cancel safety: it changes nothing.
     pub async fn load(path: impl AsRef<Path>) -> Result<Self> {
         Loader::new().load(path).await
@@ -84,6 +86,9 @@ impl Directory {
     }
 
     /// Opens the factory of this name, with the destinations' policies. Each call opens another.
+    ///
+    /// It fails as [`factory`](crate::factory()) does, and with `InvalidConfiguration` for a name that
+    /// is not listed or a policy that the provider cannot honour.
     ///
     /// Cancel safety: whatever was opened meanwhile is closed.
     pub async fn factory(&self, name: &str) -> Result<Arc<dyn ConnectionFactory>> {
@@ -106,9 +111,7 @@ impl Directory {
     ///
     /// Cancel safety: whatever was opened meanwhile is closed.
     pub async fn connect(&self, name: &str) -> Result<Arc<dyn Connection>> {
-        let connection = self.factory(name).await?.create_connection().await?;
-        connection.start().await?;
-        Ok(connection)
+        self.factory(name).await?.connect().await
     }
 
     /// The name that `default-factory` gives, or else that of the only factory.

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use jms_core::backend::{Provider, ProviderUrl, open_factory};
+use jms_core::backend::{Provider, ProviderUrl, UnknownParameter, open_factory};
 use jms_core::{ConnectionOptions, DestinationPolicy, Error, ErrorKind, Policies, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
@@ -13,7 +13,6 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'&').add(b'=').add
 /// No provider has this parameter. One that is given it checks the others, refuses this one with a
 /// list of those that it knows, and opens nothing.
 const UNKNOWN: &str = "*=";
-const BEFORE_THE_LIST: &str = "; they take ";
 
 pub(super) fn escaped(bytes: &[u8]) -> String {
     percent_encode(bytes, ESCAPED).to_string()
@@ -28,9 +27,7 @@ pub(super) fn pair(key: &str, value: &str) -> String {
 }
 
 fn keys_listed_by(refusal: &Error) -> Option<Vec<String>> {
-    let text = refusal.to_string();
-    let (_, list) = text.rsplit_once(BEFORE_THE_LIST)?;
-    Some(list.split(", ").map(str::to_owned).collect())
+    Some(UnknownParameter::of(refusal)?.known().iter().map(ToString::to_string).collect())
 }
 
 /// Has a provider check the values in `url`. Gives the keys that it takes, if it says.
@@ -46,7 +43,7 @@ pub(super) async fn check(provider: &dyn Provider, url: &str) -> Result<Option<V
 
 pub(super) fn policy_keys() -> Result<Vec<String>> {
     let mut url: ProviderUrl = format!("policy:?{UNKNOWN}").parse()?;
-    _ = DestinationPolicy::new().take_from(&mut url, true)?;
+    _ = url.take_durable_policy(DestinationPolicy::new())?;
     Ok(url.finish().err().as_ref().and_then(keys_listed_by).unwrap_or_default())
 }
 
@@ -57,7 +54,7 @@ pub(super) fn policy_of(
 ) -> Result<DestinationPolicy> {
     let over = |base: DestinationPolicy, settings: &[Setting]| {
         let pairs: Vec<_> = settings.iter().map(|one| pair(&one.key, &one.value)).collect();
-        base.take_from(&mut format!("policy:?{}", pairs.join("&")).parse()?, true)
+        format!("policy:?{}", pairs.join("&")).parse::<ProviderUrl>()?.take_durable_policy(base)
     };
     for setting in settings {
         _ = over(DestinationPolicy::new(), std::slice::from_ref(setting))

@@ -6,9 +6,7 @@
 //! [`respond_typed`](crate::container::ContainerBuilder::respond_typed).
 //!
 //! ```
-//! use jms_api::container::Container;
 //! use jms_api::prelude::*;
-//! use jms_api::request::Requestor;
 //!
 //! # #[tokio::main] async fn main() -> jms_api::Result<()> {
 //! let factory = jms_api::factory("mem://").await?;
@@ -18,9 +16,8 @@
 //!     .respond_typed(|terms: Vec<u32>, _| async move { Ok(terms.iter().sum::<u32>()) })
 //!     .await?;
 //!
-//! let connection = factory.create_connection().await?;
-//! connection.start().await?;
-//! let requestor = Requestor::new(&*connection, &sums).await?;
+//! let connection = factory.connect().await?;
+//! let requestor = Requestor::new(&connection, &sums).await?;
 //! let sum: u32 = requestor.request_typed(&[1, 2, 3]).await?;
 //! assert_eq!(sum, 6);
 //!

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, MessageId, ReceivedMessage, Result};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -50,9 +51,7 @@ fn drop_unwanted(reply: &ReceivedMessage) {
 
 impl Pending {
     pub(super) fn new(max_in_flight: usize) -> Result<Self> {
-        let random = getrandom::u64().map_err(|error| {
-            Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
-        })?;
+        let random = u64::from_le_bytes(random_bytes()?);
         Ok(Self {
             prefix: format!("{random:016x}-"),
             // Late replies share the room, until they are the oldest in it.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::StreamExt;
+use jms_core::internal::current_runtime;
 use jms_core::{
     AckMode, Connection, ConnectionEvent, Consumer, Destination, Error, ErrorKind, Events, Message,
     Producer, Receipt, ReceivedMessage, Result, SendOptions, Session,
@@ -17,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::RequestorBuilder;
 use super::pending::{Pending, closed};
-use crate::container::decode;
 
 /// Sends requests to one destination, and matches the replies to them. Clones share one requestor,
 /// so any number of tasks can have requests in flight.
@@ -40,9 +40,13 @@ struct Shared {
 
 impl Requestor {
     /// Opens a requestor with the [default settings](RequestorBuilder). Replies come once the
-    /// connection is started.
+    /// connection is started, as one from [`ConnectionFactory::connect`] is.
+    ///
+    /// It fails with `Unsupported` on a provider without temporary destinations.
     ///
     /// Cancel safety: what was made meanwhile is closed.
+    ///
+    /// [`ConnectionFactory::connect`]: crate::ConnectionFactory::connect
     pub async fn new(connection: &dyn Connection, destination: &Destination) -> Result<Self> {
         Self::builder(destination).open(connection).await
     }
@@ -57,7 +61,7 @@ impl Requestor {
         session: Box<dyn Session>,
         events: Events,
     ) -> Result<Self> {
-        let runtime = crate::current_runtime()?;
+        let runtime = current_runtime()?;
         let pending = Arc::new(Pending::new(settings.max_in_flight)?);
         let defaults = settings.send_options.clone().to(&settings.destination);
         let producer = session.create_producer_with(defaults).await?;
@@ -90,7 +94,7 @@ impl Requestor {
         message: Message,
         limit: Duration,
     ) -> Result<ReceivedMessage> {
-        crate::current_runtime()?;
+        current_runtime()?;
         timeout(limit, self.0.exchange(message, limit)).await.unwrap_or_else(|_| {
             let (to, limit) = (&self.0.settings.destination, humantime::format_duration(limit));
             Err(Error::new(
@@ -109,7 +113,7 @@ impl Requestor {
         &self,
         request: &(impl Serialize + ?Sized),
     ) -> Result<R> {
-        decode(self.request(Message::object(request)?).await?.body())
+        self.request(Message::object(request)?).await?.decode()
     }
 
     /// Fails the requests in flight, for all clones, and closes the session and the temporary

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests fail loudly")]
 
 mod admin;
+mod auto_traits;
 mod bridge;
 mod container;
 mod directory;

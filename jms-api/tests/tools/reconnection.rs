@@ -1,17 +1,21 @@
-//! Restoring a connection to a provider that ends it for each consumer that it refuses.
+//! Links that restore themselves, over any backend.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use jms_api::backend::{self, Answer, Backend, Command, EventSink, Hello, Link, Reconnection};
+use jms_api::backend::{
+    self, Answer, Backend, Command, EventSink, Hello, Link, Provider, Reconnection,
+};
 use jms_api::prelude::*;
 use jms_api::{
-    ConnectionEvent, ConnectionOptions, Error, ErrorKind, Metadata, Result, async_trait,
+    ConnectionEvent, ConnectionOptions, Error, ErrorKind, Metadata, Policies, Progress, Result,
+    async_trait,
 };
+use jms_provider_mem::MemProvider;
 use parking_lot::Mutex;
 
-/// It refuses the queue `private` on every connection but the first.
+/// It refuses the queue `private` on every connection but the first, and ends the connection too.
 struct Touchy {
     inner: Arc<dyn Backend>,
     first_events: Mutex<Option<EventSink>>,
@@ -77,4 +81,21 @@ async fn a_refused_consumer_does_not_keep_the_others_from_being_restored() {
     let producer = session.create_producer(&"public".parse().unwrap()).await.unwrap();
     producer.send(Message::text("a")).await.unwrap();
     assert_eq!(public.receive().await.unwrap().unwrap().text().unwrap(), "a");
+}
+
+#[tokio::test]
+async fn a_backend_that_reconnects_can_still_be_backed_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let url = jms_api::file_url(directory.path().join("live")).parse().unwrap();
+    let store = MemProvider::new().open(url, Policies::new()).await.unwrap();
+    let factory = backend::factory(Reconnection::default().wrap(store), ConnectionOptions::new());
+    let admin = factory.connect().await.unwrap().admin();
+    assert!(admin.backup(&directory.path().join("copy"), Progress::new()).await.unwrap() > 0);
+}
+
+#[test]
+fn the_key_of_a_connection_never_shows() {
+    let mut hello = Hello::default();
+    hello.key = Some(47114711);
+    assert!(!format!("{hello:?}").contains("4711"));
 }

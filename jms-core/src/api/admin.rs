@@ -16,14 +16,18 @@ use crate::{Destination, Result, Subscription};
 /// Purging, moving, redriving and deleting go in steps of up to 2,048 messages, each of which is a
 /// transaction, so a failure or a kill loses nothing and the call can be made again. They take
 /// delayed messages too, work on a paused queue, and leave whatever arrives after they have begun.
-/// An error says how many messages had been touched.
+/// An error says how many messages had been touched. A temporary destination, or a topic where
+/// a queue is needed, fails with `InvalidDestination`.
 ///
 /// Cancel safety: the step that is under way ends whole, and no other follows. For an exact count,
 /// use [`Progress::stop`] instead.
 ///
 /// ```
-/// # use jms_core::*;
-/// # async fn example(connection: &dyn Connection) -> Result<()> {
+/// use jms_api::prelude::*;
+/// use jms_api::Selection;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
 /// let dead_letters = Destination::queue("orders")?.dead_letter_queue();
 /// let european = Selection::new().selector("region = 'eu'");
 /// let redriven = connection.admin().redrive(&dead_letters, european).await?;
@@ -67,6 +71,8 @@ pub trait Admin: Debug + Send + Sync {
     /// Copies a store on this machine into a new or empty directory, which can then be opened as a
     /// store. The copy has all that was confirmed before the call, and no transaction in part.
     /// Gives its size in bytes, which is also what `progress` counts.
+    ///
+    /// It fails with `Unsupported` if the URL names no store on this machine.
     ///
     /// Cancel safety: the copying stops, and what it leaves does not open.
     async fn backup(&self, directory: &Path, progress: Progress) -> Result<u64>;

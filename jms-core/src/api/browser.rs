@@ -8,6 +8,21 @@ use crate::{Destination, ReceivedMessage, Result};
 
 /// Reads a queue in the order of delivery, and consumes nothing. It works on a stopped connection.
 /// Changes made during the scan may or may not show.
+///
+/// ```
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
+/// # let session = connection.create_session(AckMode::Auto).await?;
+/// # let orders = Destination::queue("orders")?;
+/// # session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+/// let mut browser = session.create_browser(&orders).await?;
+/// while let Some(order) = browser.next().await? {
+///     println!("{} is waiting", order.message_id());
+/// }
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Browser: Debug + Send + Sync {
     /// The queue.

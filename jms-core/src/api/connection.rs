@@ -16,10 +16,38 @@ use crate::{Capabilities, ConnectionOptions, Error, Result, property_names};
 /// Makes connections to one provider.
 ///
 /// An embedded store stays open while its factory or any of its connections does.
+///
+/// ```
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// let factory = jms_api::factory("mem://").await?;
+/// let (one, other) = (factory.connect().await?, factory.connect().await?);
+///
+/// one.close().await?;
+/// other.close().await?;
+/// factory.close().await?;
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait ConnectionFactory: Debug + Send + Sync {
+    /// Opens a connection, and starts it.
+    ///
+    /// It fails as [`create_connection`](Self::create_connection) does.
+    ///
+    /// Cancel safety: a connection that was made meanwhile is closed.
+    async fn connect(&self) -> Result<Arc<dyn Connection>> {
+        let connection = self.create_connection().await?;
+        connection.start().await?;
+        Ok(connection)
+    }
+
     /// Opens a connection. It is stopped: it can send, and delivers once
     /// [started](Connection::start).
+    ///
+    /// It fails with `InvalidClientId` if another connection has the client id, `Security` if the
+    /// credentials are refused, `ConnectionLost` if the provider cannot be reached, and
+    /// `IllegalState` once the factory is closed.
     ///
     /// Cancel safety: a connection that was made meanwhile is closed.
     async fn create_connection(&self) -> Result<Arc<dyn Connection>> {
@@ -27,6 +55,9 @@ pub trait ConnectionFactory: Debug + Send + Sync {
     }
 
     /// As [`create_connection`](Self::create_connection), with settings over the factory's own.
+    ///
+    /// It also fails with `InvalidConfiguration` for a limit that is out of range, and with
+    /// `IllegalState` for another client id than the factory's.
     async fn create_connection_with(
         &self,
         options: ConnectionOptions,
@@ -49,9 +80,23 @@ pub trait ConnectionFactory: Debug + Send + Sync {
 ///
 /// Its sessions keep it alive. Dropping the last handle releases everything without waiting:
 /// unacknowledged messages return, and open transactions roll back.
+///
+/// ```
+/// use jms_api::prelude::*;
+/// use jms_api::Capability;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// let connection = jms_api::connect("mem://?client-id=billing").await?;
+/// assert_eq!(connection.client_id(), Some("billing"));
+/// assert!(connection.metadata().capabilities().has(Capability::Transactions));
+///
+/// let session = connection.create_session(AckMode::Transacted).await?;
+/// connection.close().await?; // and with it the session
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Connection: Debug + Send + Sync {
-    /// Opens a session.
+    /// Opens a session. `Transacted` fails with `Unsupported` on a provider without transactions.
     ///
     /// Cancel safety: a session that was made meanwhile is closed.
     async fn create_session(&self, mode: AckMode) -> Result<Box<dyn Session>>;
@@ -70,8 +115,8 @@ pub trait Connection: Debug + Send + Sync {
     /// Waits for running listeners and pipelined sends, ends waiting receives, rolls back open
     /// transactions and returns unacknowledged messages. Closing again does nothing.
     ///
-    /// A listener of this connection gets `IllegalState`; it can call
-    /// [`Context::request_close`](crate::Context::request_close) instead.
+    /// It reports what [`Session::close`] does. A listener of this connection gets `IllegalState`;
+    /// it can call [`request_close`](crate::ListenerContext::request_close) instead.
     ///
     /// Cancel safety: the rest is done by the next `close`, or when the last handle is dropped.
     async fn close(&self) -> Result<()>;
@@ -88,6 +133,41 @@ pub trait Connection: Debug + Send + Sync {
 
     /// An operator's view of the provider. It keeps the connection alive.
     fn admin(&self) -> Box<dyn Admin>;
+}
+
+#[async_trait]
+impl<C: Connection + ?Sized> Connection for Arc<C> {
+    async fn create_session(&self, mode: AckMode) -> Result<Box<dyn Session>> {
+        (**self).create_session(mode).await
+    }
+
+    async fn start(&self) -> Result<()> {
+        (**self).start().await
+    }
+
+    async fn stop(&self) -> Result<()> {
+        (**self).stop().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        (**self).close().await
+    }
+
+    fn client_id(&self) -> Option<&str> {
+        (**self).client_id()
+    }
+
+    fn metadata(&self) -> &Metadata {
+        (**self).metadata()
+    }
+
+    fn events(&self) -> Events {
+        (**self).events()
+    }
+
+    fn admin(&self) -> Box<dyn Admin> {
+        (**self).admin()
+    }
 }
 
 /// Who a provider is, and what it offers.

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::listener::Closure;
 use super::{ListenOptions, ListenerResult, MessageListener, SessionKey};
 use crate::{
-    Body, Closer, Context, Deliveries, Delivery, FromBody, Listening, ReceiveFuture, Result,
-    Source, TimedReceiveFuture,
+    Body, Closer, Deliveries, Delivery, FromBody, ListenerContext, Listening, ReceiveFuture,
+    Result, Source, TimedReceiveFuture,
 };
 
-/// The end of a receive that has a time limit.
+/// The end of a receive that has a time limit. No release adds another.
 #[derive(Debug)]
 #[must_use]
 pub enum Received {
@@ -55,7 +55,23 @@ pub struct Backlog {
 ///
 /// A receive that is under way when the consumer, its session or its connection closes yields no
 /// message, and so does the first one after a [`Closer`] has acted. Any other receive on a closed
-/// consumer fails with `IllegalState`, so a loop cannot spin.
+/// consumer fails with `IllegalState`, so a loop cannot spin. In `Client` and `Transacted` modes, one
+/// fails with `LimitExceeded` once the session holds all that its [`Limits`](crate::Limits) allow.
+///
+/// ```
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
+/// # let session = connection.create_session(AckMode::Auto).await?;
+/// # let orders = Destination::queue("orders")?;
+/// # session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+/// let mut consumer = session.create_consumer(Source::queue("orders")?).await?;
+/// while let Received::Message(order) = consumer.try_receive().await? {
+///     assert_eq!(order.text()?, "2 teas");
+/// }
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Consumer: Debug + Send + Sync {
     /// What the consumer reads.
@@ -80,7 +96,7 @@ pub trait Consumer: Debug + Send + Sync {
 
     /// Waits up to `timeout` for one message, and takes with it those that are ready, up to `max`
     /// in all and a few megabytes. The list is empty after a timeout, and `None` means that the
-    /// consumer was closed.
+    /// consumer was closed. A `max` of 0 fails with `InvalidArgument`.
     async fn receive_batch(
         &mut self,
         max: usize,
@@ -96,11 +112,13 @@ pub trait Consumer: Debug + Send + Sync {
 
     /// Turns the consumer into a `Stream`. Its session must be in
     /// [`AckMode::Individual`](crate::AckMode::Individual), so that what a pipeline of tasks has
-    /// taken and not finished is never lost.
+    /// taken and not finished is never lost. Any other mode fails with `IllegalState`.
     fn into_stream(self: Box<Self>) -> Result<Deliveries>;
 
     /// Calls `listener` with each message, on a new Tokio task, for as long as the guard lives.
     /// [`ConsumerExt::listen`] takes a closure.
+    ///
+    /// It fails with `IllegalState` outside a Tokio runtime.
     fn listen_with(
         self: Box<Self>,
         listener: Box<dyn MessageListener>,
@@ -188,6 +206,21 @@ pub trait ConsumerExt: Consumer {
     /// A body of another kind fails with `MessageFormat`. In `Auto` and `DupsOk` modes that
     /// message stays next in line, uncounted; in `Client` and `Transacted` modes it counts as
     /// received. `Individual` mode refuses this call, which gives nothing to acknowledge.
+    ///
+    /// ```
+    /// use jms_api::prelude::*;
+    /// use jms_api::Object;
+    ///
+    /// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+    /// # let connection = jms_api::connect("mem://").await?;
+    /// # let session = connection.create_session(AckMode::Auto).await?;
+    /// # let orders = Destination::queue("orders")?;
+    /// session.create_producer(&orders).await?.send(Message::object(&[2, 3])?).await?;
+    ///
+    /// let mut consumer = session.create_consumer(orders.into()).await?;
+    /// assert_eq!(consumer.receive_body().await?, Some(Object(vec![2, 3])));
+    /// # Ok(()) }
+    /// ```
     fn receive_body<T: FromBody + Send>(
         &mut self,
     ) -> impl Future<Output = Result<Option<T>>> + Send {
@@ -203,17 +236,28 @@ pub trait ConsumerExt: Consumer {
     /// for each call, so it can move what it captures into its future.
     ///
     /// ```
-    /// # use jms_core::*;
-    /// # fn example(orders: Box<dyn Consumer>, invoices: Destination) -> Result<Listening> {
-    /// orders.listen(|order, context| async move {
+    /// use jms_api::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+    /// # let connection = jms_api::connect("mem://").await?;
+    /// # let session = connection.create_session(AckMode::Auto).await?;
+    /// # let orders = Destination::queue("orders")?;
+    /// # session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+    /// let invoices = Destination::queue("invoices")?;
+    /// # let mut billed = session.create_consumer((&invoices).into()).await?;
+    /// let consumer = session.create_consumer(orders.into()).await?;
+    /// let listening = consumer.listen(|order, context| async move {
     ///     context.send(&invoices, Message::text(order.text()?)).await?;
     ///     Ok(())
-    /// })
-    /// # }
+    /// })?;
+    /// // …
+    /// # assert_eq!(billed.receive_body::<String>().await?.as_deref(), Some("2 teas"));
+    /// listening.close().await?;
+    /// # Ok(()) }
     /// ```
     fn listen<F, Fut>(self: Box<Self>, handler: F) -> Result<Listening>
     where
-        F: FnOnce(Delivery, Context) -> Fut + Clone + Send + 'static,
+        F: FnOnce(Delivery, ListenerContext) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = ListenerResult> + Send,
     {
         self.listen_with(Box::new(Closure(handler)), ListenOptions::new())

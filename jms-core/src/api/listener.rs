@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::{Context, Delivery};
+use crate::{Delivery, ListenerContext};
 
 /// What a listener returns. `?` converts any error.
 pub type ListenerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -13,15 +13,17 @@ pub type ListenerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 /// |---|---|---|
 /// | `Auto`, `DupsOk` | acknowledged | redelivered |
 /// | `Transacted` | committed | rolled back |
-/// | `Client` | held until [`Context::acknowledge`] | held until [`Context::recover`] |
+/// | `Client` | held until [`ListenerContext::acknowledge`] | held until [`ListenerContext::recover`] |
 /// | `Individual` | as the [`Delivery`] was settled | as the [`Delivery`] was settled |
 ///
 /// The listener lives on after a failure, which is logged and published as a
-/// [`ConnectionEvent`](crate::ConnectionEvent).
+/// [`ConnectionEvent`](crate::ConnectionEvent). In the first two rows, a failure of the
+/// [last attempt](crate::ReceivedMessage::is_last_attempt) is also named in the dead letter.
 #[async_trait]
+#[diagnostic::on_unimplemented(note = "for a closure, call `listen` instead of `listen_with`")]
 pub trait MessageListener: Send {
     /// Handles one message.
-    async fn on_message(&mut self, delivery: Delivery, context: Context) -> ListenerResult;
+    async fn on_message(&mut self, delivery: Delivery, context: ListenerContext) -> ListenerResult;
 }
 
 pub(super) struct Closure<F>(pub(super) F);
@@ -29,10 +31,10 @@ pub(super) struct Closure<F>(pub(super) F);
 #[async_trait]
 impl<F, Fut> MessageListener for Closure<F>
 where
-    F: FnOnce(Delivery, Context) -> Fut + Clone + Send,
+    F: FnOnce(Delivery, ListenerContext) -> Fut + Clone + Send,
     Fut: Future<Output = ListenerResult> + Send,
 {
-    async fn on_message(&mut self, delivery: Delivery, context: Context) -> ListenerResult {
+    async fn on_message(&mut self, delivery: Delivery, context: ListenerContext) -> ListenerResult {
         self.0.clone()(delivery, context).await
     }
 }
@@ -50,7 +52,7 @@ impl ListenOptions {
         Self::default()
     }
 
-    /// Leaves [`Context::commit`] and [`Context::rollback`] to the listener, as Java does. The
+    /// Leaves [`ListenerContext::commit`] and [`ListenerContext::rollback`] to the listener, as Java does. The
     /// message of a call that failed then stays in the transaction, and a commit consumes it.
     pub fn manual_commit(mut self) -> Self {
         self.manual_commit = true;

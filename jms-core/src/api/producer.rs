@@ -12,6 +12,21 @@ use crate::{Destination, Headers, Message, Result, SendFuture, SendOptions, Star
 ///
 /// In a transacted session a send only adds to the transaction, and one that fails or is cancelled
 /// makes the commit roll back.
+///
+/// ```
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
+/// # let session = connection.create_session(AckMode::Auto).await?;
+/// let producer = session.create_producer(&Destination::queue("orders")?).await?;
+/// let receipt = producer.send(Message::text("2 teas")).await?;
+/// println!("sent {}", receipt.message_id);
+///
+/// let urgent = SendOptions::new().priority(Priority::HIGHEST);
+/// producer.send_with(Message::text("1 coffee"), urgent).await?;
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Producer: Debug + Send + Sync {
     /// The destination, unless each send names its own.
@@ -22,6 +37,11 @@ pub trait Producer: Debug + Send + Sync {
 
     /// Sends a message. `Ok` means that it is as safe as its delivery mode asks: a persistent
     /// message is on disk. If the destination is full, the send waits for room.
+    ///
+    /// It fails with `LimitExceeded` for a message that is too large, `ResourceAllocation` if no
+    /// room comes in time, and `InvalidDestination` for a temporary destination that has gone. After
+    /// `OutcomeUnknown` the message may have been sent; a [key](SendOptions::dedup_key) makes it
+    /// safe to send again.
     ///
     /// Cancel safety: a send that is dropped unpolled, or while it waits for room, sends nothing.
     /// One that is dropped later may have been sent, once.
@@ -45,8 +65,13 @@ pub trait Producer: Debug + Send + Sync {
     /// [`send`](Self::send) would have. A producer's completions end in the order of its sends.
     ///
     /// ```
-    /// # use jms_core::*;
-    /// # async fn example(producer: &dyn Producer) -> Result<()> {
+    /// use jms_api::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+    /// # let connection = jms_api::connect("mem://").await?;
+    /// # let session = connection.create_session(AckMode::Auto).await?;
+    /// # let orders = Destination::queue("orders")?;
+    /// # let producer = session.create_producer(&orders).await?;
     /// let mut completions = Vec::new();
     /// for n in 0..1000 {
     ///     completions.push(producer.start_send(Message::text(n.to_string())).await?);

@@ -38,6 +38,23 @@ pub struct SessionKey(pub(crate) [u8; 16]);
 ///
 /// Cancel safety: if a `create_` call is dropped, what it made meanwhile is closed. A durable
 /// subscription or a temporary destination that it made stays.
+///
+/// ```
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
+/// let mut session = connection.create_session(AckMode::Client).await?;
+/// let orders = Destination::queue("orders")?;
+/// session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+///
+/// let mut consumer = session.create_consumer(orders.into()).await?;
+/// consumer.receive().await?;
+/// session.recover().await?; // it comes again
+/// assert!(consumer.receive().await?.is_some_and(|order| order.is_redelivered()));
+/// session.acknowledge().await?;
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Session: Debug + Send + Sync {
     /// The mode that the session was opened with.
@@ -46,7 +63,7 @@ pub trait Session: Debug + Send + Sync {
     /// The session's identity.
     fn key(&self) -> SessionKey;
 
-    /// Makes a producer for one destination.
+    /// Makes a producer for one destination. A pattern of topics fails with `InvalidDestination`.
     async fn create_producer(&self, destination: &Destination) -> Result<Box<dyn Producer>> {
         self.create_producer_with(SendOptions::new().to(destination)).await
     }
@@ -55,9 +72,13 @@ pub trait Session: Debug + Send + Sync {
     async fn create_producer_with(&self, defaults: SendOptions) -> Result<Box<dyn Producer>>;
 
     /// Makes a consumer. A subscription gets every message that is sent after this returns.
+    ///
+    /// It fails with `InvalidSelector` for a selector that does not parse, `InvalidDestination` for
+    /// a temporary destination that is not this connection's, and `IllegalState` for a durable
+    /// subscription that is in use or lacks its client id.
     async fn create_consumer(&self, source: Source) -> Result<Box<dyn Consumer>>;
 
-    /// Makes a browser of a queue's waiting messages.
+    /// Makes a browser of a queue's waiting messages. A topic fails with `InvalidDestination`.
     async fn create_browser(&self, queue: &Destination) -> Result<Box<dyn Browser>> {
         self.create_browser_with(queue, BrowseOptions::new()).await
     }
@@ -77,13 +98,18 @@ pub trait Session: Debug + Send + Sync {
     /// connection can subscribe.
     async fn create_temporary_topic(&self) -> Result<Destination>;
 
-    /// Deletes one of the connection's temporary destinations. Fails while it has consumers.
+    /// Deletes one of the connection's temporary destinations.
+    ///
+    /// It fails with `IllegalState` while that has consumers, and with `InvalidDestination` for any
+    /// other destination.
     ///
     /// Cancel safety: once polled, it takes effect.
     async fn delete_temporary(&self, destination: &Destination) -> Result<()>;
 
-    /// Deletes a durable subscription and its backlog. Fails while it has a consumer or an
-    /// unsettled message.
+    /// Deletes a durable subscription and its backlog.
+    ///
+    /// It fails with `IllegalState` while that has a consumer or an unsettled message, and with
+    /// `InvalidDestination` if there is none of this name.
     ///
     /// Cancel safety: once polled, it takes effect.
     async fn unsubscribe(&self, name: &str) -> Result<()>;
@@ -124,6 +150,9 @@ pub trait Session: Debug + Send + Sync {
 
     /// Sets a keyed record when the transaction commits. Keys are up to 1 KiB, values up to
     /// 64 KiB, and all clients of a store share them.
+    ///
+    /// It fails with `IllegalState` unless the session is transacted. A record that is refused, as
+    /// with `LimitExceeded`, makes the commit roll back.
     fn put_record(&mut self, key: &str, value: Bytes) -> Result<()>;
 
     /// Deletes a keyed record when the transaction commits.

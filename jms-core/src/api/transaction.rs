@@ -11,20 +11,26 @@ use crate::{Delivery, Error, ErrorKind, Message, Result, SendOptions};
 ///
 /// It borrows the session, so no other task can end the transaction. Its methods are those of
 /// [`Producer`] and [`Consumer`], with the same cancel safety, and also check that these belong to
-/// the session.
+/// the session. They fail with `IllegalState` if not, or if the session is not transacted.
 ///
 /// ```
-/// # use jms_core::*;
-/// async fn bill(
-///     session: &mut dyn Session,
-///     orders: &mut dyn Consumer,
-///     invoices: &dyn Producer,
-/// ) -> Result<()> {
-///     let mut tx = session.transaction();
-///     let Some(order) = tx.receive(orders).await? else { return Ok(()) };
-///     tx.send(invoices, Message::text(format!("bill for {}", order.text()?))).await?;
-///     tx.commit().await
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
+/// # let mut session = connection.create_session(AckMode::Transacted).await?;
+/// # let orders = Destination::queue("orders")?;
+/// # session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+/// # session.commit().await?;
+/// let mut orders = session.create_consumer(Source::queue("orders")?).await?;
+/// let invoices = session.create_producer(&Destination::queue("invoices")?).await?;
+///
+/// let mut tx = session.transaction();
+/// if let Some(order) = tx.receive(&mut orders).await? {
+///     tx.send(&invoices, Message::text(format!("bill for {}", order.text()?))).await?;
 /// }
+/// tx.commit().await?;
+/// # Ok(()) }
 /// ```
 #[derive(Debug)]
 #[must_use = "a transaction rolls back when it is dropped"]

@@ -30,6 +30,10 @@ ids! {
 
 /// One request to a link. Unless a variant says otherwise, its reply is
 /// [`Reply::Done`](super::Reply::Done). Answer a variant that you do not know with `Unsupported`.
+///
+/// The session layer has checked limits and capabilities. It can close or detach something twice,
+/// and after its parent, so answer that with `Done`. Any other use of what has ended is
+/// `IllegalState`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
@@ -40,23 +44,28 @@ pub enum Command {
     /// messages as failed deliveries. Replies once its lazy acknowledgements are safe.
     CloseSession { session: SessionId },
     /// Sends outside any transaction. Replies `Done` or `Duplicate` once the message is as safe as
-    /// its delivery mode asks.
+    /// its delivery mode asks. A temporary destination that does not exist is `InvalidDestination`.
     Send { session: SessionId, operation: OperationId, outgoing: Outgoing },
     /// Does all of a transaction or none. After any error but `OutcomeUnknown` and
     /// `ConnectionLost`, it is rolled back and the messages that it names are returned.
     Commit(Box<Commit>),
     /// Fails a send or commit if it is still waiting for room.
     Withdraw { session: SessionId, operation: OperationId },
-    /// Starts a consumer. Its subscription is live by the reply, and stored if durable.
+    /// Starts a consumer. Its subscription is live by the reply, and stored if durable. Another
+    /// link's temporary destination is `InvalidDestination`.
     Attach(Box<Attach>),
     /// Ends a consumer and its waiting take. What it has taken can still be settled.
     Detach { consumer: ConsumerId },
     /// Asks for messages. Replies `Taken` or `AskAgain`. A consumer has one take at a time.
+    ///
+    /// A take that waits is answered [later](super::Answer::Later): with messages, or with
+    /// `AskAgain` when there may be some.
     Take(Take),
-    /// Makes the consumer's waiting take, if any, reply now.
+    /// Makes the consumer's waiting take, if any, reply now: `AskAgain` will do.
     StopTaking { consumer: ConsumerId },
-    /// Decides the fate of taken messages. Unless `lazy`, replies once that is safe. If a tag's
-    /// deadline has passed, the others are settled and the reply is `DeadlineExceeded`.
+    /// Decides the fate of taken messages, of which there may be none. Those that go back take their
+    /// old places in the order. Unless `lazy`, replies once that is safe. If a tag's deadline has
+    /// passed, the others are settled and the reply is `DeadlineExceeded`.
     Settle { session: SessionId, tags: Few<Tag>, outcome: Outcome, lazy: bool },
     /// Moves a taken message's deadline to `from_now`.
     ExtendDeadline { session: SessionId, tag: Tag, from_now: Duration },
@@ -69,7 +78,8 @@ pub enum Command {
     /// names it itself replies `Created`, and must still know it by the name that was asked for,
     /// which a restored connection goes on using.
     CreateTemporary { destination: Destination },
-    /// Deletes one of this link's temporary destinations, unless it has consumers.
+    /// Deletes one of this link's temporary destinations. While it has consumers, that is
+    /// `IllegalState`, and any other destination is `InvalidDestination`.
     DeleteTemporary { destination: Destination },
     /// Deletes the durable subscription of this name and this link's client id.
     Unsubscribe { name: String },
@@ -107,6 +117,11 @@ pub struct RecordChange {
 }
 
 impl RecordChange {
+    /// Sets the record, or with `None` deletes it.
+    pub fn new(key: impl Into<String>, value: Option<Bytes>) -> Self {
+        Self { key: key.into(), value }
+    }
+
     /// Roughly the memory that the change takes, for budgets.
     pub fn footprint(&self) -> usize {
         size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)

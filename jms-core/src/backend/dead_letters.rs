@@ -1,14 +1,89 @@
 //! What a dead letter looks like, whichever provider makes it.
 
+use std::fmt::Display;
+
 use crate::property_names::{
     DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
     DEAD_LETTER_SUBSCRIPTION,
 };
 use crate::{Destination, Envelope, PropertyValue};
 
-/// The message as it goes to `queue`, or else to its destination's own dead-letter queue. It keeps
-/// its id, loses its time to live, and says why it is there. `subscription` is the name and the
-/// client id of a named one.
+/// Longer reasons are cut, so that a dead letter cannot outgrow the message limit by much.
+pub(crate) const LONGEST_REASON_BYTES: usize = 1024;
+
+/// Why a message is given up on, and where it goes. Every provider makes its dead letters with
+/// this, so that they look alike and can be redriven.
+///
+/// ```
+/// use jms_core::backend::DeadLetter;
+/// use jms_core::{Destination, Envelope, Headers, Message, MessageId};
+///
+/// let headers = Headers::new(MessageId::from_parts([0; 16], 1), Destination::queue("orders")?, 0);
+/// let order = Envelope::new(headers, Message::text("2 teas"));
+///
+/// let letter = DeadLetter::new(DeadLetter::AT_THE_LIMIT, 10).of(&order);
+/// assert_eq!(letter.headers().destination, Destination::queue("DLQ.orders")?);
+/// # Ok::<(), jms_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeadLetter<'a> {
+    /// Why it is given up on.
+    pub reason: &'a str,
+    /// How many times it has been delivered.
+    pub deliveries: u32,
+    /// Where it goes, if not to its destination's own dead-letter queue.
+    pub queue: Option<&'a Destination>,
+    /// The name of the subscription that gives up on it, if that has one.
+    pub subscription: Option<&'a str>,
+    /// The client id that such a subscription belongs to.
+    pub client_id: Option<&'a str>,
+}
+
+impl<'a> DeadLetter<'a> {
+    /// The reason for a message that has had all its deliveries.
+    pub const AT_THE_LIMIT: &'static str = "it reached its delivery limit";
+
+    /// From a queue or an unnamed subscription, to the destination's own dead-letter queue.
+    pub fn new(reason: &'a str, deliveries: u32) -> Self {
+        Self { reason, deliveries, queue: None, subscription: None, client_id: None }
+    }
+
+    /// The dead letter of a message. It keeps its id, loses its time to live, and says why it is
+    /// there.
+    pub fn of(&self, original: &Envelope) -> Envelope {
+        let (mut headers, mut message) = (original.headers().clone(), original.message().clone());
+        let deliveries = i32::try_from(self.deliveries).unwrap_or(i32::MAX);
+        let properties: [(_, Option<PropertyValue>); 5] = [
+            (DEAD_LETTER_REASON, Some(self.reason.into())),
+            (DEAD_LETTER_ORIGIN, Some(headers.destination.to_string().into())),
+            (DEAD_LETTER_SUBSCRIPTION, self.subscription.map(Into::into)),
+            (DEAD_LETTER_CLIENT_ID, self.subscription.and(self.client_id).map(Into::into)),
+            (DEAD_LETTER_DELIVERIES, Some(deliveries.into())),
+        ];
+        for (name, value) in properties {
+            message.remove_property(name);
+            value.into_iter().for_each(|value| message.stamp(name, value));
+        }
+        headers.destination =
+            self.queue.cloned().unwrap_or_else(|| headers.destination.dead_letter_queue());
+        headers.expiration = 0;
+        Envelope::new(headers, message)
+    }
+}
+
+/// As much of a reason as a dead letter carries.
+pub fn shortened_reason(reason: &str) -> &str {
+    (0..=LONGEST_REASON_BYTES).rev().find_map(|end| reason.get(..end)).unwrap_or_default()
+}
+
+/// The reason for a message whose last attempt has failed in this way.
+pub fn reason_at_the_limit(failure: impl Display) -> String {
+    let reason = format!("{}; the last failure: {failure}", DeadLetter::AT_THE_LIMIT);
+    shortened_reason(&reason).to_owned()
+}
+
+#[doc(hidden)]
 pub fn dead_letter(
     original: &Envelope,
     queue: Option<&Destination>,
@@ -16,19 +91,7 @@ pub fn dead_letter(
     subscription: Option<(&str, Option<&str>)>,
     deliveries: u32,
 ) -> Envelope {
-    let (mut headers, mut message) = (original.headers().clone(), original.message().clone());
-    let properties: [(_, Option<PropertyValue>); 5] = [
-        (DEAD_LETTER_REASON, Some(reason.into())),
-        (DEAD_LETTER_ORIGIN, Some(headers.destination.to_string().into())),
-        (DEAD_LETTER_SUBSCRIPTION, subscription.map(|(name, _)| name.into())),
-        (DEAD_LETTER_CLIENT_ID, subscription.and_then(|(_, id)| id).map(Into::into)),
-        (DEAD_LETTER_DELIVERIES, Some(i32::try_from(deliveries).unwrap_or(i32::MAX).into())),
-    ];
-    for (name, value) in properties {
-        message.remove_property(name);
-        value.into_iter().for_each(|value| message.stamp(name, value));
-    }
-    headers.destination = queue.cloned().unwrap_or_else(|| headers.destination.dead_letter_queue());
-    headers.expiration = 0;
-    Envelope::new(headers, message)
+    let (subscription, client_id) = subscription.unzip();
+    DeadLetter { reason, deliveries, queue, subscription, client_id: client_id.flatten() }
+        .of(original)
 }

@@ -4,13 +4,29 @@
 //! seam. A provider is a [`Provider`] that reads a URL, a [`Backend`] that makes connections, and a
 //! [`Link`] that carries out one connection's [`Command`]s. [`remote`] carries a link over any
 //! transport, and [`Reconnection`] restores one that breaks.
+//!
+//! Applications reach a provider by adding it to a `jms_api::Registry`. The crate `jms-conformance`
+//! checks it, and has a whole small provider in `tests/suite/outside`.
+//!
+//! # How the seam grows
+//!
+//! A provider that is written against one release compiles and works with every later one.
+//!
+//! - The traits gain only methods that have a default. A wrapper forwards all that it knows.
+//! - A variant of [`Command`] or [`Reply`] keeps the fields that it has. New needs become new
+//!   variants, or new fields of the `#[non_exhaustive]` structs, which are made with `new`.
+//! - A command, field or [`Outcome`] that a provider must not ignore comes with a new
+//!   [`Capability`](crate::Capability), and reaches only the providers that declare it.
+//! - The `serde` forms keep their names, and gain only variants and optional fields. So two releases
+//!   can meet over a format that has names, such as JSON, but not over one that goes by position.
 
 mod administration;
 mod answer;
 mod command;
-mod dead_letters;
+pub(crate) mod dead_letters;
 mod events;
 mod few;
+mod parameters;
 mod reconnect;
 pub mod remote;
 mod reply;
@@ -28,12 +44,12 @@ pub use command::{
     Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
     Presettle, RecordChange, SessionId, Tag, Take,
 };
-pub use dead_letters::dead_letter;
+pub use dead_letters::{DeadLetter, dead_letter};
 pub use events::EventSink;
 pub use few::Few;
 pub use reconnect::Reconnection;
 pub use reply::{Browsed, MessageState, Offer, Reply};
-pub use url::ProviderUrl;
+pub use url::{ProviderUrl, UnknownParameter};
 
 pub use crate::session::{factory, open_factory};
 use crate::{Envelope, Metadata, Policies, Result};
@@ -69,7 +85,7 @@ pub trait Backend: Send + Sync {
 }
 
 /// Who is connecting.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Hello {
     /// The client id to claim. If another link has it, refuse with `InvalidClientId`.
@@ -81,6 +97,17 @@ pub struct Hello {
     pub attempt: u64,
     /// What an operator is shown of who holds a message, such as `billing (pid 4711)`.
     pub process: Option<String>,
+}
+
+// Without the key, with which anyone could close the connection.
+impl std::fmt::Debug for Hello {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Hello")
+            .field("client_id", &self.client_id)
+            .field("attempt", &self.attempt)
+            .field("process", &self.process)
+            .finish_non_exhaustive()
+    }
 }
 
 /// One connection to a backend.

@@ -7,12 +7,24 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 
 use crate::error::quoted;
-use crate::{ConnectionOptions, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A URL whose parameters are taken one by one, so that any left over can be refused.
 ///
 /// The location is left to the provider, because `file:./data` and a list of hosts are not what a
-/// general URL parser expects. Errors never show the location, which may hold a password.
+/// general URL parser expects. Errors never show the location, which may hold a password. All
+/// are of the kind `InvalidConfiguration`.
+///
+/// ```
+/// use std::time::Duration;
+/// use jms_core::backend::ProviderUrl;
+///
+/// let mut url: ProviderUrl = "mine://broker?heartbeat=2s&colour=red".parse()?;
+/// assert_eq!((url.scheme(), url.location()), ("mine", "//broker"));
+/// assert_eq!(url.take_duration("heartbeat")?, Some(Duration::from_secs(2)));
+/// assert!(url.finish().is_err(), "nothing has taken `colour`");
+/// # Ok::<(), jms_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct ProviderUrl {
     scheme: String,
@@ -124,61 +136,58 @@ impl ProviderUrl {
         })
     }
 
-    /// Fails if a parameter has not been taken, and lists those that could have been.
+    /// Fails if a parameter has not been taken, and lists those that could have been. The error's
+    /// source is an [`UnknownParameter`], so return it as it is.
     pub fn finish(&self) -> Result<()> {
         let Some((name, _)) = self.parameters.first() else { return Ok(()) };
         let mut known = self.known.clone();
         known.sort_unstable();
-        Err(invalid(format!(
-            "{}: URLs have no parameter {}; they take {}",
-            self.scheme,
-            quoted(name),
-            known.join(", ")
-        )))
-    }
-
-    /// Checks and drops the parameters that every provider has, for opening a backend without
-    /// [`open_factory`](super::open_factory).
-    pub fn skip_connection_options(&mut self) -> Result<()> {
-        self.take_connection_options(&ConnectionOptions::new()).map(drop)
-    }
-
-    /// Takes the parameters that every provider has. They win over `given`, as the URL is what an
-    /// operator can change.
-    pub(crate) fn take_connection_options(
-        &mut self,
-        given: &ConnectionOptions,
-    ) -> Result<ConnectionOptions> {
-        let mut limits = given.limits.clone().unwrap_or_default();
-        for (name, limit) in [
-            ("max-message-size", &mut limits.max_message_bytes),
-            ("max-name-size", &mut limits.max_name_bytes),
-            ("max-selector-size", &mut limits.max_selector_bytes),
-            ("max-transaction-size", &mut limits.max_transaction_bytes),
-            ("max-unacknowledged-size", &mut limits.max_unacknowledged_bytes),
-            ("send-window", &mut limits.send_window_bytes),
-        ] {
-            *limit = self.take_size(name)?.unwrap_or(*limit);
-        }
-        for (name, limit) in [
-            ("max-properties", &mut limits.max_properties),
-            ("max-selector-depth", &mut limits.max_selector_depth),
-            ("max-unacknowledged", &mut limits.max_unacknowledged),
-        ] {
-            *limit = self.take_count(name)?.unwrap_or(*limit);
-        }
-        limits.validate()?;
-        let from_url = ConnectionOptions {
-            client_id: self.take("client-id")?,
-            app_id: self.take("app-id")?,
-            user_id: self.take("user-id")?,
-            transaction_ids: self.take("transaction-ids")?,
-            receive_timestamps: self.take("receive-timestamps")?,
-            limits: Some(limits),
-        };
-        from_url.over(given)
+        known.dedup();
+        let unknown = UnknownParameter { scheme: self.scheme.clone(), name: name.clone(), known };
+        Err(invalid(unknown.to_string()).with_source(unknown))
     }
 }
+
+/// Why [`ProviderUrl::finish`] failed.
+#[derive(Clone, Debug)]
+pub struct UnknownParameter {
+    scheme: String,
+    name: String,
+    known: Vec<&'static str>,
+}
+
+impl UnknownParameter {
+    /// The one among an error's sources, if there is one.
+    pub fn of(error: &Error) -> Option<&Self> {
+        let first: &(dyn std::error::Error + 'static) = error;
+        std::iter::successors(Some(first), |cause| cause.source())
+            .find_map(|one| one.downcast_ref())
+    }
+
+    /// The parameter that nothing took.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The parameters that the provider takes, sorted.
+    pub fn known(&self) -> &[&str] {
+        &self.known
+    }
+}
+
+impl Display for UnknownParameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: URLs have no parameter {}; ", self.scheme, quoted(&self.name))?;
+        let letters = |name: &str| name.replace(['-', '_', '.'], "").to_lowercase();
+        match self.known.iter().find(|known| letters(known) == letters(&self.name)) {
+            Some(meant) => write!(f, "write {meant}"),
+            None if self.known.is_empty() => f.write_str("remove it"),
+            None => write!(f, "they take {}", self.known.join(", ")),
+        }
+    }
+}
+
+impl std::error::Error for UnknownParameter {}
 
 impl fmt::Debug for ProviderUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,7 +13,8 @@ macro_rules! capabilities {
         pub enum Capability { $($(#[$doc])* $variant,)* }
 
         impl Capability {
-            /// Every capability that this version knows.
+            /// Every capability that this release knows. A provider lists its own, since a later
+            /// release knows more.
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
 
             /// The capability in words, such as `delivery delay`.
@@ -81,7 +82,14 @@ impl fmt::Display for Capability {
 }
 
 /// A set of [`Capability`] values. The default is empty.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// ```
+/// use jms_api::{Capabilities, Capability};
+///
+/// let offered = Capabilities::from([Capability::Transactions, Capability::Browsing]);
+/// assert!(offered.has(Capability::Browsing) && !offered.has(Capability::Priority));
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Capabilities(u64);
 
 impl Capabilities {
@@ -115,6 +123,12 @@ fn bit(capability: Capability) -> u64 {
 impl FromIterator<Capability> for Capabilities {
     fn from_iter<I: IntoIterator<Item = Capability>>(capabilities: I) -> Self {
         capabilities.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
+impl<const N: usize> From<[Capability; N]> for Capabilities {
+    fn from(capabilities: [Capability; N]) -> Self {
+        capabilities.into_iter().collect()
     }
 }
 

@@ -9,7 +9,7 @@ const MIB: usize = 1 << 20;
 /// What one connection may send and hold. Each field names its URL parameter and its default.
 ///
 /// ```
-/// let mut limits = jms_core::Limits::default();
+/// let mut limits = jms_api::Limits::default();
 /// limits.max_message_bytes = 64 << 20;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]

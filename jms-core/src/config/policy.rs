@@ -13,6 +13,17 @@ use crate::{Destination, Error, ErrorKind, Result};
 ///
 /// The first retry is immediate. The second waits for `backoff`, and each later one twice as long
 /// as the one before, up to `max_backoff`.
+///
+/// ```
+/// use std::time::Duration;
+/// use jms_api::{RedeliveryPolicy, Source};
+///
+/// let (second, minute) = (Duration::from_secs(1), Duration::from_secs(60));
+/// let patient = RedeliveryPolicy::new().max_deliveries(5).backoff(second, minute);
+/// assert_eq!(patient.delay_after(3), 2 * second);
+/// let orders = Source::queue("orders")?.redelivery(patient);
+/// # Ok::<(), jms_api::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[must_use]
@@ -205,33 +216,12 @@ impl DestinationPolicy {
         self
     }
 
-    /// For a provider: takes the URL's destination parameters, over this policy. `max-stored-size`
-    /// is left in the URL unless the provider `is_durable`.
-    pub fn take_from(mut self, url: &mut ProviderUrl, is_durable: bool) -> Result<Self> {
-        self.max_memory_bytes = url.take_size("max-memory-size")?.unwrap_or(self.max_memory_bytes);
-        if is_durable {
-            self.max_stored_bytes = url.take_size("max-stored-size")?.or(self.max_stored_bytes);
-        }
-        self.max_messages = url.take_count("max-messages")?.or(self.max_messages);
-        self.overflow = url.take("overflow")?.unwrap_or(self.overflow);
-        self.send_timeout = url.take_duration("send-timeout")?.unwrap_or(self.send_timeout);
-        self.dead_letter_queue = url.take("dead-letter-queue")?.or(self.dead_letter_queue);
-
-        let retries = &mut self.redelivery;
-        let limit = url.take_with("max-deliveries", |text| match text {
-            "unlimited" => Ok(None),
-            number => number.parse().map(Some).map_err(|_| "expected a whole number or unlimited"),
-        })?;
-        retries.max_deliveries = limit.unwrap_or(retries.max_deliveries);
-        if let Some(backoff) = url.take_duration("backoff")? {
-            (retries.backoff, retries.max_backoff) = (backoff, retries.max_backoff.max(backoff));
-        }
-        retries.max_backoff = url.take_duration("max-backoff")?.unwrap_or(retries.max_backoff);
-        retries.keep_order = url.take("keep-order")?.unwrap_or(retries.keep_order);
-        self.validate().map(|()| self)
+    #[doc(hidden)]
+    pub fn take_from(self, url: &mut ProviderUrl, is_durable: bool) -> Result<Self> {
+        if is_durable { url.take_durable_policy(self) } else { url.take_policy(self) }
     }
 
-    fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         let refuse = |description| Err(Error::new(ErrorKind::InvalidConfiguration, description));
         if [Some(self.max_memory_bytes), self.max_stored_bytes, self.max_messages]
             .contains(&Some(0))
@@ -250,11 +240,11 @@ impl DestinationPolicy {
 /// [`DestinationPolicy`] values, matched to destinations by pattern.
 ///
 /// ```
-/// # use jms_core::{Destination, DestinationPolicy, Overflow, Policies};
+/// # use jms_api::{Destination, DestinationPolicy, Overflow, Policies};
 /// let lossy = DestinationPolicy::new().max_messages(1000).overflow(Overflow::DropOldest);
 /// let policies = Policies::new().with("topic:prices.>", lossy.clone())?;
 /// assert_eq!(policies.for_destination(&Destination::topic("prices.gold")?), &lossy);
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policies {
@@ -271,13 +261,16 @@ impl Policies {
     /// Adds a rule; the first one that matches wins. The pattern is written like a destination,
     /// and `*` and `>` levels work for queues too. A wildcard subscription is matched by its
     /// pattern's text.
+    ///
+    /// It fails with `InvalidDestination` for a malformed pattern, and with `InvalidConfiguration`
+    /// for a bound of 0 or dead letters that go to anything but a lasting queue.
     pub fn with(mut self, pattern: &str, policy: DestinationPolicy) -> Result<Self> {
         policy.validate()?;
         self.rules.push((pattern.parse()?, policy));
         Ok(self)
     }
 
-    /// Sets the policy of destinations that no rule matches.
+    /// Sets the policy of destinations that no rule matches. It is checked as a [rule](Self::with) is.
     pub fn with_fallback(mut self, policy: DestinationPolicy) -> Result<Self> {
         policy.validate()?;
         self.fallback = policy;

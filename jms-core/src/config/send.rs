@@ -43,7 +43,7 @@ pub enum Dedup {
 ///
 /// ```
 /// # use std::time::Duration;
-/// # use jms_core::{Priority, SendOptions};
+/// # use jms_api::{Priority, SendOptions};
 /// let urgent = SendOptions::new().priority(Priority::HIGHEST).time_to_live(Duration::from_secs(5));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

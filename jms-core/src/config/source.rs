@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::RedeliveryPolicy;
 use crate::{Destination, Result};
 
-/// How a consumer is attached to a topic.
+/// How a consumer is attached to a topic. These are JMS's four ways, and no release changes them;
+/// other settings are the [`Source`]'s.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Subscription {
     /// The consumer's own subscription, which ends with it.
@@ -63,11 +64,13 @@ impl Subscription {
 
 /// What a consumer reads: a queue or a subscription to a topic, and how.
 ///
+/// Making one fails only for a name that no [`Destination`] can have.
+///
 /// ```
-/// # use jms_core::Source;
+/// # use jms_api::Source;
 /// let european_orders = Source::queue("orders")?.selector("region = 'eu'");
 /// let audit_trail = Source::durable("orders.>", "audit")?;
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{FromValue, ObjectBody, Value};
 use crate::{Error, ErrorKind, Result};
 
-/// What a message carries.
+/// What a message carries. These are JMS's six kinds, and no release adds another.
+///
+/// Reading it as another kind than it is fails with `MessageFormat`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Body {
     /// Nothing: the headers and properties are the whole message.
@@ -80,8 +82,34 @@ impl Body {
     pub fn object<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
         match self {
             Self::Object(object) => object.decode(),
+            Self::Text(Some(_)) | Self::Bytes(_) => {
+                let found = self.kind_name();
+                let description = format!(
+                    "the body is of kind {found}, not object; if it is JSON, call `decode`"
+                );
+                Err(Error::new(ErrorKind::MessageFormat, description))
+            }
             other => Err(other.is_not("object")),
         }
+    }
+
+    /// Decodes an object body, or JSON in a text or bytes body.
+    pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        let from_json = |json: &[u8]| {
+            let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+            serde_json::from_slice(json).map_err(|error| error.to_string())
+        };
+        let decoded = match self {
+            Self::Object(object) => object.decode().map_err(|error| error.to_string()),
+            Self::Text(Some(text)) => from_json(text.as_bytes()),
+            Self::Bytes(bytes) => from_json(bytes),
+            _ => Err("it holds neither an object nor JSON".to_owned()),
+        };
+        decoded.map_err(|cause| {
+            let (kind, wanted) = (self.kind_name(), std::any::type_name::<T>());
+            let description = format!("the {kind} body cannot be decoded as {wanted}: {cause}");
+            Error::new(ErrorKind::MessageFormat, description)
+        })
     }
 
     fn is_not(&self, wanted: &str) -> Error {
@@ -107,11 +135,11 @@ impl Body {
 /// Typed values by name.
 ///
 /// ```
-/// # use jms_core::MapBody;
+/// # use jms_api::MapBody;
 /// let map = MapBody::new().with("item", "tea")?.with("qty", 3)?;
 /// assert_eq!(map.get::<i64>("qty")?, Some(3));
 /// assert_eq!(map.get::<String>("colour")?, None);
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "BTreeMap<String, Value>")]
@@ -123,7 +151,7 @@ impl MapBody {
         Self::default()
     }
 
-    /// Sets an entry. The name cannot be empty.
+    /// Sets an entry. An empty name fails with `InvalidArgument`.
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) -> Result<()> {
         let name = name.into();
         check_entry_name(&name)?;
@@ -137,7 +165,7 @@ impl MapBody {
         Ok(self)
     }
 
-    /// Reads an entry as `T`. A missing or null entry is `None`.
+    /// Reads an entry as `T`. A missing or null entry is `None`, and it fails as [`FromValue`] says.
     pub fn get<T: FromValue>(&self, name: &str) -> Result<Option<T>> {
         check_entry_name(name)?;
         self.0.get(name).map_or(Ok(None), Value::read)
@@ -174,12 +202,12 @@ fn check_entry_name(name: &str) -> Result<()> {
 /// Typed values in order.
 ///
 /// ```
-/// # use jms_core::StreamBody;
+/// # use jms_api::StreamBody;
 /// let stream = StreamBody::new().with("tea").with(3);
 /// let mut reader = stream.reader();
 /// assert_eq!(reader.read::<String>()?.as_deref(), Some("tea"));
 /// assert_eq!(reader.read::<i32>()?, Some(3));
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamBody(Vec<Value>);
@@ -226,7 +254,9 @@ pub struct StreamReader<'a> {
 }
 
 impl<'a> StreamReader<'a> {
-    /// Reads the next value as `T`; null is `None`. A failed read does not move on.
+    /// Reads the next value as `T`; null is `None`.
+    ///
+    /// It fails with `MessageEof` at the end, or as [`FromValue`] says, and then does not move on.
     pub fn read<T: FromValue>(&mut self) -> Result<Option<T>> {
         let (next, rest) = self.remaining.split_first().ok_or_else(|| {
             let description = "the stream body has no more values; check `remaining()` first";
@@ -245,6 +275,10 @@ impl<'a> StreamReader<'a> {
 
 /// A Rust type that a whole body can be received as: `String`, `Bytes`, [`MapBody`], or
 /// [`Object<T>`] for a `serde` type.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a kind of body",
+    note = "for a serde type, ask for `Object<{Self}>`"
+)]
 pub trait FromBody: Sized {
     /// Converts the body, or fails with [`ErrorKind::MessageFormat`].
     fn from_body(body: &Body) -> Result<Self>;

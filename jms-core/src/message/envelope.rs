@@ -81,6 +81,7 @@ impl Envelope {
 
     /// Whether this is the only handle to a small message that holds no buffer of its sender's, so
     /// that nobody can tell when it is freed.
+    #[doc(hidden)]
     pub fn is_harmless_to_keep(&self) -> bool {
         Arc::strong_count(&self.0) == 1
             && self.footprint() <= SMALL_BYTES

@@ -46,7 +46,7 @@ impl Priority {
     /// Priority 9.
     pub const HIGHEST: Self = Self(9);
 
-    /// Fails for a level above 9.
+    /// The priority of this level. One above 9 fails with `InvalidArgument`.
     pub fn new(level: u8) -> Result<Self> {
         if level > Self::HIGHEST.0 {
             let description = format!("priority {level} is out of range; use 0 to 9");

@@ -9,6 +9,8 @@ use crate::error::quoted;
 use crate::{Error, ErrorKind, Result};
 
 /// A serialised value and the content type that says how to read it.
+///
+/// A value that cannot be written or read fails with `MessageFormat`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ObjectBody {
     content_type: Box<str>,

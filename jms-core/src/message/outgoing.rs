@@ -12,10 +12,10 @@ use crate::{Destination, Result};
 /// It belongs to no session or provider. The send assigns the other [`Headers`](crate::Headers).
 ///
 /// ```
-/// # use jms_core::Message;
+/// # use jms_api::Message;
 /// let order = Message::text("2 teas").with_type("order").with_property("region", "eu")?;
 /// assert_eq!(order.property::<String>("region")?.as_deref(), Some("eu"));
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Message {
@@ -76,6 +76,8 @@ impl Message {
     }
 
     /// An object message, as JSON. See [`ObjectBody`] for other encodings.
+    ///
+    /// It fails with `MessageFormat` for a value that JSON cannot hold.
     pub fn object<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
         Ok(Self::new(Body::Object(ObjectBody::json(value)?)))
     }
@@ -107,6 +109,9 @@ impl Message {
 
     /// Sets a property. Its name must be one that a selector can use: a Java identifier that is
     /// neither a keyword nor a header.
+    ///
+    /// It fails with `InvalidArgument` for any other name, and with `MessageFormat` for a `JMSX`
+    /// property of the wrong type.
     pub fn set_property(
         &mut self,
         name: impl AsRef<str>,

@@ -11,17 +11,32 @@ use crate::{Destination, Result};
 
 /// A message that was received or browsed. It cannot be changed, is cheap to clone, and stays
 /// readable after its session has closed.
+///
+/// Reading the body as another kind than it is fails with `MessageFormat`.
+///
+/// ```
+/// use jms_api::{Destination, Envelope, Headers, Message, MessageId, ReceivedMessage};
+///
+/// // One for testing a handler, with no provider.
+/// let headers = Headers::new(MessageId::from_parts([0; 16], 1), Destination::queue("sums")?, 0);
+/// let sum = ReceivedMessage::new(Envelope::new(headers, Message::text("[1, 2]")), 2);
+/// assert_eq!(sum.decode::<Vec<u32>>()?, [1, 2]);
+/// assert!(sum.is_redelivered());
+/// # Ok::<(), jms_api::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ReceivedMessage {
     envelope: Envelope,
     delivery_count: u32,
+    pub(crate) is_last_attempt: bool,
     receipt_properties: Vec<(&'static str, PropertyValue)>,
 }
 
 impl ReceivedMessage {
     /// The `delivery_count`th hand-over of a message, counting from 1.
     pub fn new(envelope: Envelope, delivery_count: u32) -> Self {
-        Self { envelope, delivery_count: delivery_count.max(1), receipt_properties: Vec::new() }
+        let delivery_count = delivery_count.max(1);
+        Self { envelope, delivery_count, is_last_attempt: false, receipt_properties: Vec::new() }
     }
 
     pub(crate) fn stamp(&mut self, name: &'static str, value: impl Into<PropertyValue>) {
@@ -78,6 +93,12 @@ impl ReceivedMessage {
         self.delivery_count
     }
 
+    /// Whether the message is dead-lettered if this delivery fails. It is false where only the
+    /// broker knows its limit.
+    pub fn is_last_attempt(&self) -> bool {
+        self.is_last_attempt
+    }
+
     /// `JMSXGroupID`.
     pub fn group(&self) -> Option<&str> {
         self.envelope.message().group()
@@ -132,6 +153,12 @@ impl ReceivedMessage {
     /// Decodes an object message.
     pub fn object<T: DeserializeOwned>(&self) -> Result<T> {
         self.body().object()
+    }
+
+    /// Decodes an object message, or JSON in a text or bytes message, as other languages and the
+    /// `jms` command send it.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        self.body().decode()
     }
 
     /// A copy to change or send on, without what the send and the receipt assigned.

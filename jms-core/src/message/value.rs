@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result};
 
-/// The value of a property. It keeps its type from sender to receiver.
+/// The value of a property. It keeps its type from sender to receiver. These are JMS's types,
+/// and no release adds another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the variants are the JMS type names")]
 pub enum PropertyValue {
@@ -22,7 +23,8 @@ pub enum PropertyValue {
     String(String),
 }
 
-/// A value in a map or stream body: what a property can be, or a character, bytes or null.
+/// A value in a map or stream body: what a property can be, or a character, bytes or null. These
+/// are JMS's types, and no release adds another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the variants are the JMS type names")]
 pub enum Value {
@@ -163,6 +165,10 @@ impl TryFrom<Value> for PropertyValue {
 ///
 /// Any other read fails with [`ErrorKind::MessageFormat`], and text that does not parse with
 /// [`ErrorKind::NumberFormat`].
+#[diagnostic::on_unimplemented(
+    message = "a JMS value cannot be read as `{Self}`",
+    note = "JMS has `bool`, `i8`, `i16`, `i32`, `i64`, `f32`, `f64`, `char`, `String` and `Bytes`"
+)]
 pub trait FromValue: Sized {
     /// Converts a value that is not null.
     fn from_value(value: &Value) -> Result<Self>;

@@ -31,7 +31,7 @@ const DEFAULT_MAX_DEPTH: usize = 128;
 /// Clones share one allocation. Selectors are equal if their text is, and serialise as that text.
 ///
 /// ```
-/// use jms_core::{Destination, Envelope, Headers, Message, MessageId, Selector};
+/// use jms_api::{Destination, Envelope, Headers, Message, MessageId, Selector};
 ///
 /// let order = Message::text("2 teas").with_property("region", "eu")?.with_property("total", 12)?;
 /// let headers = Headers::new(MessageId::from_parts([0; 16], 1), Destination::queue("orders")?, 0);
@@ -40,7 +40,7 @@ const DEFAULT_MAX_DEPTH: usize = 128;
 /// assert!(Selector::parse("region IN ('eu', 'uk') AND total > 10")?.matches(&order));
 /// // An unset property is NULL, and no comparison with NULL is true.
 /// assert!(!Selector::parse("coupon <> 'spring'")?.matches(&order));
-/// # Ok::<(), jms_core::Error>(())
+/// # Ok::<(), jms_api::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Selector(Arc<Parsed>);

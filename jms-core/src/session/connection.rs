@@ -133,7 +133,7 @@ impl ConnectionHandle {
         if is_inside_listener_of(&self.0) {
             return Err(illegal_state(
                 "a listener cannot stop or close its own connection, which would wait for it; call \
-                 Context::request_close, or do it from another task",
+                 ListenerContext::request_close, or do it from another task",
             ));
         }
         Ok(())

@@ -16,14 +16,14 @@ use crate::{Bytes, Destination, Message, Producer, Result, SendOptions};
 /// Its methods are those of [`Session`](crate::Session) and [`Producer`], with the same cancel
 /// safety. In `Client` and `Transacted` modes, call them from the listener's own task.
 #[derive(Clone)]
-pub struct Context(Arc<Inner>);
+pub struct ListenerContext(Arc<Inner>);
 
 struct Inner {
     producer: ProducerHandle,
     consumer: Arc<ConsumerCore>,
 }
 
-impl Context {
+impl ListenerContext {
     pub(super) fn new(consumer: &Arc<ConsumerCore>) -> Self {
         let producer = ProducerHandle::of_session(&consumer.session);
         Self(Arc::new(Inner { producer, consumer: consumer.clone() }))
@@ -97,4 +97,4 @@ impl Context {
     }
 }
 
-opaque_debug!(Context);
+opaque_debug!(ListenerContext);

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use super::lifecycle::{closed, illegal_state};
 use super::shared::SessionCore;
+use crate::backend::dead_letters::shortened_reason;
 use crate::backend::{Command, Few, Outcome, Tag};
 use crate::{AckMode, Capability, Error, ReceivedMessage, Result};
-
-/// Longer reasons are cut, so that a dead letter cannot outgrow the message limit by much.
-pub(super) const LONGEST_REASON_BYTES: usize = 1024;
 
 /// One hand-over of a message. It dereferences to the [`ReceivedMessage`].
 ///
@@ -19,6 +17,28 @@ pub(super) const LONGEST_REASON_BYTES: usize = 1024;
 ///
 /// Cancel safety: the methods that settle take effect once polled. Dropped unpolled, they drop the
 /// delivery.
+///
+/// They fail with `IllegalState` if the message is settled already or its session is closed. After
+/// `DeadlineExceeded` or `Interrupted`, the message comes again.
+///
+/// ```
+/// use jms_api::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> jms_api::Result<()> {
+/// # let connection = jms_api::connect("mem://").await?;
+/// let session = connection.create_session(AckMode::Individual).await?;
+/// # let orders = Destination::queue("orders")?;
+/// # session.create_producer(&orders).await?.send(Message::text("2 teas")).await?;
+/// let mut consumer = session.create_consumer(orders.into()).await?;
+/// if let Some(order) = consumer.receive().await? {
+///     if order.text()?.is_empty() {
+///         order.dead_letter("the order is empty").await?;
+///     } else {
+///         order.ack().await?;
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Delivery {
     message: ReceivedMessage,
     claim: Claim,
@@ -113,9 +133,7 @@ impl Delivery {
     /// is in one already stays there, and the call fails.
     pub async fn dead_letter(self, reason: impl Into<String>) -> Result<()> {
         self.open_claim()?.0.connection.require(Capability::RedeliveryControl)?;
-        let mut reason = reason.into();
-        let cut = (0..=LONGEST_REASON_BYTES).rev().find(|at| reason.is_char_boundary(*at));
-        reason.truncate(cut.unwrap_or_default());
+        let reason = shortened_reason(&reason.into()).to_owned();
         self.settle(Outcome::DeadLetter(reason)).await
     }
 

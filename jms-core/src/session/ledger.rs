@@ -152,8 +152,23 @@ impl Ledger {
     /// Frees what the session held, and gives a failed acknowledgement that nothing has reported.
     pub(super) fn close(&mut self) -> Option<Error> {
         self.let_go_of_all();
-        self.transaction = OpenTransaction::default();
+        self.discard_transaction();
         self.failed_ack.take()
+    }
+
+    /// Nothing else would tell of a commit that was forgotten.
+    fn discard_transaction(&mut self) {
+        let OpenTransaction { sends, doomed, .. } = std::mem::take(&mut self.transaction);
+        if !sends.is_empty() && doomed.is_none() {
+            let sends = sends.len();
+            tracing::warn!(sends, "a session ended without a commit, so its sends are rolled back");
+        }
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.discard_transaction();
     }
 }
 

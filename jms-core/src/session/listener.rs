@@ -1,6 +1,5 @@
 //! The task that calls a listener, and the guard that controls it.
 
-use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -12,16 +11,18 @@ use tokio::task::JoinHandle;
 
 use super::connection::ConnectionCore;
 use super::consumer::{Closer, ConsumerHandle};
-use super::context::Context;
+use super::context::ListenerContext;
 use super::lifecycle::{closed, illegal_state};
 use super::shared::SessionCore;
 use super::take::{ConsumerCore, Want};
+use crate::backend::dead_letters::reason_at_the_limit;
 use crate::backend::{Few, Outcome, Tag};
+use crate::error::panic_text;
 use crate::runtime::current_runtime;
 use crate::telemetry::{Failure, Operation};
 use crate::{
-    AckMode, ConnectionEvent, Consumer, Delivery, DeliveryMode, Error, ErrorKind, ListenOptions,
-    MessageListener, ReceivedMessage, Result, Source,
+    AckMode, Capability, ConnectionEvent, Consumer, Delivery, DeliveryMode, Error, ErrorKind,
+    ListenOptions, MessageListener, ReceivedMessage, Result, Source,
 };
 
 tokio::task_local! {
@@ -63,7 +64,7 @@ impl Listening {
         let removed = Arc::new(AtomicBool::new(false));
         session.listeners.fetch_add(1, SeqCst);
         let dispatcher = Dispatcher {
-            context: Context::new(&consumer.core),
+            context: ListenerContext::new(&consumer.core),
             session,
             listener,
             manual_commit: options.manual_commit,
@@ -102,7 +103,7 @@ impl Listening {
     pub async fn remove(mut self) -> Result<Box<dyn Consumer>> {
         if self.is_inside_listener() {
             return Err(illegal_state(
-                "a listener cannot wait for itself; call Context::close_consumer",
+                "a listener cannot wait for itself; call ListenerContext::close_consumer",
             ));
         }
         self.removed.store(true, SeqCst);
@@ -137,7 +138,7 @@ opaque_debug!(Listening);
 
 struct Dispatcher {
     session: Arc<SessionCore>,
-    context: Context,
+    context: ListenerContext,
     listener: Box<dyn MessageListener>,
     manual_commit: bool,
     removed: Arc<AtomicBool>,
@@ -187,6 +188,7 @@ impl Dispatcher {
     ) -> Option<Failure> {
         self.unsettled = delivery.tag();
         let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
+        let is_last_attempt = delivery.is_last_attempt();
         let call = async { self.listener.on_message(delivery, self.context.clone()).await };
         let (failure, error) = match AssertUnwindSafe(call).catch_unwind().await {
             Ok(Ok(())) => {
@@ -202,6 +204,9 @@ impl Dispatcher {
                 (Failure::named("panic", text), listener_failed(&format!("panicked: {text}")))
             }
         };
+        if is_last_attempt {
+            self.dead_letter(&error);
+        }
         self.settle_failure();
         self.report(error);
         Some(failure)
@@ -223,6 +228,22 @@ impl Dispatcher {
                 session.settle_observed(Few::one(tag), observed, Outcome::Acknowledge, lazy).await
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Does what a retry would now, but with the failure in the dead letter.
+    fn dead_letter(&self, failure: &Error) {
+        let session = &self.session;
+        let settles = match session.mode {
+            AckMode::Auto | AckMode::DupsOk => true,
+            AckMode::Transacted => !self.manual_commit,
+            AckMode::Client | AckMode::Individual => false,
+        };
+        if settles
+            && session.connection.offers(Capability::RedeliveryControl)
+            && let Some(tag) = self.unsettled.filter(|tag| session.ledger.lock().let_go(*tag))
+        {
+            session.settle(Few::one(tag), Outcome::DeadLetter(reason_at_the_limit(failure)), true);
         }
     }
 
@@ -264,9 +285,4 @@ async fn until_woken() {
 
 fn listener_failed(how: &str) -> Error {
     Error::new(ErrorKind::Other, format!("the listener {how}"))
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

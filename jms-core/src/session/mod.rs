@@ -27,7 +27,7 @@ mod take;
 mod vetting;
 
 pub use consumer::Closer;
-pub use context::Context;
+pub use context::ListenerContext;
 pub use delivery::Delivery;
 pub use factory::{factory, open_factory};
 pub use listener::Listening;

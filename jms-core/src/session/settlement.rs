@@ -178,7 +178,7 @@ impl SessionCore {
     pub(super) fn change_record(&self, key: &str, value: Option<Bytes>) -> Result<()> {
         self.check_transacted()?;
         let value_bytes = value.as_ref().map_or(0, Bytes::len);
-        let change = RecordChange { key: key.to_owned(), value };
+        let change = RecordChange::new(key, value);
         let transaction = &mut self.ledger.lock().transaction;
         (self.connection.rules().check_record(key, value_bytes))
             .and_then(|()| transaction.charge(change.footprint(), &self.connection))

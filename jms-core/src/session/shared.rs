@@ -111,7 +111,7 @@ impl SessionCore {
         if self.listeners.load(Ordering::SeqCst) > 0 && is_inside_listener_of(&self.connection) {
             return Err(illegal_state(
                 "a listener cannot close a session that has listeners, which could wait for it; \
-                 call Context::request_close, or do it from another task",
+                 call ListenerContext::request_close, or do it from another task",
             ));
         }
         self.life.advance_to(Phase::Closing);

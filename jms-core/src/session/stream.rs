@@ -16,7 +16,7 @@ use crate::{Consumer, Delivery, Result};
 /// and dropping it closes the consumer.
 ///
 /// ```
-/// # use jms_core::*;
+/// # use jms_api::{Consumer, Result};
 /// # use futures::TryStreamExt;
 /// # async fn example(consumer: Box<dyn Consumer>) -> Result<()> {
 /// consumer

@@ -21,7 +21,7 @@ use crate::backend::{
 };
 use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
 use crate::runtime::epoch_millis;
-use crate::{AckMode, DeliveryMode, Envelope, ReceivedMessage, Result};
+use crate::{AckMode, DeliveryMode, ReceivedMessage, Result};
 
 /// What a receive is after.
 #[derive(Clone, Copy)]
@@ -232,7 +232,7 @@ impl ConsumerCore {
         }
         let taken = shortcut.try_take(want.wait.then(|| cx.waker()));
         state.asking = if taken.is_pending() { Asking::Shortcut } else { Asking::No };
-        taken.map(|envelope| Some(self.deliver(envelope?, 1, None)))
+        taken.map(|envelope| Some(self.deliver(ReceivedMessage::new(envelope?, 1), None)))
     }
 
     fn take(&self, want: Want, room: usize, last_attempts: LastAttempts) -> Take {
@@ -262,7 +262,9 @@ impl ConsumerCore {
             session.acknowledge_on_receipt(tags, persistent);
         }
         let mut deliveries = offers.into_items().map(|offer| {
-            self.deliver(offer.envelope, offer.delivery_count, offer.tag.filter(|_| !acknowledge))
+            let mut message = ReceivedMessage::new(offer.envelope, offer.delivery_count);
+            message.is_last_attempt = offer.last_attempt;
+            self.deliver(message, offer.tag.filter(|_| !acknowledge))
         });
         if want.max == 1 {
             deliveries.next().map_or(Took::Nothing, Took::One)
@@ -272,8 +274,7 @@ impl ConsumerCore {
     }
 
     #[inline]
-    fn deliver(&self, envelope: Envelope, count: u32, tag: Option<Tag>) -> Delivery {
-        let mut message = ReceivedMessage::new(envelope, count);
+    fn deliver(&self, mut message: ReceivedMessage, tag: Option<Tag>) -> Delivery {
         if self.session.connection.options.receive_timestamps == Some(true) {
             message.stamp(RCV_TIMESTAMP, epoch_millis().cast_signed());
         }

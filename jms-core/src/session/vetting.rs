@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lifecycle::illegal_state;
 use super::rules::Rules;
+use crate::backend::dead_letters::LONGEST_REASON_BYTES;
 use crate::backend::{
     Administer, Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome,
     Outgoing, Presettle, Reply, Responder, SessionId,
@@ -113,7 +114,7 @@ impl VettedLink {
                 Ok(())
             }
             Command::Settle { outcome: Outcome::DeadLetter(reason), .. }
-                if reason.len() > super::delivery::LONGEST_REASON_BYTES =>
+                if reason.len() > LONGEST_REASON_BYTES =>
             {
                 Err(Error::new(ErrorKind::LimitExceeded, "the reason is too long; shorten it"))
             }

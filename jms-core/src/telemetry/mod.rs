@@ -33,7 +33,7 @@ impl ReceivedMessage {
     /// listener's call is run. What `work` sends carries the trace on.
     ///
     /// ```
-    /// # use jms_core::*;
+    /// # use jms_api::*;
     /// # async fn example(order: Delivery, invoices: &dyn Producer) -> Result<Receipt> {
     /// order.traced(async { invoices.send(Message::text(order.text()?)).await }).await
     /// # }

@@ -43,8 +43,8 @@ async fn fail_at_every_step(here: &[Capability], there: &[Capability], promise: 
             let faulty = bridge(&local.through(&wire, here), &remote.through(&wire, there));
             let running = faulty.batch_size(3).stop_when_idle(Duration::ZERO).start().unwrap();
             tokio::select! {
-                ended = running.ended() => ended.unwrap(),
-                () = until(|| wire.is_down()) => drop(running.stop().await.unwrap()),
+                ended = running.finished() => ended.unwrap(),
+                () = until(|| wire.is_down()) => drop(running.shutdown().await.unwrap()),
             }
             // It overtakes what comes again, and the next batches are cut elsewhere.
             local.send("in", Message::text("urgent"), urgent().forward(&first)).await;
@@ -123,7 +123,7 @@ async fn an_outage_spends_no_delivery_even_where_the_source_cannot_be_told_to_be
         assert!(running.fault().is_none());
         wire.set_down(true);
     }
-    running.stop().await.unwrap();
+    running.shutdown().await.unwrap();
     assert_eq!(remote.drain_texts("out").await, ["a", "b"]);
     assert!(local.drain("DLQ.in").await.is_empty());
 }
@@ -139,7 +139,7 @@ async fn many_kills_make_no_dead_letter() {
         let (from, to) = (local.through(&wire, &[]), remote.through(&wire, &[]));
         let running = bridge(&from, &to).start().unwrap();
         until(|| wire.is_down()).await;
-        assert_eq!(running.stop().await.unwrap().forwarded, 0);
+        assert_eq!(running.shutdown().await.unwrap().forwarded, 0);
         assert_eq!(local.record_count().await, 3);
     }
     assert_eq!(run(bridge(&local.factory, &remote.factory)).await.unwrap().forwarded, 3);
@@ -160,7 +160,7 @@ async fn a_full_target_holds_the_bridge_up_and_keeps_the_order() {
     for number in 0..10 {
         assert_eq!(consumer.receive().await.unwrap().unwrap().text().unwrap(), number.to_string());
     }
-    assert_eq!(running.stop().await.unwrap().forwarded, 10);
+    assert_eq!(running.shutdown().await.unwrap().forwarded, 10);
 }
 
 #[tokio::test]
@@ -201,7 +201,7 @@ async fn a_source_that_is_down_is_not_taken_for_an_idle_one() {
     local.fill("in", ["a"]).await;
     tokio::time::sleep(5 * idle_limit).await;
     local.come_up();
-    running.ended().await.unwrap();
+    running.finished().await.unwrap();
     assert_eq!(remote.drain_texts("out").await, ["a"]);
 }
 
@@ -248,7 +248,7 @@ async fn a_stop_in_mid_stream_repeats_nothing_even_without_duplicate_detection()
     while forwarded < 3000 {
         let running = plain.clone().start().unwrap();
         until(|| running.counters().forwarded > 0).await;
-        forwarded += running.stop().await.unwrap().forwarded;
+        forwarded += running.shutdown().await.unwrap().forwarded;
     }
     assert!(remote.drain_texts("out").await.into_iter().eq((0..3000).map(|n| n.to_string())));
 }

@@ -135,7 +135,7 @@ async fn a_subscription_collects_what_it_selects_while_the_target_is_down() {
     running.ready().await.unwrap();
     local.send("topic:prices.gold", Message::text("while down"), urgent()).await;
     local.send_texts("topic:prices.gold", ["unselected"]).await;
-    assert_eq!(running.stop().await.unwrap().forwarded, 0);
+    assert_eq!(running.shutdown().await.unwrap().forwarded, 0);
     local.send("topic:prices.tin", Message::text("while stopped"), urgent()).await;
 
     wire.set_down(false);

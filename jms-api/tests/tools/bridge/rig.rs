@@ -92,7 +92,7 @@ pub(super) fn route(
 /// Runs a bridge until its source is empty.
 pub(super) async fn run(bridge: Bridge) -> Result<Counters> {
     let running = bridge.stop_when_idle(Duration::ZERO).start()?;
-    running.ended().await.map(|()| running.counters())
+    running.finished().await.map(|()| running.counters())
 }
 
 pub(super) async fn until(condition: impl Fn() -> bool) {

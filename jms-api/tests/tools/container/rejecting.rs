@@ -3,10 +3,11 @@
 use jms_api::container::{Container, Context, HandlerResult, reject};
 use jms_api::prelude::*;
 use jms_api::property_names::{DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON, DEAD_LETTER_SUBSCRIPTION};
-use jms_api::{Body, Capability, MapBody, ObjectBody, ReceivedMessage};
+use jms_api::{Body, Capability, ConnectionOptions, MapBody, ObjectBody, Selection};
 use serde::{Deserialize, Serialize};
+use tokio::task::yield_now;
 
-use super::support::{Broker, Log, queue};
+use super::support::{Broker, Log, queue, soon};
 
 const LACKS: [&[Capability]; 4] = [
     &[],
@@ -125,4 +126,76 @@ async fn without_redelivery_control_it_stays_too_and_does_not_spin() {
     tokio::time::resume();
     assert_eq!(broker.depth("DLQ.in").await, 1);
     assert_eq!(*broker.next("DLQ.in").await.message_id(), sent.message_id);
+}
+
+#[tokio::test]
+async fn a_dead_letter_made_at_the_limit_names_the_last_failure() {
+    use AckMode::*;
+    for mode in [Transacted, Auto, DupsOk, Client, Individual] {
+        let broker = Broker::new().await;
+        broker.fill("in", ["a"]).await;
+        let container = (broker.container().ack_mode(mode))
+            .start(|message, context| async move {
+                context.send(&queue("out"), Message::empty()).await?;
+                Err(format!("no price at attempt {}", message.delivery_count()).into())
+            })
+            .await
+            .unwrap();
+        assert_names_the_last_failure(&broker.next("DLQ.in").await);
+        container.shutdown().await.unwrap();
+        assert_nothing_else_is_left(&broker, mode).await;
+    }
+}
+
+#[tokio::test]
+async fn so_does_that_of_a_listener() {
+    for mode in [AckMode::Transacted, AckMode::Auto, AckMode::DupsOk] {
+        let broker = Broker::new().await;
+        broker.fill("in", ["a"]).await;
+        let connection = broker.factory().connect().await.unwrap();
+        let session = connection.create_session(mode).await.unwrap();
+        let consumer = session.create_consumer(queue("in").into()).await.unwrap();
+        let _listening = consumer.listen(|delivery, context| async move {
+            context.send(&queue("out"), Message::empty()).await?;
+            Err(format!("no price at attempt {}", delivery.delivery_count()).into())
+        });
+        assert_names_the_last_failure(&broker.next("DLQ.in").await);
+        connection.close().await.unwrap();
+        assert_nothing_else_is_left(&broker, mode).await;
+    }
+}
+
+fn assert_names_the_last_failure(letter: &ReceivedMessage) {
+    let reason = text_of(letter, DEAD_LETTER_REASON);
+    assert!(reason.contains("limit") && reason.ends_with("no price at attempt 4"), "{reason}");
+    assert_eq!(text_of(letter, "JMS_DeadLetterDeliveries"), "4");
+}
+
+async fn assert_nothing_else_is_left(broker: &Broker, mode: AckMode) {
+    let depths =
+        [broker.depth("in").await, broker.depth("DLQ.in").await, broker.depth("out").await];
+    assert_eq!(depths, [0, 0, if mode == AckMode::Transacted { 0 } else { 4 }], "{mode:?}");
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_the_container_makes_returns_to_its_own_subscription() {
+    let broker = Broker::lacking(&[Capability::RedeliveryControl]).await;
+    let source = Source::durable("news", "reader").unwrap();
+    let builder = Container::builder(broker.factory(), source)
+        .connection(ConnectionOptions::new().client_id("shop"));
+    let container = builder.clone().start(|_, _| async { Err(reject("no")) }).await.unwrap();
+    let rival = builder.start(|_, _| async { Ok(()) }).await.unwrap_err();
+    assert!(rival.to_string().contains("an id of its own"), "{rival}");
+
+    broker.fill("topic:news", ["a"]).await;
+    let has_arrived = async {
+        while broker.depth("DLQ.news").await == 0 {
+            yield_now().await
+        }
+    };
+    soon(has_arrived).await;
+    container.shutdown().await.unwrap();
+    let admin = broker.direct.admin();
+    let redriven = admin.redrive(&queue("DLQ.news"), Selection::new()).await.unwrap();
+    assert_eq!((redriven.messages, redriven.stranded), (1, 0));
 }

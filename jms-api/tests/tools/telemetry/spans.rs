@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use jms_api::prelude::*;
 use opentelemetry::trace::{SpanKind, Status};
+use tracing::Instrument;
 
 use super::{Exported, attribute};
 use crate::container::support::{Broker, queue};
@@ -109,4 +110,26 @@ async fn a_pipelined_send_has_its_outcome_though_nobody_awaits_it() {
     let [first, second] = spans.named("send in").await;
     assert_eq!(attribute(&first, "messaging.message.id").unwrap(), sent.message_id.to_string());
     assert_eq!(attribute(&second, "error.type").unwrap(), "ResourceAllocation");
+}
+
+#[tokio::test]
+async fn sends_that_are_never_committed_are_warned_of_once() {
+    let (spans, _guard) = Exported::begin();
+    let connection = jms_api::connect("mem://").await.unwrap();
+    for (ending, warnings) in [("close", 1), ("drop", 1), ("commit", 0), ("rollback", 0)] {
+        let mut session = connection.create_session(AckMode::Transacted).await.unwrap();
+        session.create_producer(&queue("q")).await.unwrap().send(Message::empty()).await.unwrap();
+        let end = async move {
+            match ending {
+                "close" => session.close().await.unwrap(),
+                "commit" => session.commit().await.unwrap(),
+                "rollback" => session.rollback().await.unwrap(),
+                _ => {}
+            }
+        };
+        end.instrument(tracing::info_span!("ending", otel.name = format!("by {ending}"))).await;
+        let [span] = spans.named(&format!("by {ending}")).await;
+        let warned = span.events.iter().filter(|event| event.name.contains("without a commit"));
+        assert_eq!(warned.count(), warnings, "{ending}");
+    }
 }

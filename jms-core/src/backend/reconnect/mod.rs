@@ -15,7 +15,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::link::{Reconnecting, Shared};
-use super::{Backend, EventSink, Hello, Link, ProviderUrl};
+use super::{Backend, Backups, EventSink, Hello, Link, ProviderUrl};
 use crate::runtime::{current_runtime, random_bytes};
 use crate::{Error, Metadata, Result};
 
@@ -102,6 +102,10 @@ impl Backend for Wrapped {
         };
         runtime.spawn(supervisor.run(first));
         Ok((Arc::new(Reconnecting(shared)), metadata))
+    }
+
+    fn backups(&self) -> Option<Arc<dyn Backups>> {
+        self.backend.backups()
     }
 
     async fn close(&self) -> Result<()> {
