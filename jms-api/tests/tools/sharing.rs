@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod frames;
+mod hand_over;
 mod owners;
 mod process;
 mod settings;

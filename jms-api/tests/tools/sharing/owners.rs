@@ -1,7 +1,6 @@
 //! Owners and guests that close, are killed, or fail.
 
 use std::fs;
-use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use jms_api::prelude::*;
@@ -92,82 +91,6 @@ async fn factories_in_one_guest_share_its_take_over() {
     early.close().await.unwrap();
     assert!(!directory.path().join(".socket").exists());
     assert_eq!(drain(&*connect(&url).await).await, ["a", "b", "c"]);
-}
-
-#[tokio::test]
-async fn calls_across_a_hand_over_are_all_answered() {
-    let directory = TempDir::new().unwrap();
-    let mut owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
-    let mut events = guest.events();
-    let mut session = guest.create_session(AckMode::Transacted).await.unwrap();
-    let transacted = session.create_producer(&queue()).await.unwrap();
-    let mut open = guest.create_session(AckMode::Transacted).await.unwrap();
-    open.create_producer(&queue()).await.unwrap().send(Message::text("open")).await.unwrap();
-    let (plain, elsewhere) = (producer(&*guest).await, Destination::queue("other").unwrap());
-    let unnumbered = plain.0.create_producer(&elsewhere).await.unwrap();
-
-    // Neither a commit nor a non-persistent send can be repeated, so each needs its answer.
-    let (mut expected, mut has_moved) = (Vec::new(), false);
-    while !has_moved {
-        if expected.len() == 20 {
-            owner.tell("close");
-        }
-        expected.push(expected.len().to_string());
-        transacted.send(Message::text(&expected[expected.len() - 1])).await.unwrap();
-        let options = SendOptions::new().delivery_mode(DeliveryMode::NonPersistent);
-        let sending = unnumbered.send_with(Message::text("x"), options);
-        let (committed, sent) = tokio::join!(session.commit(), sending);
-        if committed.is_err() {
-            expected.pop();
-        }
-        // Only a very slow disk keeps one waiting for the journal to grow.
-        for refusal in committed.err().into_iter().chain(sent.err()) {
-            assert_mentions(&refusal, &["nothing was sent"]);
-        }
-        has_moved = matches!(events.next().now_or_never(), Some(Some(ConnectionEvent::Restored)));
-    }
-    assert_eq!(owner.report(), "closed");
-    open.commit().await.unwrap();
-    expected.push("open".into());
-    assert_eq!(drain(&*guest).await, expected);
-}
-
-/// Whether a guest that dawdles until it gets no more from the queue can still finish its work.
-async fn finishes_during_a_hand_over() -> jms_api::Result<bool> {
-    let directory = TempDir::new().unwrap();
-    let mut owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
-    let (session, mut events) = (guest.create_session(AckMode::Individual).await?, guest.events());
-    let mut consumer = session.create_consumer(queue().into()).await?;
-    let mut subscriber = session.create_consumer(Source::topic("t")?).await?;
-    for order in ["send q held", "send q withheld", "send topic:t fleeting"] {
-        assert_eq!(owner.ask(order), "sent");
-    }
-    let held = consumer.receive().await?.unwrap();
-    let prober = guest.create_session(AckMode::Auto).await?;
-    let (mut probe, refill) =
-        (prober.create_consumer(queue().into()).await?, prober.create_producer(&queue()).await?);
-    owner.tell("close");
-    while probe.receive_timeout(Duration::from_millis(30)).await?.into_delivery().is_some() {
-        refill.send(Message::text("withheld")).await?;
-        if events.next().now_or_never().is_some() {
-            return Ok(false);
-        }
-    }
-    held.ack().await?;
-    Ok(subscriber.try_receive().await?.into_delivery().is_some())
-}
-
-#[tokio::test]
-async fn a_guest_has_a_moment_to_settle_and_to_take_what_would_be_lost() {
-    // A busy machine can miss the moment, but not every time.
-    for _ in 0..30 {
-        if finishes_during_a_hand_over().await.unwrap_or(false) {
-            return;
-        }
-    }
-    panic!("the owner never waited");
 }
 
 #[tokio::test]
