@@ -9,6 +9,7 @@
 
 mod capabilities;
 mod coverage;
+mod outside;
 mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
