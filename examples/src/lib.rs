@@ -10,3 +10,23 @@ pub use host::Host;
 pub use input::input_lines;
 pub use stop::{GRACE, Stop, drain, exit_code};
 pub use watch::Watch;
+
+/// The manual's Rust runs as doctests, from here because a published crate cannot include files
+/// from outside its own directory. The README's program is `hello`.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/bridge.md")]
+    mod bridge {}
+    #[doc = include_str!("../../docs/concepts.md")]
+    mod concepts {}
+    #[doc = include_str!("../../docs/containers.md")]
+    mod containers {}
+    #[doc = include_str!("../../docs/directory.md")]
+    mod directory {}
+    #[doc = include_str!("../../docs/providers.md")]
+    mod providers {}
+    #[doc = include_str!("../../docs/telemetry.md")]
+    mod telemetry {}
+    #[doc = include_str!("../../docs/tutorial.md")]
+    mod tutorial {}
+}
