@@ -1,28 +1,37 @@
-//! A broker as a state machine, its journal, and the driver that joins the two.
+//! The broker and journal inside the `mem` and `multicast` providers of `jms-api`.
 //!
-//! Applications use this through `jms-api`. It is for providers that embed a broker.
+//! **This crate is internal, and promises nothing.** Any release may change or remove any of its
+//! items, which are public only for those providers, the `jms` command and their tests. Depend on
+//! `jms-api`; a provider of your own stands on `jms_api::backend`. The files that the engine writes
+//! are another matter: later releases read them.
 //!
-//! - [`Engine`] holds the queues and topics, and has no socket, clock, thread or disk.
-//! - [`journal`] is a checksummed log on a [`disk`], which can be real or simulated.
-//! - [`Keeper`] does the journal's blocking work for an engine.
-//! - [`Broker`] runs both on threads, with the real clock and disk.
-//! - [`hosting`] is for a provider that joins several engines.
-//! - [`maintenance`] checks, copies and repairs a store.
+//! - `Engine` holds the queues and topics, and has no socket, clock, thread or disk.
+//! - `journal` is a checksummed log on a `disk`, which can be real or simulated.
+//! - `Keeper` does the journal's blocking work for an engine.
+//! - `Broker` runs both on threads, with the real clock and disk.
+//! - `hosting` is for a provider that joins several engines.
+//! - `maintenance` checks, copies and repairs a store.
 
 mod broker;
+#[doc(hidden)]
 pub mod disk;
 mod driver;
 mod format;
+#[doc(hidden)]
 pub mod journal;
 mod keeper;
+#[doc(hidden)]
 pub mod maintenance;
 mod parameters;
 mod settings;
 mod time;
 
-pub use broker::{Engine, LinkId, Loan, Replies, Sent, hosting};
-pub use driver::{Broker, Exit, OpenStores, Shareable};
-pub use format::{read_content, read_message, write_content, write_message};
-pub use keeper::{EngineAccess, Keeper};
-pub use settings::{Settings, SyncMode};
-pub use time::Now;
+#[doc(hidden)]
+pub use self::{
+    broker::{Engine, LinkId, Loan, Replies, Sent, hosting},
+    driver::{Broker, Exit, OpenStores, Shareable},
+    format::{read_content, read_message, write_content, write_message},
+    keeper::{EngineAccess, Keeper},
+    settings::{Settings, SyncMode},
+    time::Now,
+};

@@ -15,7 +15,8 @@ impl Settings {
         settings.policies = policies.with_fallback(fallback)?;
         replace(&mut settings.max_memory_bytes, url.take_size("max-total-memory-size")?);
         if is_durable {
-            settings.quota_bytes = url.take_size("quota")?;
+            settings.quota_bytes = url.take_size("max-total-stored-size")?;
+            replace(&mut settings.quota_bytes, url.take_size("quota")?.map(Some)); // Until renamed.
             replace(&mut settings.cache_bytes, url.take_size("cache-size")?);
             replace(&mut settings.sync, url.take("sync")?);
             let interval = url.take_duration("sync-interval")?;
@@ -25,7 +26,9 @@ impl Settings {
             replace(&mut settings.sync_interval, interval);
         }
         if settings.max_memory_bytes == 0 || settings.quota_bytes == Some(0) {
-            return Err(invalid("max-total-memory-size or quota is 0, so nothing fits; raise it"));
+            return Err(invalid(
+                "max-total-memory-size or max-total-stored-size is 0, so nothing fits; raise it",
+            ));
         }
         Ok(settings)
     }

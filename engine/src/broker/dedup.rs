@@ -168,3 +168,39 @@ impl Stream {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use jms_core::{Destination, Envelope, Headers, Message, MessageId};
+
+    use super::*;
+
+    const START: u64 = 1_800_000_000_000;
+    const WINDOW: u64 = 60_000;
+
+    fn resend(number: u64) -> Outgoing {
+        let id = MessageId::from_parts([1; 16], number);
+        let headers = Headers::new(id, Destination::queue("q").unwrap(), START);
+        let mut outgoing = Outgoing::from(Envelope::new(headers, Message::empty()));
+        let window = Duration::from_millis(WINDOW);
+        outgoing.dedup = Some(Box::new(Dedup::Resend { stream: "s".into(), number, window }));
+        outgoing
+    }
+
+    #[test]
+    fn a_stream_of_resends_is_forgotten_once_it_has_been_idle_for_its_window() {
+        let (mut seen, mut log) = (Seen::default(), Log::default());
+        let last_use = START + WINDOW - 1;
+        seen.remember(&resend(1), START, &mut log);
+        seen.remember(&resend(2), last_use, &mut log);
+
+        seen.prune(last_use + WINDOW);
+        let repeats = |now| [1, 2, 3].map(|number| seen.is_repeat(&resend(number), now));
+        assert_eq!(repeats(last_use + WINDOW), [true, true, false]);
+        assert_eq!(repeats(last_use + WINDOW + 1), [false; 3]);
+        seen.prune(last_use + WINDOW + 1);
+        assert_eq!(seen.bytes, 0);
+    }
+}

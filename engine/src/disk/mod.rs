@@ -12,7 +12,7 @@ pub use fs::FsDisk;
 pub use sim::{SimDisk, SyncFailure};
 
 /// The one file that [`Disk::lock`] may add to the directory.
-pub const LOCK_FILE: &str = "lock";
+pub(crate) const LOCK_FILE: &str = "lock";
 
 /// What a file is opened for, or a directory locked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
