@@ -12,6 +12,10 @@
 //! The dispatcher joins this peer's engine to the others'. The serializer cuts its frames into
 //! blocks, the carrier moves and repairs them, and the composer rejoins them. All four are state
 //! machines with no socket or clock, which the driver and the simulation both run.
+//!
+//! Applications turn on the feature `multicast` of `jms-api`, and find [`Peer`] in
+//! `jms_api::multicast`. The feature `simulation`, and whatever these pages do not show, are for
+//! this project's own tools and tests, and may change in any release.
 
 mod carrier;
 mod composer;
@@ -36,6 +40,7 @@ use jms_core::{Policies, Result, async_trait};
 
 pub use self::counters::Counters;
 pub use self::dispatcher::Holding;
+#[doc(hidden)]
 pub use self::options::directory_of;
 pub use self::peer::Peer;
 

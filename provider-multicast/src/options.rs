@@ -49,9 +49,9 @@ fn invalid(description: impl Into<std::borrow::Cow<'static, str>>) -> Error {
 
 fn switch(text: &str) -> Result<bool, &'static str> {
     match text {
-        "on" => Ok(true),
-        "off" => Ok(false),
-        _ => Err("expected on or off"),
+        "true" | "on" => Ok(true),
+        "false" | "off" => Ok(false),
+        _ => Err("expected true or false, or else on or off"),
     }
 }
 

@@ -68,7 +68,8 @@ impl Peer {
         let wanted = Options::of(url, policies)?;
         let options = wanted.clone();
         let open = |directory: &Path| Running::open_blocking(directory, options);
-        let running = DIRECTORIES.get_or_open(wanted.directory.clone(), open).await?;
+        let running = DIRECTORIES.get_or_open(wanted.directory.clone(), open).await;
+        let running = running.map_err(with_remedy_for_a_peer)?;
         let Options { network, peer, engine, .. } = &running.options;
         if (network, peer) != (&wanted.network, &wanted.peer) || !engine.can_serve(&wanted.engine) {
             let directory = wanted.directory.display();
@@ -121,7 +122,7 @@ impl Peer {
     }
 
     /// The store ids of the peers whose unfinished transactions have frozen messages here.
-    pub fn pinned_by(&self) -> Vec<String> {
+    pub fn frozen_by(&self) -> Vec<String> {
         self.shared.step(|dispatcher| dispatcher.coordinators())
     }
 
@@ -162,10 +163,23 @@ impl Peer {
 
     /// Stops the peer as a crash would: it writes and sends nothing more.
     #[cfg(feature = "simulation")]
+    #[doc(hidden)]
     pub async fn kill(&self) {
         self.shared.kill();
         drop(self.shared.exit.answer().await);
     }
+}
+
+/// Unlike a `file:` directory, a peer's is never shared between processes.
+fn with_remedy_for_a_peer(error: Error) -> Error {
+    if error.kind() != ErrorKind::StoreLocked {
+        return error;
+    }
+    let description = format!(
+        "{error}. Each process is a peer with a dir of its own, and only `jms check` and \
+         `jms backup` work on that of a running one"
+    );
+    Error::new(error.kind(), description).with_retryable(error.is_retryable())
 }
 
 /// Message groups are left out, since two peers could hand one group to two consumers.

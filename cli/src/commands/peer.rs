@@ -73,7 +73,7 @@ fn list_holdings(peer: &Peer, output: &mut Output) {
     peer.holdings()
         .iter()
         .for_each(|one| output.line(format_args!("holds {}", holdings::describe(one))));
-    peer.pinned_by()
+    peer.frozen_by()
         .iter()
         .for_each(|store| output.line(format_args!("holds a transaction of the peer {store}")));
 }

@@ -50,6 +50,8 @@ use crate::wire::{ConnectionNo, Id, Identity, LinkNo, TransactionId};
 
 /// Messages are numbered by the wall clock, so that those of different peers can be merged by age.
 const NUMBERS_PER_MICROSECOND: u64 = 16;
+/// Notes have no version of their own. One of an unknown key is ignored, so add a key for anything
+/// new, or raise the store's version if an older release must not open it.
 const RUN_NOTE: &str = "run";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -190,8 +190,35 @@ pub(crate) struct TransactionId(pub(crate) u64, pub(crate) u64);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Want {
     pub(crate) source: Wanted,
+    #[serde(with = "retries")]
     pub(crate) redelivery: Option<RedeliveryPolicy>,
     pub(crate) deadline: Option<Duration>,
+}
+
+/// Field by field, so that `RedeliveryPolicy` can gain one and leave these bytes as they are.
+mod retries {
+    use super::{Deserialize, Deserializer, Duration, RedeliveryPolicy, Serialize, Serializer};
+
+    type Fields = (Option<u32>, Duration, Duration, bool);
+
+    pub(super) fn serialize<S: Serializer>(
+        policy: &Option<RedeliveryPolicy>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let fields: Option<Fields> =
+            policy.map(|one| (one.max_deliveries, one.backoff, one.max_backoff, one.keep_order));
+        fields.serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<RedeliveryPolicy>, D::Error> {
+        Ok(Option::<Fields>::deserialize(deserializer)?.map(|fields| {
+            let mut one = RedeliveryPolicy::new();
+            (one.max_deliveries, one.backoff, one.max_backoff, one.keep_order) = fields;
+            one
+        }))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,6 +2,10 @@
 //!
 //! Variants and fields are numbered by position: append, and never reorder. Golden-byte tests pin
 //! them, along with the types of `jms-core` that they hold.
+//!
+//! A frame of an unknown kind ends its link. A later release therefore says what more it
+//! understands in bytes after its introduction, which this one ignores, and sends a new kind only
+//! to peers that have said so.
 
 mod frame;
 mod messages;

@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Identity, LONGEST_NAME_BYTES, Malformed, Raw, from_bytes, put};
+use super::{Id, Identity, LONGEST_NAME_BYTES, Malformed, Raw, put, take};
 
 /// With the headers of IP and UDP and of a tunnel, this fits an Ethernet frame.
 pub(crate) const DATAGRAM_BYTES: usize = 1408;
@@ -95,8 +95,11 @@ impl<'a> Packet<'a> {
                 Ok(Self::Data(Data { is_urgent, addressees, block }))
             }
             [CONTROL, ref rest @ ..] => {
-                let control: Control<'_> = from_bytes(rest)?;
-                let is_valid = control.introduction().is_none_or(Introduction::is_valid);
+                let mut rest = rest;
+                let control: Control<'_> = take(&mut rest)?;
+                // An introduction ends its packet, and a later release may add to it.
+                let is_valid =
+                    control.introduction().map_or(rest.is_empty(), Introduction::is_valid);
                 if is_valid { Ok(Self::Control(control)) } else { Err(Malformed) }
             }
             _ => Err(Malformed),
@@ -153,5 +156,28 @@ impl Introduction {
     fn is_valid(&self) -> bool {
         self.others.len() <= MOST_INTRODUCED
             && self.identity.name.as_ref().is_none_or(|name| name.len() <= LONGEST_NAME_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_introduction_can_be_followed_by_more() {
+        let identity = Identity { store: Id([1; 16]), run: 2, name: None };
+        let introduction = Introduction { identity, others: Vec::new() };
+        let (to, link, your_link) = ([3; 12], LinkNo(4), LinkNo(5));
+        for (control, can_grow) in [
+            (Control::Hello(introduction.clone()), true),
+            (Control::Open { to, link, introduction: introduction.clone() }, true),
+            (Control::Accept { to, link, your_link, introduction }, true),
+            (Control::Reset { to, your_link }, false),
+        ] {
+            let mut bytes = Vec::new();
+            control.write(&mut bytes);
+            bytes.extend([0xFF; 8]);
+            assert_eq!(Packet::read(&bytes).ok(), can_grow.then_some(Packet::Control(control)));
+        }
     }
 }

@@ -27,6 +27,7 @@ async fn a_url_that_cannot_work_says_why_and_makes_no_directory() {
         ("interface=192.0.2.1", "key-file"),
         ("listen=192.0.2.1:7401&group=off", "key-file"),
         ("listen=0.0.0.0:7401&group=off", "key-file"),
+        ("listen=0.0.0.0:7401&group=false&offload=true", "key-file"),
         ("listen=0.0.0.0:7401", "interface=IP"),
         ("peers=192.0.2.1:7401", "loopback"),
         ("interface=127.0.0.1&listen=127.0.0.2:7401", "different addresses"),
