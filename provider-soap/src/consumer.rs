@@ -18,7 +18,8 @@ use tokio_util::sync::DropGuard;
 
 use crate::http::AllowList;
 use crate::inbound::{Caller, Front, Head, Listener, Quota, Received, Reply, RequestLimits};
-use crate::reliable::{Context, Control, Keeper, Sequences};
+use crate::reliable::Control;
+use crate::sequences::{Context, Keeper, Sequences};
 use crate::soap::{Endpoint, Envelope, Fault};
 use crate::support::{hashed_id, random_id};
 use crate::wsn::{Notification, Operation, Payload};
@@ -37,16 +38,28 @@ type Handler = Box<dyn Fn(Notification) -> BoxFuture<'static, Result<(), Fault>>
 ///
 /// Dropping it stops it at once.
 ///
-/// ```no_run
+/// ```
 /// # use jms_provider_soap::*;
-/// # async fn run(broker: Endpoint) -> jms_core::Result<()> {
+/// # use jms_core::{ConnectionOptions, Policies, backend::open_factory};
+/// # #[tokio::main] async fn main() -> jms_core::Result<()> {
+/// # let (provider, options) = (jms_provider_mem::MemProvider::new(), ConnectionOptions::new());
+/// # let factory = open_factory(&provider, "mem://".parse()?, &options, Policies::new()).await?;
+/// # let (server, listener) = (Server::start(factory, ServerOptions::new()).await?, Listener::bind("127.0.0.1:0").await?);
+/// # let url = listener.url();
+/// # server.listen(listener)?;
+/// # let broker = Endpoint::new(format!("{url}/broker"));
+/// let (arrived, mut arrivals) = tokio::sync::mpsc::channel(16);
 /// let listener = Listener::bind("127.0.0.1:0").await?;
-/// let consumer = NotificationConsumer::start(listener, |notification| async move {
-///     println!("{:?}", notification.payload);
-///     Ok(())
+/// let consumer = NotificationConsumer::start(listener, move |notification| {
+///     let arrived = arrived.clone();
+///     async move { arrived.send(notification.payload).await.map_err(|_| Fault::receiver("closing")) }
 /// })?;
-/// Client::new().subscribe(&broker, Subscribe::new(consumer.endpoint().clone())).await?;
-/// # Ok(()) }
+///
+/// let client = Client::new();
+/// client.subscribe(&broker, Subscribe::new(consumer.endpoint().clone())).await?;
+/// client.notify(&broker, &[Notification::new("news".parse()?, "hello")]).await?;
+/// assert_eq!(arrivals.recv().await, Some("hello".into()));
+/// # server.close().await }
 /// ```
 pub struct NotificationConsumer {
     shared: Arc<Shared>,

@@ -5,6 +5,9 @@
 //!   port types.
 //! - With the feature `server`, `Server` puts any provider behind those web services,
 //!   `NotificationConsumer` takes callbacks, and `Service` adds resources of your own.
+//!
+//! Beside `jms-core`, this API names only `serde`, and `axum` 0.8 in `Server::router`. The feature
+//! `fuzzing` is for this project's own tests, and may change in any release.
 
 // What only the server reads or writes stays beside its counterpart.
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
@@ -12,6 +15,7 @@
 #[cfg(feature = "server")]
 mod consumer;
 #[cfg(feature = "fuzzing")]
+#[doc(hidden)]
 pub mod fuzzing;
 mod http;
 #[cfg(feature = "server")]
@@ -19,6 +23,8 @@ mod inbound;
 mod link;
 pub mod pfjm;
 mod reliable;
+#[cfg(feature = "server")]
+mod sequences;
 #[cfg(feature = "server")]
 mod server;
 mod soap;

@@ -1,13 +1,23 @@
 //! A typed client for PFJM WS: topics with durable delivery in three calls.
 //!
-//! ```no_run
-//! # use jms_provider_soap::{Client, Endpoint, pfjm::Factory};
-//! # async fn run(consumer: Endpoint) -> jms_core::Result<()> {
-//! let factory = Factory::find(Client::new(), "http://127.0.0.1:8080").await?;
+//! ```
+//! # use jms_provider_soap::*;
+//! # use jms_core::{ConnectionOptions, Policies, backend::open_factory};
+//! # #[tokio::main] async fn main() -> jms_core::Result<()> {
+//! # let (provider, options) = (jms_provider_mem::MemProvider::new(), ConnectionOptions::new());
+//! # let factory = open_factory(&provider, "mem://".parse()?, &options, Policies::new()).await?;
+//! # let (server, listener) = (Server::start(factory, ServerOptions::new()).await?, Listener::bind("127.0.0.1:0").await?);
+//! # let url = listener.url();
+//! # server.listen(listener)?;
+//! # let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+//! # let take = move |one: Notification| { _ = arrived.send(one); async { Ok(()) } };
+//! # let consumer = NotificationConsumer::start(Listener::bind("127.0.0.1:0").await?, take)?;
+//! let factory = pfjm::Factory::find(Client::new(), &url).await?;
 //! let subscriber = factory.create_subscriber("news", "reader").await?;
-//! subscriber.subscribe(&consumer).await?;
+//! subscriber.subscribe(consumer.endpoint()).await?;
 //! factory.create_publisher("news").await?.publish("hello").await?;
-//! # Ok(()) }
+//! # assert_eq!(arrivals.recv().await.and_then(|one| one.payload.text()).as_deref(), Some("hello"));
+//! # server.close().await }
 //! ```
 //!
 //! Cancel safety: a call that is dropped may still take effect.

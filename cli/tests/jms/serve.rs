@@ -72,6 +72,7 @@ fn wrong_settings_are_told_before_a_store_is_made() {
         ("--users bare", "line 2"),
         ("--users twice", "earlier line"),
         ("--users empty", "no user"),
+        ("--max-backoff 0s", "raise it"),
         ("--users missing", "missing"),
         ("--allow-callback example.invalid", "network"),
         ("--tls-cert bare --tls-key bare", "private key"),

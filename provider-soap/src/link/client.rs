@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::StatusCode;
 use jms_core::backend::remote::{self, Inbox, Outbox, Response};
 use jms_core::backend::{Command, EventSink, Hello, Link};
 use jms_core::{Error, ErrorKind, Metadata, Result};
@@ -39,8 +40,16 @@ pub(super) async fn connect(
             .attribute("attempt", hello.attempt)
             .optional("process", hello.process.as_ref().map(Exact))
     });
-    let answer = http.send(&target, &envelope("Connect", request)).await?;
-    let welcome = read_body(&answer, Welcome::read)?;
+    let answer = http.send(&target, &envelope("Connect", request)).await;
+    let answer = answer.map_err(|error| match error.code() {
+        Some(REFUSED) => {
+            Error::new(error.kind(), format!("{error}; is `jms serve` running there?"))
+                .with_code(REFUSED)
+        }
+        _ => error,
+    })?;
+    let welcome =
+        read_body(&answer, Welcome::read).map_err(|error| unwelcome(&target, &answer, error))?;
     let metadata = welcome.metadata.clone();
     let (link, outbox, inbox) = remote::link(events);
     runtime()?.spawn(async move {
@@ -58,6 +67,22 @@ pub(super) async fn connect(
     });
     let (name, version) = (metadata.provider_name(), metadata.provider_version());
     Ok((link, Metadata::new(format!("{name} over SOAP"), version, metadata.capabilities())))
+}
+
+/// Says so if the URL leads to something other than this port type.
+fn unwelcome(target: &Target, answer: &Answer, error: Error) -> Error {
+    let remedy = match error.kind() {
+        ErrorKind::InvalidArgument if answer.status == StatusCode::NOT_FOUND => {
+            "has no jms server at the URL's path; leave the path out, unless the server is nested \
+             under one"
+                .to_owned()
+        }
+        ErrorKind::MessageFormat => {
+            format!("is not a jms server ({error}); check that `jms serve` listens there")
+        }
+        _ => return error,
+    };
+    Error::new(ErrorKind::InvalidConfiguration, format!("{} {remedy}", target.host()))
 }
 
 fn envelope(operation: &str, body: Xml) -> Outgoing {

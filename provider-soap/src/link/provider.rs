@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hyper::header::AUTHORIZATION;
 use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection};
-use jms_core::{Error, ErrorKind, Metadata, Policies, Result, async_trait};
+use jms_core::{DestinationPolicy, Error, ErrorKind, Metadata, Policies, Result, async_trait};
 use percent_encoding::percent_decode_str;
 
 use super::client;
@@ -36,6 +36,13 @@ fn invalid(description: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidConfiguration, description.into())
 }
 
+/// Whether it has parameters left, and all are those of a destination's policy.
+fn has_a_policy(url: &ProviderUrl) -> bool {
+    let mut rest = url.clone();
+    let taken = DestinationPolicy::new().take_from(&mut rest, true);
+    url.finish().is_err() && taken.is_ok() && rest.finish().is_ok()
+}
+
 async fn read_file(parameter: &'static str, path: PathBuf) -> Result<Vec<u8>> {
     blocking(move || {
         let mut bytes = Vec::new();
@@ -58,12 +65,13 @@ impl Provider for SoapProvider {
     async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
         let reconnection = Reconnection::take_from(&mut url)?;
         let (ca_file, password_file) = (url.take("ca-file")?, url.take("password-file")?);
-        url.finish()?;
-        if policies != Policies::new() {
+        if policies != Policies::new() || has_a_policy(&url) {
             return Err(invalid(
-                "destination policies are the server's; set them where it is started",
+                "destination policies are the server's; set them where it is started, or give a \
+                 consumer its own with Source::redelivery",
             ));
         }
+        url.finish()?;
         let is_secure = url.scheme() == "soaps";
         let location = url.location().trim_end_matches('/');
         let location =
@@ -75,6 +83,11 @@ impl Provider for SoapProvider {
             invalid("write soap://HOST:PORT, with any special character of a password percent-encoded")
         })?;
         let password_file = match (password_file, endpoint.split_credentials().1) {
+            (None, Some(user)) if !user.contains(':') => {
+                return Err(invalid(
+                    "the URL names a user and no password; add one, or password-file=PATH",
+                ));
+            }
             (None, _) => None,
             (Some(path), Some(user)) if !user.contains(':') => {
                 Some((percent_decode_str(user).collect(), path))
@@ -105,7 +118,9 @@ impl Backend for Remote {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
         let mut target = self.target.clone();
         if let Some((user, path)) = &self.password_file {
-            let bytes = read_file("password-file", path.clone()).await?;
+            let read = read_file("password-file", path.clone()).await;
+            // It may be in the middle of being replaced.
+            let bytes = read.map_err(|error| error.with_retryable(true))?;
             let text = crate::xml::decode(&bytes, Some("utf-8"))
                 .map_err(|_| invalid("the password-file is not text; save it as UTF-8"))?;
             let password = text.lines().next().unwrap_or_default().as_bytes();

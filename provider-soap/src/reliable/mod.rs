@@ -1,17 +1,13 @@
-//! WS-ReliableMessaging and WS-Reliability, at both ends.
+//! WS-ReliableMessaging and WS-Reliability: their messages, and the sending end.
 //!
 //! Here every protocol's messages are numbered from 1. WS-Reliability's are one lower on the wire.
 
 #[cfg(feature = "server")]
-mod destination;
+pub(crate) mod ranges;
 #[cfg(feature = "server")]
-mod ranges;
+pub(crate) mod replies;
 #[cfg(feature = "server")]
-mod replies;
-#[cfg(feature = "server")]
-mod requests;
-#[cfg(feature = "server")]
-mod sequences;
+pub(crate) mod requests;
 #[cfg(feature = "server")]
 mod source;
 
@@ -19,14 +15,12 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "server")]
 pub(crate) use self::{
-    destination::Context,
     requests::{Control, Headers},
-    sequences::{Keeper, Sequences},
     source::{Source, Verdict},
 };
 
 /// A protocol that delivers once and only once, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Reliability {
     /// WS-ReliableMessaging 1.1 and 1.2.
@@ -62,7 +56,7 @@ impl Reliability {
         if text.is_empty() { Some(Self::ReliableMessaging) } else { Self::of(text) }
     }
 
-    fn action(self, name: &str) -> String {
+    pub(crate) fn action(self, name: &str) -> String {
         format!("{}/{name}", self.namespace())
     }
 }

@@ -4,34 +4,34 @@ use serde::{Deserialize, Serialize};
 
 /// The first and last number of each run, in order and with gaps between.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ranges(Vec<(u64, u64)>);
+pub(crate) struct Ranges(Vec<(u64, u64)>);
 
 impl Ranges {
-    pub(super) fn runs(&self) -> &[(u64, u64)] {
+    pub(crate) fn runs(&self) -> &[(u64, u64)] {
         &self.0
     }
 
-    pub(super) fn contains(&self, number: u64) -> bool {
+    pub(crate) fn contains(&self, number: u64) -> bool {
         self.0.iter().any(|(first, last)| (*first..=*last).contains(&number))
     }
 
-    pub(super) fn first(&self) -> Option<u64> {
+    pub(crate) fn first(&self) -> Option<u64> {
         self.0.first().map(|(first, _)| *first)
     }
 
     /// The lowest number, from 1, that is not here.
-    pub(super) fn first_missing(&self) -> u64 {
+    pub(crate) fn first_missing(&self) -> u64 {
         self.0
             .first()
             .filter(|(first, _)| *first == 1)
             .map_or(1, |(_, last)| last.saturating_add(1))
     }
 
-    pub(super) fn add(&mut self, number: u64) {
+    pub(crate) fn add(&mut self, number: u64) {
         *self = self.union(&Self(vec![(number, number)]));
     }
 
-    pub(super) fn remove_first(&mut self) {
+    pub(crate) fn remove_first(&mut self) {
         match self.0.first_mut() {
             Some((first, last)) if *first < *last => *first += 1,
             Some(_) => drop(self.0.remove(0)),
@@ -39,7 +39,7 @@ impl Ranges {
         }
     }
 
-    pub(super) fn union(&self, other: &Self) -> Self {
+    pub(crate) fn union(&self, other: &Self) -> Self {
         let mut runs = [&self.0[..], &other.0].concat();
         runs.sort_unstable();
         runs.dedup_by(|(first, last), (_, end)| {

@@ -7,11 +7,11 @@ use crate::soap::{Fault, SoapVersion};
 use crate::xml::{Writer, Xml};
 
 /// Opens an element of the sequence's protocol, and identifies the sequence in it.
-pub(super) fn about<'w>(w: &'w mut Writer, element: &str, sequence: &Name) -> &'w mut Writer {
+pub(crate) fn about<'w>(w: &'w mut Writer, element: &str, sequence: &Name) -> &'w mut Writer {
     w.open_in(element, sequence.protocol.namespace()).leaf("wsrm:Identifier", &sequence.id)
 }
 
-pub(super) fn acknowledgement(sequence: &Name, accepted: &Ranges, is_final: bool) -> Xml {
+pub(crate) fn acknowledgement(sequence: &Name, accepted: &Ranges, is_final: bool) -> Xml {
     let is_2005 = sequence.protocol == Reliability::ReliableMessaging2005;
     // That version has no None, and stacks take this range for it.
     let runs = if is_2005 && accepted.runs().is_empty() { &[(0, 0)] } else { accepted.runs() };
@@ -28,7 +28,7 @@ pub(super) fn acknowledgement(sequence: &Name, accepted: &Ranges, is_final: bool
     })
 }
 
-pub(super) fn sequence_fault(
+pub(crate) fn sequence_fault(
     sequence: &Name,
     soap: SoapVersion,
     code: &str,
@@ -50,7 +50,7 @@ pub(super) fn sequence_fault(
     if is_2005 { fault } else { fault.with_detail(identifier) }
 }
 
-pub(super) fn protocol_fault(protocol: Reliability, code: &str, fault: Fault) -> Fault {
+pub(crate) fn protocol_fault(protocol: Reliability, code: &str, fault: Fault) -> Fault {
     let fault = fault.with_subcode(protocol.namespace(), code);
     if protocol == Reliability::ReliableMessaging {
         fault.with_action(protocol.action("fault"))
@@ -60,15 +60,15 @@ pub(super) fn protocol_fault(protocol: Reliability, code: &str, fault: Fault) ->
 }
 
 /// What WS-Reliability's Response says of one group.
-pub(super) struct GroupReply<'a> {
-    pub(super) group: &'a Name,
-    pub(super) is_alone: bool,
-    pub(super) runs: &'a [(u64, u64)],
-    pub(super) fault: Option<&'a str>,
+pub(crate) struct GroupReply<'a> {
+    pub(crate) group: &'a Name,
+    pub(crate) is_alone: bool,
+    pub(crate) runs: &'a [(u64, u64)],
+    pub(crate) fault: Option<&'a str>,
 }
 
 /// Gives nothing if there is nothing to say.
-pub(super) fn group_response(replies: &[GroupReply<'_>]) -> Option<Xml> {
+pub(crate) fn group_response(replies: &[GroupReply<'_>]) -> Option<Xml> {
     let mut replies = replies.iter().filter(|reply| !reply.runs.is_empty()).peekable();
     replies.peek()?;
     Some(Writer::build(|w| {
@@ -94,7 +94,7 @@ pub(super) fn group_response(replies: &[GroupReply<'_>]) -> Option<Xml> {
 }
 
 /// Adds the Response that says why this message was not delivered.
-pub(super) fn group_fault(place: &Place, code: &str, fault: Fault) -> Fault {
+pub(crate) fn group_fault(place: &Place, code: &str, fault: Fault) -> Fault {
     let (group, runs) = (&place.sequence, &[(place.number, place.number)]);
     let response =
         group_response(&[GroupReply { group, is_alone: place.is_alone, runs, fault: Some(code) }]);

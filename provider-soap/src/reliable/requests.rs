@@ -14,25 +14,25 @@ const HIGHEST_NUMBER: u64 = i64::MAX.unsigned_abs();
 /// A sequence, or a group of WS-Reliability.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Name {
-    pub(super) protocol: Reliability,
-    pub(super) id: String,
+    pub(crate) protocol: Reliability,
+    pub(crate) id: String,
 }
 
 /// A message's place in its sequence.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
-    pub(super) sequence: Name,
-    pub(super) number: u64,
-    pub(super) is_last: bool,
-    pub(super) is_ordered: bool,
+pub(crate) struct Place {
+    pub(crate) sequence: Name,
+    pub(crate) number: u64,
+    pub(crate) is_last: bool,
+    pub(crate) is_ordered: bool,
     /// A group of one, whose message has no number on the wire.
-    pub(super) is_alone: bool,
+    pub(crate) is_alone: bool,
     /// Until when the sender may repeat it.
-    pub(super) expires: Option<Time>,
+    pub(crate) expires: Option<Time>,
 }
 
 impl Place {
-    pub(super) fn check_expiry(&self) -> Result<(), Fault> {
+    pub(crate) fn check_expiry(&self) -> Result<(), Fault> {
         if self.expires.is_some_and(|time| time <= Time::now()) {
             let fault = Fault::sender("the message has expired");
             return Err(group_fault(self, "InvalidExpiryTime", fault));
@@ -43,7 +43,7 @@ impl Place {
 
 /// How WS-Reliability's acknowledgements are wanted.
 #[derive(Clone, Debug, Default)]
-pub(super) enum Pattern {
+pub(crate) enum Pattern {
     #[default]
     Response,
     Callback(Endpoint),
@@ -52,10 +52,10 @@ pub(super) enum Pattern {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Headers {
-    pub(super) place: Option<Place>,
+    pub(crate) place: Option<Place>,
     /// Sequences whose acknowledgement is asked for.
-    pub(super) inquiries: Vec<Name>,
-    pub(super) pattern: Pattern,
+    pub(crate) inquiries: Vec<Name>,
+    pub(crate) pattern: Pattern,
     /// CXF ends a sequence of 2005 with the action LastMessage alone, and names no sequence.
     is_farewell: bool,
 }

@@ -8,7 +8,7 @@ use super::publishing::{Publication, Publisher};
 use super::request::{Pfjm, Request, Standard};
 use super::resources::{Entry, Gone};
 use crate::inbound::{Caller, Head, Reply, Socket};
-use crate::reliable::Context;
+use crate::sequences::Context;
 use crate::soap::{Addressing, Fault};
 use crate::support::{excerpt, hashed_id};
 use crate::wsn::{Edition, Family, Notification, Operation};

@@ -46,7 +46,7 @@ pub use self::options::ServerOptions;
 pub(crate) use self::request::Request;
 pub use self::service::{Call, Resource, Service};
 use crate::inbound::{Front, Listener, Quota};
-use crate::reliable::Sequences;
+use crate::sequences::Sequences;
 use crate::xml::Xml;
 
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
@@ -57,11 +57,17 @@ const HOUSEKEEPING: Duration = Duration::from_secs(1);
 /// Clones are the same server. Dropping the last, and every [`router`](Self::router), stops it as
 /// a crash would, which loses nothing.
 ///
-/// ```no_run
-/// # use jms_provider_soap::{Listener, Server, ServerOptions};
-/// # async fn run(factory: std::sync::Arc<dyn jms_core::ConnectionFactory>) -> jms_core::Result<()> {
+/// ```
+/// # use jms_provider_soap::*;
+/// # use jms_core::{ConnectionOptions, Policies, backend::open_factory};
+/// # #[tokio::main] async fn main() -> jms_core::Result<()> {
+/// # let (provider, options) = (jms_provider_mem::MemProvider::new(), ConnectionOptions::new());
+/// # let factory = open_factory(&provider, "mem://".parse()?, &options, Policies::new()).await?;
+/// // The factory is any provider's, such as `jms_api::factory("file:./data").await?`.
 /// let server = Server::start(factory, ServerOptions::new()).await?;
-/// server.listen(Listener::bind("127.0.0.1:8080").await?)?;
+/// let listener = Listener::bind("127.0.0.1:0").await?;
+/// println!("the broker is at {}/broker", listener.url());
+/// server.listen(listener)?;
 /// # let until_asked_to_stop = async {};
 /// until_asked_to_stop.await;
 /// server.close().await
@@ -126,7 +132,7 @@ impl Server {
         Ok(server)
     }
 
-    /// The routes, to nest or merge into your own `axum` application. They check credentials only
+    /// The routes, to nest or merge into your own `axum` 0.8 application. They check credentials only
     /// if the options name users. Serve it with `ConnectInfo<SocketAddr>`, or all anonymous clients
     /// share one quota. `/health` and `/metrics` are left to your application.
     pub fn router(&self) -> Router {

@@ -85,7 +85,7 @@ impl ServerOptions {
     }
 
     /// Lets the server post to an IP address or a network, such as `10.1.0.0/16`, beside loopback.
-    pub fn allow_callbacks(mut self, network: &str) -> Result<Self> {
+    pub fn allow_callback(mut self, network: &str) -> Result<Self> {
         self.allowed.add(network).map(|()| self)
     }
 
@@ -188,6 +188,9 @@ impl ServerOptions {
         }
         if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.lease) {
             return refuse("the lease is out of range; set it from 100ms to 1h".into());
+        }
+        if self.max_backoff.is_zero() {
+            return refuse("max-backoff is 0, so a failing callback gets no rest; raise it".into());
         }
         if self.max_resources == 0 || self.max_backlog_bytes == 0 {
             return refuse(

@@ -12,7 +12,7 @@ use super::mapping::{PRIVATE, WITHHELD, to_message, topic_destination};
 use super::store::Change;
 use super::stored::Stored;
 use super::{Core, pull};
-use crate::reliable::Keeper;
+use crate::sequences::Keeper;
 use crate::soap::Fault;
 use crate::wsn::{Notification, Payload};
 

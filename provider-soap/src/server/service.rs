@@ -26,6 +26,37 @@ use crate::xml::{QName, Writer, Xml};
 ///
 /// The server adds those of WS-Notification and WSRF. Every method has a default, so a service
 /// that only shows properties is an empty `impl`.
+///
+/// ```
+/// # use jms_provider_soap::*;
+/// # use jms_core::async_trait;
+/// struct Greeter;
+///
+/// #[async_trait]
+/// impl Service for Greeter {
+///     async fn call(&self, call: Call) -> Result<Option<Xml>, Fault> {
+///         if call.request().name().local() != "greet" {
+///             return Err(call.unsupported());
+///         }
+///         let greeting = format!("hello, {}", call.request().text());
+///         Ok(Some(Xml::element(&"{urn:example}greeting".parse()?, greeting)?))
+///     }
+/// }
+///
+/// # use jms_core::{ConnectionOptions, Policies, backend::open_factory};
+/// # #[tokio::main] async fn main() -> jms_core::Result<()> {
+/// # let (provider, options) = (jms_provider_mem::MemProvider::new(), ConnectionOptions::new());
+/// # let factory = open_factory(&provider, "mem://".parse()?, &options, Policies::new()).await?;
+/// let server = Server::start(factory, ServerOptions::new().service("greeter", Greeter)).await?;
+/// let listener = Listener::bind("127.0.0.1:0").await?;
+/// let greeter = Endpoint::new(format!("{}/services/greeter", listener.url()));
+/// server.listen(listener)?;
+///
+/// let request = Xml::element(&"{urn:example}greet".parse()?, "world")?;
+/// let reply = Client::new().call(&greeter, "urn:example/greet", request).await?;
+/// assert_eq!(reply.map(|greeting| greeting.text()).as_deref(), Some("hello, world"));
+/// # server.close().await }
+/// ```
 #[async_trait]
 pub trait Service: Send + Sync {
     /// Answers a request that is none of the standard ones. `None` is the answer to a one-way one.

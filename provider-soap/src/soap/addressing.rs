@@ -56,7 +56,7 @@ impl Addressing {
 
 /// An endpoint reference: an address, and the parameters that go as headers with every message to
 /// it. `user:password@` in the address is sent as HTTP Basic credentials, and never shown.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Endpoint {
     address: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -76,7 +76,7 @@ impl Endpoint {
         self
     }
 
-    /// The URL.
+    /// The URL, with any `user:password@` that it was given.
     pub fn address(&self) -> &str {
         &self.address
     }

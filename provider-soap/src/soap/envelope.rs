@@ -9,7 +9,8 @@ use crate::support::excerpt;
 use crate::xml::{Node, NodeExt, Writer, Xml, trim};
 
 /// A version of SOAP.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum SoapVersion {
     /// SOAP 1.1.
     #[default]

@@ -24,6 +24,25 @@ const ANSWER_BOUNDS: Bounds = Bounds { depth: 256, nodes: 2_000_000 };
 /// `ResourceUnknownFault`. No call is retried.
 ///
 /// Cancel safety: a call that is dropped may still take effect.
+///
+/// ```
+/// # use jms_provider_soap::*;
+/// # use jms_core::{ConnectionOptions, Policies, backend::open_factory};
+/// # #[tokio::main] async fn main() -> jms_core::Result<()> {
+/// # let (provider, options) = (jms_provider_mem::MemProvider::new(), ConnectionOptions::new());
+/// # let factory = open_factory(&provider, "mem://".parse()?, &options, Policies::new()).await?;
+/// # let (server, listener) = (Server::start(factory, ServerOptions::new()).await?, Listener::bind("127.0.0.1:0").await?);
+/// # let url = listener.url();
+/// # server.listen(listener)?;
+/// let (client, broker) = (Client::new(), Endpoint::new(format!("{url}/broker")));
+/// let pull_point = client.create_pull_point(&broker).await?;
+/// let acme = Topic::new("urn:market", "stock/acme")?;
+/// client.notify(&pull_point, &[Notification::new(acme.clone(), "up 3")]).await?;
+///
+/// let pulled = client.pull(&pull_point, 10).await?;
+/// assert_eq!((&pulled[0].topic, &pulled[0].payload), (&Some(acme), &"up 3".into()));
+/// # server.close().await }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Client {

@@ -7,7 +7,8 @@ use crate::xml::time::Time;
 use crate::xml::{Node, NodeExt, Writer, Xml};
 
 /// A generation of WS-Notification and WSRF.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Edition {
     /// WS-Notification 1.3 and WSRF 1.2, of 2006.
     #[default]

@@ -126,6 +126,12 @@ impl From<&str> for Payload {
     }
 }
 
+impl From<Vec<u8>> for Payload {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
 /// A payload, and where it comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -139,7 +145,7 @@ pub struct Notification {
     /// The subscription that it is delivered for.
     pub subscription: Option<Endpoint>,
     /// The `wsa:MessageID` of the request that brought it. A server of ours gives a repeated
-    /// delivery the same one.
+    /// delivery the same one. Serialising leaves it out.
     #[serde(skip)]
     pub message_id: Option<String>,
 }

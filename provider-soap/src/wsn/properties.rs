@@ -7,6 +7,7 @@ const CHANGE: &str = "ResourcePropertyValueChangeNotification";
 
 /// One part of SetResourceProperties. A property is all the elements of one name.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PropertyChange {
     /// Adds these elements.
     Insert(Vec<Xml>),

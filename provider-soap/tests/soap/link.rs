@@ -173,6 +173,8 @@ async fn a_wrong_url_is_told_at_once_without_its_password() {
         ("soap://u:secret@127.0.0.1:1?ca-file=x", "soaps://"),
         ("soap://u:secret@127.0.0.1:1?password-file=x", "no password"),
         ("soap://u:secret@127.0.0.1:1?retry=1", "reconnect-timeout"),
+        ("soap://u:secret@127.0.0.1:1?max-deliveries=3", "the server's"),
+        ("soap://secret@127.0.0.1:1", "password-file"),
     ] {
         let error = open(&SoapProvider::new(), url).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidConfiguration, "{url}");
@@ -188,6 +190,20 @@ async fn a_wrong_url_is_told_at_once_without_its_password() {
         error.kind() == ErrorKind::ConnectionLost && error.to_string().contains("cannot connect"),
         "{error:?}"
     );
+}
+
+#[tokio::test]
+async fn a_url_that_leads_to_something_else_says_so() {
+    let rig = Rig::new().await;
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let other = format!("soap://{}", socket.local_addr().unwrap());
+    tokio::spawn(axum::serve(socket, Router::new().fallback("welcome")).into_future());
+    let broker = format!("{}/broker", rig.soap_url());
+    for (url, mention) in [(other, "is not a jms server"), (broker, "leave the path out")] {
+        let error = connect(&url).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidConfiguration, "{error}");
+        assert!(error.to_string().contains(mention), "{error}");
+    }
 }
 
 #[tokio::test]

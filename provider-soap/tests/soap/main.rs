@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod broker;
+mod failing_provider;
 mod link;
 mod pfjm;
 mod reconnection;

@@ -77,6 +77,9 @@ async fn a_password_file_is_read_again_at_a_reconnection() {
         connect(&format!("soap://bob@{}?password-file={}", rig.address(), path.display()))
             .await
             .unwrap();
+    std::fs::remove_file(&path).unwrap();
+    let url = format!("soap://bob@{}?password-file={}", rig.address(), path.display());
+    assert!(connect(&url).await.unwrap_err().is_retryable(), "a reconnection would give up");
     std::fs::write(&path, "new").unwrap();
     rig.options = with_users().user("bob", "new");
     rig.restart().await;

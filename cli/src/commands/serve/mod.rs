@@ -62,7 +62,7 @@ pub(super) async fn run(
     options = arguments.name.into_iter().fold(options, ServerOptions::name);
     options = arguments.public_url.into_iter().fold(options, ServerOptions::public_url);
     options =
-        arguments.allow_callback.iter().try_fold(options, |all, one| all.allow_callbacks(one))?;
+        arguments.allow_callback.iter().try_fold(options, |all, one| all.allow_callback(one))?;
     if let Some(path) = &arguments.users {
         options = with_users(options, path)?;
     }

@@ -14,10 +14,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
-use super::Reliability;
-use super::ranges::Ranges;
-use super::requests::Place;
 use crate::inbound::{Quota, Share};
+use crate::reliable::Reliability;
+use crate::reliable::ranges::Ranges;
+use crate::reliable::requests::Place;
 use crate::soap::{Blame, Endpoint, Fault};
 use crate::support::{from_json, to_json};
 use crate::xml::time::Time;

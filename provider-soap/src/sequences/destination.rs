@@ -1,12 +1,12 @@
-//! The receiving end: what each request does to its sequence, and what it is answered.
+//! What each request does to its sequence, and what it is answered.
 
-use super::Reliability;
-use super::replies::{
+use super::state::{Accepted, Keeper, Sequence, Sequences, Turn};
+use crate::inbound::{Caller, Front, Head, Reply};
+use crate::reliable::Reliability;
+use crate::reliable::replies::{
     GroupReply, about, acknowledgement, group_fault, group_response, protocol_fault, sequence_fault,
 };
-use super::requests::{Control, Headers, Name, Pattern, Place};
-use super::sequences::{Accepted, Keeper, Sequence, Sequences, Turn};
-use crate::inbound::{Caller, Front, Head, Reply};
+use crate::reliable::requests::{Control, Headers, Name, Pattern, Place};
 use crate::soap::{Addressing, Blame, Endpoint, Fault, Outgoing, SoapVersion};
 use crate::support::{hashed_id, random_id, uuid_of};
 use crate::xml::time::{Time, duration_text};
