@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use jms_api::Progress;
 use tokio::sync::watch;
 
 use crate::diagnostics;
@@ -36,6 +37,16 @@ impl Interrupt {
     pub(crate) async fn requested(&self) {
         // The sender ends only after it has asked, so an error means the same.
         let _ = self.0.clone().wait_for(|requested| *requested).await;
+    }
+
+    /// Runs `work` to its end, and passes a request to stop on to it through `progress`.
+    pub(crate) async fn relayed<T>(&self, progress: &Progress, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            outcome = &mut work => return outcome,
+            () = self.requested() => progress.stop(),
+        }
+        work.await
     }
 
     /// Runs `work`, and drops it if a stop is asked for first.

@@ -45,6 +45,13 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
         .map_err(|_| Failure::bad_input("write a duration with its unit, such as 500ms, 2s or 5m"))
 }
 
+/// The time between two turns of a loop.
+pub(crate) fn pause(text: &str) -> Result<Duration> {
+    Some(duration(text)?)
+        .filter(|pause| !pause.is_zero())
+        .ok_or_else(|| Failure::bad_input("it is 0, so the command would spin; raise it"))
+}
+
 pub(crate) fn priority(text: &str) -> Result<Priority> {
     Ok(Priority::new(value::whole_number(text, "a priority", 0, Priority::HIGHEST.level())?)?)
 }

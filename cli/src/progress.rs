@@ -7,8 +7,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jms_api::Progress;
 use tokio::time::sleep;
 
-use crate::interrupt::Interrupt;
-
 const FIRST_SHOWN_AFTER: Duration = Duration::from_millis(200);
 const REDRAWN_EVERY: Duration = Duration::from_millis(100);
 
@@ -23,21 +21,6 @@ pub(crate) enum Gauge {
     Sent,
     /// Only this word, for work that counts nothing.
     Doing(&'static str),
-}
-
-/// Runs `work` to its end. Ctrl-C asks it, through `progress`, to stop.
-pub(crate) async fn watched<T>(
-    progress: &Progress,
-    gauge: Gauge,
-    interrupt: &Interrupt,
-    work: impl Future<Output = T>,
-) -> T {
-    let mut work = std::pin::pin!(shown(progress, gauge, work));
-    tokio::select! {
-        outcome = &mut work => return outcome,
-        () = interrupt.requested() => progress.stop(),
-    }
-    work.await
 }
 
 /// Runs `work`, and leaves nothing on the screen once that ends or is dropped.

@@ -23,7 +23,8 @@ const URL_VARIABLE: &str = "JMS_URL";
 #[command(next_help_heading = "Connection")]
 pub(crate) struct ProviderFlags {
     /// The provider: file:PATH for a store in that directory, multicast://GROUP:PORT?dir=PATH for
-    /// a peer among others, soap://HOST:PORT for a server, or mem:// to keep nothing
+    /// a peer among others, soap://HOST:PORT for a server, amqp://USER:PASSWORD@HOST:PORT for a
+    /// broker, or mem:// to keep nothing
     #[arg(long, global = true, env = URL_VARIABLE, hide_env_values = true)]
     #[arg(default_value = "file:./jms-data")]
     url: String,

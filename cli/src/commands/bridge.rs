@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     batch: Option<u16>,
 
     /// The longest wait before trying again
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, default_value = "10s")]
+    #[arg(long, value_name = "DURATION", value_parser = options::pause, default_value = "10s")]
     max_backoff: Duration,
 
     /// Stop once both sides are up and no message has come for this long
@@ -62,9 +62,6 @@ pub(super) async fn run(
         return Err(Failure::bad_input(format!(
             "what is sent to {source} while the bridge is down would be lost; add --durable NAME"
         )));
-    }
-    if max_backoff.is_zero() {
-        return Err(Failure::bad_input("--max-backoff is 0, so retries would spin; raise it"));
     }
     let subscription = subscription::named(durable, shared)?;
     let client_id =

@@ -35,6 +35,7 @@ fn wrong_usage_names_its_cause() {
         (r#"subscribe topic:t --durable """#, "is empty"),
         ("subscribe topic:t", "--durable"),
         ("selector", "required"),
+        ("stats --watch --interval 0s", "spin"),
         ("send q x --url jms-data", "scheme"),
         ("send q x --url pigeon://loft", "use one of"),
         ("send q x --url file:", "names no directory"),

@@ -36,6 +36,7 @@ fn arguments_that_cannot_work_are_refused() {
     for (arguments, mention) in [
         ("queue --size 7", "--size"),
         ("queue --size 99999999999", "--size"),
+        ("queue --size 1GiB", "from 8 to"),
         ("queue --seconds 0", "positive"),
         ("queue --seconds NaN", "positive"),
         ("fanout --subscribers 0", "--subscribers"),

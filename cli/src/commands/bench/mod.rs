@@ -20,6 +20,7 @@ use self::flow::Flow;
 use self::report::{Measured, Report};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
+use crate::options;
 use crate::output::Output;
 use crate::provider::Provider;
 
@@ -68,16 +69,16 @@ enum Workload {
 pub(crate) struct Arguments {
     workload: Workload,
 
-    /// The size of each body, at least 8
-    #[arg(long, value_name = "BYTES", default_value_t = 128)]
+    /// The size of each body, such as 128 or 64KiB; at least 8
+    #[arg(long, value_name = "SIZE", default_value_t = 128, value_parser = options::size)]
     size: usize,
 
-    /// How long to send for
+    /// How many seconds to send for
     #[arg(long, value_name = "N", default_value = "3", value_parser = seconds)]
     seconds: Duration,
 
     /// How long publish sends for before the run that is timed
-    #[arg(long, value_name = "N", value_parser = seconds)]
+    #[arg(long, hide = true, value_name = "N", value_parser = seconds)]
     warm_up: Option<Duration>,
 
     /// The subscribers of fanout or selectors, or the queues of idle
@@ -89,7 +90,7 @@ pub(crate) struct Arguments {
     count: NonZeroU64,
 
     /// The number of the first message of fill or drain
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, hide = true, value_name = "N", default_value_t = 0)]
     first: u32,
 
     /// Print the figures as a JSON line

@@ -14,7 +14,7 @@ use self::sweep::{Action, Selecting};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::print;
-use crate::progress::{Gauge, watched};
+use crate::progress::{Gauge, shown};
 use crate::provider::{Provider, opening_failure};
 
 #[derive(Subcommand)]
@@ -47,21 +47,25 @@ pub(crate) enum Command {
     /// Hold delivery from a queue, or from a topic's subscriptions; sends go on
     Pause {
         /// queue:NAME or topic:NAME
+        #[arg(value_name = "DEST")]
         destination: String,
     },
     /// Release delivery that was paused
     Resume {
         /// queue:NAME or topic:NAME
+        #[arg(value_name = "DEST")]
         destination: String,
     },
     /// Remove a queue, or a topic's durable subscriptions, with their messages
     Delete {
         /// queue:NAME or topic:NAME
+        #[arg(value_name = "DEST")]
         destination: String,
     },
     /// Copy a store consistently, whether or not it is in use
     Backup {
         /// A new or empty directory
+        #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
 }
@@ -124,8 +128,8 @@ async fn back_up(target: PathBuf, provider: &Provider, interrupt: &Interrupt) ->
     let (store, progress) = (StoreBackups::new(&provider.directory()?), Progress::new());
     let (to, reported) = (target.clone(), progress.clone());
     let copying = tokio::task::spawn_blocking(move || store.back_up(&to, &reported));
-    let copied =
-        watched(&progress, Gauge::Bytes, interrupt, copying).await.map_err(Failure::failed)?;
+    let copying = shown(&progress, Gauge::Bytes, copying);
+    let copied = interrupt.relayed(&progress, copying).await.map_err(Failure::failed)?;
     let bytes = bytesize::ByteSize(copied.map_err(opening_failure)?);
     print(format!("copied and verified {bytes} in {}", target.display()), interrupt).await
 }

@@ -38,7 +38,7 @@ pub(crate) struct Arguments {
     watch: bool,
 
     /// How often to print with --watch
-    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "watch", value_parser = options::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "watch", value_parser = options::pause)]
     interval: Duration,
 }
 

@@ -8,7 +8,7 @@ use crate::diagnostics;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::print;
-use crate::progress::{Gauge, watched};
+use crate::progress::{Gauge, shown};
 use crate::provider::Provider;
 
 #[derive(Args)]
@@ -87,9 +87,8 @@ pub(super) async fn run(
 ) -> Result<()> {
     let progress = Progress::new();
     with_admin(provider, async |admin| {
-        let swept =
-            watched(&progress, Gauge::Messages, interrupt, action.apply(admin, source, &progress))
-                .await?;
+        let sweeping = shown(&progress, Gauge::Messages, action.apply(admin, source, &progress));
+        let swept = interrupt.relayed(&progress, sweeping).await?;
         print(action.describe(source, swept.messages), interrupt).await?;
         if swept.in_flight > 0 {
             diagnostics::say(format_args!(
