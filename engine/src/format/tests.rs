@@ -286,3 +286,12 @@ proptest! {
         assert_refused_or_stable(&[&[kind], &noise[..]].concat());
     }
 }
+
+/// Every kind reads from zeros, if there are as many as it wants.
+#[test]
+fn the_frozen_fixtures_know_of_every_kind_of_record() {
+    let is_known =
+        |kind| (0..200).any(|zeros| Record::read(&[vec![kind], vec![0; zeros]].concat()).is_ok());
+    let kinds: Vec<u8> = (0..=250).filter(|kind| is_known(*kind)).collect();
+    assert_eq!(kinds, Vec::from_iter(0..14), "a new kind needs a new fixture in jms-api/tests");
+}
