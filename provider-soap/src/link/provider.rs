@@ -36,11 +36,16 @@ fn invalid(description: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidConfiguration, description.into())
 }
 
-/// Whether it has parameters left, and all are those of a destination's policy.
-fn has_a_policy(url: &ProviderUrl) -> bool {
+fn misplaced_policies() -> Error {
+    invalid(
+        "destination policies are the server's; set them where it is started, or give a consumer \
+         its own with Source::redelivery",
+    )
+}
+
+fn has_only_policies(url: &ProviderUrl) -> bool {
     let mut rest = url.clone();
-    let taken = DestinationPolicy::new().take_from(&mut rest, true);
-    url.finish().is_err() && taken.is_ok() && rest.finish().is_ok()
+    rest.take_durable_policy(DestinationPolicy::new()).is_ok() && rest.finish().is_ok()
 }
 
 async fn read_file(parameter: &'static str, path: PathBuf) -> Result<Vec<u8>> {
@@ -65,13 +70,16 @@ impl Provider for SoapProvider {
     async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
         let reconnection = Reconnection::take_from(&mut url)?;
         let (ca_file, password_file) = (url.take("ca-file")?, url.take("password-file")?);
-        if policies != Policies::new() || has_a_policy(&url) {
-            return Err(invalid(
-                "destination policies are the server's; set them where it is started, or give a \
-                 consumer its own with Source::redelivery",
-            ));
+        url.finish().map_err(|unknown| {
+            if has_only_policies(&url) {
+                misplaced_policies().with_source(unknown)
+            } else {
+                unknown
+            }
+        })?;
+        if policies != Policies::new() {
+            return Err(misplaced_policies());
         }
-        url.finish()?;
         let is_secure = url.scheme() == "soaps";
         let location = url.location().trim_end_matches('/');
         let location =
