@@ -1,19 +1,26 @@
 //! Ctrl-C and SIGTERM, as a request to stop that commands can wait on.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use jms_api::Progress;
 use tokio::sync::watch;
 
 use crate::diagnostics;
-use crate::failure::Status;
+use crate::failure::{Failure, Result, Status};
 
 /// Signals this close together are one request: `timeout`, for one, sends two.
 const ECHO: Duration = Duration::from_secs(1);
+/// Enough for a provider that answers at all, so that a store is still closed in order.
+const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Interrupt(watch::Receiver<bool>);
+pub(crate) struct Interrupt {
+    requests: watch::Receiver<bool>,
+    has_given_up: Arc<AtomicBool>,
+}
 
 impl Interrupt {
     /// Takes over the signals. A second request ends the process at once.
@@ -30,13 +37,13 @@ impl Interrupt {
                 std::process::exit(Status::Failed as i32);
             }
         });
-        Ok(Self(receiver))
+        Ok(Self { requests: receiver, has_given_up: Arc::default() })
     }
 
     /// Ends once a stop has been asked for.
     pub(crate) async fn requested(&self) {
         // The sender ends only after it has asked, so an error means the same.
-        let _ = self.0.clone().wait_for(|requested| *requested).await;
+        let _ = self.requests.clone().wait_for(|requested| *requested).await;
     }
 
     /// Runs `work` to its end, and passes a request to stop on to it through `progress`.
@@ -47,6 +54,30 @@ impl Interrupt {
             () = self.requested() => progress.stop(),
         }
         work.await
+    }
+
+    /// Runs a call to the provider during which the command holds no message, and gives up on it
+    /// soon after a stop is asked for.
+    pub(crate) async fn or_give_up<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+        let mut call = std::pin::pin!(call);
+        if let Some(outcome) = self.unless_requested(&mut call).await {
+            return Ok(outcome);
+        }
+        tokio::time::timeout(GRACE, call).await.map_err(|_| {
+            self.has_given_up.store(true, Relaxed);
+            Failure::interrupted()
+        })
+    }
+
+    /// Waits for a close, though not for long if the provider has left a call unanswered.
+    pub(crate) async fn closed(
+        &self,
+        close: impl Future<Output = jms_api::Result<()>>,
+    ) -> jms_api::Result<()> {
+        if self.has_given_up.load(Relaxed) {
+            return tokio::time::timeout(GRACE, close).await.unwrap_or(Ok(()));
+        }
+        close.await
     }
 
     /// Runs `work`, and drops it if a stop is asked for first.

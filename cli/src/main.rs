@@ -81,7 +81,8 @@ fn run(Arguments { provider, command }: Arguments, matches: &ArgMatches) -> Resu
         if let Command::Completions(arguments) = command {
             return commands::completions::run(arguments, &interrupt).await;
         }
-        let provider = interrupt.unless_requested(provider.resolve(matches)).await;
+        let provider =
+            interrupt.unless_requested(provider.resolve(matches, interrupt.clone())).await;
         command.run(&provider.ok_or_else(Failure::interrupted)??, &interrupt).await
     });
     // A write to a pipe that nobody reads would hold up an ordinary shutdown for ever.

@@ -15,6 +15,7 @@ use jms_api::{
 };
 
 use crate::failure::{Failure, Result};
+use crate::interrupt::Interrupt;
 
 const URL_VARIABLE: &str = "JMS_URL";
 
@@ -46,11 +47,15 @@ pub(crate) struct ProviderFlags {
 impl ProviderFlags {
     /// Loads the directory, if there is one. A flag wins over the environment, and that over the
     /// file.
-    pub(crate) async fn resolve(self, matches: &ArgMatches) -> Result<Provider> {
+    pub(crate) async fn resolve(
+        self,
+        matches: &ArgMatches,
+        interrupt: Interrupt,
+    ) -> Result<Provider> {
         let Self { url, config, factory, client_id } = self;
         let Some(path) = config.filter(|path| !path.is_empty()) else {
             return match factory {
-                None => Ok(Provider { named: Named::Url(url), client_id }),
+                None => Ok(Provider { named: Named::Url(url), client_id, interrupt }),
                 Some(_) => {
                     Err(Failure::bad_input("--factory picks from a file; add --config FILE"))
                 }
@@ -68,13 +73,14 @@ impl ProviderFlags {
         };
         let loader = instead.iter().fold(Loader::new(), |loader, name| loader.factory(*name, &url));
         let (directory, factory) = (loader.load(path).await?, factory.or(instead.map(Into::into)));
-        Ok(Provider { named: Named::Listed { directory, factory }, client_id })
+        Ok(Provider { named: Named::Listed { directory, factory }, client_id, interrupt })
     }
 }
 
 pub(crate) struct Provider {
     named: Named,
     client_id: Option<String>,
+    interrupt: Interrupt,
 }
 
 enum Named {
@@ -106,7 +112,7 @@ impl Provider {
             }
             _ => Named::Url(url_or_factory),
         };
-        Self { named, client_id: None }
+        Self { named, client_id: None, interrupt: self.interrupt.clone() }
     }
 
     /// It may hold a password.
@@ -175,8 +181,9 @@ impl Provider {
                 directory.policies(chosen(directory, factory)?)?
             }
         };
-        let peer = Peer::open_with(self.url()?, policies).await.map_err(opening_failure)?;
-        first_failure(work(&peer).await, peer.close().await).map(|()| peer)
+        let opening = self.interrupt.or_give_up(Peer::open_with(self.url()?, policies));
+        let peer = opening.await?.map_err(opening_failure)?;
+        first_failure(work(&peer).await, self.interrupt.closed(peer.close()).await).map(|()| peer)
     }
 
     /// Runs `work` with the provider open, and closes it whatever comes of that.
@@ -184,8 +191,8 @@ impl Provider {
         &self,
         work: impl AsyncFnOnce(&Arc<dyn ConnectionFactory>) -> Result<T>,
     ) -> Result<T> {
-        let factory = self.open().await?.map_err(opening_failure)?;
-        first_failure(work(&factory).await, factory.close().await)
+        let factory = self.interrupt.or_give_up(self.open()).await??.map_err(opening_failure)?;
+        first_failure(work(&factory).await, self.interrupt.closed(factory.close()).await)
     }
 
     /// As [`with_factory`](Self::with_factory), for work that needs one started connection.
@@ -195,7 +202,25 @@ impl Provider {
         work: impl AsyncFnOnce(&dyn Connection) -> Result<T>,
     ) -> Result<T> {
         let client_id = self.client_id()?.or(default_client_id);
-        self.with_factory(async |factory| connected(factory, client_id, work).await).await
+        self.with_factory(async |factory| self.connected(factory, client_id, work).await).await
+    }
+
+    /// Runs `work` on a started connection, and closes it whatever comes of that.
+    pub(crate) async fn connected<T>(
+        &self,
+        factory: &Arc<dyn ConnectionFactory>,
+        client_id: Option<String>,
+        work: impl AsyncFnOnce(&dyn Connection) -> Result<T>,
+    ) -> Result<T> {
+        let options =
+            client_id.into_iter().fold(ConnectionOptions::new(), |all, id| all.client_id(id));
+        let connection =
+            self.interrupt.or_give_up(factory.create_connection_with(options)).await??;
+        let outcome = match connection.start().await {
+            Ok(()) => work(&*connection).await,
+            Err(error) => Err(error.into()),
+        };
+        first_failure(outcome, self.interrupt.closed(connection.close()).await)
     }
 }
 
@@ -205,21 +230,6 @@ pub(crate) fn opening_failure(error: Error) -> Failure {
         ErrorKind::Storage | ErrorKind::StoreLocked => Failure::bad_input(error),
         _ => error.into(),
     }
-}
-
-/// Runs `work` on a started connection, and closes it whatever comes of that.
-pub(crate) async fn connected<T>(
-    factory: &Arc<dyn ConnectionFactory>,
-    client_id: Option<String>,
-    work: impl AsyncFnOnce(&dyn Connection) -> Result<T>,
-) -> Result<T> {
-    let options = client_id.into_iter().fold(ConnectionOptions::new(), |all, id| all.client_id(id));
-    let connection = factory.create_connection_with(options).await?;
-    let outcome = match connection.start().await {
-        Ok(()) => work(&*connection).await,
-        Err(error) => Err(error.into()),
-    };
-    first_failure(outcome, connection.close().await)
 }
 
 pub(crate) fn first_failure<T>(outcome: Result<T>, closed: jms_api::Result<()>) -> Result<T> {

@@ -39,8 +39,9 @@ pub(super) async fn run(
     let queue = provider.destination(&queue)?;
     provider
         .with_connection(None, async |connection| {
-            let session = connection.create_session(AckMode::Auto).await?;
-            let mut browser = session.create_browser_with(&queue, options).await?;
+            let session = interrupt.or_give_up(connection.create_session(AckMode::Auto)).await??;
+            let mut browser =
+                interrupt.or_give_up(session.create_browser_with(&queue, options)).await??;
             let mut output = Output::new(interrupt);
             let scan = print_all(&mut *browser, &printing, &mut output, interrupt).await;
             let flushed = output.flush().await.or_else(Unwritten::unless_unwanted);

@@ -18,8 +18,13 @@ pub(crate) struct Forgetting {
     store_id: String,
 }
 
-pub(super) async fn forget(Forgetting { store_id }: Forgetting, provider: &Provider) -> Result<()> {
-    provider.with_peer(async |peer| Ok(peer.forget(&store_id).await?)).await.map(drop)
+pub(super) async fn forget(
+    Forgetting { store_id }: Forgetting,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let forget = async |peer: &Peer| Ok(interrupt.or_give_up(peer.forget(&store_id)).await??);
+    provider.with_peer(forget).await.map(drop)
 }
 
 pub(super) async fn keep_up(provider: &Provider, interrupt: &Interrupt) -> Result<()> {

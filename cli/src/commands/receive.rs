@@ -72,8 +72,9 @@ pub(super) async fn run(
             if connection.metadata().capabilities().has(Capability::RedeliveryControl) {
                 source = source.redelivery(RedeliveryPolicy::new().unlimited());
             }
-            let mut session = connection.create_session(AckMode::Client).await?;
-            let mut consumer = session.create_consumer(source).await?;
+            let mut session =
+                interrupt.or_give_up(connection.create_session(AckMode::Client)).await??;
+            let mut consumer = interrupt.or_give_up(session.create_consumer(source)).await??;
             diagnostics::say("ready");
             tokio::spawn(warn_of_lost_peers(connection.events()));
             print_all(&mut *session, &mut *consumer, &printing, interrupt).await

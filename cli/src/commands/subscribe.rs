@@ -4,6 +4,7 @@ use clap::Args;
 use jms_api::AckMode;
 
 use crate::failure::Result;
+use crate::interrupt::Interrupt;
 use crate::provider::Provider;
 use crate::subscription;
 
@@ -26,15 +27,22 @@ pub(crate) struct Arguments {
     selector: Option<String>,
 }
 
-pub(super) async fn run(arguments: Arguments, provider: &Provider) -> Result<()> {
+pub(super) async fn run(
+    arguments: Arguments,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
     let subscription = subscription::named(Some(arguments.durable), arguments.shared)?;
     let client_id = subscription::default_client_id(subscription.as_ref());
     let topic = provider.destination(&arguments.topic)?;
     let source = subscription::source(&topic, subscription, arguments.selector)?;
     provider
         .with_connection(client_id, async |connection| {
-            let session = connection.create_session(AckMode::Client).await?;
-            Ok(session.create_consumer(source).await?.close().await?)
+            let subscribing = async {
+                let session = connection.create_session(AckMode::Client).await?;
+                session.create_consumer(source).await?.close().await
+            };
+            Ok(interrupt.or_give_up(subscribing).await??)
         })
         .await
 }

@@ -4,7 +4,8 @@ use clap::Args;
 use jms_api::{AckMode, ErrorKind};
 
 use crate::failure::{Failure, Result};
-use crate::provider::{Provider, connected};
+use crate::interrupt::Interrupt;
+use crate::provider::Provider;
 use crate::subscription::derived_client_id;
 
 #[derive(Args)]
@@ -17,7 +18,11 @@ pub(crate) struct Arguments {
     shared: bool,
 }
 
-pub(super) async fn run(Arguments { name, shared }: Arguments, provider: &Provider) -> Result<()> {
+pub(super) async fn run(
+    Arguments { name, shared }: Arguments,
+    provider: &Provider,
+    interrupt: &Interrupt,
+) -> Result<()> {
     // The client ids that `subscribe` could have used.
     let owners = match provider.client_id()? {
         Some(given) => vec![Some(given)],
@@ -28,8 +33,11 @@ pub(super) async fn run(Arguments { name, shared }: Arguments, provider: &Provid
         .with_factory(async |factory| {
             let mut misses = Vec::new();
             for owner in owners {
-                let miss = connected(factory, owner, async |connection| {
-                    match connection.create_session(AckMode::Auto).await?.unsubscribe(&name).await {
+                let miss = provider.connected(factory, owner, async |connection| {
+                    let unsubscribing = async {
+                        connection.create_session(AckMode::Auto).await?.unsubscribe(&name).await
+                    };
+                    match interrupt.or_give_up(unsubscribing).await? {
                         Ok(()) => Ok(None),
                         Err(error) if error.kind() == ErrorKind::InvalidDestination => {
                             Ok(Some(error.to_string()))

@@ -1,6 +1,10 @@
 //! Signals, and a standard output that is closed, full or stalled.
 
 use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::thread;
 
 use crate::support::{Outcome, Shell, json_lines, numbered};
 
@@ -107,5 +111,51 @@ fn a_signal_ends_a_sender_that_waits_for_input() {
         sender.signal("INT");
         assert_eq!(sender.finish().exits(1, &["interrupted", "2 messages were sent"]), "");
         assert_eq!(shell.drain("q"), "a\nb\n");
+    }
+}
+
+/// Relays to `server`, but keeps back whatever mentions `word`, and then reports that.
+fn relay_that_swallows(word: &'static str, server: String) -> (String, mpsc::Receiver<()>) {
+    let (listener, (report, reports)) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let address = listener.local_addr().unwrap().to_string();
+    let relay = move |mut client: TcpStream| -> io::Result<()> {
+        let (mut upstream, report) = (TcpStream::connect(&server)?, report.clone());
+        let (mut from, mut to) = (upstream.try_clone()?, client.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        thread::spawn(move || -> io::Result<()> {
+            let (mut seen, mut buffer) = (String::new(), [0; 4096]);
+            while let count @ 1.. = client.read(&mut buffer)? {
+                seen += &String::from_utf8_lossy(&buffer[..count]);
+                if seen.contains(word) {
+                    _ = report.send(());
+                } else {
+                    upstream.write_all(&buffer[..count])?;
+                }
+            }
+            Ok(())
+        });
+        Ok(())
+    };
+    thread::spawn(move || listener.incoming().flatten().try_for_each(relay));
+    (address, reports)
+}
+
+#[test]
+fn a_signal_ends_a_command_whose_provider_does_not_answer_as_it_starts() {
+    let shell = Shell::new();
+    let mut server = shell.start("serve --listen 127.0.0.1:0 --lease 1h").when_ready();
+    let server_address = server.read_lines(1).trim().replace("http://", "");
+    let commands =
+        ["send q x --client-id unheard", "receive unheard", "subscribe topic:unheard --durable d"];
+    let signalled = commands.map(|command| {
+        let (address, swallowed) = relay_that_swallows("unheard", server_address.clone());
+        let running = shell.start(&format!("--url soap://{address} {command}"));
+        swallowed.recv().unwrap();
+        running.signal("TERM");
+        running
+    });
+    for running in signalled {
+        running.finish().exits(1, &["error: interrupted"]);
     }
 }

@@ -116,7 +116,9 @@ async fn set_paused(
 ) -> Result<()> {
     let destination = provider.destination(name)?;
     with_admin(provider, async |admin| {
-        Ok(if is_paused { admin.pause(&destination) } else { admin.resume(&destination) }.await?)
+        let setting =
+            if is_paused { admin.pause(&destination) } else { admin.resume(&destination) };
+        Ok(interrupt.or_give_up(setting).await??)
     })
     .await?;
     print(format!("{} {destination}", if is_paused { "paused" } else { "resumed" }), interrupt)

@@ -79,8 +79,8 @@ async fn send(
     let mode = if transaction.is_some() { AckMode::Transacted } else { AckMode::Auto };
     provider
         .with_connection(None, async |connection| {
-            let mut session = connection.create_session(mode).await?;
-            let producer = session.create_producer(&destination).await?;
+            let mut session = interrupt.or_give_up(connection.create_session(mode)).await??;
+            let producer = interrupt.or_give_up(session.create_producer(&destination)).await??;
             let input = source.open(provider.max_message_bytes()?)?;
             let mut outbox = Outbox::new(input, producer, destination, settings)?;
             let mut tally = Tally::new(print_ids, interrupt);

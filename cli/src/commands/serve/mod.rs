@@ -91,7 +91,8 @@ pub(super) async fn run(
     };
     let options = state.iter().cloned().fold(options, ServerOptions::state);
     let serve = async |factory: &std::sync::Arc<_>| {
-        let server = Server::start(std::sync::Arc::clone(factory), options).await?;
+        let starting = Server::start(std::sync::Arc::clone(factory), options);
+        let server = interrupt.or_give_up(starting).await??;
         let served = serve(&server, listener, interrupt).await;
         served.and(server.close().await.map_err(Failure::failed))
     };
