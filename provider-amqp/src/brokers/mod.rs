@@ -133,11 +133,6 @@ impl Broker {
         Metadata::new(name, property(open, "version").unwrap_or("unknown"), offered)
     }
 
-    /// Artemis can end a drain early, with its late answer to the one before.
-    pub(crate) fn drains_to_be_sure(self) -> u8 {
-        if self == Self::Artemis { 2 } else { 1 }
-    }
-
     /// Claims the client id, where opening has not.
     pub(crate) async fn prepare(self, shared: &Shared) -> Result<()> {
         if self == Self::RabbitMq { rabbitmq::claim_client_id(shared).await } else { Ok(()) }

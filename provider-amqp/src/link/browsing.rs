@@ -8,6 +8,7 @@ use jms_core::backend::{Browse, Browsed, MessageState, Reply};
 use fe2o3_amqp_types::messaging::Accepted;
 
 use super::illegal_state;
+use super::search::{Awaited, Search};
 use super::state::{Shared, wall_clock};
 use crate::mapping;
 use crate::protocol::{LinkId, Phase};
@@ -81,14 +82,17 @@ impl Shared {
 
     /// Only a drain shows where the queue ends.
     async fn read_page(&self, id: LinkId, size: u32) -> Result<Vec<Option<bytes::Bytes>>> {
-        for _ in 0..self.broker.drains_to_be_sure() {
-            let arrived = self.with(|state| {
-                state.endpoint.link(id).map_or(0, |link| link.inbox.arrivals.len() as u32)
-            });
-            if arrived >= size {
-                break;
+        let mut search = Search::default();
+        while let Some(awaited) = self.with(|state| {
+            let link = state.endpoint.link(id).filter(|link| !search.is_over(link))?;
+            let wanted = size.saturating_sub(link.inbox.arrivals.len() as u32);
+            (wanted > 0).then(|| search.advance(&mut state.endpoint, id, wanted))
+        }) {
+            if let Awaited::RoundTrip = awaited {
+                self.with(|state| state.settlements += 1);
+                self.until_dealt_with(&[id]).await?;
+                continue;
             }
-            self.with(|state| state.endpoint.grant(id, size - arrived, true));
             self.until(|state| match state.endpoint.link(id).map(|link| (link, &link.phase))? {
                 (_, Phase::Ended(error)) => error.clone().map(Err),
                 (link, _) => (!link.may_get_more()).then_some(Ok(())),

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::gone;
 use super::pace::Pace;
 use super::returns::{Returns, modified};
+use super::search::{Awaited, Search};
 use super::settling::{Held, TOO_MANY_DELIVERIES};
 use super::state::{State, wall_clock};
 use crate::brokers::{Broker, Subscribed, unbind};
@@ -68,7 +69,8 @@ pub(super) struct Consumer {
     /// How often each returned message has failed, where the broker does not count that.
     failures: Option<FxHashMap<String, u32>>,
     is_recalling: bool,
-    returns_under_way: u32,
+    /// It gives no credit while any is under way.
+    round_trips: u32,
     backoffs: Vec<Backoff>,
     ready: VecDeque<Fetched>,
     ready_bytes: usize,
@@ -92,8 +94,8 @@ struct Fetched {
 struct Taking {
     take: Take,
     responder: Responder,
-    /// The drains that have begun since it was asked, or since a message came that was not for it.
-    drains: u8,
+    /// It begins again when a message comes that is not for the take.
+    search: Search,
 }
 
 impl Consumer {
@@ -118,7 +120,7 @@ impl Consumer {
             claims,
             returns,
             is_recalling,
-            returns_under_way: 0,
+            round_trips: 0,
             backoffs,
             ready,
             ready_bytes,
@@ -169,7 +171,7 @@ impl Consumer {
     fn recall(&mut self) {
         self.ready.drain(..).for_each(|one| self.returns.push(one.delivery, false));
         (self.is_recalling, self.ready_bytes, self.pace) = (true, 0, Pace::default());
-        self.taking.iter_mut().for_each(|taking| taking.drains = 0);
+        self.taking.iter_mut().for_each(|taking| taking.search = Search::default());
     }
 
     /// Whether the broker has been sent all that is to go back now.
@@ -212,7 +214,9 @@ impl State {
         let (responder, pending) = Responder::pair();
         take.max = take.max.clamp(1, LARGEST_BATCH);
         consumer.pace.note_take(Instant::now());
-        if let Some(earlier) = consumer.taking.replace(Taking { take, responder, drains: 0 }) {
+        if let Some(earlier) =
+            consumer.taking.replace(Taking { take, responder, search: Search::default() })
+        {
             self.respond(earlier.responder, Ok(Reply::AskAgain));
         }
         self.endpoint.stirred.push(id);
@@ -304,7 +308,8 @@ impl State {
             consumer.is_recalling = false;
             consumer.returns.send(&mut self.endpoint);
             if has_returns {
-                self.await_returns(id);
+                // Brokers put messages back in the background, and new credit could pass them.
+                self.await_round_trip(id);
             }
         }
         let Some(consumer) = self.consumers.get(&id) else { return };
@@ -325,17 +330,16 @@ impl State {
         }
     }
 
-    /// Brokers put messages back in the background, and new credit could pass them.
-    fn await_returns(&mut self, id: LinkId) {
+    fn await_round_trip(&mut self, id: LinkId) {
         self.settlements += 1;
         let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.is_closed) else {
             return;
         };
-        consumer.returns_under_way += 1;
+        consumer.round_trips += 1;
         self.spawn(async move |shared| {
             drop(shared.until_dealt_with(&[id]).await);
             shared.with(|state| {
-                state.consumers.entry(id).and_modify(|consumer| consumer.returns_under_way -= 1);
+                state.consumers.entry(id).and_modify(|consumer| consumer.round_trips -= 1);
                 state.endpoint.stirred.push(id);
             });
         });
@@ -394,7 +398,7 @@ impl State {
         }
         if failures.is_some_and(|failures| consumer.is_last_attempt(failures)) {
             consumer.claims += 1;
-            consumer.taking.iter_mut().for_each(|taking| taking.drains = 0);
+            consumer.taking.iter_mut().for_each(|taking| taking.search = Search::default());
             let held =
                 Held { link: id, session: consumer.session, delivery, envelope, count: count - 1 };
             let lettering = self.dead_letter(held, TOO_MANY_DELIVERIES);
@@ -408,7 +412,7 @@ impl State {
     fn pass_over(&mut self, id: LinkId, delivery: DeliveryId, state: &DeliveryState) {
         self.endpoint.settle(vec![delivery], state);
         if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.taking.iter_mut().for_each(|taking| taking.drains = 0);
+            consumer.taking.iter_mut().for_each(|taking| taking.search = Search::default());
             consumer.pace.note_skipped();
         }
     }
@@ -427,25 +431,28 @@ impl State {
         }
         let (window, ready) =
             (consumer.pace.window(self.options.prefetch), consumer.ready.len() as u32);
-        let (credit, takes_credit, is_drained) =
-            (link.credit(), link.takes_credit(), !link.may_get_more());
+        let (credit, takes_credit) = (link.credit(), link.takes_credit());
         let Some(taking) = &mut consumer.taking else { return };
         let Take { max, wait, .. } = taking.take;
         let is_complete = ready >= max
             || (ready > 0 && (window > 0 || is_overfull))
-            || (is_drained
-                && taking.drains >= if ready > 0 { 1 } else { self.broker.drains_to_be_sure() });
+            || taking.search.is_over(link);
         if (is_complete && ready > 0) || (!wait && (is_complete || is_held_up)) {
             let left = ready.saturating_sub(max);
             self.hand_over(id, now);
             if !is_overfull && left + credit < window.div_ceil(2) {
                 self.endpoint.grant(id, window - left, false);
             }
-        } else if takes_credit && !is_held_up && consumer.returns_under_way == 0 {
-            let (wanted, drains) = ((max - ready).max(window), ready > 0 || !wait);
-            taking.drains = if drains { taking.drains.saturating_add(1) } else { 0 };
-            if drains || credit < wanted.div_ceil(2) {
-                self.endpoint.grant(id, wanted.max(credit), drains);
+        } else if takes_credit && !is_held_up && consumer.round_trips == 0 {
+            let wanted = (max - ready).max(window).max(credit);
+            if ready == 0 && wait {
+                taking.search = Search::default();
+                if credit < wanted.div_ceil(2) {
+                    self.endpoint.grant(id, wanted, false);
+                }
+            } else if let Awaited::RoundTrip = taking.search.advance(&mut self.endpoint, id, wanted)
+            {
+                self.await_round_trip(id);
             }
         }
     }

@@ -9,6 +9,7 @@ mod driver;
 mod pace;
 mod producing;
 mod returns;
+mod search;
 mod settling;
 mod state;
 mod structure;

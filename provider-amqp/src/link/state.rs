@@ -91,7 +91,7 @@ pub(crate) struct State {
     pub(super) departed: Vec<String>,
     pub(super) browsers: BTreeMap<u64, LinkId>,
     pub(super) temporaries: Temporaries,
-    /// Counts settlements, for telling which a barrier covers.
+    /// Counts what barriers are wanted for, to tell which of that one covers.
     pub(super) settlements: u64,
     /// Commits and dead letters that are under way.
     pub(super) unfinished: FxHashMap<SessionId, usize>,

@@ -30,6 +30,8 @@ const KIND_OF_BODY: &str = "x-opt-jms-msg-type";
 const KIND_OF_DESTINATION: &str = "x-opt-jms-dest";
 const KIND_OF_REPLY_TO: &str = "x-opt-jms-reply-to";
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
+/// A delivery time that had passed at the send. Artemis would put that message first, and a moment late.
+const PAST_DELIVERY_TIME: &str = "x-opt-jms-api-was-due";
 /// The container that sent a topic's message, for no-local subscriptions.
 const ORIGIN: &str = "x-opt-jms-api-origin";
 /// What Artemis recognises a repeat by.

@@ -12,7 +12,8 @@ use serde_amqp::Value;
 use super::values::{to_jms, to_property};
 use super::{
     Addresses, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID, KIND_OF_BODY, KIND_OF_DESTINATION,
-    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, Section, hex, ids, kinds, sections, shape_of,
+    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, PAST_DELIVERY_TIME, Section, hex, ids, kinds, sections,
+    shape_of,
 };
 use crate::protocol::shape;
 
@@ -135,8 +136,10 @@ pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addre
         headers.priority = Priority::new(level as u8).unwrap_or(Priority::HIGHEST);
     }
     headers.expiration = properties.number(8).unwrap_or(0);
-    headers.delivery_time =
-        annotation(DELIVERY_TIME).and_then(number_of).unwrap_or(headers.timestamp);
+    headers.delivery_time = annotation(DELIVERY_TIME)
+        .or_else(|| annotation(PAST_DELIVERY_TIME))
+        .and_then(number_of)
+        .unwrap_or(headers.timestamp);
     Read {
         envelope: Envelope::decoded(headers, message),
         failures: header.number(4).unwrap_or(0) as u32,

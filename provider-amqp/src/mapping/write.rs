@@ -10,7 +10,7 @@ use serde_amqp::primitives::Timestamp;
 use super::values::to_amqp;
 use super::{
     Addresses, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID, KIND_OF_BODY, KIND_OF_DESTINATION,
-    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, ids, kinds, sections, shape_of,
+    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, PAST_DELIVERY_TIME, ids, kinds, sections, shape_of,
 };
 use crate::protocol::frame::encode;
 
@@ -78,7 +78,7 @@ pub(crate) fn write(
         (KIND_OF_REPLY_TO, message.reply_to().and_then(kind_of)),
         // Artemis ignores one that is a timestamp.
         (
-            DELIVERY_TIME,
+            if headers.delivery_time > extras.now { DELIVERY_TIME } else { PAST_DELIVERY_TIME },
             (headers.delivery_time != headers.timestamp)
                 .then(|| Value::Long(millis(headers.delivery_time))),
         ),

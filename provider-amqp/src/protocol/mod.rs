@@ -23,7 +23,7 @@ use serde_amqp::primitives::{Array, Symbol};
 pub(crate) use self::errors::{error_of, lost, refusal_of, violation};
 use self::frame::{Frame, Kind, LARGEST_FRAME};
 pub(crate) use self::links::{Link, LinkId, Phase, receiver, sender};
-pub(crate) use self::receiving::{Arrival, DeliveryId};
+pub(crate) use self::receiving::{Arrival, DOUBTED_DRAINS, DeliveryId};
 use self::sending::Unsettled;
 pub(crate) use self::sending::{Confirm, Parcel, Ticket};
 

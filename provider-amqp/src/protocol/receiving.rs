@@ -14,6 +14,8 @@ use super::{Endpoint, Link, LinkId, WINDOW, violation};
 const LARGEST_MESSAGE: usize = 272 << 20;
 /// Half of the commands that RabbitMQ lets be under way for one queue.
 const FEW_DISPOSITIONS: u64 = 16;
+/// The answers that it takes to end a doubt. The first may be to an earlier drain.
+pub(crate) const DOUBTED_DRAINS: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeliveryId {
@@ -37,6 +39,8 @@ pub(crate) struct Inbox {
     is_draining: bool,
     /// The same drain was under way at the last look.
     is_stale: bool,
+    /// The answers still to come before one is sure to belong to the latest drain.
+    doubts: u8,
     /// A flow of ours has yet to be answered. No other goes meanwhile, so that answers can be told apart.
     awaits_flow: bool,
     /// Echoes that are wanted, that have been asked for, and that have come.
@@ -61,6 +65,11 @@ impl Link {
         self.credit > 0 || self.inbox.partial.is_some()
     }
 
+    /// Whether the broker may yet act on a drain that is over for us.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.inbox.doubts > 0
+    }
+
     pub(crate) fn has_echoed(&self, ticket: u64) -> bool {
         self.inbox.echoes[2] >= ticket
     }
@@ -81,7 +90,10 @@ impl Endpoint {
     pub(crate) fn repeat_stale_drains(&mut self) {
         let is_stale = |(id, link): (&LinkId, &mut Link)| {
             let is_waiting = link.is_attached() && link.inbox.is_draining && link.credit > 0;
-            (is_waiting && std::mem::replace(&mut link.inbox.is_stale, true)).then_some(*id)
+            (is_waiting && std::mem::replace(&mut link.inbox.is_stale, true)).then(|| {
+                link.inbox.doubts = DOUBTED_DRAINS;
+                *id
+            })
         };
         let stale: Vec<_> = self.links.iter_mut().filter_map(is_stale).collect();
         stale.into_iter().for_each(|id| self.write_link_flow(id, true, false));
@@ -134,6 +146,7 @@ impl Endpoint {
         if given_up.cast_signed() > 0 {
             link.delivery_count = link.delivery_count.wrapping_add(given_up);
             link.credit = link.credit.saturating_sub(given_up);
+            link.inbox.doubts = link.inbox.doubts.saturating_sub(1);
         }
         if !(link.inbox.is_draining && link.credit > 0) {
             (link.inbox.awaits_flow, link.inbox.is_draining) = (false, false);
@@ -173,6 +186,10 @@ impl Endpoint {
                     .checked_sub(1)
                     .ok_or_else(|| violation("it sent beyond its credit"))?;
                 link.delivery_count = link.delivery_count.wrapping_add(1);
+                // RabbitMQ answers a drain that leaves no credit too.
+                if link.inbox.is_draining && link.credit == 0 && !self.is_rabbitmq {
+                    link.inbox.doubts = DOUBTED_DRAINS;
+                }
                 (
                     Arrival {
                         id: DeliveryId { rank: 0, channel, number },

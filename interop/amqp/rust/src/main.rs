@@ -7,6 +7,7 @@ mod failover;
 mod hardships;
 mod java;
 mod logins;
+mod looking;
 mod partner;
 mod relay;
 mod specimens;
@@ -49,6 +50,9 @@ fn main() -> ExitCode {
         bridge::artemis_gets_everything_across_a_break,
         bridge::artemis_ends_a_bridge_that_has_a_wrong_password,
         bridge::rabbitmq_is_a_target_and_a_source,
+        looking::artemis_shows_every_message_to_a_poll,
+        looking::artemis_shows_every_message_to_a_browser,
+        looking::artemis_keeps_what_is_due_already_in_its_place,
         hardships::artemis_keeps_the_order_when_messages_grow,
         hardships::artemis_answers_sends_to_a_queue_that_is_deleted,
         hardships::rabbitmq_answers_sends_to_a_queue_that_is_deleted,
