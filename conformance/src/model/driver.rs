@@ -12,7 +12,7 @@ use jms_core::{
 };
 
 use super::program::{Interest, Letter, Name, Origin, Step};
-use super::reference::{Id, Reference};
+use super::reference::{Id, Order, Reference};
 use crate::harness::{Checked, Env};
 
 /// More would spread a program too thinly for its steps to meet.
@@ -62,9 +62,10 @@ impl<'a> Driver<'a> {
     pub(super) async fn run(
         env: &'a Env,
         program: &[Step],
+        order: Order,
         transcript: &'a mut Vec<String>,
     ) -> Checked {
-        let (connection, reference) = (env.connect_as("client").await?, Reference::default());
+        let (connection, reference) = (env.connect_as("client").await?, Reference::new(order));
         let mut driver =
             Self { env, transcript, reference, connection, sessions: vec![], consumers: vec![] };
         for &step in program {

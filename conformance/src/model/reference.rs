@@ -12,8 +12,17 @@ pub(super) type Id = u32;
 
 const LOWEST_EXPEDITED: u8 = 5;
 
+/// Whether the order of messages is judged, beside their presence and their counts.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Order {
+    #[default]
+    Judged,
+    Free,
+}
+
 #[derive(Default)]
 pub(super) struct Reference {
+    order: Order,
     last_id: Id,
     sessions: BTreeMap<Id, Session>,
     consumers: BTreeMap<Id, Consumer>,
@@ -60,6 +69,10 @@ impl Entry {
 }
 
 impl Reference {
+    pub(super) fn new(order: Order) -> Self {
+        Self { order, ..Self::default() }
+    }
+
     fn next_id(&mut self) -> Id {
         self.last_id += 1;
         self.last_id
@@ -228,7 +241,10 @@ impl Reference {
                 "message {message} is consumed, held, uncommitted or not for this consumer"
             )));
         };
-        for (other, waiting) in self.available(consumer).filter(|(_, one)| !one.may_be_gone) {
+        let is_ordered = self.order == Order::Judged;
+        for (other, waiting) in
+            self.available(consumer).filter(|(_, one)| is_ordered && !one.may_be_gone)
+        {
             let is_earlier = other < message && waiting.keeps_order_with(&entry);
             ensure!(!is_earlier, "message {message} overtook message {other} of the same session");
             let expedited = [waiting, entry].map(|one| one.letter.priority >= LOWEST_EXPEDITED);
@@ -252,7 +268,7 @@ impl Reference {
         entries.retain(|other, waiting| {
             let is_passed = *other < message && waiting.holder.is_none();
             let is_alike = waiting.letter.colour == entry.letter.colour;
-            !(is_passed && is_alike && waiting.keeps_order_with(&entry))
+            !(is_ordered && is_passed && is_alike && waiting.keeps_order_with(&entry))
         });
         if matches!(state.mode, AckMode::Auto | AckMode::DupsOk) {
             entries.remove(&message);

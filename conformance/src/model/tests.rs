@@ -8,7 +8,7 @@ use jms_core::backend::{
 use jms_core::{ConnectionOptions, Metadata, Policies, Result, async_trait};
 use jms_provider_mem::MemProvider;
 
-use crate::Suite;
+use crate::{Case, Suite};
 
 /// A backend or link that changes each command on its way in.
 struct Tampering<T>(T, fn(&mut Command));
@@ -29,11 +29,15 @@ impl Link for Tampering<Arc<dyn Link>> {
 }
 
 async fn assert_found(tamper: fn(&mut Command), symptom: &str) {
+    assert_found_by(&super::cases()[0], tamper, symptom).await;
+}
+
+async fn assert_found_by(case: &Case, tamper: fn(&mut Command), symptom: &str) {
     let suite = Suite::new(move || async move {
         let backend = MemProvider::new().open("mem://".parse()?, Policies::new()).await?;
         Ok(factory(Arc::new(Tampering(backend, tamper)), ConnectionOptions::new()))
     });
-    let reason = suite.run(&super::cases()[0]).await.reason().expect("a failure");
+    let reason = suite.run(case).await.reason().expect("a failure");
     assert!(reason.contains(symptom) && reason.lines().count() <= 20, "{reason}");
 }
 
@@ -45,7 +49,10 @@ fn turn_retry_into(command: &mut Command, wrong: Outcome) {
 
 #[tokio::test]
 async fn a_message_that_is_lost_on_its_way_back_is_found() {
-    assert_found(|command| turn_retry_into(command, Outcome::Acknowledge), "is missing").await;
+    let tamper = |command: &mut Command| turn_retry_into(command, Outcome::Acknowledge);
+    assert_found(tamper, "is missing").await;
+    let unordered = super::cases().into_iter().find(|case| case.name().ends_with("lose_nothing"));
+    assert_found_by(&unordered.unwrap(), tamper, "is missing").await;
 }
 
 #[tokio::test]

@@ -10,7 +10,6 @@ use tempfile::TempDir;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../interop/amqp/broker.sh");
-const CASES_AT_ONCE: u32 = 8;
 /// Long enough for a thread whose case has ended to begin the next.
 const LULL: Duration = Duration::from_millis(100);
 
@@ -26,6 +25,7 @@ pub(crate) struct Broker {
     pub(crate) port: u16,
     /// A case holds one while it runs, and a restart takes them all.
     turns: Arc<Semaphore>,
+    cases_at_once: u32,
     waiting: Mutex<Vec<(Ending, oneshot::Sender<()>)>>,
 }
 
@@ -40,8 +40,17 @@ impl Broker {
         script(&["install", &kind]);
         let (directory, port) =
             (TempDir::new().unwrap(), script(&["port"]).trim().parse().unwrap());
-        let turns = Arc::new(Semaphore::new(CASES_AT_ONCE as usize));
-        let broker = Arc::new(Self { kind, directory, port, turns, waiting: Mutex::default() });
+        // On a lone RabbitMQ node, most of a case's time is the wait after it has made a queue.
+        let cases_at_once = if kind == "rabbitmq" { 40 } else { 8 };
+        let turns = Arc::new(Semaphore::new(cases_at_once as usize));
+        let broker = Arc::new(Self {
+            kind,
+            directory,
+            port,
+            turns,
+            cases_at_once,
+            waiting: Mutex::default(),
+        });
         broker.launch();
         let restarter = Arc::downgrade(&broker);
         std::thread::spawn(move || {
@@ -67,6 +76,11 @@ impl Broker {
     }
 
     pub(crate) fn stop(&self) {
+        // A case that ran out of time may have left a restart under way.
+        self.waiting.lock().clear();
+        while self.turns.try_acquire_many(self.cases_at_once).map(|all| all.forget()).is_err() {
+            std::thread::sleep(LULL);
+        }
         self.end(Ending::Kill);
         std::fs::remove_dir_all(self.directory.path()).unwrap();
     }
@@ -83,9 +97,9 @@ impl Broker {
     }
 
     fn restart_in_a_lull(&self) {
-        let was_idle = self.turns.available_permits() == CASES_AT_ONCE as usize;
+        let was_idle = self.turns.available_permits() == self.cases_at_once as usize;
         std::thread::sleep(LULL);
-        let Some(_all) = self.turns.try_acquire_many(CASES_AT_ONCE).ok().filter(|_| was_idle)
+        let Some(_all) = self.turns.try_acquire_many(self.cases_at_once).ok().filter(|_| was_idle)
         else {
             return;
         };

@@ -57,6 +57,8 @@ const REJECTED: &str = "RabbitMQ rejects a send that meets a subscriber's queue 
 
 const RABBITMQ: Exceptions = &[
     ("model::random_programs_keep_the_rules", RETURNED),
+    ("model::random_programs_keep_the_rules_across_crashes", RETURNED),
+    ("model::random_programs_keep_the_rules_across_restarts", RETURNED),
     ("model::random_programs_with_distinct_names_keep_the_rules", RETURNED),
     ("durability::a_non_durable_subscription_keeps_nothing::plain_non_persistent_cut", REJECTED),
     ("durability::a_non_durable_subscription_keeps_nothing::plain_persistent_cut", REJECTED),
