@@ -13,6 +13,8 @@ mod search;
 mod settling;
 mod state;
 mod structure;
+#[cfg(test)]
+mod tests;
 mod transactions;
 
 use std::sync::Arc;
@@ -27,6 +29,7 @@ pub(crate) use self::state::Shared;
 use self::state::{Identity, State};
 use crate::brokers::Broker;
 use crate::dial::{Dialer, Transport};
+use crate::options::Options;
 use crate::secrets::runtime;
 
 const DONE: Answer = Answer::Now(Ok(Reply::Done));
@@ -53,24 +56,31 @@ pub(crate) async fn open(
     events: EventSink,
 ) -> Result<(Arc<dyn Link>, Metadata)> {
     let identity = Identity::of(&hello)?;
-    let establish = async |transport: Transport, remote: Open| {
-        let broker = Broker::of(&remote);
-        let shared =
-            Shared::new(broker, &remote, identity.clone(), dialer.options.clone(), runtime()?);
-        let (queue, commands) = mpsc::unbounded_channel();
-        // Made first, so that giving up closes the connection.
-        let link = AmqpLink { shared: shared.clone(), queue };
-        shared.runtime.spawn(driver::run(shared.clone(), transport, remote.idle_time_out));
-        shared.runtime.spawn(structure::run(shared.clone(), commands));
-        let begun = shared.until(|state| state.endpoint.is_begun().then_some(())).await;
-        begun.map_err(|error| {
-            shared.with(|state| state.endpoint.failure.clone()).unwrap_or(error)
-        })?;
-        broker.prepare(&shared).await?;
-        shared.with(|state| state.events = Some(events.clone()));
-        Ok((Arc::new(link) as Arc<dyn Link>, broker.metadata(&remote)))
+    let establish = |transport, remote| {
+        establish(identity.clone(), dialer.options.clone(), events.clone(), transport, remote)
     };
     dialer.dial(&identity.container, establish).await
+}
+
+async fn establish(
+    identity: Identity,
+    options: Arc<Options>,
+    events: EventSink,
+    transport: Transport,
+    remote: Open,
+) -> Result<(Arc<dyn Link>, Metadata)> {
+    let broker = Broker::of(&remote);
+    let shared = Shared::new(broker, &remote, identity, options, runtime()?);
+    let (queue, commands) = mpsc::unbounded_channel();
+    // Made first, so that giving up closes the connection.
+    let link = AmqpLink { shared: shared.clone(), queue };
+    shared.runtime.spawn(driver::run(shared.clone(), transport, remote.idle_time_out));
+    shared.runtime.spawn(structure::run(shared.clone(), commands));
+    let begun = shared.until(|state| state.endpoint.is_begun().then_some(())).await;
+    begun.map_err(|error| shared.with(|state| state.endpoint.failure.clone()).unwrap_or(error))?;
+    broker.prepare(&shared).await?;
+    shared.with(|state| state.events = Some(events));
+    Ok((Arc::new(link), broker.metadata(&remote)))
 }
 
 struct AmqpLink {

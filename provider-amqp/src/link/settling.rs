@@ -213,7 +213,7 @@ pub(super) fn orphaned() -> Error {
 
 impl Lettering {
     /// No send or transaction has it.
-    pub(super) const OPERATION: OperationId = OperationId(0);
+    pub(super) const OPERATION: OperationId = OperationId(u64::MAX);
 
     /// If it fails, the message goes back to where it was.
     pub(super) async fn run(self, shared: &Shared) -> Result<()> {
