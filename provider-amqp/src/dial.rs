@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::options::{Host, Options, invalid};
 use crate::protocol::frame::{self, Frame, Kind, LARGEST_FRAME};
-use crate::protocol::{error_of, fields, lost, symbols};
+use crate::protocol::{client_id_in_use, error_of, fields, lost, symbols};
 use crate::secrets::tls_config;
 
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
@@ -65,14 +65,21 @@ impl Dialer {
         let (first, mut failures) = (self.favourite.load(Relaxed), Vec::new());
         for index in (first..hosts.len()).chain(0..first) {
             let host = &hosts[index];
+            let mut is_reached = false;
             let attempt = async {
                 let mut transport = self.reach(host).await?;
+                is_reached = true;
                 transport.log_in(login.as_ref()).await?;
-                let open = transport.open(self.own_open(host, container)).await?;
-                establish(transport, open).await
+                let open = transport.open(self.own_open(host, container)).await;
+                let established = establish(transport, open.map_err(|error| self.unopened(error))?);
+                established.await.map_err(|error| self.unwelcome(error, container))
             };
-            let unanswered = |_| lost(format!("no answer within the connect-timeout of {limit:?}"));
-            match timeout(limit, attempt).await.map_err(unanswered).flatten() {
+            let attempted = timeout(limit, attempt).await.unwrap_or_else(|_| {
+                let is_suspect = self.tls.is_some() && !is_reached;
+                let hint = if is_suspect { "; check that this port speaks TLS" } else { "" };
+                Err(lost(format!("no answer within the connect-timeout of {limit:?}{hint}")))
+            });
+            match attempted {
                 Ok(established) => {
                     self.favourite.store(index, Relaxed);
                     return Ok(established);
@@ -86,6 +93,25 @@ impl Dialer {
             }
         }
         Err(lost(format!("no broker can be reached ({})", failures.join("; "))))
+    }
+
+    /// RabbitMQ hangs up on a login that is good for no such virtual host.
+    fn unopened(&self, error: Error) -> Error {
+        let Some(vhost) = &self.options.vhost else { return error };
+        let remedy = format!("check that the virtual host {vhost:?} exists, and admits this user");
+        Error::new(error.kind(), format!("{error}, after the login; {remedy}"))
+    }
+
+    /// Artemis refuses a connection only once it is open, and says little.
+    fn unwelcome(&self, error: Error, container: &str) -> Error {
+        match error.kind() {
+            ErrorKind::InvalidClientId => client_id_in_use(container),
+            ErrorKind::Security if self.options.login.is_none() => {
+                let description = format!("{error}; write amqp://USER:PASSWORD@HOST");
+                Error::new(ErrorKind::Security, description)
+            }
+            _ => error,
+        }
     }
 
     async fn reach(&self, host: &Host) -> Result<Transport> {

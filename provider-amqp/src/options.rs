@@ -145,7 +145,10 @@ fn take_policies(url: &mut ProviderUrl, policies: Policies) -> Result<Policies> 
     let fallback = policies.fallback().clone().take_from(url, true)?;
     let policies = policies.with_fallback(fallback)?;
     if policies.iter().any(|policy| bounds(policy) != bounds(&unbounded)) {
-        return Err(invalid("the bounds of destinations are the broker's; set them there"));
+        return Err(invalid(
+            "max-messages, max-memory-size, max-stored-size and overflow do not apply to amqp://; \
+             set a destination's bounds at the broker",
+        ));
     }
     Ok(policies)
 }

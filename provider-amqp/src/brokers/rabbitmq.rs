@@ -20,6 +20,11 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// Milliseconds between looks at a queue that the broker deletes in the background.
 const RETRIES: [u64; 4] = [10, 50, 200, 500];
 
+/// A node saves the name of a new quorum queue up to a second late. If it is the only replica and
+/// is killed before that, it never serves the queue again, whatever sends it has confirmed.
+const UNTIL_SAVED: Duration = Duration::from_millis(1200);
+const CREATED: u16 = 201;
+
 const TOPIC: &str = "x-jms-topic";
 const SELECTOR: &str = "x-jms-selector";
 const KIND: &str = "x-jms-kind";
@@ -130,7 +135,15 @@ async fn put_queue(
             ),
         ),
     ]);
-    request(shared, "PUT", &queue_path(name), body).await
+    let response = request(shared, "PUT", &queue_path(name), body).await?;
+    if lifetime == Lifetime::Lasting && response.status == CREATED && is_lone(&response.body) {
+        tokio::time::sleep(UNTIL_SAVED).await;
+    }
+    Ok(response)
+}
+
+fn is_lone(queue: &Value) -> bool {
+    matches!(field(queue, "replicas"), Some(Value::Array(nodes)) if nodes.len() == 1)
 }
 
 async fn get_queue(shared: &Shared, name: &str) -> Result<Option<Value>> {
@@ -187,9 +200,7 @@ pub(super) async fn claim_client_id(shared: &Shared) -> Result<()> {
         }
     }
     if is_locked(&response) {
-        let description =
-            format!("another connection has the client id {id:?}; close it, or use another id");
-        return Err(Error::new(ErrorKind::InvalidClientId, description));
+        return Err(protocol::client_id_in_use(id));
     }
     shared.with(|state| state.has_claimed_client_id = response.status < 300);
     response.or_fail(&[]).map(drop)

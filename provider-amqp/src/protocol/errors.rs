@@ -14,6 +14,12 @@ pub(crate) fn violation(what: impl Display) -> Error {
     lost(format!("the broker broke the protocol: {what}"))
 }
 
+pub(crate) fn client_id_in_use(id: &str) -> Error {
+    let description =
+        format!("another connection has the client id {id:?}; close it, or use another id");
+    Error::new(ErrorKind::InvalidClientId, description)
+}
+
 /// What says nothing about the request itself is `ConnectionLost`, so that it is tried again.
 pub(crate) fn error_of(error: Option<&definitions::Error>) -> Error {
     let Some(error) = error else { return lost("the broker ended it, and gave no reason") };

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 use serde_amqp::Value;
 use serde_amqp::primitives::{Array, Symbol};
 
-pub(crate) use self::errors::{error_of, lost, refusal_of, violation};
+pub(crate) use self::errors::{client_id_in_use, error_of, lost, refusal_of, violation};
 use self::frame::{Frame, Kind, LARGEST_FRAME};
 pub(crate) use self::links::{Link, LinkId, Phase, receiver, sender};
 pub(crate) use self::receiving::{Arrival, DOUBTED_DRAINS, DeliveryId};

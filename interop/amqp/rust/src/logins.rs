@@ -8,11 +8,11 @@ use futures::StreamExt;
 use jms_api::amqp::AmqpProvider;
 use jms_api::prelude::*;
 use jms_api::{ConnectionEvent, DestinationKind, Error, ErrorKind, Events, Registry};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::brokers::{Broker, PASSWORD, url_of};
+use crate::brokers::{Broker, Cluster, PASSWORD, url_of};
 use crate::relay::Relay;
 use crate::{PATIENCE, Result, fresh, next};
 
@@ -77,7 +77,31 @@ pub(crate) async fn a_wrong_password_is_refused() -> Result {
 
 pub(crate) async fn no_login_is_refused() -> Result {
     let error = refusal(&format!("amqp://127.0.0.1:{}", Broker::artemis()?.port)).await?;
-    check(&error, ErrorKind::Security, &["user"]);
+    check(&error, ErrorKind::Security, &["user", "amqp://USER:PASSWORD@HOST"]);
+    Ok(())
+}
+
+pub(crate) async fn a_client_id_that_is_in_use_is_named() -> Result {
+    let id = fresh(DestinationKind::Queue)?.name().to_owned();
+    let url = format!("{}?client-id={id}", Broker::artemis()?.url());
+    let holder = jms_api::connect(&url).await?;
+    check(&refusal(&url).await?, ErrorKind::InvalidClientId, &[&id, "use another"]);
+    Ok(holder.close().await?)
+}
+
+pub(crate) async fn a_port_that_is_silent_to_tls_is_suspected() -> Result {
+    let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let (port, Broker { directory, .. }) = (silent.local_addr()?.port(), Broker::artemis()?);
+    let trust = directory.join("ca.pem");
+    let url = format!("amqps://127.0.0.1:{port}?connect-timeout=100ms&ca-file={}", trust.display());
+    let error = jms_api::connect(&url).await.err().ok_or("it connected")?;
+    check(&error, ErrorKind::ConnectionLost, &["connect-timeout", "speaks TLS"]);
+    Ok(())
+}
+
+pub(crate) async fn rabbitmq_has_no_such_virtual_host() -> Result {
+    let url = format!("{}/nowhere", Cluster::whole()?.nodes[0].url());
+    check(&refusal(&url).await?, ErrorKind::ConnectionLost, &["virtual host \"nowhere\""]);
     Ok(())
 }
 
