@@ -21,7 +21,7 @@ impl Checked {
     }
 }
 
-/// What [`repair`](super::repair) did.
+/// What a repair did.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Repaired {
