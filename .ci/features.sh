@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
-# Builds one program with each provider's feature alone. Each build must run against that provider,
-# and must refuse the other providers' URLs.
+# Runs one program, built from the packages with each provider's feature alone. Each build must run
+# against that provider, and must refuse the other providers' URLs.
+#
+# `.ci/features.sh built` uses the builds that .ci/installing.sh has just made.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source .ci/tools.sh
+[[ ${1:-} == built ]] || .ci/installing.sh
 scratch=$(mktemp -d)
 server=
 broker=interop/amqp/broker.sh
@@ -20,7 +24,7 @@ port=$($broker port)
 $broker install artemis
 $broker start artemis "$scratch/artemis" "$port"
 
-# A feature of examples/Cargo.toml, and a URL of its provider.
+# A feature of jms-api, and a URL of its provider.
 declare -A urls=(
     [amqp]="amqp://jms:secret@127.0.0.1:$port"
     [mem]="file:$scratch/store"
@@ -28,19 +32,10 @@ declare -A urls=(
     [soap]="soap://${BASH_REMATCH[1]}"
 )
 
-# Selecting the providers builds none of them, but gives third-party crates the same features each
-# time, so that they and jms-core are compiled once.
-cheaply=(--package 'jms-provider-*')
-for crate in jms-engine jms-provider-multicast jms-provider-soap; do
-    cheaply+=(--config "profile.dev.package.$crate.opt-level=0" --config "profile.dev.package.$crate.debug=false")
-done
-
 for feature in "${!urls[@]}"; do
-    cargo build --quiet --locked "${cheaply[@]}" --package jms-examples --bin anywhere \
-        --no-default-features --features "jms-examples/$feature"
     for provider in "${!urls[@]}"; do
         status=0
-        said=$(timeout 60 "$programs/anywhere" "${urls[$provider]}" 2>&1) || status=$?
+        said=$(timeout 60 "$tools/anywhere/$feature" "${urls[$provider]}" 2>&1) || status=$?
         if [[ $provider == "$feature" ]]; then
             echo "$feature: $said"
             [[ $status == 0 && $said == "hello through "* ]] && continue

@@ -42,3 +42,29 @@ need_python() {
     ) 9>"$tools/pip.lock"
     PATH=$tools/venv/bin:$PATH
 }
+
+# Puts cargo-deny first on the PATH. It comes from conda-forge, since building it takes minutes.
+need_cargo_deny() {
+    local version=0.19.0
+    local home=$tools/cargo-deny-$version
+    if [[ ! -x $home/bin/cargo-deny ]]; then
+        type -P micromamba >/dev/null || { echo "cargo-deny comes from conda-forge: put micromamba on the PATH" >&2; exit 1; }
+        rm -rf "$home"
+        # A cache of its own, since RabbitMQ may be being installed at the same time.
+        CONDA_PKGS_DIRS=$tools/conda micromamba create --quiet --yes --prefix "$home" --channel conda-forge "cargo-deny=$version"
+    fi
+    PATH=$home/bin:$PATH
+}
+
+# Gives cargo the target directory $tools/NAME, so that it can run beside another cargo. A new one
+# starts with what the workspace's build has compiled of other people's crates, and cargo uses what fits.
+build_apart() {
+    local built=${tools%/*}/debug part
+    export CARGO_TARGET_DIR=$tools/$1
+    [[ -d $built/deps && ! -d $CARGO_TARGET_DIR ]] || return 0
+    mkdir -p "$CARGO_TARGET_DIR/debug/deps"
+    for part in .fingerprint build; do
+        cp -a "$built/$part" "$CARGO_TARGET_DIR/debug"
+    done
+    find "$built/deps" -maxdepth 1 -name 'lib*' ! -name 'libjms_*' -exec cp -al -t "$CARGO_TARGET_DIR/debug/deps" {} +
+}
