@@ -146,7 +146,19 @@ fn notices() -> Vec<(&'static str, Notice)> {
         ("evicted", Notice::Evicted { lane: id }),
         ("ready", Notice::Ready { connection, consumer: ConsumerId(8) }),
         ("bye", Notice::Bye { owes: true }),
+        (
+            "error-with-code",
+            Notice::Reply { id: 9, result: Err(Error::new(ErrorKind::Other, "e").with_code("c")) },
+        ),
     ]
+}
+
+/// The names of an enum's variants, in order, as serde lists them when it meets another.
+fn variants<'a, T: Deserialize<'a>>() -> Vec<String> {
+    let unknown = serde::de::value::StrDeserializer::<serde::de::value::Error>::new("?");
+    let complaint = T::deserialize(unknown).err().unwrap().to_string();
+    let (_, expected) = complaint.split_once(", expected ").unwrap();
+    expected.split('`').skip(1).step_by(2).map(str::to_owned).collect()
 }
 
 fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
@@ -183,11 +195,47 @@ fn every_packet_and_frame_has_its_golden_bytes() {
     let mut all = vec![("datagram", sealed), ("data", written(data)), ("messages", batch)];
     all.extend(packets().iter().map(|(name, packet)| (*name, written(|out| packet.write(out)))));
     all.extend(notices().iter().map(|(name, notice)| (*name, written(|out| notice.write(out)))));
+    all.push(("plain-data", written(|out| Data::write(out, false, &[(LinkNo(1), 2)], b"block"))));
 
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let lines: Vec<_> = all.iter().map(|(name, bytes)| format!("{name} {}", hex(bytes))).collect();
     let golden = std::fs::read_to_string(GOLDEN).unwrap();
     assert_eq!(golden.lines().collect::<Vec<_>>(), lines, "now:\n{}\n", lines.join("\n"));
+}
+
+#[test]
+fn no_kind_of_packet_or_frame_is_left_out() {
+    let all = format!("{:?} {:?}", packets(), notices());
+    let words: Vec<_> = all.split(|c: char| !c.is_alphanumeric()).collect();
+    let kinds = [
+        variants::<Control<'_>>(),
+        variants::<Fact>(),
+        variants::<Interest>(),
+        variants::<LastAttempts>(),
+        variants::<MessageState>(),
+        variants::<Notice>(),
+        variants::<Outcome>(),
+        variants::<Request>(),
+        variants::<Response>(),
+        variants::<Wanted>(),
+    ];
+    for kind in kinds.iter().flatten() {
+        assert!(words.contains(&&**kind), "no golden sample is a {kind}");
+    }
+}
+
+#[test]
+fn every_kind_of_error_keeps_its_number() {
+    let numbered = "IllegalState InvalidArgument InvalidConfiguration InvalidClientId \
+        InvalidDestination InvalidSelector MessageFormat MessageEof NumberFormat LimitExceeded \
+        ResourceAllocation Security TransactionRolledBack OutcomeUnknown DeadlineExceeded \
+        ConnectionLost Unsupported Storage StoreLocked StoreDamaged Other PeerUnavailable Interrupted";
+    assert_eq!(variants::<ErrorKind>().join(" "), numbered);
+    for (name, number) in numbered.split(' ').zip(0..) {
+        let bytes = [number, 1, b'e', 0, 0];
+        let error: Error = from_bytes(&bytes).unwrap();
+        assert_eq!((format!("{:?}", error.kind()), to_bytes(&error)), (name.into(), bytes.into()));
+    }
 }
 
 #[test]

@@ -1,42 +1,25 @@
-//! A store that format version 1 wrote opens whole, in every later release.
-//!
-//! `format_v1/store` is never written again: a failure here means that real stores would not open.
-//! `JMS_WRITE_STORE=DIRECTORY` makes these tests keep what the generator writes today, as a start
-//! for the fixture of a later version.
+//! An embedded store.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, reason = "test helpers")]
-
-#[path = "format_v1/generator.rs"]
-mod generator;
+#[path = "../../../../engine/tests/repair_support/store.rs"]
+mod by_hand;
+pub(crate) mod generator;
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use jms_api::prelude::*;
-use jms_api::{BrowseOptions, ConnectionOptions, ErrorKind, Subscription, file_url};
+use jms_api::{
+    BrowseOptions, ConnectionOptions, ErrorKind, Progress, Selection, Subscription, file_url,
+};
 use jms_engine::disk::FsDisk;
-use jms_engine::{journal, maintenance};
+use jms_engine::maintenance;
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format_v1/store")
-}
+use crate::support::{copy_of, drain, fixture, offer, payloads};
+use crate::{messages, peers};
 
-fn copy_files(from: &Path, to: &Path) {
-    for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), to.join(file.file_name())).unwrap();
-    }
-}
-
-async fn drain(session: &dyn Session, source: Source) -> Vec<Delivery> {
-    let (mut consumer, mut all) = (session.create_consumer(source).await.unwrap(), Vec::new());
-    while let Some(delivery) = consumer.try_receive().await.unwrap().into_delivery() {
-        all.push(delivery);
-    }
-    consumer.close().await.unwrap();
-    all
-}
+/// `engine/src/format/tests.rs` fails once the engine knows one more.
+const KINDS_OF_RECORD: u8 = 14;
 
 /// Each text, with its delivery count.
 async fn texts(session: &dyn Session, source: Source) -> Vec<String> {
@@ -46,8 +29,8 @@ async fn texts(session: &dyn Session, source: Source) -> Vec<String> {
 
 async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
     let checked = maintenance::check(&FsDisk::new(directory))?;
-    assert!(checked.is_healthy() && checked.journal.sealed, "{checked}");
-    assert!(checked.to_string().contains("total: 14 messages"), "{checked}");
+    assert!(checked.is_healthy(), "{checked}");
+    assert!(checked.to_string().contains("total: 17 messages"), "{checked}");
 
     let factory = jms_api::factory(&file_url(directory)).await?;
     let anonymous = factory.create_connection().await?;
@@ -59,11 +42,23 @@ async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
 
     let bodies = drain(&*session, Source::queue("bodies")?).await;
     let envelopes: Vec<_> = bodies.iter().map(|one| one.envelope().clone()).collect();
-    assert_eq!(envelopes, generator::bodies());
+    assert_eq!(envelopes, messages::bodies());
     assert!(bodies.iter().all(|one| !one.is_redelivered()));
     assert_eq!(texts(&*session, Source::queue("counts")?).await, ["failed 2", "fresh 1"]);
     assert_eq!(texts(&*session, Source::queue("crashed")?).await, ["in doubt 2"]);
     assert!(drain(&*session, Source::queue("churn")?).await.is_empty());
+
+    let (admin, held) = (anonymous.admin(), Destination::queue("held")?);
+    assert!(drain(&*session, (&held).into()).await.is_empty());
+    admin.resume(&held).await?;
+    assert_eq!(texts(&*session, held.into()).await, ["paused 1"]);
+
+    // A dead letter's properties say where it goes back to.
+    for origin in ["queue:picky", "topic:news.eu"] {
+        let dead_letters = origin.parse::<Destination>()?.dead_letter_queue();
+        assert_eq!(admin.redrive(&dead_letters, Selection::new()).await?.messages, 1, "{origin}");
+    }
+    assert_eq!(texts(&*session, Source::queue("picky")?).await, ["refused 1"]);
 
     let later = Destination::queue("later")?;
     assert!(drain(&*session, (&later).into()).await.is_empty());
@@ -89,7 +84,7 @@ async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
 
     // A subscription that is opened with any other topic, selector or flag loses its backlog.
     let audit = Source::shared_durable("news.eu", "audit")?;
-    assert_eq!(texts(&*session, audit).await, ["before 1", "to both 1"]);
+    assert_eq!(texts(&*session, audit).await, ["before 1", "to both 1", "given up 1"]);
     let own = Subscription::Durable { name: "own".into(), no_local: true };
     let own = Source::subscription(&Destination::topic("news.>")?, own).selector("JMSPriority = 4");
     assert_eq!(texts(&*reader.create_session(AckMode::Auto).await?, own).await, ["to both 1"]);
@@ -105,29 +100,35 @@ async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
 
 #[tokio::test]
 async fn the_fixture_opens_whole() -> jms_api::Result<()> {
-    let copy = tempfile::tempdir().unwrap();
-    copy_files(&fixture(), copy.path());
-    assert_opens_whole(copy.path()).await
+    assert_opens_whole(copy_of("store").path()).await
+}
+
+#[tokio::test]
+async fn a_backup_of_it_is_a_store_that_holds_the_same() -> jms_api::Result<()> {
+    let (original, backup) = (copy_of("store"), tempfile::tempdir().unwrap());
+    let connection = jms_api::connect(&file_url(original.path())).await?;
+    connection.admin().backup(backup.path(), Progress::default()).await?;
+    connection.close().await?;
+    assert_opens_whole(backup.path()).await
 }
 
 #[test]
-fn the_fixture_has_every_kind_of_record() {
-    let mut kinds = BTreeSet::new();
-    let report = journal::check(&FsDisk::new(fixture()), &mut |_, payload| {
-        kinds.insert(payload[0]);
-        Ok(())
-    });
-    assert!(report.unwrap().segments > 1);
-    assert_eq!(kinds, (0..10).collect());
+fn with_the_peers_it_has_every_kind_of_record() {
+    let checked = maintenance::check(&FsDisk::new(fixture("store"))).unwrap();
+    assert!(checked.journal.segments > 1 && checked.journal.sealed, "{checked}");
+
+    let kinds = |store: &Path| payloads(store).iter().map(|one| one[0]).collect::<BTreeSet<_>>();
+    let (hosted, note, numbered) = (10, 11, 12);
+    let (of_peers, embedded): (BTreeSet<_>, _) =
+        (0..KINDS_OF_RECORD).partition(|kind| [hosted, note, numbered].contains(kind));
+    assert_eq!(kinds(&fixture("store")), embedded);
+    assert!(kinds(&fixture("peers").join(peers::HOLDER.name)).is_superset(&of_peers));
 }
 
 #[tokio::test]
 async fn a_store_that_is_written_today_holds_the_same() -> jms_api::Result<()> {
     let directory = tempfile::tempdir().unwrap();
     generator::write_store(directory.path());
-    if let Some(kept) = std::env::var_os("JMS_WRITE_STORE") {
-        fs::create_dir(&kept).expect("a directory that does not exist yet");
-        copy_files(directory.path(), kept.as_ref());
-    }
+    offer("store", directory.path());
     assert_opens_whole(directory.path()).await
 }
