@@ -141,10 +141,11 @@ impl Dispatcher {
         let part = HostsPart {
             note_key: transaction.note_key(),
             note: to_bytes(&holders),
-            // The uplink may be stuck behind the very queue that this commit takes from.
+            // The uplink may be stuck behind the very queue that this commit takes from, whose
+            // messages at the keeper come only after the older ones elsewhere.
             relieves_uplink: self
                 .lasting_home_of(Id::UPLINK)
-                .is_some_and(|keeper| holders.contains(&keeper)),
+                .is_some_and(|keeper| self.link_to(keeper).is_some()),
         };
         let answer = self.with_engine(|engine| engine.commit_with(link, commit, part));
         self.after(answer, move |this, reply| match reply {

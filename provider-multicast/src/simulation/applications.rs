@@ -253,7 +253,11 @@ async fn subscribe(
     let linked = |state: &super::world::State, own: usize| -> BTreeSet<_> {
         let hosts =
             (0..state.layout.hosts).filter(|host| *host == own || state.has_met(own, *host));
-        hosts.map(|host| (host, state.hosts[host].store, state.hosts[host].run)).collect()
+        let hosts = hosts.map(|host| (host, state.hosts[host].store, state.hosts[host].run));
+        // A link outlasts a wipe by the timeout.
+        hosts
+            .filter(|(_, store, _)| store.is_none_or(|one| !state.model.wiped.contains(&one)))
+            .collect()
     };
     let before = linked(&world.get(), client.host);
     client.attach(&topic(), Some(kind)).await?;

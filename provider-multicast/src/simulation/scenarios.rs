@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use jms_core::backend::Outcome;
-use jms_core::{DestinationPolicy, ErrorKind, Policies, Priority, Subscription};
+use jms_core::{Destination, DestinationPolicy, ErrorKind, Policies, Priority, Subscription};
 
 use super::applications::topic;
 use super::client::{Client, when_open};
@@ -358,5 +359,32 @@ fn a_keeper_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met
         world.get().hosts[2].paused_until = now + 50 * MILLISECOND;
         expect(&world, &client, 0..1).await;
         assert!(client.take(1, Some(PEER_TIMEOUT)).await.unwrap().is_empty());
+    });
+}
+
+#[test]
+fn a_sender_whose_keeper_is_full_can_move_the_older_messages_that_another_peer_holds() {
+    let mut layout = Layout { via: Some(1), ..Layout::plain(3) };
+    let bounded = DestinationPolicy::new().max_messages(4).send_timeout(Duration::from_millis(300));
+    layout.engine.policies = Policies::new().with_fallback(bounded).unwrap();
+    Simulation::new(12, layout, false).run(MINUTE, async |world| {
+        let [input, output] = ["input", "output"].map(|name| Destination::queue(name).unwrap());
+        let message = |to| envelope(world.next_number(), to, Priority::DEFAULT, true, SIZE);
+        let holder = Client::connect(&world, 2, None).await.unwrap();
+        let mover = Client::connect(&world, 1, None).await.unwrap();
+        for _ in 0..2 {
+            holder.send(message(&input)).await.unwrap();
+        }
+        while mover.send(message(&input)).await.is_ok() {}
+        mover.attach(&input, None).await.unwrap();
+        let move_one = async || {
+            let offers = mover.take(1, Some(MINUTE)).await.unwrap();
+            mover.commit(&offers, vec![message(&output)], false).await
+        };
+        move_one().await.unwrap();
+
+        world.get().hosts[0].crash(u64::MAX, false);
+        world.sleep(2 * PEER_TIMEOUT).await;
+        assert_eq!(move_one().await.unwrap_err().kind(), ErrorKind::ResourceAllocation);
     });
 }
