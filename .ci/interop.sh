@@ -11,5 +11,6 @@ trap 'rm -rf "$scratch"' EXIT
 
 (cd interop/bench && python3 -m unittest)
 
-# The runner compiles the Java, with every warning an error.
-python3 interop/bench --smoke --contenders classic,artemis --dir "$scratch" >/dev/null
+# The runner compiles the Java, with every warning an error. No JVM lives long enough here for its
+# second compiler to pay.
+JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1 python3 interop/bench --smoke --contenders classic,artemis --dir "$scratch" >/dev/null
