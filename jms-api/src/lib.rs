@@ -52,9 +52,9 @@
 //! `jms-conformance` and the provider crates show. Within that:
 //!
 //! - `#[non_exhaustive]` types gain fields and variants, and the [`prelude`] gains names.
-//! - The traits are open, for wrappers and fakes, and gain only methods that have a default. A
-//!   wrapper need implement only the required ones. A new provider implements none of them, but
-//!   those in [`backend`].
+//! - The traits are open, so that you can wrap them, and gain only methods that have a default. A
+//!   wrapper need implement only the required ones. A new provider implements those in [`backend`]
+//!   instead, and a test needs no fake, since it has `mem://`.
 //! - The wording of errors, logs, `Debug` output and dead letters' reasons may change.
 //! - `#[doc(hidden)]` items and the crate `jms-engine` are for this project's own crates, and may
 //!   change in any release.
@@ -103,14 +103,16 @@ pub mod soap {
 
 /// The traits, and the types that nearly every program names.
 pub mod prelude {
-    pub use jms_core::{
+    #[doc(no_inline)]
+    pub use crate::container::Container;
+    #[doc(no_inline)]
+    pub use crate::request::Requestor;
+    #[doc(no_inline)]
+    pub use crate::{
         AckMode, Browser, Connection, ConnectionFactory, Consumer, ConsumerExt, Delivery,
         DeliveryMode, Destination, Message, MessageListener, Priority, Producer, Received,
         ReceivedMessage, RedeliveryPolicy, SendOptions, Session, Source,
     };
-
-    pub use crate::container::Container;
-    pub use crate::request::Requestor;
 }
 
 /// Opens a connection to the provider that `url` names, and starts it.

@@ -19,7 +19,7 @@ pub enum ErrorKind {
     IllegalState,
     /// A value is out of range or malformed.
     InvalidArgument,
-    /// A URL or one of its parameters is malformed or unknown.
+    /// A URL, one of its parameters or a setting is malformed, unknown or out of range.
     InvalidConfiguration,
     /// The client id is malformed, or another connection has it.
     InvalidClientId,

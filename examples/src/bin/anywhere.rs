@@ -24,7 +24,7 @@ async fn main() -> ExitCode {
 
 async fn run(url: &str) -> Result<(), Box<dyn Error>> {
     let connection = jms_api::connect(url).await?;
-    let outcome = round_trip(&*connection).await;
+    let outcome = round_trip(&connection).await;
     connection.close().await?;
     outcome
 }

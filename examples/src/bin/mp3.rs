@@ -51,9 +51,9 @@ async fn run() -> Result<()> {
     }
     let connection = jms_api::factory(&url).await?.create_connection_with(options).await?;
     let outcome = match &role {
-        Role::Server => stop.or(server(&*connection)).await,
+        Role::Server => stop.or(server(&connection)).await,
         Role::Client { genre, durable } => {
-            client(&*connection, genre, durable.is_some(), &stop).await
+            client(&connection, genre, durable.is_some(), &stop).await
         }
     };
     let closed = connection.close().await;

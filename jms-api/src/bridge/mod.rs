@@ -124,11 +124,11 @@ impl Bridge {
         if !(1..=LARGEST_BATCH).contains(&self.batch_size) {
             let size = self.batch_size;
             let description = format!("the batch size is {size}; set it from 1 to {LARGEST_BATCH}");
-            return refuse(ErrorKind::InvalidArgument, description);
+            return refuse(ErrorKind::InvalidConfiguration, description);
         }
         if self.first_wait.is_zero() || self.longest_wait < self.first_wait {
             let description = "the backoff is zero, or above its ceiling; give two rising waits";
-            return refuse(ErrorKind::InvalidArgument, description.to_owned());
+            return refuse(ErrorKind::InvalidConfiguration, description.to_owned());
         }
         // A provider's refusal would be taken for another bridge's claim, and waited out.
         if self.client_id.as_ref().is_some_and(|id| id.is_empty() || id.trim() != id) {

@@ -1,5 +1,6 @@
 //! A session's account of what it holds unsettled, and of its open transaction.
 
+use std::mem;
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
@@ -149,26 +150,17 @@ impl Ledger {
         self.wake_waiting();
     }
 
-    /// Frees what the session held, and gives a failed acknowledgement that nothing has reported.
-    pub(super) fn close(&mut self) -> Option<Error> {
+    /// Frees what the session held. Gives its transaction to discard with no lock held, and a failed
+    /// acknowledgement that nothing has reported.
+    pub(super) fn close(&mut self) -> (OpenTransaction, Option<Error>) {
         self.let_go_of_all();
-        self.discard_transaction();
-        self.failed_ack.take()
-    }
-
-    /// Nothing else would tell of a commit that was forgotten.
-    fn discard_transaction(&mut self) {
-        let OpenTransaction { sends, doomed, .. } = std::mem::take(&mut self.transaction);
-        if !sends.is_empty() && doomed.is_none() {
-            let sends = sends.len();
-            tracing::warn!(sends, "a session ended without a commit, so its sends are rolled back");
-        }
+        (mem::take(&mut self.transaction), self.failed_ack.take())
     }
 }
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        self.discard_transaction();
+        mem::take(&mut self.transaction).discard();
     }
 }
 
@@ -181,6 +173,14 @@ impl Default for OpenTransaction {
 impl OpenTransaction {
     pub(super) fn new(id: OperationId) -> Self {
         Self { id, sends: Vec::new(), records: Vec::new(), bytes: 0, doomed: None, era: None }
+    }
+
+    /// At the end of its session, when nothing else would tell of a commit that was forgotten.
+    pub(super) fn discard(self) {
+        if !self.sends.is_empty() && self.doomed.is_none() {
+            let sends = self.sends.len();
+            tracing::warn!(sends, "a session ended without a commit, so its sends are rolled back");
+        }
     }
 
     pub(super) fn doom(&mut self, cause: &Error) {

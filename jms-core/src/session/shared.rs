@@ -131,7 +131,8 @@ impl SessionCore {
         join_all(pipelines.iter().map(|pipeline| pipeline.drain(self))).await;
         let session_closed = released(self.call(Command::CloseSession { session: self.id }).await);
 
-        let unreported = self.ledger.lock().close();
+        let (transaction, unreported) = self.ledger.lock().close();
+        transaction.discard();
         let unreported = unreported.or_else(|| pipelines.iter().find_map(|one| one.take_failure()));
         unreported.map_or(session_closed, Err)
     }

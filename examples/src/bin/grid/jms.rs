@@ -36,10 +36,9 @@ impl Workers for Queues {
 
 pub(crate) async fn service(settings: &Settings, stop: &Stop) -> Result<()> {
     let (factory, limit) = (jms_api::factory(&settings.url).await?, settings.timeout);
-    let connection = factory.create_connection().await?;
-    connection.start().await?;
+    let connection = factory.connect().await?;
     let open = async |operation: Operation| {
-        Requestor::builder(&queue(operation.name())?).timeout(limit / 2).open(&*connection).await
+        Requestor::builder(&queue(operation.name())?).timeout(limit / 2).open(&connection).await
     };
     let queues =
         Arc::new(Queues([open(Operation::Multiply).await?, open(Operation::Divide).await?]));
@@ -72,7 +71,7 @@ pub(crate) async fn eval(settings: &Settings, expression: &str, stop: &Stop) -> 
     let connection = jms_api::connect(&settings.url).await?;
     let asking = async {
         let requestor = Requestor::builder(&queue("expressions")?);
-        let requestor = requestor.timeout(settings.client_timeout()).open(&*connection).await?;
+        let requestor = requestor.timeout(settings.client_timeout()).open(&connection).await?;
         loop {
             match requestor.request_typed::<Outcome>(expression).await {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

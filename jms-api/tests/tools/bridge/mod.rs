@@ -221,9 +221,9 @@ async fn what_can_never_work_ends_the_bridge_with_its_cause() {
     closed.close().await.unwrap();
     let queue = Source::queue("in").unwrap();
     for (bridge, kind) in [
-        (bridge(from, to).batch_size(0), ErrorKind::InvalidArgument),
-        (bridge(from, to).batch_size(1025), ErrorKind::InvalidArgument),
-        (bridge(from, to).backoff(Duration::ZERO, HOUR), ErrorKind::InvalidArgument),
+        (bridge(from, to).batch_size(0), ErrorKind::InvalidConfiguration),
+        (bridge(from, to).batch_size(1025), ErrorKind::InvalidConfiguration),
+        (bridge(from, to).backoff(Duration::ZERO, HOUR), ErrorKind::InvalidConfiguration),
         (bridge(from, to).client_id(""), ErrorKind::InvalidClientId),
         (bridge(from, &closed), ErrorKind::IllegalState),
         (bridge(&closed, to), ErrorKind::IllegalState),

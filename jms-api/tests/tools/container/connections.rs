@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jms_api::container::Container;
+use jms_api::container::{Context, HandlerResult};
 use jms_api::prelude::*;
 use jms_api::{ErrorKind, file_url};
 use tempfile::TempDir;
@@ -12,6 +12,13 @@ use tokio::sync::Semaphore;
 
 use super::life_cycle::beans;
 use super::support::{Broker, Log, queue, soon, started, until};
+
+async fn pass_on_and_wait(context: Context, seen: Log, gate: Arc<Semaphore>) -> HandlerResult {
+    context.send(&queue("out"), context.message().to_message()).await?;
+    seen.add(context.message().text()?);
+    drop(gate.acquire().await?);
+    Ok(())
+}
 
 #[tokio::test]
 async fn a_connection_that_breaks_under_a_handler_loses_and_repeats_nothing() {
@@ -21,12 +28,7 @@ async fn a_connection_that_breaks_under_a_handler_loses_and_repeats_nothing() {
         let gate = Arc::new(Semaphore::new(0));
         let (seen, passage) = (log.clone(), gate.clone());
         let container = Container::builder(factory(&broker), queue("in"))
-            .start(|message, context| async move {
-                context.send(&queue("out"), message.to_message()).await?;
-                seen.add(message.text()?);
-                drop(passage.acquire().await?);
-                Ok(())
-            })
+            .start(|_, context| pass_on_and_wait(context, seen, passage))
             .await
             .unwrap();
         log.wait_for(1).await;
@@ -111,12 +113,7 @@ async fn it_recovers_a_store_that_fails_under_a_handler() {
     let (seen, passage) = (log.clone(), gate.clone());
     let container = Container::builder(factory.clone(), queue("in"))
         .max_backoff(Duration::from_millis(20))
-        .start(|message, context| async move {
-            context.send(&queue("out"), message.to_message()).await?;
-            seen.add(message.text()?);
-            drop(passage.acquire().await?);
-            Ok(())
-        })
+        .start(|_, context| pass_on_and_wait(context, seen, passage))
         .await
         .unwrap();
     log.wait_for(1).await;
