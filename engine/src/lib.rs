@@ -13,6 +13,7 @@
 //! - `maintenance` checks, copies and repairs a store.
 
 mod broker;
+mod capabilities;
 #[doc(hidden)]
 pub mod disk;
 mod driver;
@@ -29,6 +30,7 @@ mod time;
 #[doc(hidden)]
 pub use self::{
     broker::{Engine, LinkId, Loan, Replies, Sent, hosting},
+    capabilities::capabilities,
     driver::{Broker, Exit, OpenStores, Shareable},
     format::{read_content, read_message, write_content, write_message},
     keeper::{EngineAccess, Keeper},

@@ -11,12 +11,16 @@ impl Settings {
     /// The URL's destination parameters change the policy of destinations that no rule matches.
     pub fn take_from(url: &mut ProviderUrl, policies: Policies, is_durable: bool) -> Result<Self> {
         let mut settings = Self::default();
-        let fallback = policies.fallback().clone().take_from(url, is_durable)?;
+        let fallback = policies.fallback().clone();
+        let fallback = if is_durable {
+            url.take_durable_policy(fallback)?
+        } else {
+            url.take_policy(fallback)?
+        };
         settings.policies = policies.with_fallback(fallback)?;
         replace(&mut settings.max_memory_bytes, url.take_size("max-total-memory-size")?);
         if is_durable {
             settings.quota_bytes = url.take_size("max-total-stored-size")?;
-            replace(&mut settings.quota_bytes, url.take_size("quota")?.map(Some)); // Until renamed.
             replace(&mut settings.cache_bytes, url.take_size("cache-size")?);
             replace(&mut settings.sync, url.take("sync")?);
             let interval = url.take_duration("sync-interval")?;

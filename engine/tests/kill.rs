@@ -15,11 +15,11 @@ use std::sync::{Arc, mpsc};
 use std::{env, fs, panic, thread};
 
 use jms_core::backend::{
-    Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, EventSink, Hello, Link,
+    Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, Dedup, EventSink, Hello, Link,
     OperationId, Outgoing, RecordChange, Reply, SessionId, Take,
 };
 use jms_core::{
-    Dedup, Destination, DestinationPolicy, Envelope, Headers, Message, MessageId, Policies,
+    Destination, DestinationPolicy, Envelope, Headers, Message, MessageId, Policies,
     RedeliveryPolicy,
 };
 use jms_engine::{Broker, Settings};
@@ -109,7 +109,7 @@ impl Client {
                 moved += 1;
             }
             let value = Some(moved.to_le_bytes().to_vec().into());
-            commit.records.push(RecordChange { key: key.clone(), value });
+            commit.records.push(RecordChange::new(key.clone(), value));
             self.call(Command::Commit(Box::new(commit)));
             orders.iter().for_each(|order| println!("{REPORT}moved {} {}", order.0, order.1));
         }

@@ -5,8 +5,8 @@
 mod journal_support;
 mod repair_support;
 
-use jms_core::backend::{Command, Outcome, RecordChange, Reply};
-use jms_core::{Dedup, ErrorKind};
+use jms_core::ErrorKind;
+use jms_core::backend::{Command, Dedup, Outcome, RecordChange, Reply};
 use jms_engine::disk::{Disk, FsDisk, SimDisk};
 use jms_engine::maintenance::{self, Change, LaneName, Repaired, check};
 use journal_support::{append_groups, assert_mentions, files, salvage, segment_name};
@@ -129,7 +129,7 @@ fn when_no_record_is_lost_everything_is_as_it_was() {
         store.settle("orders", 1, Outcome::Acknowledge);
         store.settle("orders", 1, Outcome::Retry);
         for (key, value) in [("a", Some("1")), ("b", Some("2")), ("a", Some("3")), ("b", None)] {
-            let change = RecordChange { key: key.into(), value: value.map(Into::into) };
+            let change = RecordChange::new(key, value.map(Into::into));
             store.commit(|_, commit| commit.records.push(change));
         }
     });

@@ -3,9 +3,9 @@
 #![no_main]
 
 use arbitrary::Unstructured;
+use jms_core::backend::SelectorIndex;
 use jms_core::{
     Destination, Envelope, ErrorKind, Headers, Message, MessageId, PropertyValue, Selector,
-    SelectorIndex,
 };
 
 /// One property of each type, under its initial; `y` is the byte, `h` the short and `s` the string.

@@ -59,7 +59,7 @@
 //! - `#[doc(hidden)]` items and the crate `jms-engine` are for this project's own crates, and may
 //!   change in any release.
 //! - The signatures here name no other crate's types but those of `bytes` 1, `serde` 1 and
-//!   `futures` 0.3.
+//!   `futures` 0.3. The one exception is the SOAP server's `router`, which is for `axum` 0.8.
 
 pub mod bridge;
 pub mod container;

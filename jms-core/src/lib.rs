@@ -38,13 +38,14 @@ pub use api::*;
 /// For implementing [`MessageListener`] and the other traits.
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
-pub use config::*;
+pub use config::{
+    Capabilities, Capability, ConnectionOptions, DestinationPolicy, Limits, Overflow, Policies,
+    RedeliveryPolicy, SendOptions, Source, Subscription,
+};
 pub use destination::{Destination, DestinationKind};
 pub use error::{Error, ErrorKind, Result};
 pub use message::*;
-pub use selector::{Selector, SelectorIndex};
-#[doc(hidden)]
-pub use session::ListenerContext as Context;
+pub use selector::Selector;
 pub use session::{
     Closer, Completion, Deliveries, Delivery, ListenerContext, Listening, ReceiveFuture,
     SendFuture, StartSend, TimedReceiveFuture,

@@ -11,8 +11,8 @@ use std::time::Duration;
 use bincode::config::{Config, standard};
 use jms_core::backend::*;
 use jms_core::{
-    Dedup, Destination, Envelope, Error, ErrorKind, Message, MessageId, ObjectBody,
-    RedeliveryPolicy, Selector, Subscription,
+    Destination, Envelope, Error, ErrorKind, Message, MessageId, ObjectBody, RedeliveryPolicy,
+    Selector, Subscription,
 };
 use message_strategies::*;
 use proptest::collection::{btree_map, vec};
@@ -84,7 +84,7 @@ prop_compose! {
     ) -> Commit {
         let mut commit = Commit::new(SessionId(ids[0]), OperationId(ids[1]));
         (commit.sends, commit.acknowledged) = (sends, acknowledged);
-        commit.records = records.into_iter().map(|(key, value)| RecordChange { key, value }).collect();
+        commit.records = records.into_iter().map(|(key, value)| RecordChange::new(key, value)).collect();
         commit
     }
 }

@@ -142,7 +142,7 @@ fn take_policies(url: &mut ProviderUrl, policies: Policies) -> Result<Policies> 
     let bounds = |one: &DestinationPolicy| {
         (one.max_memory_bytes, one.max_stored_bytes, one.max_messages, one.overflow)
     };
-    let fallback = policies.fallback().clone().take_from(url, true)?;
+    let fallback = url.take_durable_policy(policies.fallback().clone())?;
     let policies = policies.with_fallback(fallback)?;
     if policies.iter().any(|policy| bounds(policy) != bounds(&unbounded)) {
         return Err(invalid(

@@ -16,9 +16,7 @@ mod sharing;
 use std::sync::Arc;
 
 use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl};
-use jms_core::{
-    Capabilities, Capability, Error, ErrorKind, Metadata, Policies, Result, async_trait,
-};
+use jms_core::{Error, ErrorKind, Metadata, Policies, Result, async_trait};
 use jms_engine::{Broker, Settings};
 use parking_lot::Mutex;
 
@@ -62,34 +60,7 @@ impl Provider for MemProvider {
 }
 
 fn metadata(is_durable: bool) -> Metadata {
-    use Capability::*;
-
-    let offered: Capabilities = [
-        Transactions,
-        QueueSelectors,
-        TopicSelectors,
-        DurableSubscriptions,
-        SharedSubscriptions,
-        NoLocal,
-        Wildcards,
-        TemporaryDestinations,
-        Browsing,
-        OperatorBrowsing,
-        Priority,
-        TimeToLive,
-        DeliveryDelay,
-        MessageGroups,
-        RedeliveryControl,
-        ProcessingDeadlines,
-        DuplicateDetection,
-        KeyedRecords,
-        Forwarding,
-        Backlogs,
-        Administration,
-    ]
-    .into_iter()
-    .chain(is_durable.then_some(Persistence))
-    .collect();
+    let offered = jms_engine::capabilities(is_durable);
     Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered)
 }
 

@@ -184,31 +184,8 @@ fn with_remedy_for_a_peer(error: Error) -> Error {
 
 /// Message groups are left out, since two peers could hand one group to two consumers.
 fn metadata() -> Metadata {
-    use Capability::*;
-    let offered = [
-        Persistence,
-        Transactions,
-        QueueSelectors,
-        TopicSelectors,
-        DurableSubscriptions,
-        SharedSubscriptions,
-        NoLocal,
-        Wildcards,
-        TemporaryDestinations,
-        Browsing,
-        OperatorBrowsing,
-        Priority,
-        TimeToLive,
-        DeliveryDelay,
-        RedeliveryControl,
-        ProcessingDeadlines,
-        DuplicateDetection,
-        KeyedRecords,
-        Forwarding,
-        Backlogs,
-        Administration,
-    ];
-    Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered.into_iter().collect())
+    let offered = jms_engine::capabilities(true).without(Capability::MessageGroups);
+    Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered)
 }
 
 #[async_trait]

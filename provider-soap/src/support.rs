@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 
 /// Up to about a millisecond of parsing or writing.
@@ -25,11 +26,7 @@ pub(crate) fn shortened(text: &str) -> String {
 
 /// 32 hexadecimal digits that nobody can guess.
 pub(crate) fn random_id() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| {
-        Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
-    })?;
-    Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
+    Ok(format!("{:032x}", u128::from_be_bytes(random_bytes()?)))
 }
 
 /// 32 hexadecimal digits that stand for these parts.

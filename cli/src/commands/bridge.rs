@@ -113,9 +113,9 @@ async fn forward(bridge: Bridge, interrupt: &Interrupt) -> Result<()> {
     if let Some(attached) = interrupt.unless_requested(bridge.ready()).await {
         attached?;
         diagnostics::say("ready");
-        interrupt.unless_requested(bridge.ended()).await;
+        interrupt.unless_requested(bridge.finished()).await;
     }
-    let stopped = bridge.stop().await;
+    let stopped = bridge.shutdown().await;
     let Counters { forwarded, dead_lettered, batches, retries, .. } = bridge.counters();
     let report = format!(
         "forwarded={forwarded} dead-lettered={dead_lettered} batches={batches} retries={retries}"

@@ -127,7 +127,7 @@ mod failures {
         let (server, address) = serve(&shell, &format!("{}:0", own_host()), "");
         kill(server);
         let bridge = format!(
-            "bridge q out --to soap://{address}?reconnect-backoff=50ms --max-backoff 500ms --batch 8"
+            "bridge q out --to soap://{address}?reconnect-max-backoff=50ms --max-backoff 500ms --batch 8"
         );
         let mut running = shell.start(&bridge);
         running.await_mention("the target failed; trying again");

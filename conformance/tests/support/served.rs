@@ -49,8 +49,10 @@ async fn pass_on(mut client: TcpStream, target: Option<SocketAddr>) -> std::io::
 impl Served {
     pub(super) async fn new(inner: Arc<dyn Backend>) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await.map_err(storage)?;
-        let url =
-            format!("soap://{}?reconnect-backoff=50ms", listener.local_addr().map_err(storage)?);
+        let url = format!(
+            "soap://{}?reconnect-max-backoff=50ms",
+            listener.local_addr().map_err(storage)?
+        );
         let (relay, mut accepting) = (Arc::new(Mutex::new(Relay::default())), JoinSet::new());
         let shared = relay.clone();
         accepting.spawn(async move {

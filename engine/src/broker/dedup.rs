@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use jms_core::backend::Outgoing;
-use jms_core::{Dedup, Error, ErrorKind, Result};
+use jms_core::backend::{Dedup, Outgoing};
+use jms_core::{Error, ErrorKind, Result};
 
 use super::log::Log;
 use crate::format::Record;

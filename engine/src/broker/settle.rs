@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jms_core::backend::{Answer, Outcome, Reply, Tag, dead_letter};
+use jms_core::backend::{Answer, DeadLetter, Outcome, Reply, Tag};
 use jms_core::{Envelope, Error, ErrorKind, RedeliveryPolicy, Result};
 
 use super::Engine;
@@ -11,8 +11,6 @@ use super::clients::{Held, gone};
 use super::ids::{LaneId, Place, SessionRef};
 use super::timers::Timer;
 use crate::format::Record;
-
-const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
 
 pub(super) fn deadline_exceeded() -> Error {
     Error::new(
@@ -108,7 +106,13 @@ impl Engine {
         if !lane.takes_dead_letters
             && policy.max_deliveries.is_some_and(|limit| deliveries >= limit)
         {
-            return self.dead_letter(id, &entry, &held.envelope, TOO_MANY_DELIVERIES, deliveries);
+            return self.dead_letter(
+                id,
+                &entry,
+                &held.envelope,
+                DeadLetter::AT_THE_LIMIT,
+                deliveries,
+            );
         }
         let is_stored = entry.is_stored();
         let wait = wait.unwrap_or_else(|| policy.delay_after(deliveries));
@@ -144,7 +148,7 @@ impl Engine {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         let deliveries = lane.backlog.history_of(place).deliveries;
         if let Some(entry) = lane.backlog.ready.remove(place.0) {
-            self.dead_letter(id, &entry, envelope, TOO_MANY_DELIVERIES, deliveries);
+            self.dead_letter(id, &entry, envelope, DeadLetter::AT_THE_LIMIT, deliveries);
         }
     }
 
@@ -159,15 +163,11 @@ impl Engine {
     ) {
         let Some(lane) = self.lanes.get(&id) else { return };
         let subscriber = lane.subscriber.as_deref();
-        let subscription =
-            subscriber.and_then(|one| Some((one.kind.name()?, one.client_id.as_deref())));
-        let letter = dead_letter(
-            envelope,
-            lane.policy.dead_letter_queue.as_ref(),
-            reason,
-            subscription,
-            deliveries,
-        );
+        let mut letter = DeadLetter::new(reason, deliveries);
+        letter.queue = lane.policy.dead_letter_queue.as_ref();
+        letter.subscription = subscriber.and_then(|one| one.kind.name());
+        letter.client_id = subscriber.and_then(|one| one.client_id.as_deref());
+        let letter = letter.of(envelope);
         let headers = letter.headers();
         tracing::warn!(id = %headers.message_id, to = %headers.destination, reason, "dead-lettered");
         self.insert_past_bounds(letter);

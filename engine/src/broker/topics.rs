@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use jms_core::{Destination, Envelope, Selector, SelectorIndex};
+use jms_core::backend::SelectorIndex;
+use jms_core::{Destination, Envelope, Selector};
 use rustc_hash::FxHashMap;
 
 use super::ids::LaneId;

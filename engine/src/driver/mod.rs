@@ -14,6 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use jms_core::backend::{Answer, EventSink, Hello, Link, Reply};
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 
 use self::clock::Clock;
@@ -57,10 +58,7 @@ impl Broker {
     }
 
     fn open_on(disk: FsDisk, directory: &Path, settings: Settings) -> Result<Arc<Self>> {
-        let mut entropy = [0; 16];
-        getrandom::fill(&mut entropy).map_err(|error| {
-            Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
-        })?;
+        let entropy = random_bytes()?;
         let (disk, mut clock) = (Box::new(disk), Clock::new());
         let (keeper, engine) =
             Keeper::open(disk, Options::default(), settings.clone(), entropy, clock.now())?;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 
 use super::ledger::Ledger;
@@ -22,7 +23,7 @@ pub(super) fn rebuild(
 ) -> Result<Repaired> {
     let (ledger, found) = read_usable_groups(originals)?;
     let plan = Plan::for_repair(&ledger);
-    let store_id = found.store_id.map_or_else(new_store_id, Ok)?;
+    let store_id = found.store_id.map_or_else(random_bytes, Ok)?;
     let journal = Journal::open(target, options, store_id, &mut |_, _| Ok(()))?;
     let mut output = Output { journal, batch: Batch::default() };
 
@@ -49,14 +50,6 @@ pub(super) fn rebuild(
         changes: plan.changes,
         all_flagged,
     })
-}
-
-fn new_store_id() -> Result<[u8; 16]> {
-    let mut id = [0; 16];
-    getrandom::fill(&mut id).map_err(|error| {
-        Error::new(ErrorKind::Other, format!("the system gives no id for the store: {error}"))
-    })?;
-    Ok(id)
 }
 
 /// A record that verifies but cannot be used takes the rest of its transaction with it.

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use jms_core::backend::{Command, LastAttempts, Outcome, Outgoing, Presettle, RecordChange, Take};
-use jms_core::{Dedup, DeliveryMode, Envelope, Headers, Message, MessageId, Priority};
+use jms_core::backend::{
+    Command, Dedup, LastAttempts, Outcome, Outgoing, Presettle, RecordChange, Take,
+};
+use jms_core::{DeliveryMode, Envelope, Headers, Message, MessageId, Priority};
 
 use crate::clients::{Awaited, SLOTS, World};
 use crate::coverage::Event;
@@ -168,7 +170,7 @@ impl World {
             if self.dice.one_in(4 << key) {
                 let value = [format!("{change:?}").into_bytes(), self.dice.payload(80)].concat();
                 let value = (!self.dice.one_in(4)).then(|| value.into());
-                records.push(RecordChange { key: format!("{slot}/{key}"), value });
+                records.push(RecordChange::new(format!("{slot}/{key}"), value));
             }
         }
         self.commit(slot, change, sends, records);

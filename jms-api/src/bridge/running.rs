@@ -95,16 +95,6 @@ impl Forwarding {
         self.finished().await.map(|()| self.counters())
     }
 
-    #[doc(hidden)]
-    pub async fn ended(&self) -> Result<()> {
-        self.finished().await
-    }
-
-    #[doc(hidden)]
-    pub async fn stop(&self) -> Result<Counters> {
-        self.shutdown().await
-    }
-
     async fn outcome_unless(&self, is_enough: fn(&State) -> bool) -> Result<()> {
         let mut receiver = self.state.clone();
         match receiver.wait_for(|state| is_enough(state) || state.outcome.is_some()).await {

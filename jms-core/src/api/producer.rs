@@ -141,7 +141,7 @@ impl Receipt {
         &self.headers
     }
 
-    /// Whether the message was dropped as a [repeat](crate::Dedup). In a transaction, repeats are
+    /// Whether the message was dropped as a [repeat](SendOptions::dedup_key). In a transaction, repeats are
     /// dropped at the commit, so this is false.
     pub fn is_duplicate(&self) -> bool {
         self.duplicate

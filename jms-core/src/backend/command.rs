@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Administer, Few};
-use crate::{Dedup, Destination, Envelope, RedeliveryPolicy, Selector, Subscription};
+use crate::config::Dedup;
+use crate::{Destination, Envelope, RedeliveryPolicy, Selector, Subscription};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -109,6 +110,7 @@ impl From<Envelope> for Outgoing {
 
 /// A change to a keyed record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct RecordChange {
     /// The key.
     pub key: String,

@@ -82,16 +82,3 @@ pub fn reason_at_the_limit(failure: impl Display) -> String {
     let reason = format!("{}; the last failure: {failure}", DeadLetter::AT_THE_LIMIT);
     shortened_reason(&reason).to_owned()
 }
-
-#[doc(hidden)]
-pub fn dead_letter(
-    original: &Envelope,
-    queue: Option<&Destination>,
-    reason: &str,
-    subscription: Option<(&str, Option<&str>)>,
-    deliveries: u32,
-) -> Envelope {
-    let (subscription, client_id) = subscription.unzip();
-    DeadLetter { reason, deliveries, queue, subscription, client_id: client_id.flatten() }
-        .of(original)
-}

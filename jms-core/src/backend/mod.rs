@@ -44,13 +44,15 @@ pub use command::{
     Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
     Presettle, RecordChange, SessionId, Tag, Take,
 };
-pub use dead_letters::{DeadLetter, dead_letter};
+pub use dead_letters::DeadLetter;
 pub use events::EventSink;
 pub use few::Few;
 pub use reconnect::Reconnection;
 pub use reply::{Browsed, MessageState, Offer, Reply};
 pub use url::{ProviderUrl, UnknownParameter};
 
+pub use crate::config::Dedup;
+pub use crate::selector::SelectorIndex;
 pub use crate::session::{factory, open_factory};
 use crate::{Envelope, Metadata, Policies, Result};
 

@@ -63,7 +63,7 @@ capabilities! {
     RedeliveryControl => "control of redelivery",
     /// Redelivery of a message that is held too long.
     ProcessingDeadlines => "processing deadlines",
-    /// Dropping a repeated send; see [`Dedup`](crate::Dedup).
+    /// Dropping a repeated send; see [`SendOptions::dedup_key`](crate::SendOptions::dedup_key).
     DuplicateDetection => "duplicate detection",
     /// Small records that a transaction changes together with its messages.
     KeyedRecords => "keyed records",

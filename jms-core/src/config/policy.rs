@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::ProviderUrl;
 use crate::destination::levels_match;
 use crate::{Destination, Error, ErrorKind, Result};
 
@@ -214,11 +213,6 @@ impl DestinationPolicy {
     pub fn dead_letter_queue(mut self, queue: Destination) -> Self {
         self.dead_letter_queue = Some(queue);
         self
-    }
-
-    #[doc(hidden)]
-    pub fn take_from(self, url: &mut ProviderUrl, is_durable: bool) -> Result<Self> {
-        if is_durable { url.take_durable_policy(self) } else { url.take_policy(self) }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

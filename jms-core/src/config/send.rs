@@ -104,13 +104,16 @@ impl SendOptions {
         self
     }
 
-    /// Drops this send if the destination has had one with the same key within `window`.
+    /// Drops this send if the destination has had one with the same key within `window`. The
+    /// repeat is confirmed, also after a restart, so a send whose outcome was unknown is safe to make
+    /// again.
     pub fn dedup_key(mut self, key: impl Into<String>, window: Duration) -> Self {
         self.dedup = Some(Box::new(Dedup::Key { key: key.into(), window }));
         self
     }
 
-    /// Drops this send if `stream` has had one with the same number.
+    /// Drops this send if `stream` has had one with the same number. Unlike keys, a stream takes the
+    /// same room however long it gets, and is remembered until it has been idle for 30 days.
     pub fn dedup_sequence(mut self, stream: impl Into<String>, number: u64) -> Self {
         self.dedup = Some(Box::new(Dedup::Sequence { stream: stream.into(), number }));
         self

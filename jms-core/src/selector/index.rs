@@ -20,7 +20,8 @@ use crate::Envelope;
 /// found by a hash look-up. Any other is evaluated for every message.
 ///
 /// ```
-/// use jms_core::{Destination, Envelope, Headers, Message, MessageId, SelectorIndex};
+/// use jms_core::backend::SelectorIndex;
+/// use jms_core::{Destination, Envelope, Headers, Message, MessageId};
 ///
 /// let mut index = SelectorIndex::default();
 /// index.insert("audit", None);

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use crate::backend::{Administer, Attach, Sweep, SweepAction};
+use crate::backend::{Administer, Attach, Dedup, Sweep, SweepAction};
 use crate::error::quoted;
 use crate::session::lifecycle::illegal_state;
-use crate::{
-    Capability, Dedup, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription,
-};
+use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription};
 
 const LONGEST_RECORD_KEY: usize = 1 << 10;
 const LONGEST_RECORD_VALUE: usize = 64 << 10;

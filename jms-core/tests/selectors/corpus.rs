@@ -3,9 +3,8 @@
 //! In `agreed.jsonl`, ActiveMQ Classic 5.17.2 and an evaluator written from Jakarta Messaging 3.1
 //! gave the same answer. In `spec-only.jsonl` they differ, and the answer is that evaluator's.
 
-use jms_core::{
-    DeliveryMode, Envelope, ErrorKind, Message, Priority, PropertyValue, Selector, SelectorIndex,
-};
+use jms_core::backend::SelectorIndex;
+use jms_core::{DeliveryMode, Envelope, ErrorKind, Message, Priority, PropertyValue, Selector};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use jms_core::{Envelope, Message, PropertyValue, Selector, SelectorIndex};
+use jms_core::backend::SelectorIndex;
+use jms_core::{Envelope, Message, PropertyValue, Selector};
 use proptest::prelude::*;
 use proptest::sample::select;
 

@@ -1,6 +1,7 @@
 //! Limits on length and nesting, and the stack that they protect.
 
-use jms_core::{ErrorKind, Selector, SelectorIndex};
+use jms_core::backend::SelectorIndex;
+use jms_core::{ErrorKind, Selector};
 
 use crate::{refusal, with_a};
 

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState};
 use jms_core::backend::{
-    Answer, ConsumerId, Few, LastAttempts, Offer, Reply, Responder, SessionId, Tag, Take,
+    Answer, ConsumerId, DeadLetter, Few, LastAttempts, Offer, Reply, Responder, SessionId, Tag,
+    Take,
 };
 use jms_core::{Destination, Envelope, Error, RedeliveryPolicy, Result, Selector, Subscription};
 use rustc_hash::FxHashMap;
@@ -17,7 +18,7 @@ use super::gone;
 use super::pace::Pace;
 use super::returns::{Returns, modified};
 use super::search::{Awaited, Search};
-use super::settling::{Held, TOO_MANY_DELIVERIES};
+use super::settling::Held;
 use super::state::{State, wall_clock};
 use crate::brokers::{Broker, Subscribed, unbind};
 use crate::mapping;
@@ -401,7 +402,7 @@ impl State {
             consumer.taking.iter_mut().for_each(|taking| taking.search = Search::default());
             let held =
                 Held { link: id, session: consumer.session, delivery, envelope, count: count - 1 };
-            let lettering = self.dead_letter(held, TOO_MANY_DELIVERIES);
+            let lettering = self.dead_letter(held, DeadLetter::AT_THE_LIMIT);
             return self.spawn(async |shared| drop(lettering.run(&shared).await));
         }
         consumer.pace.note_size(envelope.footprint());

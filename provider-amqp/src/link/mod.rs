@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use fe2o3_amqp_types::performatives::Open;
 use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Reply, Responder};
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result};
 use tokio::sync::mpsc;
 
@@ -43,11 +44,7 @@ fn gone(what: &str) -> Error {
 }
 
 pub(crate) fn random() -> Result<u128> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| {
-        Error::new(ErrorKind::Other, format!("the system gives no random numbers: {error}"))
-    })?;
-    Ok(u128::from_le_bytes(bytes))
+    Ok(u128::from_le_bytes(random_bytes()?))
 }
 
 pub(crate) async fn open(

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use fe2o3_amqp_types::messaging::Accepted;
-use jms_core::backend::{Answer, OperationId, Outcome, Reply, SessionId, Tag};
+use jms_core::backend::{Answer, DeadLetter, OperationId, Outcome, Reply, SessionId, Tag};
 use jms_core::{Envelope, Error, ErrorKind, Result};
 use tokio::time::Instant;
 
@@ -14,7 +14,6 @@ use super::{DONE, illegal_state};
 use crate::brokers::Broker;
 use crate::protocol::{DeliveryId, LinkId};
 
-pub(super) const TOO_MANY_DELIVERIES: &str = "it reached its delivery limit";
 /// Longer than anyone waits, and short enough to add to an instant.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(86_400 * 365);
 /// Each try counts against the broker's own delivery limit.
@@ -126,7 +125,7 @@ impl State {
                 return Some(self.dead_letter(held, reason));
             }
             Outcome::Release => None,
-            _ if is_spent => return Some(self.dead_letter(held, TOO_MANY_DELIVERIES)),
+            _ if is_spent => return Some(self.dead_letter(held, DeadLetter::AT_THE_LIMIT)),
             Outcome::RetryAfter(wait) => Some(*wait),
             _ => Some(policy.delay_after(held.count)),
         };
@@ -163,16 +162,11 @@ impl State {
         let source =
             terms.map_or(&original.envelope.headers().destination, |terms| &terms.destination);
         let client_id = self.shared.upgrade().and_then(|shared| shared.identity.client_id.clone());
-        let subscription =
-            terms.and_then(|terms| terms.name()).map(|name| (name, client_id.as_deref()));
-        let queue = self.options.policies.for_destination(source).dead_letter_queue.as_ref();
-        let letter = jms_core::backend::dead_letter(
-            &original.envelope,
-            queue,
-            reason,
-            subscription,
-            original.count,
-        );
+        let mut letter = DeadLetter::new(reason, original.count);
+        letter.queue = self.options.policies.for_destination(source).dead_letter_queue.as_ref();
+        letter.subscription = terms.and_then(|terms| terms.name());
+        letter.client_id = client_id.as_deref();
+        let letter = letter.of(&original.envelope);
         *self.unfinished.entry(original.session).or_default() += 1;
         Lettering { original, letter }
     }

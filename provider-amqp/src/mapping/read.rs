@@ -2,6 +2,7 @@
 //! reaches the application as an object of its bytes.
 
 use bytes::Bytes;
+use jms_core::internal::random_bytes;
 use jms_core::property_names::GROUP_SEQ;
 use jms_core::{
     Body, DeliveryMode, Destination, Envelope, Headers, MapBody, Message, MessageId, ObjectBody,
@@ -174,8 +175,7 @@ fn made_up_id(all: &[Section<'_>]) -> MessageId {
     all.iter()
         .filter(|(code, ..)| bare.contains(code))
         .for_each(|(_, value, _)| hash.update(value));
-    let mut ending = [0; 16];
-    let _ = getrandom::fill(&mut ending);
+    let ending = random_bytes().unwrap_or([0; 16]);
     let id = format!("{MADE_UP}{}:{}", hex(&hash.finish().as_ref()[..8]), hex(&ending));
     id.parse().unwrap_or_else(|_| MessageId::from_parts(ending, 0))
 }

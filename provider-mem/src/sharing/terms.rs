@@ -77,7 +77,7 @@ impl Rules {
         let settings = [
             ("max-total-memory-size", self.max_memory_bytes != other.max_memory_bytes),
             ("cache-size", self.cache_bytes != other.cache_bytes),
-            ("quota", self.quota_bytes != other.quota_bytes),
+            ("max-total-stored-size", self.quota_bytes != other.quota_bytes),
             ("max-memory-size", a.max_memory_bytes != b.max_memory_bytes),
             ("max-stored-size", a.max_stored_bytes != b.max_stored_bytes),
             ("max-messages", a.max_messages != b.max_messages),

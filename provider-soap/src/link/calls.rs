@@ -35,7 +35,7 @@ pub(super) fn write_steps(id: u64, command: &Command) -> Option<Vec<Xml>> {
     let mut steps = Vec::new();
     if let Command::Commit(commit) = command {
         steps.extend(commit.sends.iter().map(|one| step(&|w| write_outgoing(w.open("Add"), one))));
-        steps.extend(commit.records.iter().map(|RecordChange { key, value }| {
+        steps.extend(commit.records.iter().map(|RecordChange { key, value, .. }| {
             step(&|w| {
                 w.open(if value.is_some() { "Put" } else { "Delete" }).attribute("key", Exact(key));
                 Some(w.each(value, |w, value| w.base64(value)))
@@ -156,7 +156,7 @@ pub(super) fn write_subscription<'w>(w: &'w mut Writer, kind: &Subscription) -> 
 
 pub(crate) fn read_step(element: Node<'_, '_>) -> Read<Step> {
     let given = Attributes(element);
-    let change = |value| Ok(Step::Change(RecordChange { key: given.get("key")?, value }));
+    let change = |value| Ok(Step::Change(RecordChange::new(given.get::<String>("key")?, value)));
     match element.local() {
         "Add" => read_outgoing(element).map(Step::Add),
         "Put" => change(Some(from_base64(&element.content())?.into())),

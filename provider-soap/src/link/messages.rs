@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
-use jms_core::backend::Outgoing;
+use jms_core::backend::{Dedup, Outgoing};
 use jms_core::{
-    Body, Dedup, DeliveryMode, Envelope, Headers, MapBody, Message, ObjectBody, Priority, Value,
+    Body, DeliveryMode, Envelope, Headers, MapBody, Message, ObjectBody, Priority, Value,
 };
 
 use super::attributes::{Attributes, Exact, Read, Seconds};

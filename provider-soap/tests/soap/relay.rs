@@ -104,6 +104,6 @@ impl Relay {
     }
 
     pub(crate) fn url(&self, parameters: &str) -> String {
-        format!("soap://{}?reconnect-backoff=50ms&{parameters}", self.address)
+        format!("soap://{}?reconnect-max-backoff=50ms&{parameters}", self.address)
     }
 }

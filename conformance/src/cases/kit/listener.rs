@@ -3,8 +3,8 @@
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jms_core::{
-    Consumer, Context, Delivery, ListenOptions, ListenerResult, Listening, MessageListener, Result,
-    async_trait,
+    Consumer, Delivery, ListenOptions, ListenerContext, ListenerResult, Listening, MessageListener,
+    Result, async_trait,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -12,7 +12,7 @@ use super::check_seen;
 use crate::harness::{Checked, Env, Present, here};
 
 enum Step {
-    Run(Box<dyn FnOnce(Context) -> BoxFuture<'static, ()> + Send>),
+    Run(Box<dyn FnOnce(ListenerContext) -> BoxFuture<'static, ()> + Send>),
     Fail,
     Panic,
 }
@@ -21,7 +21,7 @@ struct Puppet(mpsc::Sender<Call>);
 
 #[async_trait]
 impl MessageListener for Puppet {
-    async fn on_message(&mut self, delivery: Delivery, context: Context) -> ListenerResult {
+    async fn on_message(&mut self, delivery: Delivery, context: ListenerContext) -> ListenerResult {
         let (steps, mut script) = mpsc::channel(1);
         self.0.send(Call { delivery, steps }).await.map_err(|_| "the case has ended")?;
         while let Some(step) = script.recv().await {
@@ -81,7 +81,7 @@ impl Call {
     /// Runs `work` on the listener's task.
     pub(crate) async fn inside<T: Send + 'static, Fut: Future<Output = T> + Send + 'static>(
         &self,
-        work: impl FnOnce(Context) -> Fut + Send + 'static,
+        work: impl FnOnce(ListenerContext) -> Fut + Send + 'static,
     ) -> Checked<T> {
         let (done, outcome) = oneshot::channel();
         let run = |context| work(context).map(|output| drop(done.send(output))).boxed();

@@ -34,7 +34,7 @@ async fn there_and_back(url: &str) -> Result {
         assert_eq!(arrivals.next().await?, (number, id));
     }
     for bridge in bridges {
-        let counters = bridge.stop().await?;
+        let counters = bridge.shutdown().await?;
         assert_eq!((counters.forwarded, counters.retries), (MESSAGES as u64, 0));
     }
     Ok(())
@@ -64,7 +64,7 @@ pub(crate) async fn artemis_gets_everything_across_a_break() -> Result {
         assert_eq!(id, ids[number]);
         due += usize::from(number == due);
     }
-    assert_eq!(bridge.stop().await?.dead_lettered, 0);
+    assert_eq!(bridge.shutdown().await?.dead_lettered, 0);
     Ok(())
 }
 
@@ -74,7 +74,7 @@ pub(crate) async fn artemis_ends_a_bridge_that_has_a_wrong_password() -> Result 
     let outbox = fresh(Queue)?;
     let ids = send(&*local, &outbox, 0..1).await?;
     let bridge = start(&local, &outbox, &remote, &fresh(Queue)?)?;
-    let outcome = tokio::time::timeout(PATIENCE, bridge.ended()).await?;
+    let outcome = tokio::time::timeout(PATIENCE, bridge.finished()).await?;
     assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::Security));
     assert_eq!(Arrivals::at(&*local, &outbox).await?.next().await?.1, ids[0]);
     Ok(())

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use jms_core::backend::{Administer, Command, Outcome, Outgoing, RecordChange};
-use jms_core::{Dedup, Envelope, Headers, Message, Subscription};
+use jms_core::backend::{Administer, Command, Dedup, Outcome, Outgoing, RecordChange};
+use jms_core::{Envelope, Headers, Message, Subscription};
 use jms_engine::disk::FsDisk;
 
 use super::by_hand::Store;

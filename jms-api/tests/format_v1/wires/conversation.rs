@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jms_api::backend::*;
 use jms_api::{
-    Backlog, Capability, ConnectionEvent, ConsumerStats, Dedup, DeliveryMode, Destination,
-    Envelope, Error, ErrorKind, Metadata, PeerInfo, RedeliveryPolicy, Result, Stats, Subscription,
+    Backlog, Capability, ConnectionEvent, ConsumerStats, DeliveryMode, Destination, Envelope,
+    Error, ErrorKind, Metadata, PeerInfo, RedeliveryPolicy, Result, Stats, Subscription,
 };
 
 use crate::messages::bodies;

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jms_api::Capability::*;
-use jms_api::backend::Command;
+use jms_api::backend::{Command, Dedup};
 use jms_api::prelude::*;
 use jms_api::property_names::{DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON};
-use jms_api::{Capability, Dedup, ErrorKind, MapBody};
+use jms_api::{Capability, ErrorKind, MapBody};
 
 use self::rig::{Broker, Verdict, Wire, bridge, route, run, until};
 

@@ -33,7 +33,11 @@ async fn a_wrong_key_or_value_is_told_with_its_file_and_line() {
         ("\n[factories.a]\n", "url = 'file:data?synk=never'", "did you mean sync?"),
         ("\n[factories.a]\n", "url = 'file:data?url=x'", "key of the factory"),
         ("[factories.a]\nurl = 'mem://?app-id=a'\n", "app-id = 'b'", "in the url too"),
-        ("[factories.a]\nurl = 'mem://'\n", "quota = '1GB'", "mem: factory has no key"),
+        (
+            "[factories.a]\nurl = 'mem://'\n",
+            "max-total-stored-size = '1GB'",
+            "mem: factory has no key",
+        ),
         ("[factories.a]\nurl = 'remote://h'\n", "hartbeat = '1s'", "did you mean heartbeat?"),
         ("[factories.a]\nurl = 'remote://h'\n", "heartbeat = 5", "500ms"),
         (FILE, "client_id = 'a'", "did you mean client-id?"),

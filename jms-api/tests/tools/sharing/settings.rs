@@ -81,11 +81,12 @@ async fn a_service_gets_its_settings_from_an_owner_that_gave_none() {
 async fn conflicting_settings_are_named() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
-    let _service = Process::open(&format!("{url}?max-messages=5&quota=1GB&backoff=1s"));
+    let _service =
+        Process::open(&format!("{url}?max-messages=5&max-total-stored-size=1GB&backoff=1s"));
     let error = jms_api::connect(&format!("{url}?max-messages=6&backoff=1s")).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
-    assert_mentions(&error, &["open in process", "(quota, max-messages)"]);
-    connect(&format!("{url}?max-messages=5&quota=1GB&backoff=1s")).await;
+    assert_mentions(&error, &["open in process", "(max-total-stored-size, max-messages)"]);
+    connect(&format!("{url}?max-messages=5&max-total-stored-size=1GB&backoff=1s")).await;
 }
 
 #[tokio::test]

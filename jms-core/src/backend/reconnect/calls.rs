@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashMap;
 
 use crate::backend::{
-    Administer, Attach, Command, ConsumerId, Few, Outcome, Outgoing, Presettle, Reply, Responder,
-    SessionId, Tag,
+    Administer, Attach, Command, ConsumerId, Dedup, Few, Outcome, Outgoing, Presettle, Reply,
+    Responder, SessionId, Tag,
 };
-use crate::{Dedup, DeliveryMode, Destination, Error, ErrorKind, Result};
+use crate::{DeliveryMode, Destination, Error, ErrorKind, Result};
 
 /// Far more than the session layer's windows allow, unless futures are dropped in a loop.
 const MOST_CALLS: usize = 1 << 20;
@@ -73,7 +73,10 @@ pub(super) fn interrupted() -> Error {
 }
 
 fn in_doubt(cause: &str) -> Error {
-    Error::new(ErrorKind::ConnectionLost, format!("the provider did not answer before {cause}"))
+    Error::new(
+        ErrorKind::ConnectionLost,
+        format!("the connection broke before the provider answered: {cause}"),
+    )
 }
 
 fn without_its_message(outcome: &Outcome) -> Result<Reply> {

@@ -47,12 +47,12 @@ impl Default for Reconnection {
 
 impl Reconnection {
     /// Takes the parameters `reconnect-timeout`, where zero never reconnects, and
-    /// `reconnect-backoff`.
+    /// `reconnect-max-backoff`.
     pub fn take_from(url: &mut ProviderUrl) -> Result<Self> {
         let Self { timeout, longest_wait, is_resending } = Self::default();
         Ok(Self {
             timeout: url.take_duration("reconnect-timeout")?.unwrap_or(timeout),
-            longest_wait: url.take_duration("reconnect-backoff")?.unwrap_or(longest_wait),
+            longest_wait: url.take_duration("reconnect-max-backoff")?.unwrap_or(longest_wait),
             is_resending,
         })
     }
