@@ -380,7 +380,10 @@ pub(super) async fn claimant(world: World, host: usize) {
         super::client::when_open(&world, host).await;
         let linked = |world: &World| -> BTreeSet<_> {
             let state = world.get();
-            let hosts = (0..state.layout.hosts).filter(|other| state.has_met(host, *other));
+            // A host that wakes from a long pause has yet to learn that the others gave it up.
+            let is_linked =
+                |other: &usize| state.has_met(host, *other) && state.has_link(*other, host);
+            let hosts = (0..state.layout.hosts).filter(is_linked);
             hosts.map(|other| (other, state.hosts[other].run)).collect()
         };
         let (before, mut witness) = (linked(&world), connect(&world, host, None).await);
