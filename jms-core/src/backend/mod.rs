@@ -6,7 +6,7 @@
 //! transport, and [`Reconnection`] restores one that breaks.
 //!
 //! Applications reach a provider by adding it to a `jms_api::Registry`. The crate `jms-conformance`
-//! checks it, and has a whole small provider in `tests/suite/outside`.
+//! checks it. The repository has a whole small provider, in `conformance/tests/suite/outside`.
 //!
 //! # How the seam grows
 //!

@@ -231,7 +231,7 @@ impl Dispatcher {
         }
     }
 
-    /// Does what a retry would now, but with the failure in the dead letter.
+    /// Unlike a retry, this puts the failure in the dead letter, and keeps a message that has just expired.
     fn dead_letter(&self, failure: &Error) {
         let session = &self.session;
         let settles = match session.mode {
