@@ -106,8 +106,13 @@ impl Reader {
         }
     }
 
+    /// Later peers wait for the first, `a`, which a busy machine may not find in the usual time.
     fn adapted(&self, text: &str) -> String {
-        text.replace(SERVER, &self.server).replace(GROUP, &self.group)
+        let patient =
+            format!("{}?require=a&linger=60s&peer-timeout=60s&stall-limit=60s&", self.group);
+        text.replace(SERVER, &self.server)
+            .replace(&format!("{GROUP}?dir=a"), &format!("{patient}name=a&dir=a"))
+            .replace(&format!("{GROUP}?"), &patient)
     }
 
     fn start(&mut self, line: &Line) -> Running {
