@@ -131,7 +131,8 @@ impl Dispatcher {
         }
         let stirred = self.engine.take_stirred_feeds().into_iter().map(Id);
         self.feeds.active.extend(stirred.filter(|lane| self.feeds.flowing.contains_key(lane)));
-        if !self.feeds.active.is_empty() {
+        // A goodbye lets a home drop its watermarks, so nothing may follow the count of debts.
+        if !self.feeds.active.is_empty() && !self.phase.is_leaving() {
             self.send_active_feeds();
         }
         if !self.feeds.flushes.is_empty() {

@@ -17,6 +17,7 @@ use crate::wire::Id;
 
 pub(super) const PEER_TIMEOUT: u64 = SECOND;
 pub(super) const STALL_LIMIT: u64 = 100 * MILLISECOND;
+pub(super) const LINGER: u64 = PEER_TIMEOUT / 4;
 pub(super) const KEY: &[u8] = b"the key of the simulation";
 const EPOCH: i64 = 1_800_000_000 * SECOND as i64;
 
@@ -134,7 +135,7 @@ impl Host {
             via: (layout.via == Some(self.number)).then(|| "host0".into()),
             peer_timeout: PEER_TIMEOUT,
             stall_limit: STALL_LIMIT,
-            linger: PEER_TIMEOUT / 4,
+            linger: LINGER,
         };
         let store = Id(keeper.store_id());
         let mut dispatcher =

@@ -5,6 +5,7 @@
 
 mod applications;
 mod client;
+mod farewells;
 mod faults;
 mod host;
 mod model;
