@@ -6,22 +6,23 @@ use std::time::Duration;
 
 use jms_core::internal::{reason_at_the_limit, shortened_reason};
 use jms_core::{
-    AckMode, Capability, Connection, Delivery, Destination, Error, ErrorKind,
-    ListenerContext as Session, ListenerResult, Message, MessageListener, SendOptions, async_trait,
+    AckMode, Capability, Connection, Delivery, DeliveryMode, Destination, Error, ErrorKind,
+    Headers, ListenerContext as Session, ListenerResult, Message, MessageId, MessageListener,
+    Result, SendOptions, async_trait,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::handler::{caught, rejection_in};
 use super::supervisor::{Backoff, Pool, Slot};
 use super::{Context, HandlerResult, reject};
-use crate::copies::dead_letter;
+use crate::copies::{dead_letter, keeping};
 
 /// For a rejected message that can only stay where it is, at a provider that may not back off.
 const PAUSE_BEFORE_RETURN: Duration = Duration::from_secs(1);
 
 /// Other processes do not know what this one has found out about a requestor. After this many
-/// deliveries of a request, none of them lets the reply hold up the commit.
-const DELIVERIES_WITH_ATOMIC_REPLY: u32 = 2;
+/// deliveries of a request, each of them asks whether the requestor is still there.
+const DELIVERIES_WITHOUT_DOUBT: u32 = 2;
 
 /// In a transaction it commits and rolls back itself. In `Auto` and `DupsOk` modes the listener's
 /// result settles the message.
@@ -137,8 +138,8 @@ impl Worker {
         }
     }
 
-    /// The requestor may have gone, and its queue with it. A reply that fails the commit costs the
-    /// request one delivery; later replies to that queue follow the commit, and may be dropped.
+    /// A reply commits with its request, unless the requestor has gone, and its queue with it. The
+    /// first reply to such a queue fails the commit, which costs that request one delivery.
     async fn reply_to_temporary(
         &self,
         request: Delivery,
@@ -147,33 +148,44 @@ impl Worker {
         session: &Session,
     ) -> HandlerResult {
         let options = reply_options(&request, &to);
-        let dropped = |error| tracing::debug!(%error, %to, "a reply is dropped");
+        let dropped = || tracing::debug!(%to, "a reply is dropped, as its requestor has gone");
         if self.mode != AckMode::Transacted {
             match session.send_with(reply, options).await {
-                Err(error) if means_gone(&error) => dropped(error),
+                Err(error) if means_gone(&error) => dropped(),
                 sent => drop(sent?),
             }
             return self.consume(request, session).await;
         }
-        if request.delivery_count() <= DELIVERIES_WITH_ATOMIC_REPLY
-            && !self.pool.doubtful_requestors.contains(&to)
-        {
-            session.send_with(reply, options).await?;
-            let committed = session.commit().await;
-            if committed.as_ref().is_err_and(is_refusal) {
-                self.pool.doubtful_requestors.insert(to, ());
+        let doubtful = &self.pool.doubtful_requestors;
+        if request.delivery_count() > DELIVERIES_WITHOUT_DOUBT || doubtful.contains(&to) {
+            if self.has_gone(&to).await? {
+                dropped();
+                return self.consume(request, session).await;
             }
-            return Ok(committed?);
+            doubtful.remove(&to);
         }
-        session.commit().await?;
-        // A send that fails makes this second commit fail too, which leaves the session clean.
-        let sent = session.send_with(reply, options).await.map(drop);
-        match session.commit().await.and(sent) {
-            Err(error) if is_refusal(&error) => dropped(error),
-            Err(error) => tracing::warn!(%error, %to, "a request is handled, but not answered"),
-            Ok(()) => {}
+        session.send_with(reply, options).await?;
+        let committed = session.commit().await;
+        if committed.as_ref().is_err_and(is_refusal) {
+            doubtful.insert(to, ());
         }
-        Ok(())
+        Ok(committed?)
+    }
+
+    /// Finds out by a send outside the transaction, of a message that expired long ago and so
+    /// reaches nobody.
+    async fn has_gone(&self, temporary: &Destination) -> Result<bool> {
+        let mut headers = Headers::new(MessageId::from_parts([0; 16], 0), temporary.clone(), 1);
+        (headers.delivery_mode, headers.expiration) = (DeliveryMode::NonPersistent, 2);
+        let options = keeping(&headers, self.connection.metadata().capabilities());
+        let session = self.connection.create_session(AckMode::Auto).await?;
+        let sending = async {
+            session.create_producer(temporary).await?.send_with(Message::empty(), options).await
+        };
+        match sending.await {
+            Err(error) if means_gone(&error) => Ok(true),
+            sent => sent.map(|_| false),
+        }
     }
 
     async fn dead_letter(
@@ -218,10 +230,9 @@ fn reply_options(request: &Delivery, to: &Destination) -> SendOptions {
     SendOptions::new().to(to).delivery_mode(request.delivery_mode())
 }
 
-/// Whether a send failed because its temporary destination is gone, or is not being read.
+/// Whether a send failed because its temporary destination is gone, or the peer that had it.
 fn means_gone(error: &Error) -> bool {
-    use ErrorKind::{InvalidDestination, PeerUnavailable, ResourceAllocation};
-    matches!(error.kind(), InvalidDestination | PeerUnavailable | ResourceAllocation)
+    matches!(error.kind(), ErrorKind::InvalidDestination | ErrorKind::PeerUnavailable)
 }
 
 /// Whether the same commit would fail again. It does not say which of its sends is to blame.

@@ -291,3 +291,43 @@ async fn a_responder_that_is_cut_off_midway_still_answers() {
     assert_eq!(waiting.await.unwrap().unwrap(), "A");
     assert_eq!(log.entries(), ["1", "2"]);
 }
+
+#[tokio::test]
+async fn a_reply_commits_with_its_request_on_a_late_delivery_too() {
+    let broker = Broker::new().await;
+    let session = broker.direct.create_session(AckMode::Auto).await.unwrap();
+    let replies = session.create_temporary_queue().await.unwrap();
+    let mut requestor = session.create_consumer((&replies).into()).await.unwrap();
+    let responder = (broker.container().respond(|request, context| async move {
+        if request.delivery_count() < 3 {
+            return Err("not yet".into());
+        }
+        shout(request, context).await
+    }))
+    .await
+    .unwrap();
+    broker.go_down_after_a_commit();
+    broker.send("in", Message::text("a").with_reply_to(replies)).await;
+    assert_eq!(soon(requestor.receive()).await.unwrap().unwrap().text().unwrap(), "A");
+    drop(responder);
+    assert!(requestor.try_receive().await.unwrap().into_delivery().is_none());
+}
+
+#[tokio::test]
+async fn a_late_request_whose_requestor_has_gone_is_carried_out_by_a_responder_that_is_new_to_it() {
+    let broker = Broker::new().await;
+    let session = broker.direct.create_session(AckMode::Individual).await.unwrap();
+    let gone = session.create_temporary_queue().await.unwrap();
+    session.delete_temporary(&gone).await.unwrap();
+    broker.send("in", Message::text("a").with_reply_to(gone)).await;
+    let mut other = session.create_consumer(queue("in").into()).await.unwrap();
+    for _ in 0..3 {
+        soon(other.receive()).await.unwrap().unwrap().retry().await.unwrap();
+    }
+    let responder = broker.container().respond(|request, context| async move {
+        context.send(&queue("out"), request.to_message()).await?;
+        shout(request, context).await
+    });
+    let _responder = responder.await.unwrap();
+    assert_eq!(broker.texts("out", 1).await, ["a"]);
+}

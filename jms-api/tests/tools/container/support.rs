@@ -1,12 +1,13 @@
 //! A provider that can lack capabilities and lose its connections, and ways to look into it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::channel::mpsc::channel;
-use jms_api::backend::remote::{self, Liveness};
-use jms_api::backend::{Backend, EventSink, Hello, Link, Provider, Reconnection};
+use jms_api::backend::remote::{self, Frame, Liveness, Request};
+use jms_api::backend::{Backend, Command, EventSink, Hello, Link, Provider, Reconnection};
 use jms_api::container::{Container, ContainerBuilder};
 use jms_api::prelude::*;
 use jms_api::{
@@ -45,6 +46,7 @@ pub(crate) struct Broker {
     servers: Arc<Mutex<Vec<AbortHandle>>>,
     refusal: Arc<Mutex<Option<ErrorKind>>>,
     refused: Arc<AtomicUsize>,
+    is_cut_after_a_commit: Arc<AtomicBool>,
     /// Beside the broker, and never cut.
     pub(crate) direct: Arc<dyn Connection>,
 }
@@ -58,9 +60,9 @@ impl Broker {
         let url = "mem://?max-deliveries=4&backoff=1ms".parse().unwrap();
         let inner = MemProvider::new().open(url, Policies::new()).await.unwrap();
         let direct = started(&*factory_of(inner.clone())).await;
-        let (servers, refusal, refused) = Default::default();
+        let (servers, refusal, refused, is_cut_after_a_commit) = Default::default();
         let lacking = lacking.iter().copied().collect();
-        Self { inner, lacking, servers, refusal, refused, direct }
+        Self { inner, lacking, servers, refusal, refused, is_cut_after_a_commit, direct }
     }
 
     /// Its connections are lost when they are cut.
@@ -82,6 +84,11 @@ impl Broker {
     pub(crate) fn go_down(&self, kind: ErrorKind) {
         *self.refusal.lock() = Some(kind);
         self.servers.lock().drain(..).for_each(|server| server.abort());
+    }
+
+    /// Goes down once it has carried out the next commit.
+    pub(crate) fn go_down_after_a_commit(&self) {
+        self.is_cut_after_a_commit.store(true, SeqCst);
     }
 
     pub(crate) fn come_up(&self) {
@@ -144,7 +151,13 @@ impl Backend for Broker {
             return Err(Error::new(kind, "the broker is down"));
         }
         let ((to_server, from_client), (to_client, from_server)) = (channel(64), channel(64));
-        let inner = self.inner.clone();
+        let (inner, broker) = (self.inner.clone(), self.clone());
+        let from_client = from_client.inspect(move |frame: &Frame<Request>| {
+            let commits = |one| matches!(one, &Request::Call { command: Command::Commit(_), .. });
+            if frame.items.iter().any(commits) && broker.is_cut_after_a_commit.swap(false, SeqCst) {
+                broker.go_down(ErrorKind::ConnectionLost);
+            }
+        });
         let server = tokio::spawn(async move {
             remote::serve(&*inner, to_client, from_client, Liveness::default()).await
         });
