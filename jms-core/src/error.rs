@@ -261,6 +261,7 @@ impl From<bytes::TryGetError> for Error {
 /// Quotes a caller's text for an error description, cut short so that errors stay readable.
 pub(crate) fn quoted(text: &str) -> String {
     const SHOWN_CHARS: usize = 60;
+    let text = crate::passwords::without_passwords(text);
     match text.char_indices().nth(SHOWN_CHARS) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),

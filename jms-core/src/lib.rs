@@ -21,6 +21,7 @@ mod destination;
 mod error;
 mod identifier;
 mod message;
+mod passwords;
 mod runtime;
 mod selector;
 mod session;
@@ -31,6 +32,7 @@ mod telemetry;
 pub mod internal {
     pub use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
     pub use crate::error::panic_text;
+    pub use crate::passwords::{Passwords, without_passwords};
     pub use crate::runtime::{current_runtime, epoch_millis, random_bytes};
 }
 

@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use jms_core::backend::ProviderUrl;
+use jms_core::internal::Passwords;
 use jms_core::{Destination, DestinationPolicy, Error, ErrorKind, Policies, Result};
 use percent_encoding::percent_decode_str;
 
 use super::destinations::Destinations;
 use super::document::URL;
+use super::invalid;
 use super::parameters::{self, escaped, escaped_path, pair, policy_keys, policy_of, reworded};
 use super::setting::{Origin, Setting, Table, nearest};
 use crate::Registry;
@@ -49,6 +51,18 @@ impl Factory {
         registry: &Registry,
     ) -> Result<Self> {
         let url = table.get(URL).ok_or_else(|| without_url(table))?;
+        let passwords = Passwords::of([&url.value]);
+        let checked = Self::checked(table, url, base, destinations, registry).await;
+        checked.map_err(|error| invalid(passwords.hide(&error.to_string())))
+    }
+
+    async fn checked(
+        table: &Table,
+        url: &Setting,
+        base: Option<&Path>,
+        destinations: &Destinations,
+        registry: &Registry,
+    ) -> Result<Self> {
         let parsed: ProviderUrl = url.value.parse().map_err(|error| url.origin.refuses(error))?;
         let (removed, kept): (Vec<_>, Vec<_>) = parameters_of(table, url)?
             .into_iter()

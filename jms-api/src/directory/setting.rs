@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
+use jms_core::internal::without_passwords;
 use jms_core::{Error, Result};
 
 use super::invalid;
@@ -19,7 +20,7 @@ pub(super) enum Origin {
 
 impl Origin {
     pub(super) fn file(path: &Path) -> Self {
-        Self::File(path.display().to_string().into())
+        Self::File(without_passwords(&path.display().to_string()).into())
     }
 
     pub(super) fn at_line(&self, line: usize) -> Self {
@@ -103,7 +104,7 @@ pub(super) fn shown(name: &str) -> String {
     if name.contains(['@', '=']) {
         return "(not shown, as it may hold a password)".to_owned();
     }
-    format!("{:?}", name.chars().take(SHOWN_CHARS).collect::<String>())
+    format!("{:?}", without_passwords(name).chars().take(SHOWN_CHARS).collect::<String>())
 }
 
 /// The candidate that `written` is most likely a misspelling of, if any is close.

@@ -115,12 +115,20 @@ async fn a_password_never_shows() {
         format!("[factories.'{URL}']"),
         format!("default-factory = '{URL}'"),
         format!("strict = '{URL}'"),
+        format!("[destinations.a]\nmax-messages = '{URL}'"),
+        format!("[destinations.a]\nname = 'topic:.{URL}'"),
+        format!("[factories.a]\nurl = 'mem://'\nmax-messages = '{URL}'"),
+        "factories.a = 'remote://host?heartbeat=1s?password=hunter2'".to_owned(),
+        "factories.a = 'remote://host?password=a&hunter2=b'".to_owned(),
+        "factories.a = 'remote://ann:a?hunter2=b@host'".to_owned(),
+        "default-factory = 'remote://ann:hunter2'".to_owned(),
         format!("factories = '{URL}'"),
     ] {
         let error = refusal(&contents, &[]).await;
         assert!(std::error::Error::source(&error).is_none());
         shown.push(format!("{error} {error:?}"));
     }
+    shown.push(Loader::new().load(URL).await.unwrap_err().to_string());
     let variables = [("JMS__FACTORIES__MAIN__URI", URL)];
     shown.push(refusal(SHOP, &variables).await.to_string());
     shown.push(format!("{:?}", Loader::new().environment(variables).factory("a", URL)));
