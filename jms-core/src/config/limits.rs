@@ -2,9 +2,25 @@
 
 use crate::destination::{LONGEST_NAME_BYTES, name_problem};
 use crate::error::quoted;
+use crate::property_names::{
+    APP_ID, DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
+    DEAD_LETTER_SUBSCRIPTION, PRODUCER_TXID, USER_ID,
+};
 use crate::{Destination, Error, ErrorKind, Message, Result, Selector};
 
 const MIB: usize = 1 << 20;
+/// What sending and dead-lettering add to a message, which may be at its limits already.
+const STAMPS: [&str; 8] = [
+    APP_ID,
+    USER_ID,
+    PRODUCER_TXID,
+    DEAD_LETTER_REASON,
+    DEAD_LETTER_ORIGIN,
+    DEAD_LETTER_SUBSCRIPTION,
+    DEAD_LETTER_CLIENT_ID,
+    DEAD_LETTER_DELIVERIES,
+];
+const MOST_STAMP_BYTES: usize = 32 << 10;
 
 /// What one connection may send and hold. Each field names its URL parameter and its default.
 ///
@@ -76,8 +92,15 @@ impl Limits {
         }
     }
 
+    /// Stamps do not count, so that any message that was stored can be sent again.
     pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
-        let (size, properties) = (message.size(), message.properties().len());
+        let (mut size, mut properties) = (message.size(), message.properties().len());
+        if size > self.max_message_bytes || properties > self.max_properties {
+            let mut unstamped = message.clone();
+            STAMPS.into_iter().for_each(|name| drop(unstamped.remove_property(name)));
+            size = unstamped.size().max(size.saturating_sub(MOST_STAMP_BYTES));
+            properties = unstamped.properties().len();
+        }
         let description = if size > self.max_message_bytes {
             format!(
                 "the message is {size} bytes and the limit is {}; split it, or raise \

@@ -18,9 +18,6 @@ use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result,
 
 /// Of sessions, of consumers, and of temporary destinations.
 const MOST_OPEN: usize = 65_536;
-/// What a send may add to a message that is at its limits.
-const STAMPS: usize = 3;
-const STAMP_BYTES: usize = 16 << 10;
 /// No session or consumer has it.
 const UNKNOWN: u64 = 0;
 
@@ -148,12 +145,7 @@ impl VettedLink {
     }
 
     fn check_send(&self, outgoing: &Outgoing) -> Result<()> {
-        let message = outgoing.envelope.message();
-        if message.size() > self.limits.max_message_bytes + STAMP_BYTES
-            || message.properties().len() > self.limits.max_properties + STAMPS
-        {
-            self.limits.check_message(message)?;
-        }
+        self.limits.check_message(outgoing.envelope.message())?;
         outgoing.dedup.iter().try_for_each(|dedup| self.rules().check_dedup(dedup))?;
         self.rules().check_target(&outgoing.envelope.headers().destination)
     }
