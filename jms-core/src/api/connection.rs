@@ -127,6 +127,11 @@ pub trait Connection: Debug + Send + Sync {
     /// Who the provider is, and what it offers.
     fn metadata(&self) -> &Metadata;
 
+    /// Whether the provider runs in this process at present, as a `file:` store does in its owner.
+    fn is_in_process(&self) -> bool {
+        false
+    }
+
     /// Faults and notices from now on: JMS's exception listener. The stream ends with the
     /// connection.
     fn events(&self) -> Events;
@@ -159,6 +164,10 @@ impl<C: Connection + ?Sized> Connection for Arc<C> {
 
     fn metadata(&self) -> &Metadata {
         (**self).metadata()
+    }
+
+    fn is_in_process(&self) -> bool {
+        (**self).is_in_process()
     }
 
     fn events(&self) -> Events {

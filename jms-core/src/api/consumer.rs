@@ -83,7 +83,8 @@ pub trait Consumer: Debug + Send + Sync {
     /// Waits for a message. `None` means that the consumer was closed.
     fn receive(&mut self) -> ReceiveFuture<'_>;
 
-    /// Waits for a message, up to `timeout`.
+    /// Waits for a message, up to `timeout`. A provider that is still searching its queue by then
+    /// may finish, so a timeout means that it had nothing, or that it is down or silent.
     ///
     /// In a transaction, a message's last attempt goes alone: this times out at once rather than
     /// put it with others. Commit, and receive again.

@@ -22,12 +22,13 @@ struct State {
     sender: Option<broadcast::Sender<ConnectionEvent>>,
     /// Kept for readers that come too late to see it.
     lost: Option<ConnectionEvent>,
+    is_interrupted: bool,
 }
 
 impl Default for EventSink {
     fn default() -> Self {
         let sender = Some(broadcast::Sender::new(BACKLOG));
-        Self(Arc::new(Mutex::new(State { sender, lost: None })))
+        Self(Arc::new(Mutex::new(State { sender, lost: None, is_interrupted: false })))
     }
 }
 
@@ -38,9 +39,17 @@ impl EventSink {
         let Some(sender) = &state.sender else { return };
         // An error only means that nobody is reading.
         let _ = sender.send(event.clone());
-        if matches!(event, ConnectionEvent::Lost(_)) {
-            *state = State { sender: None, lost: Some(event) };
+        match event {
+            ConnectionEvent::Lost(_) => (state.sender, state.lost) = (None, Some(event)),
+            ConnectionEvent::Interrupted(_) => state.is_interrupted = true,
+            ConnectionEvent::Restored => state.is_interrupted = false,
+            _ => {}
         }
+    }
+
+    /// Whether the connection has broken, and is not yet restored.
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.0.lock().is_interrupted
     }
 
     /// The events from now on.

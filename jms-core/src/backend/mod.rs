@@ -125,8 +125,7 @@ pub trait Link: Send + Sync {
     fn call(&self, command: Command) -> Answer;
 
     /// Whether the provider runs in this process, and so always answers a take that does not wait.
-    /// A receive that times out then looks once more, so that a slow disk is not taken for an empty
-    /// queue.
+    /// A receive that times out looks once more, and then waits for that answer without a limit.
     fn is_in_process(&self) -> bool {
         false
     }

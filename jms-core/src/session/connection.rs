@@ -179,6 +179,10 @@ impl Connection for ConnectionHandle {
         &self.0.metadata
     }
 
+    fn is_in_process(&self) -> bool {
+        self.0.link.is_in_process()
+    }
+
     fn events(&self) -> Events {
         self.0.events.subscribe()
     }

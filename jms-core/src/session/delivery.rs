@@ -122,6 +122,12 @@ impl Delivery {
         self.settle(Outcome::Retry).await
     }
 
+    /// Gives back a message that nothing has acted on, such as the rest of a batch. It takes its old
+    /// place at once, spends no attempt and is not flagged redelivered.
+    pub async fn release(self) -> Result<()> {
+        self.settle(Outcome::Release).await
+    }
+
     /// As [`retry`](Self::retry), with this wait instead of the policy's. The attempt counts, and
     /// the policy says whether other messages may pass meanwhile. A restart ends the wait.
     pub async fn retry_after(self, wait: Duration) -> Result<()> {

@@ -13,6 +13,9 @@ use crate::runtime::current_runtime;
 use crate::telemetry::{Kind, Operation};
 use crate::{Delivery, Received, Result, Source};
 
+/// How long a remote provider may be silent during the last look of a receive that has timed out.
+const LAST_LOOK_SILENCE: Duration = Duration::from_secs(2);
+
 /// One call by the application. Dropping it abandons its take.
 pub(super) struct Taking<'a> {
     consumer: &'a ConsumerCore,
@@ -70,11 +73,18 @@ impl Future for Taking<'_> {
             }
             let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)));
             ready!(timer.poll_unpin(cx));
-            self.consumer.cancel();
-            if !self.consumer.session.connection.link.is_in_process() {
+            let (consumer, connection) = (self.consumer, &self.consumer.session.connection);
+            let is_answering = consumer.is_searching() || self.want.wait;
+            if !is_answering || connection.events.is_interrupted() {
+                consumer.cancel();
                 return Poll::Ready(Ok(Took::Nothing));
             }
-            (self.timeout, self.want.wait) = (None, false);
+            // Only the answer to a take that does not wait tells an empty queue from a long search.
+            if std::mem::take(&mut self.want.wait) {
+                consumer.cancel();
+            }
+            self.timer = None;
+            self.timeout = (!connection.link.is_in_process()).then_some(LAST_LOOK_SILENCE);
         }
     }
 }

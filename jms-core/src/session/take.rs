@@ -64,6 +64,8 @@ struct State {
     waker: Option<Waker>,
     /// Whether the next take is free of the task's budget.
     is_free: bool,
+    /// Whether the provider has asked for another take since [`ConsumerCore::is_searching`].
+    was_asked_again: bool,
 }
 
 #[derive(Default)]
@@ -208,7 +210,7 @@ impl ConsumerCore {
                 Reply::Taken(_) if !want.wait || want.fence => {
                     return Poll::Ready(Ok(Took::Nothing));
                 }
-                Reply::Taken(_) | Reply::AskAgain => {}
+                Reply::Taken(_) | Reply::AskAgain => state.was_asked_again = true,
                 _ => return Poll::Ready(Err(Reply::unexpected("a take"))),
             }
         }
@@ -282,6 +284,11 @@ impl ConsumerCore {
             message.stamp(CONSUMER_TXID, label);
         }
         Delivery::new(message, &self.session, tag)
+    }
+
+    /// Whether the provider has said that it has more to search, since this was last asked.
+    pub(super) fn is_searching(&self) -> bool {
+        mem::take(&mut self.state.lock().was_asked_again)
     }
 
     /// Called when nobody waits for the take any more.

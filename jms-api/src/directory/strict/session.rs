@@ -69,6 +69,10 @@ impl Connection for StrictConnection {
         self.inner.metadata()
     }
 
+    fn is_in_process(&self) -> bool {
+        self.inner.is_in_process()
+    }
+
     fn events(&self) -> Events {
         self.inner.events()
     }

@@ -101,7 +101,9 @@ async fn dawdle() -> Round {
     let told = Instant::now();
     owner.tell("close");
     let finishing = async {
-        while probe.receive_timeout(Duration::from_millis(30)).await?.into_delivery().is_some() {
+        while let Ok(taken) = tokio::time::timeout(Duration::from_millis(30), probe.receive()).await
+        {
+            drop(taken?);
             refill.send(Message::text("withheld")).await?;
             if events.next().now_or_never().is_some() {
                 return Err("the owner did not wait".into());
