@@ -77,13 +77,14 @@ impl Model {
         let mut dice = Dice(seed);
         let mut journal = self.open(disk)?;
         for _ in 0..steps {
-            match dice.below(16) {
+            match dice.below(17) {
                 0..=6 => self.append(&mut journal, &mut dice)?,
                 7..=9 => {
                     journal.sync()?;
                     self.synced = self.batches.len();
                 }
-                10 | 11 => drop(journal.make_room(dice.below(3000))?),
+                10 => journal.note_synced()?,
+                11 | 16 => drop(journal.make_room(dice.below(3000))?),
                 12 => journal.roll()?,
                 13 | 14 if journal.segments().count() > 1 => {
                     self.asked_floor = journal.oldest_segment() + 1;

@@ -51,13 +51,6 @@ fn assert_damaged(disk: &SimDisk, file: &str) -> u64 {
     damage.offset
 }
 
-fn edited(disk: &SimDisk, file: &str, edit: impl FnOnce(&mut Vec<u8>)) -> SimDisk {
-    let (disk, mut bytes) = (disk.snapshot(), disk.contents(file).unwrap());
-    edit(&mut bytes);
-    disk.set_contents(file, &bytes);
-    disk
-}
-
 #[test]
 fn check_describes_a_sound_store() {
     let (disk, groups) = sealed_store();
@@ -74,8 +67,8 @@ fn check_describes_a_sound_store() {
 fn a_flipped_bit_in_any_vouched_byte_is_reported_and_costs_at_most_its_group() {
     let (disk, groups) = sealed_store();
     for (number, used) in used_bytes(&disk) {
-        let (name, seal) = (segment_name(number), if number == 4 { SECTOR } else { 0 });
-        for offset in 0..used - seal {
+        let name = segment_name(number);
+        for offset in 0..used {
             let bit = (offset % 7 + offset % 2) as u8;
             disk.flip_bit(&name, offset, bit);
             let reported = assert_damaged(&disk, &name);
@@ -154,11 +147,13 @@ fn a_segment_that_is_cut_short_is_reported() {
 }
 
 #[test]
-fn a_zeroed_end_of_a_closed_segment_is_reported() {
+fn a_zeroed_end_of_any_segment_is_reported() {
     let (disk, _) = sealed_store();
-    let name = segment_name(3);
-    for from in (SECTOR as usize..disk.contents(&name).unwrap().len()).step_by(SECTOR as usize) {
-        assert_damaged(&edited(&disk, &name, |bytes| bytes[from..].fill(0)), &name);
+    for (number, used) in used_bytes(&disk) {
+        let name = segment_name(number);
+        for from in (SECTOR as usize..used as usize).step_by(SECTOR as usize) {
+            assert_damaged(&edited(&disk, &name, |bytes| bytes[from..].fill(0)), &name);
+        }
     }
 }
 
@@ -216,7 +211,7 @@ fn an_unvouched_bad_batch_is_saved_aside_once() {
     let torn = journal.torn_tail().unwrap().clone();
     assert_eq!((records, torn.segment, torn.offset, torn.bytes), (kept, 1, 1024, 1024));
     disk.power_loss();
-    assert_eq!(disk.contents(&torn.file), Some(tail));
+    assert_eq!(disk.contents(&torn.file.unwrap()), Some(tail));
     assert_eq!(open(&disk).0.torn_tail(), None);
 }
 

@@ -35,6 +35,13 @@ const SEGMENT_3: &[&str] = &[
     "",
 ];
 
+const SYNCED: &[&str] = &[
+    "4a4d5353 594e4344 01000000 00020000 30313233 34353637 38396162 63646566 \
+     01000000 00020000 01000000 c0146636",
+    "4a4d5353 594e4344 01000000 00020000 30313233 34353637 38396162 63646566 \
+     03000000 00060000 02000000 a201a73c",
+];
+
 fn bytes(sectors: &[&str], padded_to: usize) -> Vec<u8> {
     let sector = |text: &&str| {
         let digits: Vec<_> = text.chars().filter_map(|digit| digit.to_digit(16)).collect();
@@ -69,6 +76,7 @@ fn version_1_is_what_gets_written() {
         assert_eq!(start, golden, "{name}");
         assert!(rest.iter().all(|byte| *byte == 0));
     }
+    assert_eq!(disk.contents("synced").unwrap(), bytes(SYNCED, 512));
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn a_location_outside_the_log_is_refused() {
     for location in [retired, Location { segment: 2, offset: u32::MAX, len: u32::MAX }] {
         assert_eq!(read(&mut journal, &[location]).unwrap_err().kind(), ErrorKind::InvalidArgument);
     }
-    assert_eq!(names(root.path()), [&segment_name(2), "lock", "reserve", "store"]);
+    assert_eq!(names(root.path()), [&segment_name(2), "lock", "reserve", "store", "synced"]);
 }
 
 #[test]
@@ -208,6 +208,6 @@ mod unix {
         assert_eq!(read(&mut journal, &locations(&records)).unwrap(), records);
         let descriptors = fs::read_dir("/proc/self/fd").unwrap();
         let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-        assert!(targets.filter(|target| target.starts_with(root.path())).count() <= 8);
+        assert!(targets.filter(|target| target.starts_with(root.path())).count() <= 10);
     }
 }

@@ -38,11 +38,11 @@ fn fill(disk: &SimDisk, journal: &mut Journal) -> Records {
 }
 
 #[test]
-fn a_new_store_takes_five_syncs_and_little_space() {
+fn a_new_store_takes_seven_syncs_and_little_space() {
     let disk = SimDisk::new(1);
     let (journal, _) = open_with(&disk, Options::default()).unwrap();
-    assert_eq!(disk.syncs(), 5);
-    assert!(disk.used_bytes() < 400 << 10 && journal.room() > 48 << 10);
+    assert_eq!(disk.syncs(), 7);
+    assert!(disk.used_bytes() < 408 << 10 && journal.room() > 48 << 10);
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn the_reserve_is_spent_to_the_end_while_segments_keep_rolling() {
 }
 
 #[test]
-fn a_torn_tail_is_saved_at_the_cost_of_the_reserve() {
+fn a_torn_tail_is_saved_at_the_cost_of_the_reserve_or_else_dropped() {
     let disk = SimDisk::new(1);
     let (mut journal, _) = open(&disk);
     let torn = append(&mut journal, &[1; 2000]).unwrap()[0].0;
@@ -193,13 +193,12 @@ fn a_torn_tail_is_saved_at_the_cost_of_the_reserve() {
     let hopeless = disk.snapshot();
     hopeless.delete("reserve");
     hopeless.set_capacity(Some(hopeless.used_bytes()));
-    let before = files(&hopeless);
-    assert_eq!(refusal(&hopeless).kind(), ErrorKind::ResourceAllocation);
-    assert_eq!(files(&hopeless), before);
+    assert_eq!(open(&hopeless).0.torn_tail().unwrap().file, None);
+    assert_eq!(open(&hopeless).0.torn_tail(), None);
 
     disk.set_capacity(Some(disk.used_bytes()));
     let (journal, _) = open(&disk);
-    assert_eq!(file_len(&disk, &journal.torn_tail().unwrap().file), 2048);
+    assert_eq!(file_len(&disk, journal.torn_tail().unwrap().file.as_ref().unwrap()), 2048);
     assert!(journal.spare().is_some());
 }
 

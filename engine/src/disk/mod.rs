@@ -6,6 +6,7 @@ mod sim;
 
 use std::fmt::Debug;
 use std::io;
+use std::time::Duration;
 
 pub use fs::FsDisk;
 #[cfg(feature = "simulation")]
@@ -25,6 +26,17 @@ pub enum Access {
 
 /// Holds a directory's lock until it is dropped.
 pub type DirectoryLock = Box<dyn Debug + Send>;
+
+/// What the file system says about a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileStatus {
+    /// Tells it from any other file, for as long as it is open.
+    pub id: (u64, u64),
+    /// Its length in bytes.
+    pub len: u64,
+    /// When it last changed, as the time since 1970.
+    pub changed: Duration,
+}
 
 /// One flat directory.
 ///
@@ -62,6 +74,17 @@ pub trait Disk: Send + Sync {
 
     /// Locks the directory, or fails with `WouldBlock`. Locking to read changes nothing on disk.
     fn lock(&self, access: Access) -> io::Result<DirectoryLock>;
+
+    /// The status of the file that has this name. Only a store's owner asks.
+    fn status_of(&self, name: &str) -> io::Result<FileStatus> {
+        self.open(name, Access::Read)?.status()
+    }
+
+    /// A value that is different after any later change to the directory's names, or `None` if
+    /// there is none at present. Fails with `NotFound` once the directory has been moved or deleted.
+    fn names_version(&self) -> io::Result<Option<Duration>> {
+        Ok(None)
+    }
 }
 
 /// An open file. Its contents and length are durable only after [`sync`](DiskFile::sync).
@@ -75,6 +98,11 @@ pub trait DiskFile: Send {
 
     /// The length in bytes.
     fn len(&self) -> io::Result<u64>;
+
+    /// Its status. Only a store's owner asks.
+    fn status(&self) -> io::Result<FileStatus> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Cuts the file short, or extends it with zeros.
     fn set_len(&self, len: u64) -> io::Result<()>;

@@ -47,12 +47,13 @@ impl Broker {
 
     /// As [`open_blocking`](Self::open_blocking), for an owner that shows itself to other processes.
     ///
-    /// `announce` runs as soon as the directory is locked, before recovery. What it gives is dropped
-    /// just before the lock is, so the announcements of two owners never overlap.
+    /// `announce` runs as soon as the directory is locked, before recovery, and is given the very
+    /// directory that was locked. What it gives is dropped just before the lock is, so the
+    /// announcements of two owners never overlap.
     pub fn open_announced(
         directory: &Path,
         settings: Settings,
-        announce: impl Fn() -> DirectoryLock + Send + Sync + 'static,
+        announce: impl Fn(&FsDisk) -> DirectoryLock + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         Self::open_on(FsDisk::new(directory).announced_by(announce), directory, settings)
     }

@@ -5,10 +5,11 @@ use std::io;
 use jms_core::{Error, ErrorKind, Progress, Result};
 
 use super::create::{finish, sync_dir};
-use super::directory::{Contents, Listing, STORE_FILE, segment_name, unfinished};
+use super::directory::{Contents, Listing, STORE_FILE, SYNCED_FILE, segment_name, unfinished};
+use super::format::{Identity, SyncedTo};
 use super::scan::{Mode, Scan};
 use super::snapshot::with_snapshot;
-use super::{Options, errors};
+use super::{Options, errors, synced};
 use crate::disk::{Access, Disk};
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -34,11 +35,7 @@ pub fn back_up(store: &dyn Disk, target: &dyn Disk, progress: &Progress) -> Resu
     with_snapshot(store, |snapshot| {
         let segments = Listing::read(snapshot)?.segments;
         let copied = copy_segments(snapshot, target, &segments, progress).and_then(|bytes| {
-            let mut scan = Scan::new(target, identity, Mode::Check, None);
-            scan.log(&segments)?;
-            if let Some(damage) = scan.report.damage.first() {
-                return Err(errors::damaged(store, damage));
-            }
+            let bytes = bytes + verify(snapshot, target, identity, &segments)?;
             let bytes =
                 bytes + copy(snapshot, STORE_FILE, target, &unfinished(STORE_FILE), |_| Ok(()))?;
             sync_dir(target)?;
@@ -46,13 +43,36 @@ pub fn back_up(store: &dyn Disk, target: &dyn Disk, progress: &Progress) -> Resu
             sync_dir(target).map(|()| bytes)
         });
         if copied.is_err() {
-            let names = [STORE_FILE.to_owned(), unfinished(STORE_FILE)].into_iter();
-            names
+            [STORE_FILE.to_owned(), unfinished(STORE_FILE), SYNCED_FILE.to_owned()]
+                .into_iter()
                 .chain(segments.into_iter().map(segment_name))
                 .for_each(|name| drop(target.remove(&name)));
         }
         copied
     })
+}
+
+/// Holds the copied segments to the store's `synced` file. Then gives the copy one that vouches for
+/// all of them, and returns its size.
+fn verify(
+    store: &dyn Disk,
+    target: &dyn Disk,
+    identity: Identity,
+    segments: &[u32],
+) -> Result<u64> {
+    if synced::read_bytes(store, identity)?.is_some() {
+        copy(store, SYNCED_FILE, target, SYNCED_FILE, |_| Ok(()))?;
+    }
+    let mut scan = Scan::new(target, identity, Mode::Check, None);
+    let live = scan.log(segments)?;
+    if let Some(damage) = scan.report.damage.first() {
+        return Err(errors::damaged(store, damage));
+    }
+    let (first, last) = live.first().zip(live.last()).ok_or_else(|| errors::no_store(store))?;
+    let synced_to = SyncedTo { segment: last.number, offset: last.end as u32, floor: first.number };
+    synced::create(target, identity, synced_to)
+        .and_then(|file| file.len())
+        .map_err(|error| errors::on_file(target, "write", SYNCED_FILE, error))
 }
 
 fn check_empty(target: &dyn Disk) -> Result<()> {

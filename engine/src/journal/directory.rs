@@ -9,8 +9,10 @@ use super::format::{Identity, STORE_FILE_BYTES, StoreFile, VERSION};
 use super::report::Damage;
 use crate::disk::{Access, Disk, LOCK_FILE};
 
-pub(crate) const STORE_FILE: &str = "store";
+/// The file that makes a directory a store.
+pub const STORE_FILE: &str = "store";
 pub(super) const RESERVE_FILE: &str = "reserve";
+pub(super) const SYNCED_FILE: &str = "synced";
 pub(super) const FIRST_SEGMENT: u32 = 1;
 
 const SEGMENT_SUFFIX: &str = ".journal";
@@ -35,6 +37,7 @@ pub(crate) fn is_log_file(name: &str) -> bool {
     let stem = name.strip_suffix(UNFINISHED_SUFFIX).unwrap_or(name);
     segment_number(stem).is_some()
         || name == RESERVE_FILE
+        || stem == SYNCED_FILE
         || name == unfinished(STORE_FILE)
         || name.ends_with(".torn")
 }
@@ -82,7 +85,7 @@ impl Listing {
     pub(super) fn unfinished_files(&self) -> impl Iterator<Item = &String> {
         self.names.iter().filter(|name| {
             let stem = name.strip_suffix(UNFINISHED_SUFFIX);
-            stem.is_some_and(|stem| segment_number(stem).is_some())
+            stem.is_some_and(|stem| segment_number(stem).is_some() || stem == SYNCED_FILE)
         })
     }
 
@@ -101,7 +104,7 @@ impl Listing {
             if self.has(&being_created[0]) && others.clone().eq([&first_segment]) {
                 return Ok(Contents::AlmostCreated(STORE_FILE.to_owned()));
             }
-            return match others.find(|name| *name != RESERVE_FILE && !name.ends_with(".torn")) {
+            return match others.find(|name| !is_log_file(name)) {
                 Some(name) if self.segments.is_empty() => Err(errors::not_ours(disk, name)),
                 _ => unidentified("the file is missing"),
             };

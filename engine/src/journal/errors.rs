@@ -66,6 +66,18 @@ pub(super) fn poisoned(action: &str, path: &str, error: io::Error) -> Error {
     Error::new(ErrorKind::Storage, description).with_source(error)
 }
 
+/// The directory cannot be found at its path.
+pub(super) fn displaced(disk: &dyn Disk, error: io::Error) -> Error {
+    if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) {
+        return on_directory(disk, "reach", error);
+    }
+    let description = format!(
+        "the store {} was moved or deleted while it was open; put it back, or open it where it is",
+        disk.display_name()
+    );
+    Error::new(ErrorKind::Storage, description)
+}
+
 pub(super) fn full(disk: &dyn Disk) -> Error {
     Error::new(
         ErrorKind::ResourceAllocation,

@@ -1,6 +1,7 @@
-//! The bytes of the `store` file, of a segment's header and of a batch's header.
+//! The bytes of the `store` and `synced` files, of a segment's header and of a batch's header.
 
 use super::MAX_BATCH_BYTES;
+use super::presence::Witness;
 
 pub(super) const VERSION: u32 = 1;
 pub(super) const SMALLEST_SECTOR: u32 = 512;
@@ -11,6 +12,7 @@ pub(super) const BATCH_HEADER_BYTES: usize = 32;
 
 const STORE_MAGIC: &[u8; 8] = b"JMSSTORE";
 const SEGMENT_MAGIC: &[u8; 8] = b"JMSJOURN";
+const SYNCED_MAGIC: &[u8; 8] = b"JMSSYNCD";
 const BATCH_MAGIC: &[u8; 4] = b"JMSB";
 
 pub(super) fn is_sector_size(bytes: u32) -> bool {
@@ -100,6 +102,13 @@ pub(super) struct SegmentHeader {
 }
 
 impl SegmentHeader {
+    const SALT_OFFSET: usize = 36;
+
+    /// For a segment that has no batch yet.
+    pub(super) fn witness(salt: u32) -> Witness {
+        Witness { offset: Self::SALT_OFFSET as u64, value: salt }
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         let numbers = [self.number, self.salt, self.floor, self.previous_synced];
         self.identity.encode_with(SEGMENT_MAGIC, &numbers)
@@ -121,8 +130,32 @@ impl SegmentHeader {
 
     /// The salt's field of a header that does not verify.
     pub(super) fn unverified_salt(bytes: &[u8]) -> Option<u32> {
-        const SALT_OFFSET: usize = 36;
-        Fields(bytes.get(SALT_OFFSET..)?).number()
+        Fields(bytes.get(Self::SALT_OFFSET..)?).number()
+    }
+}
+
+/// A slot of the `synced` file: the log is durable up to this offset of this segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SyncedTo {
+    pub(super) segment: u32,
+    pub(super) offset: u32,
+    /// The oldest live segment by then.
+    pub(super) floor: u32,
+}
+
+impl SyncedTo {
+    pub(super) const NOTHING: Self = Self { segment: 0, offset: 0, floor: 0 };
+
+    pub(super) fn encode(&self, identity: Identity) -> Vec<u8> {
+        identity.encode_with(SYNCED_MAGIC, &[self.segment, self.offset, self.floor])
+    }
+
+    pub(super) fn decode(bytes: &[u8], identity: Identity) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        fields.preamble(SYNCED_MAGIC)?;
+        let slot =
+            Self { segment: fields.number()?, offset: fields.number()?, floor: fields.number()? };
+        bytes.starts_with(&slot.encode(identity)).then_some(slot)
     }
 }
 
@@ -153,6 +186,11 @@ pub(super) struct BatchHeader {
 
 impl BatchHeader {
     const CHECKED_BYTES: usize = BATCH_HEADER_BYTES - size_of::<u32>();
+
+    /// For a segment whose last batch is at `offset`, and has this checksum.
+    pub(super) fn witness(offset: u64, checksum: u32) -> Witness {
+        Witness { offset: offset + Self::CHECKED_BYTES as u64, value: checksum }
+    }
 
     /// Writes the header at the start of `batch`, and returns its checksum.
     pub(super) fn encode(&self, batch: &mut [u8], offset: u64, salt: u32) -> u32 {

@@ -11,6 +11,7 @@ mod errors;
 mod format;
 mod inspect;
 mod options;
+mod presence;
 mod read;
 mod record;
 mod recover;
@@ -20,6 +21,7 @@ mod scan;
 mod segment_reader;
 mod snapshot;
 mod space;
+mod synced;
 mod write;
 mod zeros;
 
@@ -30,17 +32,20 @@ use jms_core::{Error, Result};
 
 pub use self::backup::back_up;
 pub use self::batch::{Batch, Location, Placed, Span};
-pub(crate) use self::directory::{STORE_FILE, is_log_file, segment_name};
+pub use self::directory::STORE_FILE;
+pub(crate) use self::directory::{is_log_file, segment_name};
 pub(crate) use self::errors::{on_directory, on_file};
 use self::format::Identity;
 pub(crate) use self::inspect::salvage_groups;
 pub use self::inspect::{check, salvage};
 pub use self::options::Options;
+use self::presence::{Presence, Witness};
 use self::read::ReadCache;
 pub use self::report::{ByteRange, Damage, Report, TornTail};
 use self::reserve::Reserve;
 pub(crate) use self::snapshot::with_snapshot;
-use crate::disk::{DirectoryLock, Disk, DiskFile};
+use self::synced::SyncedFile;
+use crate::disk::{DirectoryLock, Disk, DiskFile, FileStatus};
 
 /// The largest [`Batch::len`] that can be appended: 1 GiB.
 pub const MAX_BATCH_BYTES: u64 = 1 << 30;
@@ -71,6 +76,8 @@ pub struct Journal {
     /// How far ahead the next allocation goes.
     step: u64,
     reserve: Reserve,
+    synced_file: SyncedFile,
+    presence: Presence,
     read_cache: ReadCache,
     /// Set once we no longer know what the disk holds.
     poison: Option<Error>,
@@ -89,6 +96,7 @@ struct ActiveSegment {
     /// How far the file is durably zero-filled: always at least a sector past `end`.
     allocated: u64,
     last_checksum: u32,
+    witness: Witness,
     sealed: bool,
 }
 
@@ -96,6 +104,9 @@ struct ActiveSegment {
 struct ClosedSegment {
     info: SegmentInfo,
     salt: u32,
+    witness: Witness,
+    /// What the file had when the witness was last found in it.
+    status: Option<FileStatus>,
 }
 
 /// The live segments before the active one, with the totals that every batch asks for.
@@ -107,8 +118,9 @@ struct ClosedSegments {
 }
 
 impl ClosedSegments {
-    fn push(&mut self, number: u32, bytes: u64, salt: u32) {
-        self.oldest_first.push_back(ClosedSegment { info: SegmentInfo { number, bytes }, salt });
+    fn push(&mut self, number: u32, bytes: u64, salt: u32, witness: Witness) {
+        let info = SegmentInfo { number, bytes };
+        self.oldest_first.push_back(ClosedSegment { info, salt, witness, status: None });
         self.total_bytes += bytes;
         self.largest_bytes = self.largest_bytes.max(bytes);
     }

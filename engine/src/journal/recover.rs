@@ -9,10 +9,12 @@ use jms_core::{Error, ErrorKind, Result};
 use super::create::{create_store, finish, sync_dir};
 use super::directory::{Contents, Listing, segment_name, torn_tail_name, unfinished};
 use super::format::{BatchKind, Identity};
+use super::presence::Presence;
 use super::read::ReadCache;
 use super::reserve::Reserve;
 use super::scan::{Mode, Scan, ScannedSegment};
 use super::segment_reader::SegmentReader;
+use super::synced::{Slots, SyncedFile};
 use super::zeros::zero_fill;
 use super::{ActiveSegment, ClosedSegments, Journal, Options, TornTail, Visitor, errors};
 use crate::disk::{Access, Disk, DiskFile};
@@ -30,7 +32,7 @@ impl Journal {
     /// - `StoreLocked` if the store is open elsewhere.
     /// - `StoreDamaged` if synced data is bad or missing, or `visit` fails. Nothing has changed.
     /// - `Storage` if the directory is unusable, not ours, or from a newer version.
-    /// - `ResourceAllocation` if there is no space to create the store or to save a torn tail.
+    /// - `ResourceAllocation` if there is no space to create the store.
     pub fn open(
         disk: Box<dyn Disk>,
         options: Options,
@@ -63,7 +65,7 @@ impl Journal {
 
         let mut closed = ClosedSegments::default();
         for segment in &segments {
-            closed.push(segment.number, segment.end, segment.salt);
+            closed.push(segment.number, segment.end, segment.salt, segment.witness());
         }
         let options = options.fitted(identity.sector_bytes);
         let mut journal = Journal {
@@ -79,10 +81,13 @@ impl Journal {
                 synced: tail.end,
                 allocated: tail.file_bytes - tail.file_bytes % identity.sector(),
                 last_checksum: tail.last_batch.as_ref().map_or(0, |batch| batch.checksum),
+                witness: tail.witness(),
                 sealed: tail.ends_with(BatchKind::Seal),
             },
             step: options.first_allocation,
             reserve: Reserve::open(&*disk)?,
+            synced_file: SyncedFile::open(&*disk, Slots::read(&*disk, identity)?)?,
+            presence: Presence::default(),
             read_cache: ReadCache::default(),
             poison: None,
             torn_tail: None,
@@ -93,6 +98,7 @@ impl Journal {
         if let Some(torn) = tail.torn {
             journal.set_aside(torn)?;
         }
+        journal.note_synced()?;
         journal.keep_reserve()?;
         Ok(journal)
     }
@@ -116,30 +122,29 @@ impl Journal {
     fn set_aside(&mut self, torn: Range<u64>) -> Result<()> {
         let (segment, offset, bytes) = (self.active.number, torn.start, torn.end - torn.start);
         let name = segment_name(segment);
-        let mut release = bytes;
-        let checksum = loop {
-            match self.copy_out(torn.clone(), &unfinished(&name)) {
-                Ok(checksum) => break checksum,
-                Err(error) => {
-                    let _ = self.disk.remove(&unfinished(&name));
-                    if !errors::is_full(&error) || !self.reserve.release(&*self.disk, release)? {
-                        let action = "save the unfinished write at the end of";
-                        return Err(errors::on_file(&*self.disk, action, &name, error));
-                    }
-                    release = release.saturating_mul(2);
-                }
+        let copied = self.with_reserve(bytes, |this| {
+            let copied = this.copy_out(torn.clone(), &unfinished(&name));
+            copied.inspect_err(|_| drop(this.disk.remove(&unfinished(&name))))
+        })?;
+        let saved = copied.and_then(|checksum| {
+            let file = torn_tail_name(segment, offset, checksum);
+            self.disk.rename(&unfinished(&name), &file).map(|()| file)
+        });
+        let file = match saved {
+            Ok(file) => sync_dir(&*self.disk).map(|()| Some(file))?,
+            // The copy is only for a person to look at, and consumers need the store to free space.
+            Err(error) if errors::is_full(&error) => None,
+            Err(error) => {
+                let action = "save the unfinished write at the end of";
+                return Err(errors::on_file(&*self.disk, action, &name, error));
             }
         };
-        let file = torn_tail_name(segment, offset, checksum);
-        self.disk
-            .rename(&unfinished(&name), &file)
-            .map_err(|error| errors::on_file(&*self.disk, "create", &file, error))?;
-        sync_dir(&*self.disk)?;
+        let saved_as = file.as_ref().map(|file| self.disk.display_file(file));
         tracing::warn!(
             segment = self.disk.display_file(&name),
             offset,
             bytes,
-            saved_as = self.disk.display_file(&file),
+            saved_as = saved_as.as_deref().unwrap_or("nothing, since the disk is full"),
             "the journal ends in an unfinished write, which has been set aside"
         );
 

@@ -62,8 +62,9 @@ impl fmt::Display for Damage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TornTail {
-    /// The file, within the store's directory, that now holds the bytes.
-    pub file: String,
+    /// The file, within the store's directory, that now holds the bytes. There is none if the disk
+    /// had no room for it.
+    pub file: Option<String>,
     /// The segment that they were in.
     pub segment: u32,
     /// Where they started in it.

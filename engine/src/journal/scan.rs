@@ -1,15 +1,20 @@
 //! One pass over the log, which tells damage from a torn tail. Opening, checking and salvaging all
 //! use it, so they cannot disagree.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use jms_core::Result;
 
-use super::directory::{FIRST_SEGMENT, segment_name};
-use super::format::{BatchKind, Identity, SEGMENT_HEADER_BYTES, SegmentHeader};
+use super::directory::{FIRST_SEGMENT, SYNCED_FILE, segment_name};
+use super::format::{
+    BatchHeader, BatchKind, Identity, SEGMENT_HEADER_BYTES, SegmentHeader, SyncedTo,
+};
+use super::presence::Witness;
 use super::record::{FRAME_BYTES, Frame};
 use super::report::{ByteRange, Damage, Report};
 use super::segment_reader::{FoundBatch, SegmentReader};
+use super::synced::Slots;
 use super::{GroupVisitor, Location, errors};
 use crate::disk::Disk;
 
@@ -48,6 +53,13 @@ impl ScannedSegment {
         self.last_batch.is_none() && self.torn.is_none()
     }
 
+    pub(super) fn witness(&self) -> Witness {
+        match &self.last_batch {
+            Some(batch) => BatchHeader::witness(batch.offset, batch.checksum),
+            None => SegmentHeader::witness(self.salt),
+        }
+    }
+
     fn floor(&self) -> Option<u32> {
         let of_last_batch = self.last_batch.as_ref().map(|batch| batch.header.floor);
         of_last_batch.or(self.header.map(|header| header.floor))
@@ -79,17 +91,24 @@ impl<'a, 'v> Scan<'a, 'v> {
             self.missing(FIRST_SEGMENT, "every segment is missing".to_owned())?;
             return Ok(Vec::new());
         };
+        let synced_to = self.synced_to()?;
+        let noted = |number: u32| match number.cmp(&synced_to.segment) {
+            Ordering::Less => WHOLLY_VOUCHED,
+            Ordering::Equal => synced_to.offset.into(),
+            Ordering::Greater => 0,
+        };
         // Only the end of the log says where it starts, so the last segment is read twice.
         let mode = if self.mode == Mode::Replay { Mode::Replay } else { Mode::Check };
         let mut survey = Scan::new(self.disk, self.identity, mode, None);
         let tail = survey.segment(last, 0)?;
-        let mut floor = tail.floor().unwrap_or(first);
-        if tail.ends_with(BatchKind::Continued) {
+        // A floor that was lost with the end of the log does not make retired segments missing.
+        let mut floor = tail.floor().unwrap_or(first).max(synced_to.floor.min(first));
+        if tail.ends_with(BatchKind::Continued) || synced_to.segment > last {
             self.missing(last.saturating_add(1), "the last segment is missing".to_owned())?;
             floor = floor.max(first);
         }
-        let unused_tail =
-            tail.header.filter(|_| tail.is_blank() && survey.report.damage.is_empty());
+        let is_unused = tail.is_blank() && survey.report.damage.is_empty() && noted(last) == 0;
+        let unused_tail = tail.header.filter(|_| is_unused);
 
         let mut segments: Vec<ScannedSegment> = Vec::new();
         for &number in numbers.iter().filter(|number| **number >= floor) {
@@ -105,7 +124,7 @@ impl<'a, 'v> Scan<'a, 'v> {
                 None if number == last => 0,
                 None => WHOLLY_VOUCHED,
             };
-            let segment = self.segment(number, vouched)?;
+            let segment = self.segment(number, vouched.max(noted(number)))?;
             let unlinked = link_may_be_lost.is_some() && !segment.ends_with(BatchKind::Continued);
             self.report.sealed = segment.ends_with(BatchKind::Seal) && segment.torn.is_none();
             segments.push(segment);
@@ -116,7 +135,16 @@ impl<'a, 'v> Scan<'a, 'v> {
         Ok(segments)
     }
 
-    /// `vouched` is how much of the segment the next one says was synced.
+    /// What the `synced` file says, or the start of the log if it says nothing.
+    fn synced_to(&mut self) -> Result<SyncedTo> {
+        let latest = Slots::read(self.disk, self.identity)?.map(Slots::latest);
+        if latest == Some(None) {
+            self.damage(SYNCED_FILE, 0, "the file fails its checksum, or is another store's")?;
+        }
+        Ok(latest.flatten().unwrap_or(SyncedTo::NOTHING))
+    }
+
+    /// `vouched` is how much of the segment the next one, or the `synced` file, says was synced.
     pub(super) fn segment(&mut self, number: u32, vouched: u64) -> Result<ScannedSegment> {
         let mut reader = SegmentReader::open(self.disk, number, self.identity.sector())?;
         let header = reader.header()?;
@@ -215,7 +243,8 @@ impl<'a, 'v> Scan<'a, 'v> {
                 Some(batch) => (batch.payload, Some(batch.end)),
                 None => {
                     let next = reader.next_batch(offset + reader.sector)?;
-                    (offset..next.unwrap_or(reader.len), next)
+                    let end = vouched.max(remainder.written_end).min(reader.len);
+                    (offset..next.unwrap_or(end), next)
                 }
             };
             self.sift(reader, suspect)?;

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use jms_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::directory::{Contents, Listing, segment_name, segment_number};
-use super::errors;
+use super::directory::{Contents, Listing, SYNCED_FILE, segment_name, segment_number};
 use super::format::{BatchKind, Identity};
 use super::scan::{Mode, Scan};
+use super::{errors, synced};
 use crate::disk::{Access, DirectoryLock, Disk, DiskFile};
 
 /// About a gigabyte, and few enough for any limit on open files.
@@ -25,6 +25,7 @@ struct Snapshot<'a> {
     disk: &'a dyn Disk,
     segments: Vec<u32>,
     images: BTreeMap<u32, Arc<Vec<u8>>>,
+    synced: Option<Arc<Vec<u8>>>,
     ahead: Mutex<Ahead>,
 }
 
@@ -61,9 +62,11 @@ pub(crate) fn with_snapshot<T>(
 impl<'a> Snapshot<'a> {
     /// Gives nothing if the files changed in a way that spoils it.
     fn take(disk: &'a dyn Disk, identity: Identity) -> Result<Option<Self>> {
+        // First, so that it tells of nothing that the segments lack.
+        let synced = synced::read_bytes(disk, identity)?.map(Arc::new);
         let segments = Listing::read(disk)?.segments;
         let mut snapshot =
-            Self { disk, segments, images: BTreeMap::new(), ahead: Mutex::default() };
+            Self { disk, segments, images: BTreeMap::new(), synced, ahead: Mutex::default() };
         snapshot.open_ahead(&mut snapshot.ahead.lock());
         // A listing is not atomic, but two that agree were both true.
         if Listing::read(disk)?.segments != snapshot.segments {
@@ -164,6 +167,9 @@ impl Disk for Snapshot<'_> {
     }
 
     fn open(&self, name: &str, _: Access) -> io::Result<Box<dyn DiskFile>> {
+        if name == SYNCED_FILE {
+            return Ok(Box::new(Image(self.synced.clone().ok_or(io::ErrorKind::NotFound)?)));
+        }
         let Some(number) = segment_number(name) else { return self.disk.open(name, Access::Read) };
         if let Some(image) = self.images.get(&number) {
             return Ok(Box::new(Image(image.clone())));

@@ -103,6 +103,22 @@ impl Journal {
         Ok(whole)
     }
 
+    /// Tries again while the disk is full and there is ballast to give up, `bytes` at first.
+    pub(super) fn with_reserve<T>(
+        &mut self,
+        mut bytes: u64,
+        attempt: impl Fn(&Self) -> io::Result<T>,
+    ) -> Result<io::Result<T>> {
+        loop {
+            let outcome = attempt(self);
+            let is_full = outcome.as_ref().is_err_and(errors::is_full);
+            if !is_full || !self.reserve.release(&*self.disk, bytes)? {
+                return Ok(outcome);
+            }
+            bytes = bytes.saturating_mul(2);
+        }
+    }
+
     /// Drops ballast that only an unusually large segment called for. What ordinary segments call
     /// for stays, or it would be written again for each of them.
     pub(super) fn trim_reserve(&mut self) -> Result<()> {
@@ -254,10 +270,11 @@ impl Journal {
             synced: sector,
             allocated: file_bytes,
             last_checksum: 0,
+            witness: SegmentHeader::witness(header.salt),
             sealed: false,
         };
         let old = std::mem::replace(&mut self.active, next);
-        self.closed.push(old.number, old.end, old.salt);
+        self.closed.push(old.number, old.end, old.salt, old.witness);
         // If this fails, some zeros stay until the segment is retired.
         if old.allocated > old.end && old.file.set_len(old.end).is_ok() {
             self.reserve.free_outside += old.allocated - old.end;

@@ -80,14 +80,17 @@ impl Journal {
         self.trim_reserve()
     }
 
-    /// Syncs, writes a seal that vouches for everything before it, syncs that, and unlocks.
+    /// Syncs, writes a seal that vouches for everything before it, syncs and notes that, and unlocks.
+    /// It fails if the files are no longer where the next opening will look.
     pub fn close(mut self) -> Result<()> {
         self.sync()?;
         if !self.active.sealed {
             self.ensure_room_for_marker()?;
             self.write_marker(BatchKind::Seal, self.oldest_segment())?;
         }
-        self.sync()
+        self.sync()?;
+        self.note_synced()?;
+        self.ensure_present()
     }
 
     /// Writes a batch that has no records.
@@ -102,6 +105,7 @@ impl Journal {
         bytes: &mut [u8],
         payload_bytes: usize,
     ) -> Result<()> {
+        self.ensure_active_is_intact()?;
         let (offset, salt) = (self.active.end, self.active.salt);
         let records = &mut bytes[BATCH_HEADER_BYTES..][..payload_bytes];
         let first_record = offset + BATCH_HEADER_BYTES as u64;
@@ -119,6 +123,7 @@ impl Journal {
         }
         self.active.end += bytes.len() as u64;
         self.active.last_checksum = checksum;
+        self.active.witness = BatchHeader::witness(offset, checksum);
         self.active.sealed = kind == BatchKind::Seal;
         Ok(())
     }

@@ -13,6 +13,11 @@ use crate::format::{MessageRecord, read_message};
 use crate::journal::{Batch, Journal, Options};
 use crate::{Engine, Now, Settings, SyncMode};
 
+/// How often the journal looks for harm to its files that no write would notice.
+const PATROL_MILLIS: u64 = 1000;
+/// The least time between two notes of how far the journal is synced. Each takes a sync of its own.
+const NOTE_MILLIS: u64 = 500;
+
 /// A way to an engine that others may be using too. No disk is touched while it is held.
 pub trait EngineAccess {
     /// Runs `act` in an [`Engine::step`], and sends the replies.
@@ -27,6 +32,9 @@ pub struct Keeper {
     sync_interval_millis: u64,
     /// The steady time by which writes that were confirmed unsynced must be synced.
     sync_due: Option<u64>,
+    patrol_due: u64,
+    /// The steady time from which the next note of what is synced may be written.
+    note_allowed: u64,
     batch: Batch,
     callers: usize,
     compaction: Compaction,
@@ -55,6 +63,8 @@ impl Keeper {
             sync,
             sync_interval_millis,
             sync_due: None,
+            patrol_due: now.steady + PATROL_MILLIS,
+            note_allowed: now.steady + NOTE_MILLIS,
             batch: Batch::default(),
             callers: 0,
         };
@@ -69,7 +79,9 @@ impl Keeper {
 
     /// The steady time by which [`work`](Self::work) is due even if the engine has nothing for it.
     pub fn due(&self) -> Option<u64> {
-        if self.compaction.is_under_way() { Some(0) } else { self.sync_due }
+        let compaction = self.compaction.is_under_way().then_some(0);
+        let note = self.journal.has_unnoted_syncs().then_some(self.note_allowed);
+        [compaction, self.sync_due, note, Some(self.patrol_due)].into_iter().flatten().min()
     }
 
     /// How many commands the last write confirmed, or left waiting for the next.
@@ -107,11 +119,22 @@ impl Keeper {
         if self.sync == SyncMode::Always || self.sync_due.take_if(|due| *due <= now).is_some() {
             self.journal.sync()?;
         }
+        // Nothing is confirmed unless the next opening will find it.
+        if self.patrol_due <= now {
+            self.patrol_due = now + PATROL_MILLIS;
+            self.journal.patrol()?;
+        } else if placed.is_some() {
+            self.journal.ensure_present()?;
+        }
         if is_due {
             engine.step(|engine| {
                 self.callers = engine.end_write(placed.as_ref());
                 self.report_room(engine);
             });
+        }
+        if self.note_allowed <= now && self.journal.has_unnoted_syncs() {
+            self.note_allowed = now + NOTE_MILLIS;
+            self.journal.note_synced()?;
         }
         Ok(bytes)
     }

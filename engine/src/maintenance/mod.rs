@@ -7,7 +7,7 @@ mod repair;
 mod report;
 mod view;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jms_core::Result;
 use jms_core::backend::Backups;
@@ -35,18 +35,18 @@ pub fn check(disk: &dyn Disk) -> Result<Checked> {
 
 /// The store in a directory, as something to back up.
 #[derive(Clone, Debug)]
-pub struct StoreBackups(FsDisk);
+pub struct StoreBackups(PathBuf);
 
 impl StoreBackups {
     /// Names the directory without touching it.
     pub fn new(directory: &Path) -> Self {
-        Self(FsDisk::new(directory))
+        Self(std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned()))
     }
 }
 
 impl Backups for StoreBackups {
     fn back_up(&self, directory: &Path, progress: &jms_core::Progress) -> Result<u64> {
-        journal::back_up(&self.0, &FsDisk::new(directory), progress)
+        journal::back_up(&FsDisk::new(&self.0), &FsDisk::new(directory), progress)
     }
 }
 

@@ -94,6 +94,14 @@ pub(crate) fn files(disk: &SimDisk) -> Vec<(String, Option<Vec<u8>>)> {
     disk.file_names().into_iter().map(|name| (name.clone(), disk.contents(&name))).collect()
 }
 
+/// A copy of the disk in which one file differs.
+pub(crate) fn edited(disk: &SimDisk, file: &str, edit: impl FnOnce(&mut Vec<u8>)) -> SimDisk {
+    let (disk, mut bytes) = (disk.snapshot(), disk.contents(file).unwrap());
+    edit(&mut bytes);
+    disk.set_contents(file, &bytes);
+    disk
+}
+
 #[track_caller]
 pub(crate) fn assert_mentions(error: &Error, parts: &[&str]) {
     for part in parts {

@@ -1,4 +1,4 @@
-//! Drives an engine and its journal by hand, with a clock that stands still.
+//! Drives an engine and its journal by hand, with a clock that moves only when told to.
 
 #![allow(dead_code, reason = "the repair tests, the format fixture and the fuzzer each use a part")]
 
@@ -32,8 +32,17 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn open_at(disk: Box<dyn Disk>, options: Options, wall: u64) -> Result<Self> {
+        Self::open_with(disk, options, Settings::default(), wall)
+    }
+
+    pub(crate) fn open_with(
+        disk: Box<dyn Disk>,
+        options: Options,
+        settings: Settings,
+        wall: u64,
+    ) -> Result<Self> {
         let now = Now { wall, steady: 0 };
-        let (keeper, engine) = Keeper::open(disk, options, Settings::default(), [7; 16], now)?;
+        let (keeper, engine) = Keeper::open(disk, options, settings, [7; 16], now)?;
         let mut engine = Clocked(engine, now);
         let link = engine.step(|engine| engine.connect(Hello::default(), EventSink::default()))?;
         let mut store = Self { keeper, engine, link, last_id: 0 };
@@ -47,6 +56,19 @@ impl Store {
         hello.client_id = Some(client_id.to_owned());
         self.link = self.engine.step(|engine| engine.connect(hello, EventSink::default())).unwrap();
         self.call(Command::OpenSession { session: SESSION });
+    }
+
+    /// Lets the keeper work only when it has asked to, as the driver does.
+    pub(crate) fn pass_time(&mut self, millis: u64) -> Result<()> {
+        let end = self.engine.1.steady + millis;
+        loop {
+            let due = self.engine.0.journal_due().into_iter().chain(self.keeper.due()).min();
+            let Some(due) = due.filter(|due| *due <= end) else { break };
+            self.engine.1.steady = self.engine.1.steady.max(due);
+            self.keeper.work(&mut self.engine)?;
+        }
+        self.engine.1.steady = end;
+        Ok(())
     }
 
     pub(crate) fn close(mut self) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jms_core::backend::{Outcome, Take};
-use jms_core::{Error, ErrorKind, Result};
+use jms_core::{Error, Result};
 use jms_engine::disk::SimDisk;
 use jms_engine::{Engine, Keeper, Now, SyncMode, journal};
 
@@ -59,14 +59,7 @@ impl Run {
         world.note(|| format!("open {as_found:?} with {plan:?}"));
         self.disk.set_capacity(plan.capacity);
         let (disk, settings) = (Box::new(self.disk.clone()), plan.settings());
-        let (keeper, engine) = match Keeper::open(disk, plan.options, settings, entropy, now) {
-            Err(error) if plan.capacity.is_some() && has_no_room_for_a_torn_tail(&error) => {
-                // An operator frees some space, as the error asks, and nothing may have been lost.
-                world.plan.capacity = plan.capacity.map(|bytes| bytes + plan.options.segment_bytes);
-                return self.open();
-            }
-            opened => opened?,
-        };
+        let (keeper, engine) = Keeper::open(disk, plan.options, settings, entropy, now)?;
         (self.keeper, world.host) = (Some(keeper), Host::new(engine, now));
 
         let (model, coverage) = (&mut world.model, &mut world.coverage);
@@ -118,6 +111,12 @@ impl Run {
         if self.world.plan.sync == SyncMode::Always && !self.world.dice.one_in(3) {
             self.lose_power();
         } else {
+            // Whatever a power cut would have cost, it would not have passed for damage.
+            let cut = self.disk.snapshot();
+            cut.power_loss();
+            if let Ok(report) = journal::check(&cut, &mut |_, _| Ok(())) {
+                assert_eq!(report.damage, [], "under {:?}", self.world.plan.sync);
+            }
             self.kill();
         }
     }
@@ -233,10 +232,6 @@ impl Run {
         self.catch_up()?;
         Ok(self.world.model.is_confirmed(self.world.model.messages[number].change))
     }
-}
-
-fn has_no_room_for_a_torn_tail(error: &Error) -> bool {
-    error.kind() == ErrorKind::ResourceAllocation && error.to_string().contains("unfinished write")
 }
 
 /// Whether the journal has some message's record twice, as it does in the midst of compaction.

@@ -70,6 +70,18 @@ pub(crate) fn full_disk(run: &mut Run) -> Result<()> {
         }
         run.recover()?;
 
+        // This leaves garbage among the queue's messages, so that compaction has to copy them.
+        let operations = run.world.dice.below(120);
+        run.crashes_within(operations, |run| {
+            let consumer = run.world.attach(0, Lane::Narrow, Filter::All);
+            while run.consume_one(consumer)?.is_some() {
+                run.try_send(QUEUE)?;
+            }
+            Ok(())
+        });
+        run.crash();
+        run.recover()?;
+
         let consumer = run.world.attach(0, Lane::Open, Filter::All);
         for _ in 0..run.world.dice.below(100) {
             run.consume_one(consumer)?;

@@ -20,14 +20,14 @@ pub(crate) fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format_v1/fixtures").join(name)
 }
 
-/// Leaves out the files that hold nothing, and that a store makes again.
+/// Leaves out the files that hold no data, and that a store makes again.
 pub(crate) fn copy_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let (name, path) = (entry.file_name(), entry.path());
         if path.is_dir() {
             copy_tree(&path, &to.join(name));
-        } else if path.is_file() && name != "reserve" && name != "lock" {
+        } else if path.is_file() && !["reserve", "lock", "synced"].iter().any(|own| name == *own) {
             fs::copy(path, to.join(name)).unwrap();
         }
     }
@@ -87,6 +87,12 @@ pub(crate) fn edit_journal(directory: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
     // A batch can end in zeros, and a free sector must follow it.
     bytes.resize(used.next_multiple_of(SECTOR_BYTES) + 2 * SECTOR_BYTES, 0);
     fs::write(path, bytes).unwrap();
+    forget_what_was_synced(directory);
+}
+
+/// Lets a journal that has been shortened pass for one that a crash left.
+pub(crate) fn forget_what_was_synced(directory: &Path) {
+    fs::remove_file(directory.join("synced")).unwrap();
 }
 
 /// The payload of each record in a store, in the order written.

@@ -51,8 +51,9 @@ impl Host {
         let listening = Arc::new(Mutex::new(None));
         let (path, slot) = (directory.to_owned(), listening.clone());
         // Guests that come during recovery wait in the socket's backlog.
-        let broker = Broker::open_announced(directory, settings, move || {
-            let bound = socket::bind(&path).inspect_err(|error| cannot_listen(&path, error));
+        let broker = Broker::open_announced(directory, settings, move |locked| {
+            let bound =
+                socket::bind(&path, locked).inspect_err(|error| cannot_listen(&path, error));
             let (bound, listener) = bound.ok().unzip();
             *slot.lock() = listener;
             Box::new(bound)

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use jms_core::backend::{Backend, EventSink, Hello, Link};
 use jms_core::{Error, ErrorKind, Metadata, Result, async_trait};
+use jms_engine::journal::STORE_FILE;
 use jms_engine::{Broker, Settings, Shareable};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -125,7 +126,9 @@ impl Site {
 
     /// An empty store in the place of one that was there a moment ago would hide a loss.
     fn take_over_blocking(&self) -> Result<Arc<Broker>> {
-        if self.directory.try_exists().is_ok_and(|exists| !exists) {
+        // With no bequest, the first owner may still be making the store's files.
+        let sign = if self.bequest.lock().is_some() { STORE_FILE } else { "" };
+        if self.directory.join(sign).try_exists().is_ok_and(|exists| !exists) {
             let path = self.directory.display();
             let description =
                 format!("the store {path} was moved or deleted while it was open; open it again");

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
+use jms_engine::disk::{Disk, FsDisk};
 use tokio::net::UnixStream;
 
 // The journal ignores dot files.
@@ -18,13 +19,14 @@ const ADDRESS_BYTES: usize = 103;
 /// Removes the socket's file when it is dropped.
 #[derive(Debug)]
 pub(super) struct Bound {
-    path: PathBuf,
+    /// Not a path, which may lead to another store by then.
+    directory: FsDisk,
     /// Keeps guests waiting, and not turned away, from the last accept until the lock is free.
     _listener: UnixListener,
 }
 
 /// Only the holder of the directory's lock may call this. It replaces a stale socket.
-pub(super) fn bind(directory: &Path) -> io::Result<(Bound, UnixListener)> {
+pub(super) fn bind(directory: &Path, locked: &FsDisk) -> io::Result<(Bound, UnixListener)> {
     // A socket gets its mode from the umask, so it is made where nobody else can reach it.
     let nursery = directory.join(NURSERY);
     let _ = fs::remove_dir_all(&nursery);
@@ -33,11 +35,10 @@ pub(super) fn bind(directory: &Path) -> io::Result<(Bound, UnixListener)> {
         let address = Address::in_directory(&nursery)?;
         let listener = UnixListener::bind(&address.path)?;
         listener.set_nonblocking(true)?;
-        let (made, path, copy) =
-            (nursery.join(SOCKET), directory.join(SOCKET), listener.try_clone()?);
-        fs::set_permissions(&made, Permissions::from_mode(0o600))?;
-        fs::rename(made, &path)?;
-        Ok((Bound { path, _listener: copy }, listener))
+        let copy = listener.try_clone()?;
+        fs::set_permissions(nursery.join(SOCKET), Permissions::from_mode(0o600))?;
+        locked.rename(&format!("{NURSERY}/{SOCKET}"), SOCKET)?;
+        Ok((Bound { directory: locked.clone(), _listener: copy }, listener))
     })();
     let _ = fs::remove_dir(&nursery).or_else(|_| fs::remove_dir_all(&nursery));
     bound
@@ -46,7 +47,7 @@ pub(super) fn bind(directory: &Path) -> io::Result<(Bound, UnixListener)> {
 impl Drop for Bound {
     fn drop(&mut self) {
         // One that stays is only stale.
-        let _ = fs::remove_file(&self.path);
+        let _ = self.directory.remove(SOCKET);
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use super::SyncFailure;
 use super::inode::Inode;
 use super::random::Random;
+use crate::disk::FileStatus;
 
 pub(super) type InodeId = u64;
 
@@ -36,6 +38,8 @@ pub(super) struct Machine {
     unsynced_changes: Vec<NameChange>,
     inodes: BTreeMap<InodeId, Inode>,
     next_inode: InodeId,
+    /// Counts changes of name, and files that were replaced from outside.
+    pub(super) version: u64,
     /// Counts restarts, so that a dead process's files and locks do nothing.
     pub(super) process: u64,
     pub(super) readers: usize,
@@ -58,6 +62,7 @@ impl Machine {
             unsynced_changes: Vec::new(),
             inodes: BTreeMap::new(),
             next_inode: 0,
+            version: 0,
             process: 0,
             readers: 0,
             has_writer: false,
@@ -96,6 +101,11 @@ impl Machine {
 
     pub(super) fn named(&mut self, name: &str) -> Option<&mut Inode> {
         self.inodes.get_mut(self.names.get(name)?)
+    }
+
+    pub(super) fn status(&mut self, id: InodeId) -> io::Result<FileStatus> {
+        let len = self.inode(id)?.contents().len() as u64;
+        Ok(FileStatus { id: (0, id), len, changed: Duration::from_secs(self.version) })
     }
 
     pub(super) fn used_bytes(&self) -> u64 {
@@ -173,6 +183,7 @@ impl Machine {
 
     /// Changes a file behind the process's back, durably. No contents deletes it.
     pub(super) fn replace(&mut self, name: &str, contents: Option<&[u8]>) {
+        self.version += 1;
         match (contents.map(Inode::holding), self.named(name)) {
             (Some(new), Some(inode)) => *inode = new,
             (Some(new), None) => {
@@ -218,6 +229,7 @@ impl Machine {
     }
 
     fn change(&mut self, change: NameChange) {
+        self.version += 1;
         change.apply(&mut self.names);
         self.unsynced_changes.push(change);
     }

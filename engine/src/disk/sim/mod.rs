@@ -5,12 +5,13 @@ mod machine;
 mod random;
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use parking_lot::{Mutex, MutexGuard};
 
 use self::machine::{InodeId, Machine};
-use super::{Access, DirectoryLock, Disk, DiskFile};
+use super::{Access, DirectoryLock, Disk, DiskFile, FileStatus};
 
 /// What a failed sync does with the dirty pages that did not reach the medium.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,6 +192,10 @@ impl Disk for SimDisk {
         }
         Ok(Box::new(SimLock { disk: self.clone(), process: machine.process, access }))
     }
+
+    fn names_version(&self) -> io::Result<Option<Duration>> {
+        Ok(Some(Duration::from_secs(self.living(Access::Read)?.version)))
+    }
 }
 
 #[derive(Debug)]
@@ -247,6 +252,10 @@ impl DiskFile for SimFile {
 
     fn len(&self) -> io::Result<u64> {
         Ok(self.machine(Access::Read)?.inode(self.inode)?.contents().len() as u64)
+    }
+
+    fn status(&self) -> io::Result<FileStatus> {
+        self.machine(Access::Read)?.status(self.inode)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {

@@ -7,7 +7,9 @@ use jms_api::prelude::*;
 
 use super::{COORDINATOR, FORGOTTEN, HOLDER, SENDER, audit, shared};
 use crate::store::generator::compact;
-use crate::support::{SECTOR_BYTES, copy_tree, create_store, edit_journal, soon, until};
+use crate::support::{
+    SECTOR_BYTES, copy_tree, create_store, edit_journal, forget_what_was_synced, soon, until,
+};
 
 pub(super) async fn write_peers(root: &Path) -> Result<()> {
     for who in [HOLDER, SENDER, COORDINATOR, FORGOTTEN] {
@@ -55,6 +57,7 @@ async fn hand_over_unrecorded(root: &Path) -> Result<()> {
     sender.close().await?;
 
     copy_tree(earlier.path(), &directory);
+    forget_what_was_synced(&directory);
     let sender = SENDER.open(root, None).await?;
     sender.send("work", "waiting").await?;
     sender.close().await

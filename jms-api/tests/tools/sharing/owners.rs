@@ -159,9 +159,9 @@ async fn the_next_connection_recovers_a_store_that_has_failed() {
     let failing = factory.create_connection().await.unwrap();
     let segment = directory.path().join("0000000001.journal");
     let whole = fs::read(&segment).unwrap();
-    fs::write(&segment, "").unwrap();
     let session = failing.create_session(AckMode::Auto).await.unwrap();
     let mut browser = session.create_browser(&queue()).await.unwrap();
+    fs::write(&segment, "").unwrap();
     assert_mentions(&browser.next().await.unwrap_err(), &["the store has stopped"]);
     assert!(factory.create_connection().await.is_err());
 
@@ -185,4 +185,35 @@ async fn a_guest_makes_no_empty_store_where_one_was_moved_away() {
     let Some(ConnectionEvent::Lost(error)) = events.last() else { panic!("{events:?}") };
     assert_mentions(error, &["moved or deleted"]);
     assert!(!store.exists());
+}
+
+#[tokio::test]
+async fn an_idle_owner_whose_directory_is_deleted_stops_and_leaves_the_next_store_alone() {
+    let parent = TempDir::new().unwrap();
+    let store = parent.path().join("store");
+    let old = connect(&file_url(&store)).await;
+    let mut events = old.events();
+    fs::remove_dir_all(&store).unwrap();
+    let mut next = Process::open(&file_url(&store));
+    assert_eq!(next.ask("send q first"), "sent");
+
+    let Some(ConnectionEvent::Lost(error)) = events.next().await else { panic!("no loss") };
+    assert_mentions(&error, &["moved or deleted"]);
+    old.close().await.unwrap_err();
+    // This reaches the next owner through the socket, which the old one must not have removed.
+    assert_eq!(drain(&*connect(&file_url(&store)).await).await, ["first"]);
+}
+
+#[tokio::test]
+async fn no_empty_store_is_made_in_a_directory_that_was_emptied() {
+    let directory = TempDir::new().unwrap();
+    let factory = jms_api::factory(&file_url(&directory)).await.unwrap();
+    let connection = factory.create_connection().await.unwrap();
+    let mut events = connection.events();
+    for entry in fs::read_dir(&directory).unwrap() {
+        fs::remove_file(entry.unwrap().path()).unwrap();
+    }
+    assert!(matches!(events.next().await, Some(ConnectionEvent::Lost(_))));
+    assert_mentions(&factory.create_connection().await.unwrap_err(), &["moved or deleted"]);
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
 }

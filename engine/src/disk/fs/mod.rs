@@ -1,21 +1,48 @@
 //! A directory of the real file system.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(not(unix), path = "other.rs")]
+mod system;
+
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
-use super::{Access, DirectoryLock, Disk, DiskFile, LOCK_FILE};
+use self::system::Directory;
+use super::{Access, DirectoryLock, Disk, DiskFile, FileStatus, LOCK_FILE};
+
+/// Changes that are closer together than this can be given the same time. It is twice the longest
+/// tick of a kernel's clock, or of the clock of a file system that counts only seconds.
+const FINE_TICK: Duration = Duration::from_millis(32);
+const COARSE_TICK: Duration = Duration::from_secs(4);
 
 /// A directory of the real file system. On Unix, only its owner can read what it creates.
+///
+/// It and its clones keep to the first directory that any of them finds at the path. If that is
+/// moved or deleted, they never touch another that takes its place.
 #[derive(Clone, Debug)]
 pub struct FsDisk {
     path: PathBuf,
+    directory: Arc<OnceLock<Directory>>,
     announcer: Option<Announcer>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opening {
+    Read,
+    Write,
+    /// Creates the file, or empties it.
+    Empty,
+    /// Creates the file, or opens it for writing.
+    Lock,
+}
+
+type Announce = dyn Fn(&FsDisk) -> DirectoryLock + Send + Sync;
+
 #[derive(Clone)]
-struct Announcer(Arc<dyn Fn() -> DirectoryLock + Send + Sync>);
+struct Announcer(Arc<Announce>);
 
 impl std::fmt::Debug for Announcer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -30,15 +57,27 @@ impl FsDisk {
         let path = path.as_ref();
         Self {
             path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+            directory: Arc::default(),
             announcer: None,
         }
     }
 
     pub(crate) fn announced_by(
         self,
-        announce: impl Fn() -> DirectoryLock + Send + Sync + 'static,
+        announce: impl Fn(&FsDisk) -> DirectoryLock + Send + Sync + 'static,
     ) -> Self {
         Self { announcer: Some(Announcer(Arc::new(announce))), ..self }
+    }
+
+    fn directory(&self) -> io::Result<&Directory> {
+        match self.directory.get() {
+            Some(directory) => Ok(directory),
+            None => Directory::open(&self.path).map(|found| self.directory.get_or_init(|| found)),
+        }
+    }
+
+    fn open_file(&self, name: &str, opening: Opening) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(FsFile(self.directory()?.open_file(name, opening)?)))
     }
 }
 
@@ -52,6 +91,10 @@ impl Disk for FsDisk {
     }
 
     fn create_dir(&self) -> io::Result<()> {
+        if self.directory.get().is_some() {
+            // Nothing is made in the place of one that has gone.
+            self.names_version()?;
+        }
         let missing = self.path.ancestors().take_while(|path| !path.exists()).count();
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
@@ -67,63 +110,63 @@ impl Disk for FsDisk {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-            .collect()
+        self.directory()?.list()
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        let file = options(Access::Write).create(true).truncate(true).open(self.path.join(name))?;
-        Ok(Box::new(FsFile(file)))
+        self.open_file(name, Opening::Empty)
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(FsFile(options(access).open(self.path.join(name))?)))
+        self.open_file(name, if access == Access::Write { Opening::Write } else { Opening::Read })
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path.join(name))
+        self.directory()?.remove(name)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(from), self.path.join(to))
+        self.directory()?.rename(from, to)
     }
 
     fn sync_dir(&self) -> io::Result<()> {
-        sync_directory(&self.path)
+        self.directory()?.sync()
     }
 
     fn lock(&self, access: Access) -> io::Result<DirectoryLock> {
-        let mut held = Vec::new();
+        let (directory, mut held) = (self.directory()?, Vec::new());
         // The file's lock is the one that works everywhere. The directory's own, where there is
         // such a thing, still holds after someone deletes a lock file that they think is stale.
-        match File::open(&self.path).and_then(|directory| Locked::take(directory, access)) {
+        match directory.reopen().and_then(|directory| Locked::take(directory, access)) {
             Ok(directory) => held.push(directory),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
             Err(_) => {}
         }
-        match options(access).create(access == Access::Write).open(self.path.join(LOCK_FILE)) {
+        let opening = if access == Access::Write { Opening::Lock } else { Opening::Read };
+        match directory.open_file(LOCK_FILE, opening) {
             Ok(file) => held.push(Locked::take(file, access)?),
             Err(error) if access == Access::Read && error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
         let announcer = self.announcer.as_ref().filter(|_| access == Access::Write);
         // Fields drop in order, so the announcement ends under the lock.
-        Ok(Box::new((announcer.map(|Announcer(announce)| announce()), held)))
+        Ok(Box::new((announcer.map(|Announcer(announce)| announce(self)), held)))
+    }
+
+    fn status_of(&self, name: &str) -> io::Result<FileStatus> {
+        self.directory()?.status_of(name)
+    }
+
+    fn names_version(&self) -> io::Result<Option<Duration>> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let changed = self.directory()?.status_at(&self.path)?.changed;
+        let tick = if changed.subsec_nanos() == 0 { COARSE_TICK } else { FINE_TICK };
+        Ok((now.abs_diff(changed) > tick).then_some(changed))
     }
 }
 
-fn options(access: Access) -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(access == Access::Write);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
-}
-
 fn sync_directory(path: &Path) -> io::Result<()> {
-    // Elsewhere the standard library cannot open a directory.
-    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
+    Directory::open(path)?.sync()
 }
 
 #[derive(Debug)]
@@ -173,6 +216,10 @@ impl DiskFile for FsFile {
 
     fn len(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
+    }
+
+    fn status(&self) -> io::Result<FileStatus> {
+        system::file_status(&self.0)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
