@@ -15,6 +15,7 @@ pub(super) fn cases() -> Vec<Case> {
             Browsing,
             OperatorBrowsing
         ),
+        case!(a_backoff_is_shown, "ADM-1", Administration, OperatorBrowsing, RedeliveryControl),
         case!(a_purge_takes_what_is_selected_and_unheld, "ADM-2", Administration, DeliveryDelay),
         case!(a_move_keeps_ids_and_order_over_many_steps, "ADM-2", Administration),
         case!(a_move_stops_at_a_full_target, "ADM-2", Administration, SetPolicies),
@@ -32,6 +33,14 @@ pub(super) fn cases() -> Vec<Case> {
     ];
     let paused = pairs(&[Holder::Queue, Holder::Plain, Holder::Durable], &DELIVERY_MODES);
     cases.extend(each!(a_pause_holds_delivery, "ADM-4", paused, Administration));
+    cases.extend(each!(
+        a_backoff_lasts,
+        "ADM-1 DEC-8",
+        Ending::OF_THE_PROVIDER,
+        Administration,
+        OperatorBrowsing,
+        RedeliveryControl
+    ));
     cases.extend(each!(
         a_pause_and_a_move_last,
         "ADM-2 ADM-4",
@@ -124,6 +133,52 @@ async fn a_browser_names_who_holds_a_message(env: Env) -> Checked {
     ensure!(holder.contains(&env.client_id("operator")), "{holder}");
     ensure_eq!(browser.next().await?.present("a message")?.property::<String>("JMS_Holder")?, None);
     Ok(())
+}
+
+/// Leaves the message `a` backing off for an hour, with `b` behind it.
+async fn start_a_backoff(env: &Env, operator: &Operator, queue: &Destination) -> Checked {
+    operator.send(queue, "a b").await?;
+    let source = Source::from(queue).redelivery(RedeliveryPolicy::new().backoff(AN_HOUR, AN_HOUR));
+    let mut consumer = operator.session.create_consumer(source).await?;
+    env.expect_one(&mut consumer, "a").await?.fail("no stock").await?;
+    env.expect_one(&mut consumer, "a#2").await?.fail("no card").await?;
+    Ok(consumer.close().await?)
+}
+
+async fn check_and_end_the_backoff(env: &Env, operator: &Operator, queue: &Destination) -> Checked {
+    let stats = operator.stats_of(queue).await?.present("an entry")?;
+    ensure_eq!((stats.depth, stats.backing_off, stats.delayed), (2, 1, 0));
+    ensure!(stats.next_attempt > Some(AN_HOUR / 2), "{stats:?}");
+    ensure_eq!(stats.last_error.as_deref(), Some("no card"));
+
+    let view = BrowseOptions::new().operator_view();
+    let mut browser = operator.session.create_browser_with(queue, view).await?;
+    let failed = browser.next().await?.present("a message")?;
+    ensure_eq!(failed.property(property_names::STATE)?, Some(1));
+    ensure_eq!(failed.property(property_names::LAST_ERROR)?, Some("no card".to_owned()));
+    let next = failed.property::<i64>(property_names::NEXT_ATTEMPT)?.present("the next attempt")?;
+    ensure!(
+        u128::from(next.unsigned_abs()) > u128::from(now()) + AN_HOUR.as_millis() / 2,
+        "{next}"
+    );
+
+    let mut consumer = operator.consumer(queue).await?;
+    env.expect_only(&mut consumer, "").await?;
+    operator.admin.purge(queue, Selection::new().limit(1)).await?;
+    env.expect_only(&mut consumer, "b?").await.map(drop)
+}
+
+async fn a_backoff_is_shown(env: Env) -> Checked {
+    let (operator, queue) = (Operator::of(&env).await?, env.queue("q")?);
+    start_a_backoff(&env, &operator, &queue).await?;
+    check_and_end_the_backoff(&env, &operator, &queue).await
+}
+
+async fn a_backoff_lasts(env: Env, ending: Ending) -> Checked {
+    let (before, queue) = (Operator::of(&env).await?, env.queue("q")?);
+    start_a_backoff(&env, &before, &queue).await?;
+    ending.happen(&env).await?;
+    check_and_end_the_backoff(&env, &Operator::of(&env).await?, &queue).await
 }
 
 async fn a_purge_takes_what_is_selected_and_unheld(env: Env) -> Checked {

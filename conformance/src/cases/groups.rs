@@ -9,6 +9,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(the_id_and_the_number_are_carried, "GRP-1 DEC-14"),
         case!(a_group_moves_only_when_its_messages_are_settled, "DEC-13 ORD-2"),
         case!(a_retry_holds_its_group_in_order, "DEC-13 PIT-12", RedeliveryControl),
+        case!(a_retry_holds_up_no_other_group, "DEC-13 PIT-12", RedeliveryControl),
         case!(a_rollback_keeps_a_group_in_order, "DEC-13 ORD-2", Transactions),
     ];
     cases.extend(each!(a_group_stays_on_one_consumer, "GRP-2 DEC-13", Holder::COMPETED_FOR));
@@ -69,6 +70,25 @@ async fn a_retry_holds_its_group_in_order(env: Env) -> Checked {
     let (_session, mut consumer) = env.consumer(Client, source).await?;
     env.expect_one(&mut consumer, "a1").await?.retry_after(A_MOMENT).await?;
     env.expect_only(&mut consumer, "a1#2 a2").await.map(drop)
+}
+
+async fn a_retry_holds_up_no_other_group(env: Env) -> Checked {
+    // On a subscription, which takes the waiting messages with it when it ends.
+    let source = Holder::Plain.source(&env)?;
+    let (_session, mut consumer) = env.subscriber(Individual, &source).await?;
+    send_grouped(&env, source.destination(), "a1 a2 b1 a3 c1 b2").await?;
+    env.expect_one(&mut consumer, "a1").await?.retry_after(AN_HOUR).await?;
+    env.expect_one(&mut consumer, "b1").await?.retry_after(A_MOMENT).await?;
+    let mut seen = Vec::new();
+    for _ in 0..3 {
+        let delivery = env.next(&mut consumer).await?;
+        seen.push(delivery.text()?.to_owned());
+        delivery.ack().await?;
+    }
+    seen.retain(|text| text != "c1");
+    ensure_eq!(seen, ["b1", "b2"]);
+    env.send(source.destination(), "ungrouped").await?;
+    env.expect_only(&mut consumer, "ungrouped").await.map(drop)
 }
 
 async fn a_rollback_keeps_a_group_in_order(env: Env) -> Checked {

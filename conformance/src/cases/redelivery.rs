@@ -13,6 +13,9 @@ pub(super) fn cases() -> Vec<Case> {
         case!(a_consumer_can_have_no_limit, "DEC-8"),
         case!(later_retries_back_off_in_order, "DEC-8 PIT-11 PIT-12"),
         case!(others_pass_a_retry_if_the_policy_says_so, "DEC-8 PIT-12"),
+        case!(competing_consumers_pass_a_retry, "DEC-8 PIT-12", SharedSubscriptions),
+        case!(a_consumer_of_other_messages_does_not_compete, "PIT-12", QueueSelectors),
+        case!(a_dead_letter_quotes_the_last_error, "DEC-8"),
         case!(retry_after_sets_the_wait, "DEC-3"),
         case!(a_dead_letter_loses_its_expiry, "DEC-3 DEC-8", TimeToLive),
         case!(a_dead_letter_is_never_dead_lettered, "DEC-8"),
@@ -111,6 +114,37 @@ async fn others_pass_a_retry_if_the_policy_says_so(env: Env) -> Checked {
     env.send(source.destination(), "a b").await?;
     fail_repeatedly(&env, &mut consumer, 2).await?;
     env.expect_only(&mut consumer, "b").await.map(drop)
+}
+
+async fn competing_consumers_pass_a_retry(env: Env) -> Checked {
+    let source = Holder::Shared.source(&env)?;
+    let (_one, mut first) = env.consumer(Individual, source.clone()).await?;
+    let (_two, mut second) = env.consumer(Individual, source.clone()).await?;
+    env.send(source.destination(), "a b c").await?;
+    env.expect_one(&mut first, "a").await?.retry_after(AN_HOUR).await?;
+    env.expect_one(&mut first, "b").await?.ack().await?;
+    env.expect_only(&mut second, "c").await.map(drop)
+}
+
+async fn a_consumer_of_other_messages_does_not_compete(env: Env) -> Checked {
+    let queue = env.queue_of("a b").await?;
+    let _other = env.consumer(Auto, Source::from(&queue).selector("n = 1")).await?;
+    let (_session, mut consumer) = env.consumer(Client, &queue).await?;
+    env.expect_one(&mut consumer, "a").await?.retry_after(A_MOMENT).await?;
+    env.expect_only(&mut consumer, "a#2 b").await.map(drop)
+}
+
+async fn a_dead_letter_quotes_the_last_error(env: Env) -> Checked {
+    let queue = env.queue_of("a").await?;
+    let source = Source::from(&queue).redelivery(at_once().max_deliveries(2));
+    let (session, mut consumer) = env.consumer(Individual, source).await?;
+    env.expect_one(&mut consumer, "a").await?.fail("no stock").await?;
+    env.expect_one(&mut consumer, "a#2").await?.fail("no card").await?;
+    let mut dead = session.create_consumer(queue.dead_letter_queue().into()).await?;
+    let letter = env.expect_one(&mut dead, "a").await?;
+    let reason = letter.property::<String>(DEAD_LETTER_REASON)?.present("the reason")?;
+    ensure!(reason.contains("no card"), "{reason}");
+    Ok(())
 }
 
 async fn retry_after_sets_the_wait(env: Env) -> Checked {

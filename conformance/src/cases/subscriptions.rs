@@ -1,5 +1,7 @@
 //! Durable subscriptions: making, changing and removing them.
 
+use jms_core::property_names::{DEAD_LETTER_REASON, DEAD_LETTER_SUBSCRIPTION};
+
 use super::kit::*;
 
 pub(super) fn cases() -> Vec<Case> {
@@ -12,6 +14,7 @@ pub(super) fn cases() -> Vec<Case> {
     ];
     let durable = [Holder::Durable, Holder::SharedDurable];
     cases.extend(each!(new_terms_start_afresh, "DUR-4 DUR-7", durable, TopicSelectors));
+    cases.extend(each!(new_terms_lose_no_backlog, "DUR-4", durable, TopicSelectors));
     cases.extend(each!(keep_existing_never_replaces, "DUR-1 DUR-4", durable, TopicSelectors));
     cases.extend(each!(unsubscribe_deletes_the_backlog, "DUR-9", durable));
     cases.extend(each!(unsubscribe_is_refused_while_in_use, "DUR-10", HOLDING_MODES));
@@ -67,7 +70,8 @@ async fn no_local_leaves_out_the_client_id(env: Env) -> Checked {
 
 async fn changing_no_local_starts_afresh(env: Env) -> Checked {
     let session = with_backlog(&env, &Holder::Durable.source(&env)?).await?;
-    env.expect_only(&mut session.create_consumer(no_local(&env)?).await?, "").await.map(drop)
+    let changed = no_local(&env)?.discard_backlog();
+    env.expect_only(&mut session.create_consumer(changed).await?, "").await.map(drop)
 }
 
 async fn new_terms_start_afresh(env: Env, holder: Holder) -> Checked {
@@ -79,13 +83,38 @@ async fn new_terms_start_afresh(env: Env, holder: Holder) -> Checked {
     };
     let session = with_backlog(&env, &original).await?;
     for changed in [original.clone().selector("JMSPriority = 4"), moved] {
-        let mut consumer = session.create_consumer(changed.clone()).await?;
+        let mut consumer = session.create_consumer(changed.clone().discard_backlog()).await?;
         env.send(changed.destination(), "fresh backlog").await?;
         env.expect(&mut consumer, "fresh").await?;
         consumer.close().await?;
     }
     env.send(original.destination(), "missed").await?;
-    env.expect_only(&mut session.create_consumer(original).await?, "").await.map(drop)
+    let dead_letters = original.destination().dead_letter_queue();
+    env.expect_only(&mut session.create_consumer(original.discard_backlog()).await?, "").await?;
+    env.expect_left(dead_letters, "").await
+}
+
+async fn new_terms_lose_no_backlog(env: Env, holder: Holder) -> Checked {
+    let original = holder.source(&env)?;
+    let session = with_backlog(&env, &original).await?;
+    env.send(original.destination(), "more").await?;
+    env.catch_up().await?;
+    let mut fresh = match session.create_consumer(original.clone().selector("n = 1")).await {
+        Ok(fresh) => fresh,
+        refusal => {
+            refusal.refused(IllegalState)?;
+            let mut kept = session.create_consumer(original).await?;
+            return env.expect_only(&mut kept, "backlog more").await.map(drop);
+        }
+    };
+    env.expect_only(&mut fresh, "").await?;
+    let dead_letters = original.destination().dead_letter_queue();
+    let mut dead = session.create_consumer(dead_letters.into()).await?;
+    for letter in env.expect_only(&mut dead, "backlog more").await? {
+        letter.property::<String>(DEAD_LETTER_REASON)?.present("the reason")?;
+        ensure_eq!(letter.property(DEAD_LETTER_SUBSCRIPTION)?, Some(env.subscription_name("s")));
+    }
+    Ok(())
 }
 
 async fn keep_existing_never_replaces(env: Env, holder: Holder) -> Checked {

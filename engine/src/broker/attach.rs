@@ -9,6 +9,7 @@ use super::cursor::Cursor;
 use super::hosting::LaneRole;
 use super::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
 use super::lane::{Lane, Subscriber, SubscriptionName};
+use super::timers::Timer;
 use crate::format::Record;
 
 pub(super) fn in_use(description: String) -> Error {
@@ -31,21 +32,21 @@ impl Engine {
         }
 
         let is_durable = attach.subscription.as_ref().is_some_and(Subscription::is_durable);
-        let lane = if destination.is_queue() {
-            self.queue_lane(&destination)
+        let (lane, replacement) = if destination.is_queue() {
+            (self.queue_lane(&destination), None)
         } else {
             let kind =
                 attach.subscription.take().unwrap_or(Subscription::Plain { no_local: false });
             let client_id = self.clients.get(&link).and_then(|client| client.client_id.clone());
             let (link, selector) = (kind.name().is_none().then_some(link), attach.selector.take());
             let subscriber = Subscriber { kind, client_id, selector, link, hosted: None };
-            self.subscription_lane(destination, subscriber, attach.keep_existing)?
+            self.subscription_lane(subscriber, &attach)?
         };
         self.add_consumer(link, attach, lane)?;
-        Ok(if is_durable {
-            self.log.answer_when_safe(Ok(Reply::Done))
-        } else {
-            Answer::Now(Ok(Reply::Done))
+        Ok(match replacement {
+            Some(replacement) => replacement,
+            None if is_durable => self.log.answer_when_safe(Ok(Reply::Done)),
+            None => Answer::Now(Ok(Reply::Done)),
         })
     }
 
@@ -64,6 +65,7 @@ impl Engine {
         let lane = self.lanes.get_mut(&to).ok_or_else(|| gone("destination"))?;
         lane.consumers.push(id);
         lane.open_consumers += 1;
+        let has_failures = !lane.backlog.failures.is_empty();
         let consumer = Consumer {
             session,
             lane: to,
@@ -79,6 +81,9 @@ impl Engine {
         };
         self.consumers.insert(id, consumer);
         self.sessions.entry(session).or_default().consumers.insert(id.1);
+        if has_failures {
+            self.rescan(to);
+        }
         Ok(())
     }
 
@@ -91,12 +96,14 @@ impl Engine {
         id
     }
 
+    /// Also gives the answer to wait for, if the backlog of another has to be moved.
     fn subscription_lane(
         &mut self,
-        topic: Destination,
         mut wanted: Subscriber,
-        keep_existing: bool,
-    ) -> Result<LaneId> {
+        attach: &Attach,
+    ) -> Result<(LaneId, Option<Answer>)> {
+        let (topic, keep_existing) = (attach.destination.clone(), attach.keep_existing);
+        let mut replacement = None;
         let existing = wanted.name().and_then(|name| self.subscriptions.get(&name)).copied();
         if let Some(id) = existing
             && let Some(lane) = self.lanes.get(&id)
@@ -128,13 +135,19 @@ impl Engine {
                 return Err(in_use(format!("the subscription {name:?} {problem}")));
             }
             if unchanged {
-                return Ok(id);
+                return Ok((id, None));
             }
-            if lane.backlog.usage.messages > 0 {
-                let discarded = lane.backlog.usage.messages;
-                tracing::warn!(name, discarded, "replaced a durable subscription, and its backlog");
+            let messages = lane.backlog.usage.messages;
+            if messages == 0 || attach.discard_backlog {
+                self.end_lane(id);
+            } else {
+                tracing::warn!(
+                    name,
+                    messages,
+                    "a durable subscription is replaced, and its backlog dead-lettered"
+                );
+                replacement = Some(self.replace(id));
             }
-            self.end_lane(id);
         }
         let id = LaneId(self.next_number());
         let is_durable = wanted.kind.is_durable();
@@ -142,7 +155,7 @@ impl Engine {
         if is_durable && self.log.is_enabled() {
             self.define_lane(id);
         }
-        Ok(id)
+        Ok((id, replacement))
     }
 
     pub(super) fn add_lane(&mut self, id: LaneId, mut lane: Lane) {
@@ -151,6 +164,9 @@ impl Engine {
         match lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
             None => drop(self.queues.insert(lane.destination.clone(), id)),
             Some(one) if matches!(one.hosted, Some((_, LaneRole::Uplink))) => {}
+            Some(_) if lane.replacement.is_some() => {
+                self.timers.steady.add(self.now.steady, Timer::Replaced(id));
+            }
             Some(subscriber) => {
                 self.topics.add(&lane.destination, id, subscriber.selector.as_ref());
                 self.subscriptions.extend(subscriber.name().map(|name| (name, id)));
@@ -168,8 +184,22 @@ impl Engine {
         }
     }
 
+    /// Frees a subscription's name, and routes nothing more to it.
+    pub(super) fn unlist_subscription(&mut self, id: LaneId) {
+        if let Some(lane) =
+            self.lanes.get(&id).filter(|one| !one.ended && one.replacement.is_none())
+            && let Some(subscriber) =
+                lane.subscriber.as_ref().filter(|_| lane.destination.is_topic())
+        {
+            self.topics.remove(&lane.destination, id);
+            subscriber.name().and_then(|name| self.subscriptions.remove(&name));
+        }
+    }
+
     /// Deletes a lane and its backlog.
     pub(super) fn end_lane(&mut self, id: LaneId) {
+        self.unlist_subscription(id);
+        self.confirm_replacement(id);
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else { return };
         lane.ended = true;
         // Not for a queue: a send that has to wait makes and ends an empty one at every try.
@@ -178,12 +208,8 @@ impl Engine {
             self.hosting.lanes.remove(&key);
             self.hosting.uplink.take_if(|uplink| *uplink == id);
         }
-        match lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
-            None => drop(self.queues.remove(&lane.destination)),
-            Some(subscriber) => {
-                self.topics.remove(&lane.destination, id);
-                subscriber.name().and_then(|name| self.subscriptions.remove(&name));
-            }
+        if lane.destination.is_queue() {
+            self.queues.remove(&lane.destination);
         }
         if lane.defined_in.take().is_some() {
             self.definition_bytes -= lane.definition_bytes();
@@ -213,7 +239,7 @@ impl Engine {
         }
         if lane.ended {
             self.lanes.remove(&id);
-        } else if lane.subscriber.is_none() {
+        } else if lane.subscriber.is_none() || lane.replacement.is_some() {
             self.end_lane(id);
         }
     }

@@ -3,6 +3,7 @@
 use jms_core::Envelope;
 use rustc_hash::FxHashMap;
 
+use super::backoff::Failure;
 use super::ids::{PRIORITIES, Place};
 use super::sorted::{Keyed, Sorted};
 
@@ -31,7 +32,7 @@ impl Keyed for Entry {
 /// An entry that cannot be delivered now.
 pub(super) struct Aside {
     pub(super) entry: Entry,
-    /// True while a consumer has it, and false while it waits for its time.
+    /// True while a consumer has it, and false while it waits for its delivery time.
     pub(super) held: bool,
 }
 
@@ -49,8 +50,6 @@ pub(super) struct History {
     /// The count that the journal has, and the batch that carries it.
     pub(super) recorded: u32,
     pub(super) recorded_in: u64,
-    /// The steady time until which it backs off, holding its place.
-    pub(super) not_before: u64,
 }
 
 /// How far, by sequence number, stored messages of one priority may have been delivered.
@@ -95,6 +94,9 @@ pub(super) struct Backlog {
     pub(super) ready: Sorted<Entry>,
     pub(super) aside: Sorted<Aside>,
     pub(super) history: FxHashMap<Place, History>,
+    pub(super) failures: FxHashMap<Place, Failure>,
+    /// Whether any of its messages has had a group.
+    pub(super) has_groups: bool,
     pub(super) marks: Option<Box<[Mark; PRIORITIES]>>,
     pub(super) usage: Usage,
 }
@@ -130,6 +132,14 @@ impl Backlog {
             return History::default();
         }
         self.history.get(&place).copied().unwrap_or_default()
+    }
+
+    /// The entry's last failure, if it is still waiting for its next attempt.
+    pub(super) fn backoff_of(&self, place: Place, steady_now: u64) -> Option<&Failure> {
+        if self.failures.is_empty() {
+            return None;
+        }
+        self.failures.get(&place).filter(|failure| failure.not_before > steady_now)
     }
 
     pub(super) fn mark_of(&mut self, place: Place) -> &mut Mark {

@@ -34,7 +34,7 @@ impl Engine {
             return Progress::Done(Page { messages, next });
         };
         let from = |place| visible(&lane.backlog, place, browse.as_operator);
-        for (scanned, (entry, mut state)) in from(Place(browse.from)).enumerate() {
+        for (scanned, (entry, state)) in from(Place(browse.from)).enumerate() {
             let envelope = envelope_of(entry, &self.store);
             if scanned == 0 && envelope.is_none() {
                 read_ahead(from(entry.place).map(|(entry, _)| entry), &mut self.store);
@@ -50,11 +50,13 @@ impl Engine {
             if is_expired || browse.selector.as_ref().is_some_and(|one| !one.matches(envelope)) {
                 continue;
             }
-            if lane.backlog.history_of(entry.place).not_before > self.now.steady {
-                state = MessageState::Waiting;
+            let mut one = Browsed::new(envelope.clone(), lane.backlog.delivery_count(entry), state);
+            if let Some(backoff) = lane.backlog.backoff_of(entry.place, self.now.steady) {
+                (one.state, one.next_attempt) = (MessageState::Waiting, Some(backoff.retry_at));
             }
-            let count = lane.backlog.delivery_count(entry);
-            messages.push((entry.place.0, Browsed::new(envelope.clone(), count, state)));
+            let failure = lane.backlog.failures.get(&entry.place);
+            one.last_error = failure.and_then(|failure| failure.error.as_deref()).map(Into::into);
+            messages.push((entry.place.0, one));
             bytes += u64::from(entry.footprint);
         }
         if messages.iter().any(|(_, one)| one.state == MessageState::Held) {

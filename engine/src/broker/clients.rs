@@ -165,6 +165,8 @@ impl Engine {
             let is_engines = lane.subscriber.is_some() && lane.hosted().is_none();
             if lane.open_consumers == 0 && is_engines && !lane.is_lasting() {
                 self.end_lane(lane_id);
+            } else if !lane.backlog.failures.is_empty() {
+                self.rescan(lane_id);
             }
         }
         self.forget_consumer_if_done(id);
@@ -181,13 +183,19 @@ impl Engine {
         lane.consumers.retain(|other| *other != id);
         if consumer.owns_groups {
             lane.groups.release_all_of(id);
-            for other in &lane.consumers {
-                if let Some(other) = self.consumers.get_mut(other) {
-                    other.cursor = Cursor::default();
-                }
-            }
-            self.wake_all(consumer.lane);
+            self.rescan(consumer.lane);
         }
         self.forget_lane_if_unused(consumer.lane);
+    }
+
+    /// Has the lane's consumers look again at what they have passed over. Who owns a group, and
+    /// what waits for a message that is backing off, depend on which consumers there are.
+    pub(super) fn rescan(&mut self, id: LaneId) {
+        for consumer in self.lanes.get(&id).into_iter().flat_map(|lane| &lane.consumers) {
+            if let Some(consumer) = self.consumers.get_mut(consumer) {
+                consumer.cursor = Cursor::default();
+            }
+        }
+        self.wake_all(id);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
+
 use super::backlog::Entry;
 use super::ids::{PRIORITIES, Place};
 use super::sorted::Sorted;
@@ -19,6 +21,11 @@ struct Progress {
     next: [Place; PRIORITIES],
     /// Places before those that were filled later, by a redelivery or a delayed message.
     behind: BTreeSet<Place>,
+    /// Each group that waits for a message that is backing off, and the place of that message.
+    /// `None` stands for the messages that have no group.
+    stalled: FxHashMap<Option<Box<str>>, Place>,
+    /// By that place, the group and those of its messages that have been passed over.
+    stalls: FxHashMap<Place, (Option<Box<str>>, Vec<Place>)>,
 }
 
 impl Cursor {
@@ -48,6 +55,46 @@ impl Cursor {
         if !progress.behind.remove(&place) {
             progress.next[place.rank()] = Place(place.0 + 1);
         }
+    }
+
+    /// Passes over a message that is backing off. The later messages of its group wait for it.
+    pub(super) fn stall(&mut self, place: Place, group: Option<&str>) {
+        let (progress, group) = (self.0.get_or_insert_default(), group.map(Box::from));
+        let later = progress.stalled.insert(group.clone(), place);
+        let mut passed = Vec::new();
+        if let Some((later, (_, behind_it))) =
+            later.and_then(|later| progress.stalls.remove_entry(&later))
+        {
+            passed = behind_it;
+            passed.push(later);
+        }
+        progress.stalls.insert(place, (group, passed));
+        self.pass(place);
+    }
+
+    /// Passes over a message if its group waits for an earlier one, and says whether it did.
+    pub(super) fn pass_if_stalled(&mut self, place: Place, group: Option<&str>) -> bool {
+        let Some(progress) = self.0.as_mut().filter(|progress| !progress.stalled.is_empty()) else {
+            return false;
+        };
+        let head = progress.stalled.get(&group.map(Box::from)).filter(|head| **head < place);
+        let Some((_, passed)) = head.and_then(|head| progress.stalls.get_mut(head)) else {
+            return false;
+        };
+        passed.push(place);
+        self.pass(place);
+        true
+    }
+
+    /// The message at this place has stopped backing off, or is gone.
+    pub(super) fn resume_from(&mut self, place: Place) {
+        let Some(progress) = &mut self.0 else { return };
+        let mut passed = Vec::new();
+        if let Some((group, behind_it)) = progress.stalls.remove(&place) {
+            progress.stalled.remove(&group);
+            passed = behind_it;
+        }
+        passed.into_iter().chain([place]).for_each(|place| self.notice(place));
     }
 
     /// Tells the cursor of an entry that did not go to the end of its priority.

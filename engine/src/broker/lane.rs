@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::backlog::Backlog;
 use super::hosting::{LaneKey, LaneRole};
 use super::ids::{ConsumerRef, LaneId, LinkId};
+use super::replacement::Replacement;
 use super::shortcut::Loan;
 use crate::format::{HostedRecord, Record, SubscriptionRecord};
 
@@ -44,6 +45,8 @@ pub(super) struct Lane {
     pub(super) defined_in: Option<u32>,
     /// It is deleted, and stays only until its consumers have settled what they hold.
     pub(super) ended: bool,
+    /// Another subscription has taken its name, and it stays until it has dead-lettered its backlog.
+    pub(super) replacement: Option<Replacement>,
 }
 
 /// What makes a lane a subscription.
@@ -104,6 +107,7 @@ impl Lane {
             groups: Groups::default(),
             defined_in: None,
             ended: false,
+            replacement: None,
         }
     }
 
@@ -171,6 +175,7 @@ impl Lane {
             Some((key, role)) => {
                 Record::Hosted(HostedRecord { subscription, key, role: role.into() })
             }
+            None if self.replacement.is_some() => Record::Replaced(subscription),
             None => Record::Subscription(subscription),
         }
     }

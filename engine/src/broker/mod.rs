@@ -6,6 +6,7 @@ mod admin;
 mod admission;
 mod attach;
 mod backlog;
+mod backoff;
 mod browse;
 mod clients;
 mod cursor;
@@ -20,6 +21,7 @@ mod parking;
 mod persistence;
 mod publish;
 mod reconfigure;
+mod replacement;
 mod replay;
 mod settle;
 mod shortcut;
@@ -76,6 +78,8 @@ pub struct Engine {
     log: log::Log,
     store: store::Store,
     definition_bytes: u64,
+    /// What the journal needs to keep the failures of stored messages.
+    failure_bytes: u64,
     /// The batch that ends the latest durable subscription to end.
     unsubscribed_in: u64,
 

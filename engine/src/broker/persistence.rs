@@ -112,7 +112,7 @@ impl Engine {
             + self.pauses.bytes
             + self.hosting.notes.bytes
             + self.seen.bytes;
-        LiveBytes { messages: self.store.live_bytes, state }
+        LiveBytes { messages: self.store.live_bytes + self.failure_bytes, state }
     }
 
     pub(crate) fn has_messages_in(&self, segment: u32) -> bool {
@@ -162,6 +162,10 @@ impl Engine {
             if count > 0 {
                 self.log.write(&deliveries_record(LaneId(lane), place, count));
             }
+            if let Some(failure) = backlog_of(lane).and_then(|backlog| backlog.failures.get(&place))
+            {
+                self.log.write(&failure.record(LaneId(lane), place));
+            }
         }
         self.log.end_step(self.now.steady);
         Ok(())
@@ -197,6 +201,8 @@ impl Engine {
         let mut links: Vec<_> = self.clients.keys().copied().collect();
         links.sort_unstable();
         links.into_iter().for_each(|link| drop(self.disconnect(link)));
+        // The next run moves the rest of a replaced backlog.
+        self.lane_ids().into_iter().for_each(|id| self.confirm_replacement(id));
         self.retract_marks();
     }
 
@@ -210,6 +216,9 @@ impl Engine {
             }
         }
         self.fail_parked(error);
+        for id in self.lane_ids() {
+            self.answer_replacer(id, Err(Error::new(ErrorKind::OutcomeUnknown, unknown.clone())));
+        }
         self.wake_disk_waiters();
         self.lane_ids().into_iter().for_each(|id| self.wake_all(id));
         for client in self.clients.values() {

@@ -197,6 +197,7 @@ impl Engine {
                 }
             }
         }
+        lane.backlog.has_groups |= entry.group != 0;
         lane.backlog.ready.insert(entry);
         self.hosting.notice_arrival(lane);
         if !lane.waiting.is_empty() {

@@ -10,9 +10,11 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use super::backlog::{Aside, Backlog, Entry, History, Mark};
+use super::backoff::Failure;
 use super::ids::{LaneId, Place};
 use super::lane::{Lane, Subscriber};
 use super::log::Log;
+use super::replacement::Replacement;
 use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord};
 use crate::journal::Location;
 use crate::{Now, Settings};
@@ -61,6 +63,7 @@ impl Replay {
                 {
                     backlog.usage.subtract(entry.footprint, true);
                     backlog.history.remove(&place);
+                    backlog.failures.remove(&place);
                     self.engine.store.release(seq);
                 }
             }
@@ -72,6 +75,16 @@ impl Replay {
                     let history =
                         History { deliveries: count, recorded: count, ..History::default() };
                     backlog.history.insert(place, history);
+                }
+            }
+            (Record::Failed { lane, priority, seq, retry_at, wait, error }, _) => {
+                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+                if let Some(backlog) =
+                    self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
+                {
+                    backlog.history.entry(place).or_default();
+                    let failure = Failure::recalled(retry_at, wait, error, self.engine.now);
+                    backlog.failures.insert(place, failure);
                 }
             }
             (Record::Mark { lane, priority, suspect, ahead }, _) => {
@@ -86,6 +99,12 @@ impl Replay {
                 let (topic, subscriber) =
                     (Destination::topic(record.topic)?, subscriber_of(&record)?);
                 self.define(record.lane, topic, Some(subscriber), segment)?;
+            }
+            (Record::Replaced(record), _) => {
+                let (topic, subscriber) =
+                    (Destination::topic(record.topic)?, subscriber_of(&record)?);
+                let lane = self.define(record.lane, topic, Some(subscriber), segment)?;
+                lane.replacement = Some(Replacement::default());
             }
             (Record::Hosted(HostedRecord { subscription: record, key, role }), _) => {
                 let hosted = Some((key, role.into()));
@@ -154,6 +173,7 @@ impl Replay {
                 group: placement.group,
             };
             backlog.usage.add(entry.footprint, true);
+            backlog.has_groups |= entry.group != 0;
             holders += 1;
             if placement.expiration != 0 {
                 self.engine.timers.expiries.add(placement.expiration, (lane, place));
@@ -177,12 +197,12 @@ impl Replay {
         destination: Destination,
         subscriber: Option<Subscriber>,
         segment: u32,
-    ) -> Result<()> {
+    ) -> Result<&mut Lane> {
         let mut lane = Lane::new(destination, subscriber, &self.engine.settings.policies);
         lane.defined_in = Some(segment);
         let id = self.lane(number)?;
         self.definitions.insert(id, lane);
-        Ok(())
+        self.definitions.get_mut(&id).ok_or_else(|| impossible("lane"))
     }
 
     fn release_all(&mut self, backlog: Backlog) {
@@ -199,6 +219,7 @@ impl Replay {
             let name_is_taken = match &lane.subscriber {
                 None if usage.messages == 0 => continue,
                 None => self.engine.queues.contains_key(&lane.destination),
+                Some(_) if lane.replacement.is_some() => false,
                 Some(one) => {
                     one.name().is_some_and(|name| self.engine.subscriptions.contains_key(&name))
                         || one.hosted.is_some_and(|(key, _)| self.engine.has_lane(key))
@@ -211,8 +232,11 @@ impl Replay {
             self.engine.usage.messages += usage.messages;
             self.engine.usage.stored_bytes += usage.stored_bytes;
             self.engine.definition_bytes += lane.definition_bytes();
-            let is_feed = lane.is_feed;
+            let (is_feed, failures) = (lane.is_feed, std::mem::take(&mut lane.backlog.failures));
             self.engine.add_lane(id, lane);
+            for (place, failure) in failures {
+                self.engine.remember_failure(id, place, true, failure);
+            }
             if is_feed {
                 self.engine.make_all_ready(id);
             }

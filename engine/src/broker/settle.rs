@@ -9,6 +9,7 @@ use super::Engine;
 use super::backlog::{Aside, Entry};
 use super::clients::{Held, gone};
 use super::ids::{LaneId, Place, SessionRef};
+use super::replacement::REPLACED;
 use super::timers::Timer;
 use crate::format::Record;
 
@@ -81,9 +82,14 @@ impl Engine {
                     self.dead_letter(held.lane, &entry, &held.envelope, reason, deliveries);
                 }
                 _ if is_unwanted => self.consume(held.lane, &entry),
+                _ if lane.replacement.is_some() => {
+                    let deliveries = lane.backlog.history_of(held.place).deliveries;
+                    let seen = u32::from(*outcome != Outcome::Release);
+                    let deliveries = deliveries.saturating_add(seen);
+                    self.dead_letter(held.lane, &entry, &held.envelope, REPLACED, deliveries);
+                }
                 Outcome::Release => self.make_ready(held.lane, entry),
-                Outcome::RetryAfter(wait) => self.retry(&held, entry, policy, Some(*wait)),
-                _ => self.retry(&held, entry, policy, None),
+                _ => self.retry(&held, entry, policy, outcome),
             }
         }
         if is_closed {
@@ -91,13 +97,7 @@ impl Engine {
         }
     }
 
-    fn retry(
-        &mut self,
-        held: &Held,
-        entry: Entry,
-        policy: RedeliveryPolicy,
-        wait: Option<Duration>,
-    ) {
+    fn retry(&mut self, held: &Held, entry: Entry, policy: RedeliveryPolicy, outcome: &Outcome) {
         let (id, place) = (held.lane, held.place);
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         let history = lane.backlog.history.entry(place).or_default();
@@ -115,19 +115,16 @@ impl Engine {
             );
         }
         let is_stored = entry.is_stored();
-        let wait = wait.unwrap_or_else(|| policy.delay_after(deliveries));
-        history.not_before = self.now.steady_after(wait);
-        if !wait.is_zero() {
-            self.timers.steady.add(history.not_before, Timer::Backoff(id, place));
-        }
-        if wait.is_zero() || policy.keep_order || entry.group != 0 {
-            self.make_ready(id, entry);
-        } else {
-            lane.backlog.aside.insert(Aside { entry, held: false });
-        }
+        let (wait, error) = match outcome {
+            Outcome::RetryAfter(wait) => (*wait, None),
+            Outcome::Failed(error) => (policy.delay_after(deliveries), Some(error.as_str())),
+            _ => (policy.delay_after(deliveries), None),
+        };
         if is_stored {
             self.record_deliveries(id, place, deliveries);
         }
+        self.back_off(id, place, is_stored, wait, error);
+        self.make_ready(id, entry);
     }
 
     pub(super) fn extend_deadline(
@@ -153,7 +150,7 @@ impl Engine {
     }
 
     /// Both records go in one batch, so the message is never in both queues or in neither.
-    fn dead_letter(
+    pub(super) fn dead_letter(
         &mut self,
         id: LaneId,
         entry: &Entry,
@@ -169,7 +166,10 @@ impl Engine {
         letter.client_id = subscriber.and_then(|one| one.client_id.as_deref());
         let letter = letter.of(envelope);
         let headers = letter.headers();
-        tracing::warn!(id = %headers.message_id, to = %headers.destination, reason, "dead-lettered");
+        // A whole backlog is reported once, when its subscription is replaced.
+        if lane.replacement.is_none() {
+            tracing::warn!(id = %headers.message_id, to = %headers.destination, reason, "dead-lettered");
+        }
         self.insert_past_bounds(letter);
         self.consume(id, entry);
     }
@@ -177,12 +177,8 @@ impl Engine {
     /// Removes a message that no consumer holds, undelivered.
     pub(super) fn discard(&mut self, id: LaneId, place: Place) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
-        let was_in_the_way = lane.backlog.history_of(place).not_before > self.now.steady;
         if let Some(entry) = lane.backlog.remove_unheld(place) {
             self.consume(id, &entry);
-            if was_in_the_way {
-                self.wake_all(id);
-            }
         }
     }
 
@@ -192,9 +188,8 @@ impl Engine {
         let (place, stored) = (entry.place, entry.is_stored());
         lane.backlog.usage.subtract(entry.footprint, stored);
         self.usage.subtract(entry.footprint, stored);
-        if !lane.backlog.history.is_empty() {
-            lane.backlog.history.remove(&place);
-        }
+        let has_failed =
+            !lane.backlog.history.is_empty() && lane.backlog.history.remove(&place).is_some();
         if stored {
             if lane.ended {
                 // The record that ended the lane stands for this one, and may not be safe yet.
@@ -207,6 +202,9 @@ impl Engine {
         }
         if lane.backlog.usage.messages == 0 && lane.open_consumers == 0 {
             self.unused_lanes.push(id);
+        }
+        if has_failed {
+            self.forget_failure(id, place, stored);
         }
         self.room_was_freed = true;
     }

@@ -5,6 +5,7 @@ use jms_core::{Envelope, Error, ErrorKind, Result};
 
 use super::Engine;
 use super::backlog::{Aside, Entry};
+use super::backoff::{Holdup, holdup};
 use super::clients::{Held, gone};
 use super::ids::{ConsumerRef, LaneId, LinkId, Place};
 use super::store::Store;
@@ -117,6 +118,10 @@ impl Engine {
                 consumer.cursor.pass(place);
                 continue;
             }
+            let group = if entry.group == 0 { None } else { envelope.message().group() };
+            if consumer.cursor.pass_if_stalled(place, group) {
+                continue;
+            }
             let history = backlog.history_of(place);
             let limit = consumer.redelivery.max_deliveries.filter(|_| !lane.takes_dead_letters);
             if limit.is_some_and(|limit| history.deliveries >= limit) {
@@ -125,8 +130,15 @@ impl Engine {
                 self.dead_letter_ready(lane_id, place, &envelope);
                 continue;
             }
-            if history.not_before > self.now.steady {
-                return Ok(Search::BackingOff(place));
+            if backlog.backoff_of(place, self.now.steady).is_some() {
+                let holdup = holdup(id, &self.consumers, lane, envelope);
+                let consumer = self.consumers.get_mut(&id).ok_or_else(|| gone("consumer"))?;
+                match holdup {
+                    Holdup::Nothing => consumer.cursor.pass(place),
+                    Holdup::ItsGroup => consumer.cursor.stall(place, group),
+                    Holdup::Everything => return Ok(Search::BackingOff(place)),
+                }
+                continue;
             }
             return Ok(Search::Found(Candidate {
                 lane: lane_id,

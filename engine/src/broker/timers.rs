@@ -19,6 +19,7 @@ pub(super) enum Timer {
     Deadline(SessionRef, Tag),
     SendTimeout(SessionRef, OperationId),
     Recheck(LaneId),
+    Replaced(LaneId),
 }
 
 /// Timers are never cancelled: one that is no longer needed does nothing when it fires, and a
@@ -85,7 +86,7 @@ impl Engine {
     pub(super) fn fire_timers(&mut self) {
         for _ in 0..SCAN_LIMIT {
             if let Some((lane, place)) = self.timers.delays.pop_due(self.now.wall) {
-                self.end_wait(lane, place);
+                self.end_delay(lane, place);
             } else if let Some(timer) = self.timers.steady.pop_due(self.now.steady) {
                 self.fire(timer);
             } else if let Some((lane, place)) = self.timers.expiries.pop_due(self.now.wall) {
@@ -99,10 +100,8 @@ impl Engine {
 
     fn fire(&mut self, timer: Timer) {
         match timer {
-            Timer::Backoff(lane, place) => {
-                self.end_wait(lane, place);
-                self.wake_all(lane);
-            }
+            Timer::Backoff(lane, place) => self.end_backoff(lane, place),
+            Timer::Replaced(lane) => self.dead_letter_backlog(lane),
             Timer::Deadline(session, tag) => {
                 let held = self.sessions.get(&session).and_then(|session| session.held.get(&tag));
                 if held.and_then(|held| held.deadline).is_some_and(|at| at <= self.now.steady) {
@@ -120,7 +119,7 @@ impl Engine {
         }
     }
 
-    fn end_wait(&mut self, id: LaneId, place: Place) {
+    fn end_delay(&mut self, id: LaneId, place: Place) {
         let Some(backlog) = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) else { return };
         if backlog.aside.get(place.0).is_some()
             && let Some(entry) = backlog.remove_unheld(place)
@@ -143,7 +142,7 @@ impl Engine {
             Timer::SendTimeout(session, operation) => {
                 self.sessions.get(&session).is_some_and(|one| one.parked.contains_key(&operation))
             }
-            Timer::Recheck(_) => true,
+            Timer::Recheck(_) | Timer::Replaced(_) => true,
         });
     }
 }

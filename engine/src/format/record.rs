@@ -73,6 +73,18 @@ pub(crate) enum Record<'a> {
         destination: &'a str,
         is_paused: bool,
     },
+    /// The message's last delivery failed, and the next waits `wait` milliseconds, until `retry_at`.
+    Failed {
+        lane: u64,
+        priority: u8,
+        seq: u64,
+        retry_at: u64,
+        wait: u64,
+        error: Option<&'a str>,
+    },
+    /// Defines the lane of a subscription that another has replaced. Its messages are on their way
+    /// to the dead-letter queue.
+    Replaced(SubscriptionRecord<'a>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]

@@ -76,6 +76,12 @@ impl Ledger {
                 let name = format!("{} ({:032x})", subscription.name, u128::from_be_bytes(key));
                 self.define(&subscription, name, location);
             }
+            (Record::Replaced(record), _) => {
+                let name = format!("{} (replaced, {})", record.name, record.lane);
+                self.define(&record, name, location);
+            }
+            // A repair ends every backoff.
+            (Record::Failed { .. }, _) => {}
             (Record::Note { key, value: Some(_) }, _) => {
                 self.notes.insert(key.to_owned(), location);
             }

@@ -111,7 +111,9 @@ impl Audit<'_> {
         self.coverage.count_if(least > 2, Event::DeliveryCountRecovered);
 
         let (handovers, least_counts) = (count - 1, vec![(Change::CERTAIN, count)]);
-        let copy = LaneCopy { dead: is_dead, handovers, least_counts, ..LaneCopy::default() };
+        let (dead, backs_off_until) = (is_dead, copy.backs_off_until);
+        let copy =
+            LaneCopy { dead, handovers, least_counts, backs_off_until, ..LaneCopy::default() };
         assert!(self.found.insert(key, copy).is_none(), "{key:?} is there twice");
     }
 

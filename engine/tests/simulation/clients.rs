@@ -13,7 +13,7 @@ use crate::host::{Host, Ticket};
 use crate::journal_support::Dice;
 use crate::lanes::{Filter, Lane};
 use crate::model::{Change, CopyKey, Model};
-use crate::plan::Plan;
+use crate::plan::{LONGEST_WAIT_MILLIS, Plan};
 
 /// Sessions that are open at a time. A closed one is replaced in its slot.
 pub(crate) const SLOTS: usize = 3;
@@ -209,7 +209,7 @@ impl World {
             _ if copy.unsubscribed_by.is_some() => {}
             _ if holding.last_attempt && !is_expired => copy.dead_lettered_by = Some(change),
             _ => {
-                copy.failed = true;
+                copy.backs_off_until = self.host.now.wall + LONGEST_WAIT_MILLIS;
                 copy.least_counts.push((change, copy.handovers + 1));
             }
         }

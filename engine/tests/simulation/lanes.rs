@@ -88,6 +88,7 @@ impl Lane {
             _ => attach.subscription,
         };
         attach.selector = (filter == Filter::Red).then(|| Selector::parse("red").unwrap());
+        attach.discard_backlog = true;
         attach
     }
 

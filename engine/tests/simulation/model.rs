@@ -51,8 +51,8 @@ pub(crate) struct LaneCopy {
     pub(crate) held: bool,
     /// It has been seen in the dead-letter queue.
     pub(crate) dead: bool,
-    /// It has failed since the store was opened, and so may be backing off.
-    pub(crate) failed: bool,
+    /// It has failed, and may be backing off until this time.
+    pub(crate) backs_off_until: u64,
     pub(crate) acknowledged_by: Option<Change>,
     pub(crate) dead_lettered_by: Option<Change>,
     pub(crate) unsubscribed_by: Option<Change>,

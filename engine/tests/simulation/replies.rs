@@ -124,10 +124,16 @@ impl World {
         let sent = &model.messages[number];
         assert!(!model.is_expired(number, now), "{number} was delivered after it expired");
         assert!(sent.envelope.headers().delivery_time <= now, "{number} was delivered early");
+        let is_alone = self.consumers.iter().filter(|one| one.lane == lane).count() == 1;
+        let is_in_order = self.plan.keep_order && is_alone;
+        // Where order is kept, a message with no group also waits for those before it.
+        let waits_in_line = self.plan.keep_order
+            && (model.copies.iter()).any(|(key, copy)| key.0 == lane && copy.backs_off_until > now);
         for (other, copy) in model.surely_waiting(lane, consumer.filter, now) {
             let waiting = &model.messages[other];
             let is_for_this_consumer = match waiting.envelope.message().group() {
-                None => self.plan.keep_order || !copy.failed,
+                None if sent.envelope.message().group().is_none() && is_in_order => true,
+                None => copy.backs_off_until <= now && !waits_in_line,
                 group => group == sent.envelope.message().group() && waiting.red == sent.red,
             };
             let overtook = is_for_this_consumer && model.must_precede(other, number);

@@ -97,6 +97,8 @@ impl Surveyor {
         let opened = Keeper::open(Box::new(disk), options, Settings::default(), ENTROPY, now);
         let (keeper, engine) = opened.expect("a snapshot opens like its disk");
         let mut surveyor = Self { host: Host::new(engine, now), keeper };
+        // This ends every backoff, and no delay or time to live.
+        surveyor.host.now.steady += LONGEST_WAIT_MILLIS;
         surveyor.call(Command::OpenSession { session: SESSION });
         surveyor
     }

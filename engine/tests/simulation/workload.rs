@@ -205,7 +205,8 @@ impl World {
         let has_dead_letter = chosen.iter().any(|one| self.model.copies[&one.key].dead);
         let outcome = match self.dice.below(12) {
             0 => Outcome::Release,
-            1..=3 => Outcome::Retry,
+            1..=2 => Outcome::Retry,
+            3 => Outcome::Failed("unlucky".into()),
             4 => Outcome::RetryAfter(Duration::from_millis(self.dice.below(40))),
             5 if !has_dead_letter => Outcome::DeadLetter("unwanted".into()),
             _ => Outcome::Acknowledge,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use jms_core::internal::{reason_at_the_limit, shortened_reason};
+use jms_core::internal::shortened_reason;
 use jms_core::{
     AckMode, Capability, Connection, Delivery, DeliveryMode, Destination, Error, ErrorKind,
     Headers, ListenerContext as Session, ListenerResult, Message, MessageId, MessageListener,
@@ -84,15 +84,19 @@ impl Worker {
         };
         match rejection_in(&failure) {
             Some(reason) => self.dead_letter(delivery, reason, work.has_effects, session).await,
-            None if delivery.is_last_attempt() && self.controls_redelivery() => {
-                // If this fails, giving the message back dead-letters it without the failure.
-                if let Err(error) = delivery.dead_letter(reason_at_the_limit(&failure)).await {
-                    tracing::debug!(%error, "a last attempt is left to the provider");
+            None if delivery.is_last_attempt() || self.shows_failures() => {
+                // If this fails, the message is still given back, but without its error.
+                if let Err(error) = delivery.fail(&failure).await {
+                    tracing::debug!(%error, "a failure is left to the provider");
                 }
                 Err(failure)
             }
             None => Err(failure),
         }
+    }
+
+    fn shows_failures(&self) -> bool {
+        self.connection.metadata().capabilities().has(Capability::OperatorBrowsing)
     }
 
     fn controls_redelivery(&self) -> bool {

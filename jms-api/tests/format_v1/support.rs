@@ -51,14 +51,6 @@ pub(crate) fn offer(name: &str, written: &Path) {
     place_to_keep(name).inspect(|place| copy_tree(written, place));
 }
 
-#[track_caller]
-pub(crate) fn assert_golden(name: &str, lines: &[String]) {
-    place_to_keep(name).inspect(|place| fs::write(place, lines.join("\n") + "\n").unwrap());
-    let golden = fs::read_to_string(fixture(name)).unwrap();
-    golden.lines().zip(lines).for_each(|(golden, today)| assert_eq!(golden, today, "in {name}"));
-    assert_eq!(golden.lines().count(), lines.len(), "lines in {name}");
-}
-
 /// A store keeps the sector size that it was made with, so these make a small fixture.
 pub(crate) fn small_sectors(segment_bytes: u64) -> Options {
     Options {

@@ -146,8 +146,14 @@ pub struct Stats {
     pub selector: Option<String>,
     /// All the messages that are not yet acknowledged, the delayed and those in flight among them.
     pub depth: u64,
-    /// Those that wait out of line, for their delivery time or for a retry.
+    /// Those that wait for their delivery time.
     pub delayed: u64,
+    /// Those that have failed, and wait for their next attempt.
+    pub backing_off: u64,
+    /// How soon the first of those can be delivered again.
+    pub next_attempt: Option<Duration>,
+    /// Why that one failed, if an error was given.
+    pub last_error: Option<String>,
     /// Those that consumers hold.
     pub in_flight: u64,
     /// Roughly the room that all of them take, in memory and on disk.
@@ -172,6 +178,9 @@ impl Stats {
             selector: None,
             depth: 0,
             delayed: 0,
+            backing_off: 0,
+            next_attempt: None,
+            last_error: None,
             in_flight: 0,
             bytes: 0,
             oldest_age: None,
@@ -185,7 +194,9 @@ impl Stats {
     pub fn footprint(&self) -> usize {
         const FIXED_BYTES: usize = 512;
         let selectors = self.consumers.iter().map(|one| &one.selector).chain([&self.selector]);
-        selectors.map(|selector| FIXED_BYTES + selector.as_ref().map_or(0, String::len)).sum()
+        let text_bytes = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        selectors.map(|selector| FIXED_BYTES + text_bytes(selector)).sum::<usize>()
+            + text_bytes(&self.last_error)
     }
 }
 

@@ -179,6 +179,9 @@ pub struct Attach {
     pub deadline: Option<Duration>,
     /// See [`Source::keep_existing`](crate::Source::keep_existing).
     pub keep_existing: bool,
+    /// See [`Source::discard_backlog`](crate::Source::discard_backlog). Without it, dead-letter the
+    /// backlog of a durable subscription that this replaces, or refuse with `IllegalState`.
+    pub discard_backlog: bool,
 }
 
 impl Attach {
@@ -186,16 +189,16 @@ impl Attach {
     pub fn new(session: SessionId, consumer: ConsumerId, destination: Destination) -> Self {
         let subscription =
             destination.is_topic().then_some(Subscription::Plain { no_local: false });
-        let (selector, redelivery, deadline, keep_existing) = (None, None, None, false);
         Self {
             session,
             consumer,
             destination,
             subscription,
-            selector,
-            redelivery,
-            deadline,
-            keep_existing,
+            selector: None,
+            redelivery: None,
+            deadline: None,
+            keep_existing: false,
+            discard_backlog: false,
         }
     }
 }
@@ -265,6 +268,9 @@ pub enum Outcome {
     RetryAfter(Duration),
     /// Dead-letter it for this reason.
     DeadLetter(String),
+    /// As `Retry`, with the error for an operator to see. Only a provider that declares
+    /// [`OperatorBrowsing`](crate::Capability::OperatorBrowsing) is given this.
+    Failed(String),
 }
 
 /// A request for part of a queue.

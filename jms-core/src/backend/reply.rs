@@ -95,11 +95,15 @@ pub struct Browsed {
     pub state: MessageState,
     /// Who holds it, if a consumer does and that is known.
     pub holder: Option<String>,
+    /// Why its last delivery failed, if one has and that is known.
+    pub last_error: Option<String>,
+    /// While it backs off: when it can be delivered again, in milliseconds since the Unix epoch.
+    pub next_attempt: Option<u64>,
 }
 
 impl Browsed {
     /// Joins the parts.
     pub fn new(envelope: Envelope, delivery_count: u32, state: MessageState) -> Self {
-        Self { envelope, delivery_count, state, holder: None }
+        Self { envelope, delivery_count, state, holder: None, last_error: None, next_attempt: None }
     }
 }

@@ -33,8 +33,9 @@ pub struct RedeliveryPolicy {
     pub backoff: Duration,
     /// The longest wait. Default: 10 s.
     pub max_backoff: Duration,
-    /// Whether later messages wait behind one that is backing off. Default: true. A message in a
-    /// group always holds its place.
+    /// Whether a lone consumer waits for a message that is backing off, before it takes later ones
+    /// that have no group. Default: true. Competing consumers always pass such a message, and the
+    /// rest of its own group never does.
     pub keep_order: bool,
 }
 
@@ -73,7 +74,7 @@ impl RedeliveryPolicy {
         self
     }
 
-    /// Sets whether later messages wait behind one that is backing off.
+    /// Sets whether a lone consumer waits for a message that is backing off.
     pub fn keep_order(mut self, keep: bool) -> Self {
         self.keep_order = keep;
         self

@@ -81,6 +81,7 @@ pub struct Source {
     pub(crate) redelivery: Option<RedeliveryPolicy>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) keep_existing: bool,
+    pub(crate) discard_backlog: bool,
 }
 
 impl Source {
@@ -95,7 +96,9 @@ impl Source {
     }
 
     /// A [durable](Subscription::Durable) subscription. Opening it with another topic or selector
-    /// replaces it and discards its backlog, unless you ask to [keep it](Self::keep_existing).
+    /// replaces it, unless you ask to [keep it](Self::keep_existing). The new one starts empty, and
+    /// the backlog of the old one goes to its dead-letter queue. A provider that cannot move the
+    /// backlog fails with `IllegalState`, unless you ask to [discard it](Self::discard_backlog).
     pub fn durable(topic: impl AsRef<str>, name: impl Into<String>) -> Result<Self> {
         let subscription = Subscription::Durable { name: name.into(), no_local: false };
         Ok(Self::subscription(&Destination::topic(topic)?, subscription))
@@ -130,6 +133,13 @@ impl Source {
     /// under the selector that it has; any other difference fails with `IllegalState`.
     pub fn keep_existing(mut self) -> Self {
         self.keep_existing = true;
+        self
+    }
+
+    /// If this replaces a durable subscription, deletes the old one's backlog instead of
+    /// dead-lettering it.
+    pub fn discard_backlog(mut self) -> Self {
+        self.discard_backlog = true;
         self
     }
 
@@ -179,6 +189,7 @@ impl From<Destination> for Source {
             redelivery: None,
             deadline: None,
             keep_existing: false,
+            discard_backlog: false,
         }
     }
 }

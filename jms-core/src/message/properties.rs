@@ -30,6 +30,11 @@ pub mod property_names {
     pub const STATE: &str = "JMSXState";
     /// When browsing as an operator, on a message that is held: who holds it.
     pub const HOLDER: &str = "JMS_Holder";
+    /// When browsing as an operator, on a message that has failed: the last error, if one was given.
+    pub const LAST_ERROR: &str = "JMS_LastError";
+    /// When browsing as an operator, on a message that is backing off: when it can be delivered
+    /// again, in milliseconds since the Unix epoch.
+    pub const NEXT_ATTEMPT: &str = "JMS_NextAttempt";
     /// On a dead letter: why it was given up on.
     pub const DEAD_LETTER_REASON: &str = "JMS_DeadLetterReason";
     /// On a dead letter: the destination that it was sent to, such as `queue:orders`.
@@ -47,7 +52,7 @@ pub mod property_names {
 
     /// The properties that exist only on a received message, and that a sender cannot set.
     pub const SET_ON_RECEIPT: &[&str] =
-        &[DELIVERY_COUNT, CONSUMER_TXID, RCV_TIMESTAMP, STATE, HOLDER];
+        &[DELIVERY_COUNT, CONSUMER_TXID, RCV_TIMESTAMP, STATE, HOLDER, LAST_ERROR, NEXT_ATTEMPT];
 }
 
 const HEADER_NAMES: [&str; 11] = [

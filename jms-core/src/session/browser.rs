@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::lifecycle::closed;
 use super::shared::SessionCore;
 use crate::backend::{Browse, Browsed, Command, Reply};
-use crate::property_names::{HOLDER, STATE};
+use crate::property_names::{HOLDER, LAST_ERROR, NEXT_ATTEMPT, STATE};
 use crate::{
     BrowseOptions, Browser, Capability, Destination, Error, ErrorKind, ReceivedMessage, Result,
 };
@@ -80,6 +80,10 @@ impl Browser for BrowserHandle {
             if self.request.as_operator {
                 message.stamp(STATE, browsed.state as i32);
                 browsed.holder.into_iter().for_each(|holder| message.stamp(HOLDER, holder));
+                browsed.last_error.into_iter().for_each(|error| message.stamp(LAST_ERROR, error));
+                if let Some(time) = browsed.next_attempt {
+                    message.stamp(NEXT_ATTEMPT, i64::try_from(time).unwrap_or(i64::MAX));
+                }
             }
             message
         }))

@@ -38,6 +38,7 @@ impl ConsumerHandle {
             redelivery,
             deadline,
             keep_existing: consumer.source.keep_existing,
+            discard_backlog: consumer.source.discard_backlog,
         };
         session.connection.rules().check_attach(&attach)?;
         session.call(Command::Attach(Box::new(attach))).await?;

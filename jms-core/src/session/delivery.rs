@@ -1,5 +1,6 @@
 //! A received message, and the right to settle it.
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -128,8 +129,15 @@ impl Delivery {
         self.settle(Outcome::Release).await
     }
 
+    /// As [`retry`](Self::retry), and says what went wrong. An operator sees the error while the
+    /// message backs off, and the dead letter quotes the last one.
+    pub async fn fail(self, error: impl Display) -> Result<()> {
+        let outcome = self.open_claim()?.0.outcome_of_failure(self.is_last_attempt(), error);
+        self.settle(outcome).await
+    }
+
     /// As [`retry`](Self::retry), with this wait instead of the policy's. The attempt counts, and
-    /// the policy says whether other messages may pass meanwhile. A restart ends the wait.
+    /// the policy says whether other messages may pass meanwhile.
     pub async fn retry_after(self, wait: Duration) -> Result<()> {
         self.open_claim()?.0.connection.require(Capability::RedeliveryControl)?;
         self.settle(Outcome::RetryAfter(wait)).await

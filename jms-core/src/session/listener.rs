@@ -15,14 +15,13 @@ use super::context::ListenerContext;
 use super::lifecycle::{closed, illegal_state};
 use super::shared::SessionCore;
 use super::take::{ConsumerCore, Want};
-use crate::backend::dead_letters::reason_at_the_limit;
 use crate::backend::{Few, Outcome, Tag};
 use crate::error::panic_text;
 use crate::runtime::current_runtime;
 use crate::telemetry::{Failure, Operation};
 use crate::{
-    AckMode, Capability, ConnectionEvent, Consumer, Delivery, DeliveryMode, Error, ErrorKind,
-    ListenOptions, MessageListener, ReceivedMessage, Result, Source,
+    AckMode, ConnectionEvent, Consumer, Delivery, DeliveryMode, Error, ErrorKind, ListenOptions,
+    MessageListener, ReceivedMessage, Result, Source,
 };
 
 tokio::task_local! {
@@ -204,10 +203,7 @@ impl Dispatcher {
                 (Failure::named("panic", text), listener_failed(&format!("panicked: {text}")))
             }
         };
-        if is_last_attempt {
-            self.dead_letter(&error);
-        }
-        self.settle_failure();
+        self.give_back(self.session.outcome_of_failure(is_last_attempt, &error));
         self.report(error);
         Some(failure)
     }
@@ -231,34 +227,20 @@ impl Dispatcher {
         }
     }
 
-    /// Unlike a retry, this puts the failure in the dead letter, and keeps a message that has just expired.
-    fn dead_letter(&self, failure: &Error) {
-        let session = &self.session;
-        let settles = match session.mode {
-            AckMode::Auto | AckMode::DupsOk => true,
-            AckMode::Transacted => !self.manual_commit,
-            AckMode::Client | AckMode::Individual => false,
-        };
-        if settles
-            && session.connection.offers(Capability::RedeliveryControl)
-            && let Some(tag) = self.unsettled.filter(|tag| session.ledger.lock().let_go(*tag))
-        {
-            session.settle(Few::one(tag), Outcome::DeadLetter(reason_at_the_limit(failure)), true);
-        }
-    }
-
-    fn settle_failure(&mut self) {
+    /// Returns the message of a call that has failed, in the modes in which that is the listener's job.
+    fn give_back(&mut self, outcome: Outcome) {
         let Some(tag) = self.unsettled.take() else { return };
         let session = &self.session;
-        match session.mode {
-            AckMode::Transacted if !self.manual_commit => drop(session.return_everything()),
-            AckMode::Auto | AckMode::DupsOk => {
-                let was_held = session.ledger.lock().let_go(tag);
-                if was_held {
-                    session.settle(Few::one(tag), Outcome::Retry, true);
-                }
-            }
-            _ => {}
+        let rolls_back = session.mode == AckMode::Transacted && !self.manual_commit;
+        // A rollback returns all its messages at once, which this should leave to it if it can.
+        let goes_first = rolls_back && outcome != Outcome::Retry;
+        let settles = goes_first || matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
+        let was_held = settles && session.ledger.lock().let_go(tag);
+        if was_held {
+            session.settle(Few::one(tag), outcome, true);
+        }
+        if rolls_back {
+            session.return_everything();
         }
     }
 
@@ -271,7 +253,7 @@ impl Dispatcher {
 /// A runtime that shuts down drops the task in the middle of a call, which counts as a failure.
 impl Drop for Dispatcher {
     fn drop(&mut self) {
-        self.settle_failure();
+        self.give_back(Outcome::Retry);
         self.session.listeners.fetch_sub(1, SeqCst);
     }
 }

@@ -1,5 +1,6 @@
 //! How a session settles what it has received: acknowledge, recover, commit and roll back.
 
+use std::fmt::Display;
 use std::mem;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -9,10 +10,11 @@ use super::ledger::OpenTransaction;
 use super::lifecycle::{illegal_state, released};
 use super::pipeline::Waiter;
 use super::shared::SessionCore;
+use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
 use crate::backend::{
     Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag,
 };
-use crate::{AckMode, Error, ErrorKind, ReceivedMessage, Result};
+use crate::{AckMode, Capability, Error, ErrorKind, ReceivedMessage, Result};
 
 /// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
 pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
@@ -25,6 +27,18 @@ pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
 impl SessionCore {
     pub(super) fn settle(&self, tags: Few<Tag>, outcome: Outcome, lazy: bool) -> Answer {
         self.call(Command::Settle { session: self.id, tags, outcome, lazy })
+    }
+
+    /// How to give back a message that has failed, so that the provider keeps the error if it can.
+    /// A last attempt is dead-lettered even if it has expired meanwhile.
+    pub(super) fn outcome_of_failure(&self, is_last_attempt: bool, error: impl Display) -> Outcome {
+        if is_last_attempt && self.connection.offers(Capability::RedeliveryControl) {
+            Outcome::DeadLetter(reason_at_the_limit(error))
+        } else if self.connection.offers(Capability::OperatorBrowsing) {
+            Outcome::Failed(shortened_reason(&error.to_string()).to_owned())
+        } else {
+            Outcome::Retry
+        }
     }
 
     /// Settles, and waits for the answer.

@@ -110,9 +110,10 @@ impl VettedLink {
                 (take.presettle, take.max) = (Presettle::Never, take.max.max(1));
                 Ok(())
             }
-            Command::Settle { outcome: Outcome::DeadLetter(reason), .. }
-                if reason.len() > LONGEST_REASON_BYTES =>
-            {
+            Command::Settle {
+                outcome: Outcome::DeadLetter(reason) | Outcome::Failed(reason),
+                ..
+            } if reason.len() > LONGEST_REASON_BYTES => {
                 Err(Error::new(ErrorKind::LimitExceeded, "the reason is too long; shorten it"))
             }
             Command::Browse(browse) if browse.queue.is_topic() => {

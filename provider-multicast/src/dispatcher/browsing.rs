@@ -57,11 +57,13 @@ fn merge(pages: Vec<Page>) -> Reply {
 }
 
 fn response_of(Page { messages, next }: Page) -> Response {
-    let seen = |(place, Browsed { envelope, delivery_count, state, .. })| Seen {
+    let seen = |(place, one): (u64, Browsed)| Seen {
         place,
-        delivery_count,
-        state,
-        message: Whole(envelope),
+        delivery_count: one.delivery_count,
+        state: one.state,
+        last_error: one.last_error,
+        next_attempt: one.next_attempt,
+        message: Whole(one.envelope),
     };
     Response::Page { messages: messages.into_iter().map(seen).collect(), next }
 }
@@ -70,7 +72,10 @@ fn page_of(response: Response) -> Page {
     let Response::Page { messages, next } = response else {
         return Page { messages: Vec::new(), next: None };
     };
-    let browsed =
-        |one: Seen| (one.place, Browsed::new(one.message.0, one.delivery_count, one.state));
+    let browsed = |one: Seen| {
+        let mut browsed = Browsed::new(one.message.0, one.delivery_count, one.state);
+        (browsed.last_error, browsed.next_attempt) = (one.last_error, one.next_attempt);
+        (one.place, browsed)
+    };
     Page { messages: messages.into_iter().map(browsed).collect(), next }
 }

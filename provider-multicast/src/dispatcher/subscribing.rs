@@ -23,6 +23,18 @@ fn keep<T>(existing: &Terms) -> Result<T> {
     refuse(&existing.name, problem)
 }
 
+/// A backlog lies with every peer that has sent to it, and some of those may be away. No peer can
+/// gather it for a dead-letter queue, or even tell that it is empty.
+fn keep_backlog<T>(existing: &Terms) -> Result<T> {
+    let (topic, selector) =
+        (&existing.topic, existing.selector.as_ref().map_or("", Selector::as_str));
+    let problem = format!(
+        "exists for {topic} with the selector {selector:?}, and peers cannot dead-letter its \
+         backlog; drain it and unsubscribe, or ask to discard the backlog"
+    );
+    refuse(&existing.name, problem)
+}
+
 /// A named subscription, as a new consumer finds or makes it.
 pub(super) struct Resolved {
     pub(super) wanted: Wanted,
@@ -44,7 +56,7 @@ impl Dispatcher {
             selector: attach.selector.clone(),
         };
         if kind.is_durable() {
-            self.resolve_durable(connection, terms, kind, attach.keep_existing)
+            self.resolve_durable(connection, terms, kind, attach)
         } else {
             self.resolve_shared(terms, attach.keep_existing)
         }
@@ -79,7 +91,7 @@ impl Dispatcher {
         connection: ConnectionNo,
         mut terms: Terms,
         kind: &Subscription,
-        keep_existing: bool,
+        &Attach { keep_existing, discard_backlog, .. }: &Attach,
     ) -> Result<Resolved> {
         let (is_shared, no_local) = (kind.is_shared(), kind.is_no_local());
         let mut existing = self.registry.called(terms.client_id.as_deref(), &terms.name);
@@ -113,6 +125,7 @@ impl Dispatcher {
                 );
             }
             (None, _) if is_consumed => return refuse(&terms.name, OTHER_TERMS),
+            (None, Some((_, other))) if !discard_backlog => return keep_backlog(&other.terms),
             _ => {}
         }
 

@@ -253,6 +253,8 @@ pub(crate) struct Seen {
     pub(crate) place: u64,
     pub(crate) delivery_count: u32,
     pub(crate) state: MessageState,
+    pub(crate) last_error: Option<String>,
+    pub(crate) next_attempt: Option<u64>,
     pub(crate) message: Whole,
 }
 

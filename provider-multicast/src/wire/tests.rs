@@ -68,7 +68,14 @@ fn notices() -> Vec<(&'static str, Notice)> {
         ask(Request::Borrow(borrower, Ask { up_to: Some(10), max: 11, last_attempts, waits: true }))
     };
     let (message, second) = (Whole(envelope(1, 2, "x")), Duration::from_secs(1));
-    let seen = |state| Seen { place: 1, delivery_count: 2, state, message: message.clone() };
+    let seen = |state| Seen {
+        place: 1,
+        delivery_count: 2,
+        state,
+        last_error: Some("e".into()),
+        next_attempt: Some(3),
+        message: message.clone(),
+    };
     let states = [MessageState::Waiting, MessageState::Ready, MessageState::Held];
     vec![
         (
@@ -113,6 +120,7 @@ fn notices() -> Vec<(&'static str, Notice)> {
         ("acknowledge", settle(Outcome::Acknowledge)),
         ("release", settle(Outcome::Release)),
         ("retry", settle(Outcome::Retry)),
+        ("failed", settle(Outcome::Failed("e".into()))),
         ("retry-after", settle(Outcome::RetryAfter(second))),
         ("dead-letter", settle(Outcome::DeadLetter("r".into()))),
         (

@@ -98,6 +98,9 @@ pub(super) fn write_stats<'w>(w: &'w mut Writer, stats: &Stats) -> &'w mut Write
         .optional("selector", stats.selector.as_ref().map(Exact))
         .attribute("depth", stats.depth)
         .attribute("delayed", stats.delayed)
+        .attribute("backingOff", stats.backing_off)
+        .optional("nextAttempt", stats.next_attempt.map(Seconds))
+        .optional("lastError", stats.last_error.as_ref().map(Exact))
         .attribute("inFlight", stats.in_flight)
         .attribute("bytes", stats.bytes)
         .optional("oldestAge", stats.oldest_age.map(Seconds))
@@ -120,6 +123,9 @@ pub(super) fn read_stats(element: Node<'_, '_>) -> Read<Stats> {
     (stats.client_id, stats.selector) = (given.optional("clientId")?, given.optional("selector")?);
     (stats.depth, stats.delayed) = (given.get("depth")?, given.get("delayed")?);
     (stats.in_flight, stats.bytes) = (given.get("inFlight")?, given.get("bytes")?);
+    (stats.backing_off, stats.last_error) =
+        (given.get("backingOff")?, given.optional("lastError")?);
+    stats.next_attempt = given.optional("nextAttempt")?.map(|Seconds(wait)| wait);
     stats.oldest_age = given.optional("oldestAge")?.map(|Seconds(age)| age);
     (stats.is_paused, stats.is_outbound) = (given.flag("paused")?, given.flag("outbound")?);
     stats.subscription = read_subscription(element)?;

@@ -92,6 +92,9 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
                 Outcome::Acknowledge => w.attribute("outcome", "acknowledge"),
                 Outcome::Release => w.attribute("outcome", "release"),
                 Outcome::Retry => w.attribute("outcome", "retry"),
+                Outcome::Failed(error) => {
+                    w.attribute("outcome", "retry").attribute("reason", Exact(error))
+                }
                 Outcome::RetryAfter(wait) => {
                     w.attribute("outcome", "retry").attribute("after", Seconds(*wait))
                 }
@@ -134,6 +137,7 @@ fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
         .optional("selector", attach.selector.as_ref().map(|one| Exact(one.as_str())))
         .optional("deadline", attach.deadline.map(Seconds))
         .optional("keepExisting", flag(attach.keep_existing))
+        .optional("discardBacklog", flag(attach.discard_backlog))
         .each(&attach.subscription, write_subscription)
         .each(attach.redelivery, |w, policy| {
             w.open("Redelivery")
@@ -216,7 +220,9 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
             let outcome = match (element.attribute("outcome"), given.optional("after")?) {
                 (Some("acknowledge"), _) => Outcome::Acknowledge,
                 (Some("release"), _) => Outcome::Release,
-                (Some("retry"), None) => Outcome::Retry,
+                (Some("retry"), None) => {
+                    given.optional("reason")?.map_or(Outcome::Retry, Outcome::Failed)
+                }
                 (Some("retry"), Some(Seconds(wait))) => Outcome::RetryAfter(wait),
                 (Some("deadLetter"), _) => Outcome::DeadLetter(given.get("reason")?),
                 (other, _) => {
@@ -259,6 +265,7 @@ fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) 
     attach.selector = read_selector(given)?;
     attach.deadline = given.optional("deadline")?.map(|Seconds(deadline)| deadline);
     attach.keep_existing = given.flag("keepExisting")?;
+    attach.discard_backlog = given.flag("discardBacklog")?;
     attach.subscription = read_subscription(element)?;
     if let Some(given) = element.child("Redelivery").map(Attributes) {
         let mut policy = RedeliveryPolicy::new()

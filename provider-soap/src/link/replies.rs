@@ -112,7 +112,9 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
                 w.open("Browsed")
                     .attribute("deliveryCount", one.delivery_count)
                     .attribute("state", format_args!("{:?}", one.state))
-                    .optional("holder", one.holder.as_ref().map(Exact));
+                    .optional("holder", one.holder.as_ref().map(Exact))
+                    .optional("lastError", one.last_error.as_ref().map(Exact))
+                    .optional("nextAttempt", one.next_attempt);
                 write_message(w, &one.envelope).close()
             })
         }
@@ -171,6 +173,8 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
         let state = variant(&given.get::<String>("state")?).unwrap_or(MessageState::Waiting);
         let mut browsed = Browsed::new(read_message(element)?, given.get("deliveryCount")?, state);
         browsed.holder = given.optional("holder")?;
+        browsed.last_error = given.optional("lastError")?;
+        browsed.next_attempt = given.optional("nextAttempt")?;
         Ok(browsed)
     };
     let record =

@@ -84,6 +84,13 @@ impl Engine {
         } else {
             stats.delayed = aside;
         }
+        let backing_off = (lane.backlog.failures.iter())
+            .filter(|(_, failure)| failure.not_before > self.now.steady);
+        stats.backing_off = backing_off.clone().count() as u64;
+        if let Some((_, first)) = backing_off.min_by_key(|(place, one)| (one.not_before, **place)) {
+            stats.next_attempt = Some(Duration::from_millis(first.not_before - self.now.steady));
+            stats.last_error = first.error.as_deref().map(Into::into);
+        }
         stats.oldest_age =
             oldest.map(|since| Duration::from_millis(self.now.wall.saturating_sub(since)));
         (stats.is_paused, stats.is_outbound) = (lane.is_paused, lane.is_feed);

@@ -18,7 +18,7 @@ use jms_engine::maintenance;
 use crate::support::{copy_of, drain, fixture, offer, payloads};
 use crate::{messages, peers};
 
-/// `engine/src/format/tests.rs` fails once the engine knows one more.
+/// In version 1 of the format.
 const KINDS_OF_RECORD: u8 = 14;
 
 /// Each text, with its delivery count.
@@ -82,7 +82,7 @@ async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
         assert_eq!(receipt.is_duplicate(), is_repeat, "{options:?}");
     }
 
-    // A subscription that is opened with any other topic, selector or flag loses its backlog.
+    // A subscription that is opened with any other topic, selector or flag starts empty.
     let audit = Source::shared_durable("news.eu", "audit")?;
     assert_eq!(texts(&*session, audit).await, ["before 1", "to both 1", "given up 1"]);
     let own = Subscription::Durable { name: "own".into(), no_local: true };

@@ -82,7 +82,9 @@ fn in_doubt(cause: &str) -> Error {
 fn without_its_message(outcome: &Outcome) -> Result<Reply> {
     match outcome {
         Outcome::Acknowledge | Outcome::DeadLetter(_) => Err(interrupted()),
-        Outcome::Release | Outcome::Retry | Outcome::RetryAfter(_) => Ok(Reply::Done),
+        Outcome::Release | Outcome::Retry | Outcome::RetryAfter(_) | Outcome::Failed(_) => {
+            Ok(Reply::Done)
+        }
     }
 }
 

@@ -1,0 +1,151 @@
+//! Messages that have failed: how long each waits for its next attempt, and what waits with it.
+//!
+//! A message that is backing off keeps its place among the ready ones. What a consumer does when it
+//! meets one is decided here.
+
+use std::time::Duration;
+
+use jms_core::Envelope;
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use super::clients::Consumer;
+use super::ids::{ConsumerRef, LaneId, Place};
+use super::lane::Lane;
+use super::timers::Timer;
+use crate::format::Record;
+use crate::time::{Now, millis};
+
+/// An outage can fail every message of a deep backlog, so each keeps only this much of its error.
+const LONGEST_ERROR_BYTES: usize = 256;
+/// More than a failure's record takes beside its error.
+const RECORD_BYTES: u64 = 64;
+
+/// The last failed delivery of a message.
+pub(super) struct Failure {
+    /// The steady time until which it backs off.
+    pub(super) not_before: u64,
+    /// The same on the wall clock, which is what outlives the process.
+    pub(super) retry_at: u64,
+    /// The whole of the wait, which no change of the wall clock may stretch.
+    pub(super) wait: u64,
+    pub(super) error: Option<Box<str>>,
+}
+
+impl Failure {
+    /// A failure of some time ago, perhaps in another process.
+    pub(super) fn recalled(retry_at: u64, wait: u64, error: Option<&str>, now: Now) -> Self {
+        let left = Duration::from_millis(retry_at.saturating_sub(now.wall).min(wait));
+        let retry_at = retry_at.min(now.wall.saturating_add(wait));
+        Self { not_before: now.steady_after(left), retry_at, wait, error: error.map(Box::from) }
+    }
+
+    pub(super) fn record(&self, LaneId(lane): LaneId, place: Place) -> Record<'_> {
+        let (priority, seq, error) = (place.priority(), place.seq(), self.error.as_deref());
+        Record::Failed { lane, priority, seq, retry_at: self.retry_at, wait: self.wait, error }
+    }
+
+    pub(super) fn record_bytes(&self) -> u64 {
+        RECORD_BYTES + self.error.as_ref().map_or(0, |error| error.len() as u64)
+    }
+}
+
+/// What waits for a message that is backing off.
+pub(super) enum Holdup {
+    Nothing,
+    /// The later messages of its group. Those with no group count as one.
+    ItsGroup,
+    Everything,
+}
+
+/// What waits for this message, as far as the consumer `id` is concerned.
+pub(super) fn holdup(
+    id: ConsumerRef,
+    consumers: &FxHashMap<ConsumerRef, Consumer>,
+    lane: &Lane,
+    envelope: &Envelope,
+) -> Holdup {
+    if envelope.message().group().is_some() {
+        return Holdup::ItsGroup;
+    }
+    let competes = |other: &ConsumerRef| {
+        let other = consumers.get(other).filter(|one| *other != id && !one.closed);
+        other.is_some_and(|other| other.selector.as_ref().is_none_or(|one| one.matches(envelope)))
+    };
+    let keeps_order = consumers.get(&id).is_some_and(|own| own.redelivery.keep_order);
+    if !keeps_order || lane.consumers.iter().any(competes) {
+        Holdup::Nothing
+    } else if lane.backlog.has_groups {
+        Holdup::ItsGroup
+    } else {
+        Holdup::Everything
+    }
+}
+
+impl Engine {
+    /// Makes a message that has just failed wait. The journal is told if it `is_stored`.
+    pub(super) fn back_off(
+        &mut self,
+        id: LaneId,
+        place: Place,
+        is_stored: bool,
+        wait: Duration,
+        error: Option<&str>,
+    ) {
+        let had_failed = self.forget_failure(id, place, is_stored);
+        if wait.is_zero() && error.is_none() && !had_failed {
+            return;
+        }
+        let error = error.map(|error| {
+            let shortened = (0..=LONGEST_ERROR_BYTES).rev().find_map(|end| error.get(..end));
+            shortened.unwrap_or_default().into()
+        });
+        let (not_before, wait) = (self.now.steady_after(wait), millis(wait));
+        let failure =
+            Failure { not_before, retry_at: self.now.wall.saturating_add(wait), wait, error };
+        if is_stored {
+            self.log.write(&failure.record(id, place));
+        }
+        self.remember_failure(id, place, is_stored, failure);
+    }
+
+    pub(super) fn remember_failure(
+        &mut self,
+        id: LaneId,
+        place: Place,
+        is_stored: bool,
+        failure: Failure,
+    ) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        if failure.not_before > self.now.steady {
+            self.timers.steady.add(failure.not_before, Timer::Backoff(id, place));
+        }
+        if is_stored {
+            self.failure_bytes += failure.record_bytes();
+        }
+        lane.backlog.failures.insert(place, failure);
+    }
+
+    /// False if the message had no failure to forget.
+    pub(super) fn forget_failure(&mut self, id: LaneId, place: Place, is_stored: bool) -> bool {
+        let backlog = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog);
+        let Some(failure) = backlog.and_then(|backlog| backlog.failures.remove(&place)) else {
+            return false;
+        };
+        if is_stored {
+            self.failure_bytes -= failure.record_bytes();
+        }
+        self.end_backoff(id, place);
+        true
+    }
+
+    /// Has the consumers look again at the message, and at whatever they left waiting for it.
+    pub(super) fn end_backoff(&mut self, id: LaneId, place: Place) {
+        for consumer in self.lanes.get(&id).into_iter().flat_map(|lane| &lane.consumers) {
+            if let Some(consumer) = self.consumers.get_mut(consumer) {
+                consumer.cursor.resume_from(place);
+            }
+        }
+        self.wake_all(id);
+    }
+}

@@ -1,0 +1,121 @@
+//! A durable subscription that is opened on other terms. The new one starts empty, and the old one
+//! dead-letters its backlog a step at a time, since that may be deep and on disk. Its record says
+//! that it was replaced, so the work goes on after a crash.
+
+use std::time::Duration;
+
+use jms_core::Result;
+use jms_core::backend::{Answer, MessageState, Outgoing, Reply, Responder};
+
+use super::Engine;
+use super::admission::{Target, journal_bytes_of};
+use super::browse::visible;
+use super::ids::{LaneId, Place};
+use super::log::Effect;
+use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
+use super::timers::Timer;
+
+pub(super) const REPLACED: &str = "its subscription was replaced by one on other terms";
+
+const STEP_BYTES: u64 = 1 << 20;
+/// More than the reason and the origin add to a dead letter, beside the names in them.
+const LETTER_BYTES: u64 = 4 << 10;
+/// Between steps, so that other commands get the lock and the journal can catch up.
+const PAUSE: Duration = Duration::from_millis(1);
+const PAUSE_ON_A_FULL_DISK: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Replacement {
+    /// Of the command that replaced the subscription. It is answered once the backlog has moved.
+    replacer: Option<Responder>,
+}
+
+impl Engine {
+    /// Takes a subscription's name and topic from it, and begins to move its backlog.
+    pub(super) fn replace(&mut self, id: LaneId) -> Answer {
+        let (responder, pending) = Responder::pair();
+        self.unlist_subscription(id);
+        if let Some(lane) = self.lanes.get_mut(&id) {
+            lane.replacement = Some(Replacement { replacer: Some(responder) });
+            self.log.write(&lane.definition(id));
+            self.unsubscribed_in = self.log.open_batch();
+        }
+        // Sends that waited for room in it have no more need to.
+        self.room_was_freed = true;
+        self.timers.steady.add(self.now.steady, Timer::Replaced(id));
+        Answer::Later(pending)
+    }
+
+    /// Does one step, and sets a timer for the next.
+    pub(super) fn dead_letter_backlog(&mut self, id: LaneId) {
+        let (mut moved, mut bytes) = (0, 0);
+        while moved < SCAN_LIMIT
+            && bytes < STEP_BYTES
+            && let Some(footprint) = self.dead_letter_first(id)
+        {
+            (moved, bytes) = (moved + 1, bytes + u64::from(footprint));
+        }
+        let Some(lane) = self.lanes.get(&id) else { return };
+        let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
+        let held: usize = consumers.map(|consumer| consumer.held).sum();
+        if lane.backlog.usage.messages == held as u64 {
+            self.unused_lanes.push(id);
+            return self.confirm_replacement(id);
+        }
+        let mut pause = PAUSE;
+        if self.was_disk_just_full() {
+            pause = PAUSE_ON_A_FULL_DISK;
+            self.confirm_replacement(id);
+        }
+        self.timers.steady.add(self.now.steady_after(pause), Timer::Replaced(id));
+    }
+
+    /// Gives the message's footprint, or nothing if none can be moved now.
+    fn dead_letter_first(&mut self, id: LaneId) -> Option<u32> {
+        let backlog = &self.lanes.get(&id)?.backlog;
+        let unheld = |as_operator| {
+            let all = visible(backlog, Place::default(), as_operator);
+            all.filter(|(_, state)| *state != MessageState::Held).map(|(entry, _)| entry)
+        };
+        // The delayed ones go last, since they are kept among those that are held.
+        let has_only_delayed = backlog.ready.first().is_none();
+        let entry = unheld(has_only_delayed).next()?;
+        let Some(envelope) = envelope_of(entry, &self.store).cloned() else {
+            read_ahead(unheld(has_only_delayed), &mut self.store);
+            return None;
+        };
+        let (place, deliveries) = (entry.place, backlog.history_of(entry.place).deliveries);
+        if entry.is_stored() {
+            let target = Target { lane: id, stored: true };
+            let bytes =
+                LETTER_BYTES + journal_bytes_of(&Outgoing::from(envelope.clone()), &[target]);
+            self.has_journal_room(bytes).then_some(())?;
+        }
+        let entry = self.lanes.get_mut(&id)?.backlog.remove_unheld(place)?;
+        if envelope.headers().is_expired_at(self.now.wall) {
+            self.consume(id, &entry);
+        } else {
+            self.dead_letter(id, &entry, &envelope, REPLACED, deliveries);
+        }
+        Some(entry.footprint)
+    }
+
+    /// Answers the command that replaced the subscription, once the records so far are safe.
+    pub(super) fn confirm_replacement(&mut self, id: LaneId) {
+        if self.log.is_idle() {
+            self.answer_replacer(id, Ok(Reply::Done));
+        } else if let Some(replacer) = self.take_replacer(id) {
+            self.log.when_safe(Effect::Reply(replacer, Ok(Reply::Done)));
+        }
+    }
+
+    pub(super) fn answer_replacer(&mut self, id: LaneId, reply: Result<Reply>) {
+        if let Some(replacer) = self.take_replacer(id) {
+            self.reply(replacer, reply);
+        }
+    }
+
+    fn take_replacer(&mut self, id: LaneId) -> Option<Responder> {
+        self.lanes.get_mut(&id)?.replacement.as_mut()?.replacer.take()
+    }
+}
