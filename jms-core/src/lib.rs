@@ -34,6 +34,7 @@ pub mod internal {
     pub use crate::error::panic_text;
     pub use crate::passwords::{Passwords, without_passwords};
     pub use crate::runtime::{current_runtime, epoch_millis, random_bytes};
+    pub use crate::selector::{Budget, Findings};
 }
 
 pub use api::*;

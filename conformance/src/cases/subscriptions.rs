@@ -15,6 +15,7 @@ pub(super) fn cases() -> Vec<Case> {
     let durable = [Holder::Durable, Holder::SharedDurable];
     cases.extend(each!(new_terms_start_afresh, "DUR-4 DUR-7", durable, TopicSelectors));
     cases.extend(each!(new_terms_lose_no_backlog, "DUR-4", durable, TopicSelectors));
+    cases.extend(each!(another_spelling_is_the_same_terms, "DUR-4", durable, TopicSelectors));
     cases.extend(each!(keep_existing_never_replaces, "DUR-1 DUR-4", durable, TopicSelectors));
     cases.extend(each!(unsubscribe_deletes_the_backlog, "DUR-9", durable));
     cases.extend(each!(unsubscribe_is_refused_while_in_use, "DUR-10", HOLDING_MODES));
@@ -115,6 +116,15 @@ async fn new_terms_lose_no_backlog(env: Env, holder: Holder) -> Checked {
         ensure_eq!(letter.property(DEAD_LETTER_SUBSCRIPTION)?, Some(env.subscription_name("s")));
     }
     Ok(())
+}
+
+async fn another_spelling_is_the_same_terms(env: Env, holder: Holder) -> Checked {
+    let source = holder.source(&env)?;
+    let spelled = |text| source.clone().selector(text);
+    let session = with_backlog(&env, &spelled("JMSPriority=4 AND JMSType IS NULL")).await?;
+    let respelled = spelled("(JMSPriority = 0x4) and (JMSType is null)");
+    session.create_consumer(respelled.clone().keep_existing()).await?.close().await?;
+    env.expect_only(&mut session.create_consumer(respelled).await?, "backlog").await.map(drop)
 }
 
 async fn keep_existing_never_replaces(env: Env, holder: Holder) -> Checked {

@@ -8,6 +8,9 @@ use super::number::{Number, Operator};
 
 /// Chains of operators are lists, so only brackets make the tree deep. That bounds the recursion
 /// of everything that walks or drops it.
+///
+/// The parser gives one tree for all spellings of a condition.
+#[derive(PartialEq)]
 pub(super) enum Expression {
     Boolean(bool),
     Number(Number),
@@ -82,7 +85,49 @@ impl Type {
     }
 }
 
+/// What an evaluation takes, in the units of a [`Budget`](super::Budget).
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cost {
+    /// To visit every node, and read every literal.
+    pub(super) walk: usize,
+    /// Whether it also searches or compares values, which can be of any length.
+    pub(super) depends_on_message: bool,
+}
+
 impl Expression {
+    pub(super) fn cost(&self) -> Cost {
+        const NODE_WORK: usize = 8;
+        let (mut cost, mut pending) = (Cost::default(), vec![self]);
+        while let Some(node) = pending.pop() {
+            cost.walk += NODE_WORK;
+            match node {
+                Self::Boolean(_) | Self::Number(_) | Self::Field(_) | Self::IsNull { .. } => {}
+                Self::String(text) => cost.walk += text.len() / NODE_WORK,
+                Self::In { sorted_strings, .. } => {
+                    let longest = sorted_strings.iter().map(|text| text.len()).max().unwrap_or(0);
+                    let probes = sorted_strings.len().max(1).ilog2() as usize + 1;
+                    cost.walk += probes * (NODE_WORK + longest / NODE_WORK);
+                }
+                Self::Like { pattern, .. } => {
+                    cost.walk += pattern.walk();
+                    cost.depends_on_message |= pattern.work_per_byte() > 0;
+                }
+                Self::Compare { sides, .. } => {
+                    cost.depends_on_message |= matches!(**sides, [Self::Field(_), Self::Field(_)]);
+                    pending.extend(sides.iter());
+                }
+                Self::Sign { operand, .. } | Self::Not(operand) => pending.push(operand),
+                Self::Arithmetic { first, rest } => {
+                    pending.push(first);
+                    pending.extend(rest.iter().map(|(_, operand)| operand));
+                }
+                Self::Between { value_low_high, .. } => pending.extend(value_low_high.iter()),
+                Self::And(terms) | Self::Or(terms) => pending.extend(terms.iter()),
+            }
+        }
+        cost
+    }
+
     /// `None` where the type depends on the message.
     pub(super) fn known_type(&self) -> Option<Type> {
         match self {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Selector;
 use super::expression::Expression;
 use super::field::{Field, Fields, Header, Operand};
 use super::index_terms::{Key, Scalar, Term};
+use super::{Budget, Findings, Selector};
 use crate::Envelope;
 
 /// A set of members, such as a topic's subscriptions, each with a selector or none.
@@ -117,24 +117,60 @@ impl<T: Copy + Eq + Hash> SelectorIndex<T> {
     /// Visits each member that selects the message, once, without allocating.
     ///
     /// The order depends only on the inserts and removals so far.
-    pub fn for_each_match(&self, envelope: &Envelope, mut visit: impl FnMut(T)) {
+    pub fn for_each_match(&self, envelope: &Envelope, visit: impl FnMut(T)) {
+        self.visit_selected(envelope, |selector, fields| selector.selects(fields, None), visit);
+    }
+
+    /// As [`for_each_match`](Self::for_each_match), but says `false` if the budget ran out and some
+    /// may be missing. Calling again with the same message and `findings` gets further.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_each_match_within(
+        &self,
+        envelope: &Envelope,
+        budget: &mut Budget,
+        findings: &mut Findings,
+        visit: impl FnMut(T),
+    ) -> bool {
+        let mut is_complete = true;
+        let selects = |selector: &Selector, fields: &Fields<'_>| {
+            let verdict = is_complete.then(|| selector.selects_within(fields, budget, findings));
+            is_complete = verdict.flatten().is_some();
+            verdict == Some(Some(true))
+        };
+        self.visit_selected(envelope, selects, visit);
+        is_complete
+    }
+
+    #[inline]
+    fn visit_selected(
+        &self,
+        envelope: &Envelope,
+        selects: impl FnMut(&Selector, &Fields<'_>) -> bool,
+        mut visit: impl FnMut(T),
+    ) {
         self.unfiltered.iter().copied().for_each(&mut visit);
         if self.unfiltered.len() < self.places.len() {
-            self.for_each_filtered_match(envelope, visit);
+            self.visit_filtered(envelope, selects, visit);
         }
     }
 
-    fn for_each_filtered_match(&self, envelope: &Envelope, mut visit: impl FnMut(T)) {
+    fn visit_filtered(
+        &self,
+        envelope: &Envelope,
+        mut selects: impl FnMut(&Selector, &Fields<'_>) -> bool,
+        mut visit: impl FnMut(T),
+    ) {
         let fields = Fields::of(envelope);
         for (member, selector) in &self.unindexed {
-            if selector.selects(&fields) {
+            if selects(selector, &fields) {
                 visit(*member);
             }
         }
         // A member is filed under one field and a value has one key, so none comes up twice.
         let mut look_up = |table: &Table<T>, value: Operand<'_>| {
             for candidate in table.candidates_for(value) {
-                if candidate.still_to_check.as_ref().is_none_or(|full| full.selects(&fields)) {
+                if candidate.still_to_check.as_ref().is_none_or(|full| selects(full, &fields)) {
                     visit(candidate.member);
                 }
             }

@@ -7,10 +7,8 @@ use std::sync::Arc;
 
 use super::expression::{Comparison, Expression};
 use super::field::Field;
-use super::number::Number;
+use super::number::{EXACT_IN_FLOAT, Number};
 
-/// Integers of smaller magnitude convert to float without rounding.
-const EXACT_IN_FLOAT: f64 = (1u64 << f32::MANTISSA_DIGITS) as f64;
 /// Integers of smaller magnitude convert to double without rounding.
 const EXACT_IN_DOUBLE: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 

@@ -1,8 +1,10 @@
 //! Message selectors: conditions on a message's headers and properties.
 
+mod effort;
 mod evaluation;
 mod expression;
 mod field;
+mod gapped;
 mod index;
 mod index_terms;
 mod lexer;
@@ -13,12 +15,16 @@ mod parser;
 mod syntax_error;
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use self::expression::Expression;
+use self::effort::Meter;
+pub use self::effort::{Budget, Findings};
+use self::evaluation::Subject;
+use self::expression::{Cost, Expression};
 use self::field::Fields;
 pub use self::index::SelectorIndex;
 use crate::{Envelope, Error, ErrorKind, Result};
@@ -28,7 +34,8 @@ const DEFAULT_MAX_DEPTH: usize = 128;
 
 /// A condition on a message's headers and properties, in the subset of SQL that JMS defines.
 ///
-/// Clones share one allocation. Selectors are equal if their text is, and serialise as that text.
+/// Clones share one allocation. A selector serialises as its text. Two are equal if they differ only
+/// in spelling: in spacing, the case of keywords, needless brackets, or how a value is written.
 ///
 /// ```
 /// use jms_api::{Destination, Envelope, Headers, Message, MessageId, Selector};
@@ -47,7 +54,9 @@ pub struct Selector(Arc<Parsed>);
 
 struct Parsed {
     text: Box<str>,
+    text_hash: u64,
     condition: Option<Expression>,
+    cost: Cost,
 }
 
 impl Selector {
@@ -78,7 +87,9 @@ impl Selector {
         }
         let condition = parser::parse(text, max_depth.min(Self::MAX_DEPTH))
             .map_err(|error| error.located_in(text))?;
-        Ok(Self(Arc::new(Parsed { text: text.into(), condition })))
+        let cost = condition.as_ref().map(Expression::cost).unwrap_or_default();
+        let text_hash = rustc_hash::FxBuildHasher.hash_one(text);
+        Ok(Self(Arc::new(Parsed { text: text.into(), text_hash, condition, cost })))
     }
 
     /// The text, exactly as it was given.
@@ -93,11 +104,12 @@ impl Selector {
 
     /// Whether the condition is true of the message, as opposed to false or unknown.
     pub fn matches(&self, envelope: &Envelope) -> bool {
-        self.selects(&Fields::of(envelope))
+        self.selects(&Fields::of(envelope), None)
     }
 
-    fn selects(&self, fields: &Fields<'_>) -> bool {
-        self.0.condition.as_ref().is_none_or(|condition| condition.truth(fields) == Some(true))
+    fn selects(&self, fields: &Fields<'_>, meter: Option<&Meter>) -> bool {
+        let subject = Subject { fields, meter };
+        self.0.condition.as_ref().is_none_or(|condition| condition.truth(&subject) == Some(true))
     }
 }
 
@@ -123,7 +135,7 @@ impl FromStr for Selector {
 
 impl PartialEq for Selector {
     fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
+        Arc::ptr_eq(&self.0, &other.0) || self.0.condition == other.0.condition
     }
 }
 

@@ -10,6 +10,22 @@ pub(super) enum Number {
     Double(f64),
 }
 
+/// Integers of smaller magnitude convert to float without rounding.
+pub(super) const EXACT_IN_FLOAT: f64 = (1u64 << f32::MANTISSA_DIGITS) as f64;
+
+/// The same type and the same bits, since `0.0` and `-0.0` divide differently.
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        match (*self, *other) {
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Long(a), Self::Long(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Double(a), Self::Double(b)) => a.to_bits() == b.to_bits(),
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operator {
     Add,
@@ -49,12 +65,12 @@ macro_rules! floating_arithmetic {
 }
 
 impl Number {
-    /// `None` for a division by zero.
+    /// `None` where Java would throw: for a division of integers by zero.
     pub(super) fn apply(self, operator: Operator, right: Self) -> Option<Self> {
-        if operator == Operator::Divide && right.to_double() == 0.0 {
-            return None;
-        }
         Some(match self.promote(right) {
+            Promoted::Int(_, 0) | Promoted::Long(_, 0) if operator == Operator::Divide => {
+                return None;
+            }
             Promoted::Int(a, b) => Self::Int(integer_arithmetic!(a, operator, b)),
             Promoted::Long(a, b) => Self::Long(integer_arithmetic!(a, operator, b)),
             Promoted::Float(a, b) => Self::Float(floating_arithmetic!(a, operator, b)),
@@ -69,6 +85,18 @@ impl Number {
             Promoted::Long(a, b) => a.partial_cmp(&b),
             Promoted::Float(a, b) => a.partial_cmp(&b),
             Promoted::Double(a, b) => a.partial_cmp(&b),
+        }
+    }
+
+    /// The plainest number that compares with every other exactly as this one does.
+    pub(super) fn simplest_to_compare(self) -> Self {
+        let double = self.to_double();
+        match self {
+            Self::Int(_) => self,
+            Self::Long(long) => i32::try_from(long).map_or(self, Self::Int),
+            _ if double.abs() >= EXACT_IN_FLOAT => self,
+            _ if double.fract() == 0.0 => Self::Int(double as i32),
+            _ => Self::Double(double),
         }
     }
 

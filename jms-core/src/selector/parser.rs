@@ -125,11 +125,12 @@ impl<'a> Parser<'a> {
     ) -> Parsing<Node> {
         let (offset, keyword) = (first.offset, self.next.kind);
         first.check(Type::Condition)?;
-        let mut terms = vec![*first.expression];
+        let mut terms = Vec::new();
+        add_term(&mut terms, keyword, first);
         while self.accept(keyword)? {
             let next = term(self)?;
             next.check(Type::Condition)?;
-            terms.push(*next.expression);
+            add_term(&mut terms, keyword, next);
         }
         Ok(Node::new(offset, join(terms.into())))
     }
@@ -145,10 +146,7 @@ impl<'a> Parser<'a> {
         }
         let condition = self.predicate()?;
         condition.check(Type::Condition)?;
-        // An even run stays as two, because NOT makes anything but a boolean unknown.
-        let once = Box::new(Expression::Not(condition.expression));
-        let expression = if is_odd { once } else { Box::new(Expression::Not(once)) };
-        Ok(Node { expression, offset })
+        Ok(Node { expression: negate(condition.expression, is_odd), offset })
     }
 
     fn predicate(&mut self) -> Parsing<Node> {
@@ -275,8 +273,7 @@ impl<'a> Parser<'a> {
             next.check(Type::Number)?;
             rest.push((operator, *next.expression));
         }
-        let chain = Expression::Arithmetic { first: first.expression, rest: rest.into() };
-        Ok(Node::new(first.offset, chain))
+        Ok(chained(first, rest))
     }
 
     fn factor(&mut self) -> Parsing<Node> {
@@ -355,6 +352,44 @@ impl<'a> Parser<'a> {
     }
 }
 
+/// Brackets around a chain of the same operator change nothing.
+fn add_term(terms: &mut Vec<Expression>, keyword: Kind, term: Node) {
+    match (keyword, *term.expression) {
+        (Kind::And, Expression::And(inner)) | (Kind::Or, Expression::Or(inner)) => {
+            terms.extend(inner);
+        }
+        (_, other) => terms.push(other),
+    }
+}
+
+/// An even number of NOTs stays as two, because NOT makes anything but a boolean unknown.
+fn negate(mut condition: Box<Expression>, mut is_odd: bool) -> Box<Expression> {
+    while let Expression::Not(inner) = *condition {
+        (condition, is_odd) = (inner, !is_odd);
+    }
+    let once = Box::new(Expression::Not(condition));
+    if is_odd { once } else { Box::new(Expression::Not(once)) }
+}
+
+/// A chain is worked out from the left, so one that begins another is simply its beginning.
+fn chained(start: Node, rest: Vec<(Operator, Expression)>) -> Node {
+    let chain = match *start.expression {
+        Expression::Arithmetic { first, rest: earlier } => {
+            Expression::Arithmetic { first, rest: earlier.into_iter().chain(rest).collect() }
+        }
+        other => Expression::Arithmetic { first: Box::new(other), rest: rest.into() },
+    };
+    Node::new(start.offset, chain)
+}
+
+/// In a comparison, `1`, `1L` and `1.0` are one value. In arithmetic their types matter.
+fn comparand(side: Expression) -> Expression {
+    match side {
+        Expression::Number(number) => Expression::Number(number.simplest_to_compare()),
+        other => other,
+    }
+}
+
 fn compared(left: Node, comparison: Comparison, right: Node) -> Parsing<Node> {
     let offset = left.offset;
     let sides = if comparison.needs_order() {
@@ -367,12 +402,13 @@ fn compared(left: Node, comparison: Comparison, right: Node) -> Parsing<Node> {
         }
         [*left.expression, *right.expression]
     };
-    Ok(Node::new(offset, Expression::Compare { comparison, sides: Box::new(sides) }))
+    Ok(Node::new(offset, Expression::Compare { comparison, sides: Box::new(sides.map(comparand)) }))
 }
 
 fn bounded(value: Node, negated: bool, low: Node, high: Node) -> Parsing<Node> {
     let offset = value.offset;
-    let value_low_high = Box::new([value.ordered()?, low.ordered()?, high.ordered()?]);
+    let value_low_high =
+        Box::new([value.ordered()?, low.ordered()?, high.ordered()?].map(comparand));
     Ok(Node::new(offset, Expression::Between { negated, value_low_high }))
 }
 
@@ -380,6 +416,9 @@ fn with_sign(offset: usize, negative: bool, operand: Node) -> Parsing<Node> {
     let signed = match operand.of_type(Type::Number)? {
         Expression::Number(number) if negative => Expression::Number(number.negated()),
         literal @ Expression::Number(_) => literal,
+        Expression::Sign { negative: inner, operand } => {
+            Expression::Sign { negative: negative != inner, operand }
+        }
         other => Expression::Sign { negative, operand: Box::new(other) },
     };
     Ok(Node::new(offset, signed))

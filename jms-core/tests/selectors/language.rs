@@ -1,16 +1,8 @@
 //! The `Selector` type, and the answers that the specification leaves open.
 
-use jms_core::{Envelope, ReceivedMessage, Selector};
+use jms_core::{ReceivedMessage, Selector};
 
-use crate::{selects, with_a};
-
-/// `None` is unknown.
-fn truth(condition: &str, envelope: &Envelope) -> Option<bool> {
-    match (selects(condition, envelope), selects(&format!("NOT ({condition})"), envelope)) {
-        (false, false) => None,
-        (holds, _) => Some(holds),
-    }
-}
+use crate::{selects, truth, with_a};
 
 #[test]
 fn blank_text_selects_everything() {
@@ -23,23 +15,14 @@ fn blank_text_selects_everything() {
 }
 
 #[test]
-fn a_selector_shows_compares_and_travels_as_its_text() {
+fn a_selector_shows_and_travels_as_its_text() {
     fn shareable(_: &(impl Send + Sync)) {}
     let selector: Selector = "a = 1".parse().unwrap();
     shareable(&selector);
     assert_eq!(format!("{selector} {selector:?}"), "a = 1 Selector(\"a = 1\")");
-    assert_ne!(selector, "a=1".parse().unwrap());
     assert_eq!(serde_json::to_string(&selector).unwrap(), "\"a = 1\"");
     assert_eq!(serde_json::from_str::<Selector>("\"a = 1\"").unwrap(), selector);
     assert!(serde_json::from_str::<Selector>("\"a =\"").is_err());
-}
-
-#[test]
-fn division_by_zero_is_unknown() {
-    for condition in ["a / 0 = 0", "a / 0L = 0", "a / 0.0 > 0", "a / -0f < 0", "0.0 / 0 <> 0"] {
-        assert_eq!(truth(condition, &with_a(1)), None, "{condition}");
-    }
-    assert!(selects("a / 0 = 0 OR a = 1", &with_a(1)));
 }
 
 #[test]

@@ -31,6 +31,11 @@ proptest! {
     }
 
     #[test]
+    fn agrees_on_runs_with_gaps(pattern in "(%[aé_]{1,5}){1,2}%", text in "[aé]{0,12}") {
+        prop_assert!(agrees_with_naive(&pattern, &text));
+    }
+
+    #[test]
     fn agrees_on_escapes(pattern in "([🍵%_]|%|![%_!]){0,5}", text in "[🍵\n%_!]{0,5}") {
         prop_assert!(agrees_with_naive(&pattern, &text));
     }
@@ -58,6 +63,19 @@ fn pathological_patterns_finish() {
         assert!(!selects(&selector, &without_b) && selects(&selector, &with_b));
     }
     assert!(!selects(&format!("a LIKE '%a{blanks}%'"), &with_a(run)));
+}
+
+#[test]
+fn a_run_with_gaps_can_be_of_any_length() {
+    for gap in [61, 62, 63, 64, 126, 127, 300] {
+        let pattern = format!("%a{}é%", "_".repeat(gap));
+        for between in gap - 1..=gap + 1 {
+            for filler in ["a", "x"] {
+                let text = format!("xa{}éx", filler.repeat(between));
+                assert!(agrees_with_naive(&pattern, &text), "{gap} {between} {filler}");
+            }
+        }
+    }
 }
 
 #[test]

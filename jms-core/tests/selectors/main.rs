@@ -7,7 +7,10 @@
     reason = "a helper that cannot do its job should fail the test that called it"
 )]
 
+mod arithmetic;
 mod corpus;
+mod effort;
+mod equality;
 mod errors;
 mod index;
 mod language;
@@ -29,6 +32,14 @@ fn with_a(value: impl Into<PropertyValue>) -> Envelope {
 
 fn selects(selector: &str, envelope: &Envelope) -> bool {
     Selector::parse(selector).unwrap().matches(envelope)
+}
+
+/// `None` is unknown.
+fn truth(condition: &str, envelope: &Envelope) -> Option<bool> {
+    match (selects(condition, envelope), selects(&format!("NOT ({condition})"), envelope)) {
+        (false, false) => None,
+        (holds, _) => Some(holds),
+    }
 }
 
 fn refusal(selector: &str) -> String {
