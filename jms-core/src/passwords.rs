@@ -35,17 +35,20 @@ impl Passwords {
     }
 
     fn add(&mut self, text: &str) {
-        for span in [after_user(text), of_parameter(text)].into_iter().flatten() {
+        let (of_user, of_parameter) = (after_user(text), of_parameter(text));
+        for span in [&of_user, &of_parameter].into_iter().flatten() {
             let before = text[..span.start].char_indices().rev().take(LEAD_CHARS);
             // A flag's `=` is not quoted with its value.
             let lead = before.enumerate().take_while(|(n, (_, c))| *n == 0 || *c != '=').last();
             let lead = &text[lead.map_or(span.start, |(_, (at, _))| at)..span.start];
             self.whole.extend(spellings(lead).into_iter().zip(spellings(&text[span.clone()])));
-            self.add_pieces(&text[span]);
         }
-        // A password may go on past an `&`, or have begun before a blank that split the URL.
-        let ends = of_parameter(text).and_then(|span| text.get(span.end..)).unwrap_or_default();
-        ends.split('&').filter_map(|pair| pair.split('=').next()).for_each(|x| self.add_pieces(x));
+        of_user.into_iter().for_each(|span| self.add_pieces(&text[span]));
+        // What follows an `&` in a password is taken for a parameter's name.
+        for (index, pair) in text[of_parameter.unwrap_or_default()].split('&').enumerate() {
+            self.add_pieces(pair.split_once('=').filter(|_| index > 0).map_or(pair, |one| one.0));
+        }
+        // A blank in a password splits its URL in two.
         if let Some((start, _)) = text.rsplit_once('@').filter(|(start, _)| !start.contains(':')) {
             self.add_pieces(start);
         }
@@ -115,7 +118,8 @@ fn after_user(text: &str) -> Option<Range<usize>> {
     (!port.bytes().all(|byte| byte.is_ascii_digit())).then_some(start..end)
 }
 
-/// The value of the first parameter that is named like a password or a key.
+/// All from the value of the first parameter that is named like a password or a key, since that may
+/// have an `&` in it.
 fn of_parameter(text: &str) -> Option<Range<usize>> {
     let names_a_secret = |at: &usize| {
         let is_in_name = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_');
@@ -124,7 +128,7 @@ fn of_parameter(text: &str) -> Option<Range<usize>> {
         (name == "key" || words.iter().any(|word| name.contains(word))) && !name.ends_with("file")
     };
     let start = text.match_indices('=').map(|(at, _)| at).find(names_a_secret)? + 1;
-    Some(start..text[start..].find('&').map_or(text.len(), |length| start + length))
+    Some(start..text.len())
 }
 
 #[cfg(test)]
@@ -141,7 +145,7 @@ mod tests {
             ("me:/s3@cr?et@host", "me:***@host"),
             ("amqp://me;s3cret@host", "amqp:***@host"),
             ("amqp://me:s3cret", "amqp://me:***"),
-            ("soap://host?user=me;Pasword=s3cret&a=b", "soap://host?user=me;Pasword=***&a=b"),
+            ("soap://host?user=me;Pasword=s3cret&a=b", "soap://host?user=me;Pasword=***"),
         ] {
             assert_eq!(without_passwords(text), shown);
         }
