@@ -49,11 +49,23 @@ impl Inlet {
         self.connection.metadata().capabilities()
     }
 
-    /// The batch is empty if none came in time.
+    /// The batch is empty if the provider has said that it has none.
     pub(super) async fn take(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
         let closed = || Error::new(ErrorKind::ConnectionLost, "the provider closed the consumer");
-        let deliveries = self.consumer.receive_batch(most, wait).await?.ok_or_else(closed)?;
+        let mut deliveries = self.consumer.receive_batch(most, wait).await?.ok_or_else(closed)?;
+        // A wait also ends when the provider is silent. This call needs its answer.
+        if deliveries.is_empty() && !wait.is_zero() {
+            let answered = self.consumer.receive_batch(most, Duration::ZERO).await?;
+            deliveries = answered.ok_or_else(closed)?;
+        }
         Ok(deliveries.into_iter().map(Parcel::new).collect())
+    }
+
+    /// The messages that are meant for the bridge and that it cannot have yet, if that is known.
+    pub(super) async fn left(&self) -> Option<u64> {
+        let backlog = self.consumer.backlog().await.ok()?;
+        (backlog.messages > 0 && self.consumer.source().selector_text().is_none())
+            .then_some(backlog.messages)
     }
 
     /// Lets go of all that was taken, and deletes these records in the same step.

@@ -119,7 +119,13 @@ impl Pump {
             let Some(batch) = stop.run_until_cancelled(taking).await else { return Ok(false) };
             transit.batch = batch.map_err(|error| Side::Source.failed(error))?;
             if transit.batch.is_empty() {
-                return Ok(bridge.idle_limit.is_none() || was_down || status.retries() > retries);
+                let goes_on = bridge.idle_limit.is_none() || was_down || status.retries() > retries;
+                if !goes_on && let Some(left) = inlet.left().await {
+                    status.warn(format_args!(
+                        "the source still holds {left}: delayed, paused or with other consumers"
+                    ));
+                }
+                return Ok(goes_on);
             }
         }
         if outlet.capabilities().has(Capability::DuplicateDetection) {
