@@ -46,7 +46,8 @@ impl GivenHeaders {
     }
 }
 
-fn now() -> u64 {
+/// In milliseconds since 1970.
+pub(crate) fn now() -> u64 {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     elapsed.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -3,6 +3,7 @@
 use jms_api::Destination;
 use jms_api::multicast::{Holding, Peer};
 
+use crate::diagnostics;
 use crate::failure::{Failure, Result};
 
 pub(crate) fn describe(holding: &Holding) -> String {
@@ -12,11 +13,10 @@ pub(crate) fn describe(holding: &Holding) -> String {
         (Some(destination), None) => destination.to_string(),
         (None, keeper) => format!("the keeper {:?}", keeper.as_deref().unwrap_or_default()),
     };
-    let plural = if *messages == 1 { "" } else { "s" };
     let home = waits_for.as_ref().map(|store| format!(" at the peer {store}")).unwrap_or_default();
     let unstored =
         if *has_unstored { "; those that are not stored end with this process" } else { "" };
-    format!("{messages} message{plural} for {place}{home}{unstored}")
+    format!("{} for {place}{home}{unstored}", diagnostics::messages(*messages))
 }
 
 /// Fails if a peer that has closed was left with messages that were sent to this destination.

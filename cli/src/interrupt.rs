@@ -15,10 +15,14 @@ use crate::failure::{Failure, Result, Status};
 const ECHO: Duration = Duration::from_secs(1);
 /// Enough for a provider that answers at all, so that a store is still closed in order.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long a command that is asked to stop may take to settle what it holds.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Interrupt {
     requests: watch::Receiver<bool>,
+    /// The process of `--exec`, while one runs.
+    command: watch::Sender<Option<u32>>,
     has_given_up: Arc<AtomicBool>,
 }
 
@@ -27,17 +31,23 @@ impl Interrupt {
     pub(crate) fn watch() -> io::Result<Self> {
         let first = next_signal()?;
         let (sender, receiver) = watch::channel(false);
+        let (command, running) = watch::channel(None);
         tokio::spawn(async move {
             first.await;
             sender.send_replace(true);
             tokio::time::sleep(ECHO).await;
             if let Ok(second) = next_signal() {
                 second.await;
+                running.borrow().iter().copied().for_each(kill_group);
                 diagnostics::say("error: interrupted again; stopping without closing");
                 std::process::exit(Status::Failed as i32);
             }
         });
-        Ok(Self { requests: receiver, has_given_up: Arc::default() })
+        Ok(Self { requests: receiver, command, has_given_up: Arc::default() })
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        *self.requests.borrow()
     }
 
     /// Ends once a stop has been asked for.
@@ -67,6 +77,46 @@ impl Interrupt {
             self.has_given_up.store(true, Relaxed);
             Failure::interrupted()
         })
+    }
+
+    /// Runs all of a command's work with its provider. The work sees to a request to stop by
+    /// itself, and is dropped only if the provider then keeps it waiting.
+    pub(crate) async fn within_patience<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let out_of_patience = async {
+            self.requested().await;
+            let mut command = self.command.subscribe();
+            loop {
+                _ = command.wait_for(Option::is_none).await;
+                if tokio::time::timeout(PATIENCE, command.changed()).await.is_err() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => return outcome,
+            () = out_of_patience => self.has_given_up.store(true, Relaxed),
+        }
+        Err(Failure::failed(format!(
+            "interrupted, and the provider has not answered in {PATIENCE:?}; what was under way may \
+             or may not have taken effect"
+        )))
+    }
+
+    /// Waits for the end of the user's own command, however long that takes. A second request to
+    /// stop kills it.
+    pub(crate) async fn awaiting_command<T>(
+        &self,
+        process: Option<u32>,
+        end: impl Future<Output = T>,
+    ) -> T {
+        self.command.send_replace(process);
+        let outcome = end.await;
+        self.command.send_replace(None);
+        outcome
     }
 
     /// Waits for a close, though not for long if the provider has left a call unanswered.
@@ -111,4 +161,17 @@ fn next_signal() -> io::Result<impl Future<Output = ()>> {
     Ok(async move {
         interrupt.recv().await;
     })
+}
+
+#[cfg(unix)]
+fn kill_group(leader: u32) {
+    use rustix::process::{Pid, Signal, kill_process_group};
+    // It may have ended meanwhile.
+    _ = Pid::from_raw(leader.cast_signed()).map(|group| kill_process_group(group, Signal::KILL));
+}
+
+#[cfg(windows)]
+fn kill_group(leader: u32) {
+    let arguments = ["/F", "/T", "/PID", &leader.to_string()];
+    _ = std::process::Command::new("taskkill").args(arguments).output();
 }

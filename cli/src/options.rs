@@ -40,6 +40,15 @@ impl FromStr for Property {
     }
 }
 
+/// A script's unset variable must not turn into a selector that takes everything, or a command that
+/// always succeeds.
+pub(crate) fn not_blank(text: &str) -> Result<String> {
+    match text.trim() {
+        "" => Err(Failure::bad_input("it is blank; give it a value, or leave the flag out")),
+        _ => Ok(text.to_owned()),
+    }
+}
+
 pub(crate) fn duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(text)
         .map_err(|_| Failure::bad_input("write a duration with its unit, such as 500ms, 2s or 5m"))

@@ -4,6 +4,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -22,6 +24,38 @@ const GRACE: Duration = Duration::from_secs(1);
 pub(crate) struct Output {
     buffer: Vec<u8>,
     interrupt: Interrupt,
+    most_written: Arc<AtomicUsize>,
+}
+
+/// How a message is printed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Its body and a newline.
+    Line,
+    /// As `Line`, but bytes need no newline, since no other message follows.
+    Alone,
+    /// Only its body.
+    Raw,
+    /// All of it, as a JSON line.
+    Json,
+}
+
+impl Form {
+    pub(crate) fn write(self, buffer: &mut Vec<u8>, message: &ReceivedMessage) -> Result<()> {
+        match message.body() {
+            _ if self == Self::Json => json::write_message(buffer, message)?,
+            Body::Empty | Body::Text(None) => {}
+            Body::Text(Some(text)) => buffer.extend_from_slice(text.as_bytes()),
+            Body::Bytes(bytes) => buffer.extend_from_slice(bytes),
+            Body::Object(object) => buffer.extend_from_slice(object.data()),
+            Body::Map(map) => json::write_map(buffer, map)?,
+            Body::Stream(stream) => json::write_stream(buffer, stream)?,
+        }
+        if !matches!((self, message.body()), (Self::Raw, _) | (Self::Alone, Body::Bytes(_))) {
+            buffer.push(b'\n');
+        }
+        Ok(())
+    }
 }
 
 /// Why a flush did not write everything.
@@ -35,7 +69,7 @@ pub(crate) enum Unwritten {
 
 impl Output {
     pub(crate) fn new(interrupt: &Interrupt) -> Self {
-        Self { buffer: Vec::new(), interrupt: interrupt.clone() }
+        Self { buffer: Vec::new(), interrupt: interrupt.clone(), most_written: Arc::default() }
     }
 
     /// Adds a line for the next flush.
@@ -44,20 +78,25 @@ impl Output {
         let _ = writeln!(self.buffer, "{line}");
     }
 
-    /// Adds a message's body, or all of it as JSON, for the next flush.
-    pub(crate) fn message(&mut self, message: &ReceivedMessage, as_json: bool) -> Result<()> {
-        let buffer = &mut self.buffer;
-        match message.body() {
-            _ if as_json => json::write_message(buffer, message)?,
-            Body::Empty | Body::Text(None) => {}
-            Body::Text(Some(text)) => buffer.extend_from_slice(text.as_bytes()),
-            Body::Bytes(bytes) => buffer.extend_from_slice(bytes),
-            Body::Object(object) => buffer.extend_from_slice(object.data()),
-            Body::Map(map) => json::write_map(buffer, map)?,
-            Body::Stream(stream) => json::write_stream(buffer, stream)?,
-        }
-        buffer.push(b'\n');
-        Ok(())
+    /// Adds a message for the next flush.
+    pub(crate) fn message(&mut self, message: &ReceivedMessage, form: Form) -> Result<()> {
+        form.write(&mut self.buffer, message)
+    }
+
+    /// The bytes that wait for the next flush.
+    pub(crate) fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// How far a flush that failed may have come.
+    pub(crate) fn most_written(&self) -> usize {
+        self.most_written.load(SeqCst)
+    }
+
+    /// Ends when a stop has been asked for, and the reader has had its time.
+    pub(crate) async fn out_of_time(interrupt: &Interrupt) {
+        interrupt.requested().await;
+        tokio::time::sleep(GRACE).await;
     }
 
     /// Writes what has been added. `Ok` means that the operating system has all of it.
@@ -65,13 +104,12 @@ impl Output {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let bytes = mem::take(&mut self.buffer);
-        let write = tokio::task::spawn_blocking(move || write_lines(&bytes));
-        let out_of_time = self.interrupt.requested().then(|()| tokio::time::sleep(GRACE));
+        let (bytes, most_written) = (mem::take(&mut self.buffer), self.most_written.clone());
+        let write = tokio::task::spawn_blocking(move || write_lines(&bytes, &most_written));
         tokio::select! {
             biased;
             written = write => Ok(written.map_err(io::Error::other)??),
-            () = out_of_time => Err(Unwritten::Interrupted),
+            () = Self::out_of_time(&self.interrupt) => Err(Unwritten::Interrupted),
         }
     }
 
@@ -99,16 +137,25 @@ pub(crate) async fn print(report: String, interrupt: &Interrupt) -> Result<()> {
     output.flush().await.or_else(Unwritten::unless_unwanted)
 }
 
-fn write_lines(mut bytes: &[u8]) -> io::Result<()> {
-    let mut stdout = stdout()?;
-    while !bytes.is_empty() {
-        let (near, far) = bytes.split_at(bytes.len().min(ATOMIC_WRITE_BYTES));
+fn write_lines(bytes: &[u8], most_written: &AtomicUsize) -> io::Result<()> {
+    let (mut stdout, mut written) = (stdout()?, 0);
+    while written < bytes.len() {
+        let rest = &bytes[written..];
+        let (near, far) = rest.split_at(rest.len().min(ATOMIC_WRITE_BYTES));
         let is_newline = |byte: &u8| *byte == b'\n';
         let last_newline = (near.iter().rposition(is_newline))
             .or_else(|| far.iter().position(is_newline).map(|at| near.len() + at));
-        let (lines, rest) = bytes.split_at(last_newline.map_or(bytes.len(), |at| at + 1));
-        stdout.write_all(lines)?;
-        bytes = rest;
+        let lines = &rest[..last_newline.map_or(rest.len(), |at| at + 1)];
+        most_written.store(written + lines.len(), SeqCst);
+        match stdout.write(lines) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => written += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => {
+                most_written.store(written, SeqCst);
+                return Err(error);
+            }
+        }
     }
     stdout.flush()
 }

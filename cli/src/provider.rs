@@ -13,6 +13,9 @@ use jms_api::{
     Connection, ConnectionFactory, ConnectionOptions, Destination, Error, ErrorKind, Limits,
     Policies,
 };
+use jms_core::internal::without_passwords;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use tempfile::TempDir;
 
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
@@ -53,6 +56,12 @@ impl ProviderFlags {
         interrupt: Interrupt,
     ) -> Result<Provider> {
         let Self { url, config, factory, client_id } = self;
+        let is_typed = matches.value_source("config") == Some(ValueSource::CommandLine);
+        if is_typed && config.as_ref().is_some_and(|path| path.is_empty()) {
+            return Err(Failure::bad_input(
+                "--config is empty; name a file, or leave the flag out",
+            ));
+        }
         let Some(path) = config.filter(|path| !path.is_empty()) else {
             return match factory {
                 None => Ok(Provider { named: Named::Url(url), client_id, interrupt }),
@@ -157,12 +166,52 @@ impl Provider {
             .ok_or_else(|| Failure::bad_input("this URL names no directory; write --url file:PATH"))
     }
 
+    /// Keeps a mistyped path from becoming a new, empty store.
+    pub(crate) fn require_store(&self) -> Result<()> {
+        let Ok(directory) = self.directory() else { return Ok(()) };
+        let is_vacant = match std::fs::read_dir(&directory) {
+            Ok(mut entries) => entries.next().is_none(),
+            Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+        };
+        if is_vacant {
+            let path = directory.display();
+            return Err(Failure::bad_input(format!("there is no store in {path}; check the path")));
+        }
+        Ok(())
+    }
+
+    /// For a look at what other peers hold, by one that has no directory yet and is not to get one:
+    /// the same peer, in a directory that is removed when it is dropped.
+    pub(crate) fn visiting_peer(&self) -> Result<Option<(Self, TempDir)>> {
+        if !self.has_scheme("multicast") || self.require_store().is_ok() {
+            return Ok(None);
+        }
+        let directory = TempDir::new().map_err(|error| {
+            Failure::failed(format!("cannot make a temporary directory for the peer: {error}"))
+        })?;
+        let path =
+            percent_encode(directory.path().as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        let (location, query) = self.url()?.split_once('?').unwrap_or_default();
+        let others: Vec<_> = query.split('&').filter(|pair| !pair.starts_with("dir=")).collect();
+        let visitor = self.other(format!("{location}?dir={path}&{}", others.join("&")));
+        Ok(Some((visitor, directory)))
+    }
+
     /// The destination that an argument names.
     pub(crate) fn destination(&self, argument: &str) -> Result<Destination> {
-        match &self.named {
-            Named::Url(_) => Ok(argument.parse()?),
-            Named::Listed { directory, .. } => Ok(directory.destination(argument)?),
+        let destination: Destination = match &self.named {
+            Named::Url(_) => argument.parse()?,
+            Named::Listed { directory, .. } => directory.destination(argument)?,
+        };
+        // It would become a queue, and show its password wherever that is named.
+        if destination.name() == argument
+            && (argument.contains("://") || without_passwords(argument) != argument)
+        {
+            return Err(Failure::bad_input(
+                "the destination looks like a URL; give a URL with --url, or write queue:NAME",
+            ));
         }
+        Ok(destination)
     }
 
     pub(crate) fn has_scheme(&self, scheme: &str) -> bool {
@@ -183,7 +232,8 @@ impl Provider {
         };
         let opening = self.interrupt.or_give_up(Peer::open_with(self.url()?, policies));
         let peer = opening.await?.map_err(opening_failure)?;
-        first_failure(work(&peer).await, self.interrupt.closed(peer.close()).await).map(|()| peer)
+        let outcome = self.interrupt.within_patience(work(&peer)).await;
+        first_failure(outcome, self.interrupt.closed(peer.close()).await).map(|()| peer)
     }
 
     /// Runs `work` with the provider open, and closes it whatever comes of that.
@@ -192,7 +242,8 @@ impl Provider {
         work: impl AsyncFnOnce(&Arc<dyn ConnectionFactory>) -> Result<T>,
     ) -> Result<T> {
         let factory = self.interrupt.or_give_up(self.open()).await??.map_err(opening_failure)?;
-        first_failure(work(&factory).await, self.interrupt.closed(factory.close()).await)
+        let outcome = self.interrupt.within_patience(work(&factory)).await;
+        first_failure(outcome, self.interrupt.closed(factory.close()).await)
     }
 
     /// As [`with_factory`](Self::with_factory), for work that needs one started connection.

@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     to: String,
 
     /// Forward only the messages for which this condition is true
-    #[arg(long, allow_hyphen_values = true)]
+    #[arg(long, allow_hyphen_values = true, value_parser = options::not_blank)]
     selector: Option<String>,
 
     /// Read this durable subscription. One that exists keeps its selector, and is never replaced
@@ -68,6 +68,12 @@ pub(super) async fn run(
         provider.client_id()?.or(subscription::default_client_id(subscription.as_ref()));
     let source = subscription::source(&source, subscription, selector)?.keep_existing();
     let other = provider.other(to);
+    if other.has_scheme("mem") && !provider.has_scheme("mem") {
+        return Err(Failure::bad_input(
+            "a mem: target ends with this command, and the messages with it; to discard them, use \
+             `jms purge`",
+        ));
+    }
     let is_one_provider = provider.url()? == other.url()?;
 
     let between = |from: &Arc<dyn ConnectionFactory>, to: &Arc<dyn ConnectionFactory>| {
@@ -122,5 +128,10 @@ async fn forward(bridge: Bridge, interrupt: &Interrupt) -> Result<()> {
     );
     let printed = print(report, interrupt).await;
     stopped?;
+    // A signal is how a lasting bridge is meant to end, whatever was refused in its time.
+    if dead_lettered > 0 && !interrupt.is_requested() {
+        let refused = diagnostics::messages(dead_lettered);
+        return Err(Failure::failed(format!("the target refused {refused}; see the dead letters")));
+    }
     printed
 }

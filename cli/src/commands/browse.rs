@@ -1,10 +1,11 @@
 //! `jms browse`.
 
 use clap::Args;
-use jms_api::{AckMode, BrowseOptions, Browser};
+use jms_api::{AckMode, BrowseOptions, Browser, Connection, Destination};
 
 use super::receive::Printing;
-use crate::failure::Result;
+use crate::diagnostics;
+use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::{Output, Unwritten};
 use crate::provider::Provider;
@@ -37,6 +38,9 @@ pub(super) async fn run(
     let options = selector.into_iter().fold(BrowseOptions::new(), BrowseOptions::selector);
     let options = if all { options.operator_view() } else { options };
     let queue = provider.destination(&queue)?;
+    let visitor = provider.visiting_peer()?;
+    let provider = visitor.as_ref().map_or(provider, |(visitor, _directory)| visitor);
+    visitor.is_none().then(|| provider.require_store()).transpose()?;
     provider
         .with_connection(None, async |connection| {
             let session = interrupt.or_give_up(connection.create_session(AckMode::Auto)).await??;
@@ -44,26 +48,54 @@ pub(super) async fn run(
                 interrupt.or_give_up(session.create_browser_with(&queue, options)).await??;
             let mut output = Output::new(interrupt);
             let scan = print_all(&mut *browser, &printing, &mut output, interrupt).await;
-            let flushed = output.flush().await.or_else(Unwritten::unless_unwanted);
-            scan.and(flushed)
+            let flushed = output.flush().await;
+            if let (Ok(Some(shown)), Ok(()), false) = (&scan, &flushed, all) {
+                let telling = tell_what_is_left_out(&queue, *shown, connection);
+                interrupt.unless_requested(telling).await;
+            }
+            scan.and(flushed.or_else(unless_closed))
         })
         .await
 }
 
+/// Gives the number of messages, if it came to the queue's end.
 async fn print_all(
     browser: &mut dyn Browser,
     printing: &Printing,
     output: &mut Output,
     interrupt: &Interrupt,
-) -> Result<()> {
-    for _ in 0..printing.count.unwrap_or(usize::MAX) {
+) -> Result<Option<u64>> {
+    for shown in 0..printing.count.unwrap_or(usize::MAX) {
         let next = interrupt.unless_requested(browser.next());
         match output.flush_unless_ready(next).await {
-            Ok(None | Some(Ok(None))) => break,
-            Ok(Some(Ok(Some(message)))) => output.message(&message, printing.jsonl)?,
-            Ok(Some(Err(error))) => return Err(error.into()),
-            Err(unwritten) => return unwritten.unless_unwanted(),
+            Ok(next) => match next.ok_or_else(Failure::interrupted)?? {
+                Some(message) => output.message(&message, printing.form())?,
+                None => return Ok(Some(shown as u64)),
+            },
+            Err(unwritten) => return unless_closed(unwritten).map(|()| None),
         }
     }
-    Ok(())
+    Ok(None)
+}
+
+/// A reader that has had enough is no failure, but a dump that a signal has cut short is.
+fn unless_closed(unwritten: Unwritten) -> Result<()> {
+    match unwritten {
+        Unwritten::Closed => Ok(()),
+        _ => Err(unwritten.into()),
+    }
+}
+
+async fn tell_what_is_left_out(queue: &Destination, shown: u64, connection: &dyn Connection) {
+    // Not every provider has statistics.
+    let all = connection.admin().stats().await.unwrap_or_default();
+    let Some(stats) = all.iter().find(|one| one.destination == *queue) else { return };
+    let aside = stats.delayed + stats.in_flight + stats.backing_off;
+    let left_out = aside.min(stats.depth.saturating_sub(shown));
+    if left_out > 0 {
+        diagnostics::say(format_args!(
+            "warning: passed over {}: delayed, backing off or in flight; --all shows those too",
+            diagnostics::messages(left_out)
+        ));
+    }
 }

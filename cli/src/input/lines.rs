@@ -1,145 +1,90 @@
 //! Splitting text into lines, in bounded memory and without waiting for more than a line needs.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 use super::{Item, Place};
 use crate::failure::{Failure, Result};
 
 const READ_BYTES: usize = 32 << 10;
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    /// With the function that joins two bytes in its order.
-    Utf16(fn([u8; 2]) -> u16),
-}
-
-const MARKS: [(&[u8], Encoding); 3] = [
-    (b"\xEF\xBB\xBF", Encoding::Utf8),
-    (b"\xFF\xFE", Encoding::Utf16(u16::from_le_bytes)),
-    (b"\xFE\xFF", Encoding::Utf16(u16::from_be_bytes)),
-];
-
-impl Encoding {
-    fn unit_bytes(self) -> usize {
-        match self {
-            Self::Utf8 => 1,
-            Self::Utf16(_) => 2,
-        }
-    }
-
-    fn find_newline(self, bytes: &[u8]) -> Option<usize> {
-        match self {
-            Self::Utf8 => bytes.iter().position(|byte| *byte == b'\n'),
-            Self::Utf16(join) => {
-                let mut units = bytes.as_chunks().0.iter();
-                units.position(|unit| join(*unit) == u16::from(b'\n')).map(|at| at * 2)
-            }
-        }
-    }
-
-    fn decode(self, bytes: &[u8]) -> Result<String> {
-        match self {
-            Self::Utf8 => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-                Failure::bad_input(format!(
-                    "byte {} is not UTF-8; convert the input, for example with `iconv -f \
-                     WINDOWS-1252 -t UTF-8`",
-                    error.valid_up_to() + 1
-                ))
-            }),
-            Self::Utf16(join) => {
-                let (units, odd_byte) = bytes.as_chunks();
-                let text = char::decode_utf16(units.iter().copied().map(join));
-                let text = text.collect::<Result<_, _>>().ok().filter(|_| odd_byte.is_empty());
-                text.ok_or_else(|| {
-                    Failure::bad_input(
-                        "the input's mark says UTF-16, but this has half a character; save the \
-                         input again as UTF-8",
-                    )
-                })
-            }
-        }
-    }
-}
-
-pub(super) struct Lines<R> {
-    source: R,
+pub(crate) struct Lines<R> {
+    source: DecodeReaderBytes<R, Vec<u8>>,
+    /// The decoder puts U+FFFD for what is not UTF-16, and that must not be sent as text.
+    is_transcoded: bool,
     longest_bytes: usize,
-    /// Unknown until enough has come to tell a byte-order mark.
-    encoding: Option<Encoding>,
-    /// What has been read of the next line, which has no newline in its first `searched` bytes.
+    /// What has been read of the next line.
     pending: Vec<u8>,
-    searched: usize,
     lines_read: u64,
     has_ended: bool,
 }
 
-impl<R: Read> Lines<R> {
-    pub(super) fn new(source: R, longest_bytes: usize) -> Self {
-        let (pending, searched, lines_read, has_ended) = Default::default();
-        Self { source, longest_bytes, encoding: None, pending, searched, lines_read, has_ended }
+impl<R: BufRead> Lines<R> {
+    /// Waits for the start of the input.
+    pub(crate) fn new(mut source: R, longest_bytes: usize) -> Self {
+        let mark = source.fill_buf().ok().and_then(Encoding::for_bom);
+        let is_transcoded = mark.is_some_and(|(encoding, _)| encoding != UTF_8);
+        let source =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        let (pending, lines_read, has_ended) = Default::default();
+        Self { source, is_transcoded, longest_bytes, pending, lines_read, has_ended }
     }
 
     /// Reads once, and gives the lines that this completes. A failure is the last item of all.
-    pub(super) fn next_batch(&mut self) -> Option<Vec<Item<String>>> {
+    pub(crate) fn next_batch(&mut self) -> Option<Vec<Item<String>>> {
         if self.has_ended {
             return None;
         }
         let mut batch = Vec::new();
-        if let Err(failure) = self.read().and_then(|()| self.split(&mut batch)) {
+        if let Err(failure) = self.read_into(&mut batch) {
             self.has_ended = true;
             batch.push((Place::Line(self.lines_read + 1), Err(failure)));
         }
         Some(batch)
     }
 
-    fn read(&mut self) -> Result<()> {
+    fn read_into(&mut self, batch: &mut Vec<Item<String>>) -> Result<()> {
         let mut chunk = [0; READ_BYTES];
-        match self.source.read(&mut chunk) {
-            Ok(0) => self.has_ended = true,
-            Ok(count) => self.pending.extend_from_slice(&chunk[..count]),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+        let count = match self.source.read(&mut chunk) {
+            Ok(count) => count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
             Err(error) => {
                 return Err(Failure::bad_input(format!("cannot read standard input: {error}")));
             }
+        };
+        for part in chunk[..count].split_inclusive(|byte| *byte == b'\n') {
+            self.pending.extend_from_slice(part);
+            if self.pending.pop_if(|last| *last == b'\n').is_some() {
+                batch.push(self.accept(true)?);
+            }
         }
-        Ok(())
-    }
-
-    fn detect_encoding(&mut self) -> Option<Encoding> {
-        if let Some((mark, encoding)) = MARKS.iter().find(|one| self.pending.starts_with(one.0)) {
-            self.pending.drain(..mark.len());
-            return Some(*encoding);
-        }
-        let may_be_a_mark = MARKS.iter().any(|(mark, _)| mark.starts_with(&self.pending));
-        (self.has_ended || !may_be_a_mark).then_some(Encoding::Utf8)
-    }
-
-    fn split(&mut self, batch: &mut Vec<Item<String>>) -> Result<()> {
-        self.encoding = self.encoding.or_else(|| self.detect_encoding());
-        let Some(encoding) = self.encoding else { return Ok(()) };
-        let unit = encoding.unit_bytes();
-        let mut start = 0;
-        while let Some(offset) = encoding.find_newline(&self.pending[self.searched..]) {
-            let end = self.searched + offset;
-            batch.push(self.accept(encoding.decode(&self.pending[start..end])?, true)?);
-            start = end + unit;
-            self.searched = start;
-        }
-        self.pending.drain(..start);
-        let units = self.pending.len() / unit;
-        self.searched = units * unit;
         // One more, for a carriage return whose newline has yet to come.
-        if units > self.longest_bytes.saturating_add(1) {
+        if self.pending.len() > self.longest_bytes.saturating_add(1) {
             return Err(self.too_long());
         }
+        self.has_ended = count == 0;
         if self.has_ended && !self.pending.is_empty() {
-            batch.push(self.accept(encoding.decode(&self.pending)?, false)?);
+            batch.push(self.accept(false)?);
         }
         Ok(())
     }
 
-    fn accept(&mut self, mut line: String, has_newline: bool) -> Result<Item<String>> {
+    fn accept(&mut self, has_newline: bool) -> Result<Item<String>> {
+        let mut line = String::from_utf8(std::mem::take(&mut self.pending)).map_err(|error| {
+            Failure::bad_input(format!(
+                "byte {} is not UTF-8; convert the input, for example with `iconv -f WINDOWS-1252 \
+                 -t UTF-8`",
+                error.utf8_error().valid_up_to() + 1
+            ))
+        })?;
+        if self.is_transcoded && line.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Failure::bad_input(
+                "the input's mark says UTF-16, but this has half a character; save the input again \
+                 as UTF-8",
+            ));
+        }
         if line.ends_with('\r') {
             line.pop();
         }
@@ -193,7 +138,7 @@ mod tests {
     }
 
     fn all_lines(source: impl Read, longest: usize) -> Result<Vec<String>> {
-        let mut lines = Lines::new(source, longest);
+        let mut lines = Lines::new(io::BufReader::new(source), longest);
         std::iter::from_fn(|| lines.next_batch()).flatten().map(|(_, line)| line).collect()
     }
 

@@ -3,11 +3,12 @@
 mod lines;
 
 use std::fmt::{self, Display};
-use std::{io, iter, thread, vec};
+use std::io::{self, BufReader};
+use std::{iter, thread, vec};
 
 use tokio::sync::mpsc;
 
-use self::lines::Lines;
+pub(crate) use self::lines::Lines;
 use crate::failure::{Failure, Result};
 
 /// Where in the input something is, counting from 1.
@@ -55,8 +56,10 @@ impl<T: Send + 'static> Input<T> {
         longest_bytes: usize,
         parse: impl Fn(String) -> Option<Result<T>> + Send + 'static,
     ) -> Result<Self> {
-        let mut lines = Lines::new(io::stdin(), longest_bytes);
+        let mut lines = None;
         Self::spawn(iter::from_fn(move || {
+            let lines =
+                lines.get_or_insert_with(|| Lines::new(BufReader::new(io::stdin()), longest_bytes));
             let parsed = lines.next_batch()?.into_iter().filter_map(|(place, line)| {
                 Some((place, line.map_or_else(|failure| Some(Err(failure)), &parse)?))
             });
@@ -78,6 +81,16 @@ impl<T: Send + 'static> Input<T> {
             let line = line.trim_start_matches('\u{feff}');
             (!line.trim().is_empty()).then(|| parse(line))
         })
+    }
+
+    /// Whether [`next`](Self::next) would give something that is good, without a wait.
+    pub(crate) fn is_at_hand(&mut self) -> bool {
+        while self.batch.len() == 0
+            && let Ok(batch) = self.batches.try_recv()
+        {
+            self.batch = batch.into_iter();
+        }
+        self.batch.as_slice().first().is_some_and(|(_, item)| item.is_ok())
     }
 
     /// The next item, or `None` at the end. It is cancel safe.

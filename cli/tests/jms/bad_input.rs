@@ -158,3 +158,35 @@ fn passwords_never_show() {
         }
     }
 }
+
+#[test]
+fn the_password_of_a_mistyped_url_never_shows() {
+    let shell = Shell::new();
+    for url in [
+        "soap://svc:hunter2@127.0.0.1:1",
+        "soap:/svc:hunter2@127.0.0.1:1",
+        "soap//svc:hunter2@127.0.0.1:1",
+        "svc:hunter2@127.0.0.1:1",
+        "soap://svc;hunter2@127.0.0.1:1?x",
+        "amqp://svc:hunter2",
+        "soap://svc:hunter2",
+        "amqp://svc:a?hunter2=b@127.0.0.1:1",
+        "amqp://svc:a hunter2@127.0.0.1:1",
+        "soap://127.0.0.1:1?pasword=hunter2",
+        "soap://127.0.0.1:1?password=a&hunter2=b",
+        "amqp://127.0.0.1:1?reconnect-timeout=1s?password=hunter2",
+    ] {
+        for arguments in [
+            format!("--url soap://svc:first@127.0.0.1:1 bridge out in {url}"),
+            format!("receive q --url={url}&stray"),
+            format!("receive q --url={url}&stray=1"),
+            format!("receive q --count={url}"),
+            format!("stats --config {url}"),
+            format!("selector {url}"),
+        ] {
+            let outcome = shell.run(&arguments);
+            let shown = outcome.stderr.clone() + &outcome.exits(2, &[]);
+            assert!(!shown.contains("hunter"), "{arguments}: {shown}");
+        }
+    }
+}

@@ -29,10 +29,17 @@ fn a_directory_names_both_sides_and_what_is_refused_is_told() {
     std::fs::write(shell.path("jms.toml"), contents).unwrap();
     shell.run("send shop.outbox a large b").ok();
     let outcome = shell.run("bridge outbox orders --to far --idle 0s --config jms.toml");
-    let counters = outcome.exits(0, &["dead-lettered", "max-message-size"]);
+    let counters = outcome.exits(1, &["dead-lettered", "max-message-size"]);
     assert!(counters.starts_with("forwarded=2 dead-lettered=1 "));
     assert_eq!(shell.drain("orders --url file:remote"), "a\nb\n");
     assert_eq!(shell.drain("DLQ.shop.outbox"), "large\n");
+}
+
+#[test]
+fn an_idle_bridge_says_what_it_has_left() {
+    let shell = Shell::new();
+    shell.run("send q later --delay 1h").ok();
+    shell.run("bridge q r --idle 0s --to file:far").exits(0, &["still holds 1"]);
 }
 
 #[test]
@@ -41,13 +48,13 @@ fn a_bridge_that_cannot_work_is_bad_input() {
     for (arguments, mention) in [
         ("q q --to file:./jms-data", "feed its own source"),
         ("q q --to file:./jms-data/../jms-data", "feed its own source"),
-        ("topic:t q --to mem://", "--durable"),
-        ("q topic:t.* --to mem://", "pattern"),
+        ("topic:t q --to file:far", "--durable"),
+        ("q topic:t.* --to file:far", "pattern"),
         ("q r --to remote", "--to: the URL does not begin with a scheme"),
-        ("q r --to mem://?colour=red", "colour"),
-        ("q r --to mem:// --selector a=", "selector"),
-        ("q r --to mem:// --batch 0", "1..=1024"),
-        ("q r --to mem:// --max-backoff 0s", "--max-backoff"),
+        ("q r --to file:far?colour=red", "colour"),
+        ("q r --to file:far --selector a=", "selector"),
+        ("q r --to file:far --batch 0", "1..=1024"),
+        ("q r --to file:far --max-backoff 0s", "--max-backoff"),
         ("q r", "--to"),
     ] {
         let outcome = shell.run(&format!("bridge {arguments}"));
@@ -164,7 +171,9 @@ mod failures {
         let shell = Shell::new();
         let (_server, address) = serve(&shell, "127.0.0.1:0", "--max-request-size 100KiB");
         shell.feed("send q --lines", format!("a\n{}\nb\n", "x".repeat(200_000))).ok();
-        let counters = shell.run(&format!("bridge q q --to soap://{address} --idle 0s")).ok();
+        let counters = shell
+            .run(&format!("bridge q q --to soap://{address} --idle 0s"))
+            .exits(1, &["refused 1 message"]);
         assert!(counters.starts_with("forwarded=2 dead-lettered=1 "), "{counters}");
 
         let round = shell.run(&format!("bridge q q --url file:remote --to soap://{address}"));

@@ -73,7 +73,6 @@ fn flags_override_the_line() {
     let shell = Shell::new();
     let send = "send q --jsonl --priority 1 --ttl 0s --delay 0s --property region=us";
     shell.feed(send, format!("{}\n{}", dumped(), json!({"headers": {"JMSPriority": 8}}))).ok();
-    shell.feed("send q --jsonl --non-persistent", dumped().to_string()).ok();
     let [restored, fresh] = &shell.drain_json("q")[..] else { panic!("expected two messages") };
     for message in [restored, fresh] {
         assert_eq!(message["headers"]["JMSPriority"], 1);
@@ -89,9 +88,8 @@ fn headers_count_without_an_id() {
     let shell = Shell::new();
     let input = r#"{"text": "kept", "headers": {"JMSTimestamp": 5, "JMSType": null}}
         {"text": "expired", "headers": {"JMSExpiration": 5}}
-        {"text": "fleeting", "headers": {"JMSDeliveryMode": "NON_PERSISTENT"}}
         {"text": "urgent", "headers": {"JMSPriority": 9}}"#;
-    let ids = shell.feed("send q --jsonl --print-ids", input).ok();
+    let ids = shell.feed("send q --jsonl --print-ids", input).exits(1, &["1 message expired"]);
     let ids: Vec<_> = ids.lines().collect();
     assert_ne!(ids[0], ids[1]);
     let [urgent, kept] = &shell.drain_json("q")[..] else { panic!("expected two messages") };
@@ -118,4 +116,27 @@ fn without_jsonl_each_body_prints_plainly() {
     let input = r#"{} {"text":null} {"bytes":"aGk"} {"map":{"a":1}} {"object":[true]}"#;
     shell.feed("send q --jsonl", input.replace(' ', "\n")).ok();
     assert_eq!(shell.drain("q"), "\n\nhi\n{\"a\":1}\n[true]\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn the_dead_letter_of_a_message_at_its_limits_is_restored() {
+    let shell = Shell::new();
+    let url = "--url file:jms-data?max-message-size=64&max-properties=1&max-deliveries=1";
+    let body = "x".repeat(54);
+    shell.run(&format!("send q {body}x --property p=v {url}")).exits(2, &["limit"]);
+    shell.run(&format!("send q {body} --property p=v {url}")).ok();
+    shell.run(&format!("receive q --count 1 --exec false {url}")).exits(1, &["1 dead-lettered"]);
+    let dump = shell.drain("DLQ.q --jsonl");
+    shell.feed(&format!("send DLQ.q --jsonl {url}"), dump).ok();
+    shell.run("redrive DLQ.q").ok();
+    assert_eq!(shell.drain("q"), body + "\n");
+}
+
+#[test]
+fn an_object_of_any_depth_is_kept() {
+    let shell = Shell::new();
+    let body = format!("{{\"object\":{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    shell.feed("send q --jsonl", format!("{body}}}")).ok();
+    assert!(shell.drain("q --jsonl").starts_with(&body));
 }

@@ -7,6 +7,8 @@ mod bench;
 mod bridge;
 mod config;
 mod conformance;
+#[cfg(unix)]
+mod exec;
 mod json;
 #[cfg(unix)]
 mod kills;
@@ -16,6 +18,8 @@ mod manual;
 mod operations;
 #[cfg(unix)]
 mod peers;
+#[cfg(target_os = "linux")]
+mod pipes;
 #[cfg(target_os = "linux")]
 mod progress;
 mod receive;

@@ -31,7 +31,7 @@ fn stats_show_queues_and_subscriptions() {
     let audit = json!({"name": "audit", "client_id": "jms-audit", "durable": true, "shared": false, "selector": "n = 1"});
     assert_eq!(all[2]["subscription"], audit);
 
-    assert_eq!(shell.run("browse orders").ok(), "a\nb\n");
+    assert_eq!(shell.run("browse orders").exits(0, &["passed over 1 message"]), "a\nb\n");
     let late = &json_lines(&shell.run("browse orders --all --jsonl").ok())[2];
     assert_eq!(
         (&late["text"], &late["properties"]["JMSXState"]["value"]),
@@ -81,7 +81,7 @@ fn a_pause_outlasts_the_command() {
     let shell = Shell::new();
     shell.run("send q a").ok();
     assert_eq!(shell.run("pause q").ok(), "paused queue:q\n");
-    assert_eq!(shell.drain("q"), "");
+    assert_eq!(shell.run("receive q --idle 0s").exits(0, &["left 1 message in queue:q"]), "");
     assert_eq!(shell.run("resume q").ok(), "resumed queue:q\n");
     assert_eq!(shell.drain("q"), "a\n");
 }
@@ -89,11 +89,17 @@ fn a_pause_outlasts_the_command() {
 #[test]
 fn mistakes_are_named_and_change_nothing() {
     let shell = Shell::new();
-    for command in ["stats", "purge q", "pause q", "backup copy"] {
+    for command in ["stats", "purge q", "pause q", "backup copy", "browse q", "unsubscribe d"] {
         shell.run(command).exits(2, &["there is no store in"]);
     }
     assert!(!shell.path("jms-data").exists() && !shell.path("copy").exists());
     shell.run("send q a").ok();
+    for command in ["purge q", "move q r", "redrive q", "receive q", "bridge q r --to file:other"] {
+        shell.run(&format!(r#"{command} --selector " ""#)).exits(2, &["blank"]);
+    }
+    shell.run(r#"purge q --config """#).exits(2, &["--config is empty"]);
+    shell.run("move q amqp://host").exits(2, &["looks like a URL"]);
+    shell.run("bridge q r --to mem://").exits(2, &["ends with this command"]);
     shell.run("purge topic:t").exits(2, &["name a queue"]);
     shell.run("move q q").exits(2, &["already"]);
     shell.run(r#"purge q --selector "n >""#).exits(2, &["column"]);
@@ -140,4 +146,37 @@ fn a_killed_move_loses_and_repeats_nothing() {
     }
     shell.run("move from to").ok();
     assert!(shell.drain("to") == numbered(COUNT));
+}
+
+#[test]
+fn a_directory_with_no_store_does_not_get_one_from_a_look() {
+    let shell = Shell::new();
+    std::fs::create_dir(shell.path("empty")).unwrap();
+    shell.run("browse q --url file:empty").exits(2, &["store"]);
+    for url in ["file:empty", "multicast://239.255.0.1:1?dir=empty&interface=127.0.0.1"] {
+        for command in ["stats", "purge q --dry-run", "check", "backup copy"] {
+            shell.run(&format!("{command} --url {url}")).exits(2, &["store"]);
+        }
+    }
+    assert!(std::fs::read_dir(shell.path("empty")).unwrap().next().is_none());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_sweep_that_leaves_messages_with_a_consumer_fails() {
+    let shell = Shell::new();
+    shell.run("send q a b").ok();
+    // It holds the first message for as long as it has output that nobody reads.
+    let mut holder = shell.start(r#"receive q --exec "echo begun; exec yes""#);
+    holder.read_lines(1);
+    let report = shell.run("move q r").exits(1, &["left 1 message that consumers hold"]);
+    assert_eq!(report, "moved 1 message from queue:q to queue:r\n");
+}
+
+#[test]
+fn unsubscribing_says_what_it_deleted() {
+    let shell = Shell::new();
+    shell.run("subscribe topic:t --durable d").ok();
+    shell.run("send topic:t a b").ok();
+    assert_eq!(shell.run("unsubscribe d").ok(), "deleted the subscription \"d\" with 2 messages\n");
 }

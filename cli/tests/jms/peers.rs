@@ -25,13 +25,14 @@ fn two_terminals_exchange_messages_through_a_queue_and_a_topic() {
         let receiver = shell
             .start(&format!("{} receive {destination} --count 2000", url("a", "")))
             .when_ready();
+        let receiver = std::thread::spawn(|| receiver.finish());
         shell
             .feed(
                 &format!("{} send {destination} --lines", url("b", "require=a&linger=60s")),
                 numbered(2000),
             )
             .ok();
-        assert_eq!(receiver.finish().ok(), numbered(2000));
+        assert_eq!(receiver.join().unwrap().ok(), numbered(2000));
     }
 }
 
@@ -53,6 +54,7 @@ fn a_send_that_nobody_has_taken_exits_with_3_and_a_peer_delivers_it_later() {
         shell.run(&format!("{} browse orders", url("b", "require=a&stall-limit=60s"))).ok(),
         "x\ny\n"
     );
+    assert!(!shell.path("b").exists());
     assert_eq!(
         shell.run(&format!("{} receive orders --count 2", url("b", "require=a"))).ok(),
         "x\ny\n"

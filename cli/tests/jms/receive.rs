@@ -45,3 +45,22 @@ fn browsing_consumes_nothing() {
     assert!(shell.run("browse q --jsonl").ok() == shell.drain("q --jsonl"));
     shell.run("browse topic:t").exits(2, &["topic:t"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_outage_is_not_idle_time() {
+    let shell = Shell::new();
+    shell.run("send q a b").ok();
+    let mut server = shell.start("serve --listen 127.0.0.1:0").when_ready();
+    let address = server.read_lines(1).trim().replace("http://", "");
+    // It cannot come to the end of the queue before its output is read.
+    let mut receiver = shell.start(&format!("receive q --idle 1ms --url soap://{address}"));
+    receiver.await_mention("ready");
+    drop(server);
+    let output = receiver.stdout.take().unwrap();
+    let reader = std::thread::spawn(move || std::io::read_to_string(output).unwrap());
+    receiver.await_mention("waiting for the provider");
+    let _server = shell.start(&format!("serve --listen {address}")).when_ready();
+    receiver.finish().ok();
+    assert!(reader.join().unwrap().ends_with("a\nb\n"));
+}

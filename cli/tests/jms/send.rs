@@ -49,7 +49,7 @@ fn ids_print_in_order_while_the_input_stays_open() {
     let mut sender = shell.start("send q --lines --print-ids");
     let mut ids = String::new();
     // The second write ends within a line, which must not hold up the line before it.
-    for input in ["\n", "b\nc", "\n"] {
+    for input in ["aa\n", "b\nc", "\n"] {
         sender.write(input);
         ids += &sender.read_lines(1);
     }
@@ -68,7 +68,9 @@ fn a_file_is_one_bytes_message() {
     shell.run("send q --file blob").ok();
     shell.feed("send q --file -", b"\xfe").ok();
     assert_eq!(shell.run("browse q").stdout, b"\xff\x00\n\n\xfe\n");
-    assert_eq!(shell.drain_json("q")[0]["bytes"], "/wAK");
+    assert_eq!(shell.run("browse q --raw").stdout, b"\xff\x00\n\xfe");
+    assert_eq!(shell.run("receive q --count 1").stdout, b"\xff\x00\n");
+    assert_eq!(shell.drain_json("q")[0]["bytes"], "/g==");
 }
 
 #[test]
@@ -95,7 +97,7 @@ fn priority_lifetime_delay_and_persistence_take_effect() {
     shell.run("send q low --priority 0 --ttl 5m").ok();
     shell.run("send q high --priority 9 --delay 1ms").ok();
     shell.run("send q late --delay 1h").ok();
-    shell.run("send q fleeting --non-persistent").ok();
+    shell.run("send q never --delay 2h --ttl 1h").exits(2, &["expire before"]);
     let high = shell.run(r#"receive q --count 1 --jsonl --selector "JMSPriority = 9""#).ok();
     let (high, rest) = (crate::support::json_lines(&high), shell.drain_json("q"));
     let since_send = |message: &serde_json::Value, name: &str| {
@@ -150,10 +152,55 @@ fn no_id_is_printed_that_no_message_has() {
     let stored = shell.drain_json("q");
     let id = |at: usize| stored[at]["headers"]["JMSMessageID"].as_str().unwrap();
     assert_eq!(first + &second, format!("{}\nduplicate\n{}\n", id(0), id(1)));
-    shell.run("send q c --dedup-id job --print-ids --transaction 2").exits(2, &["leave out"]);
 }
 
 #[test]
-fn messages_that_end_with_the_command_are_warned_of() {
-    Shell::new().run("send q a --non-persistent").exits(0, &["warning", "non-persistent"]);
+fn a_dedup_id_refuses_another_input() {
+    let shell = Shell::new();
+    shell.run("send q head a --dedup-id job").ok();
+    for other in ["b c d", "head b c", "head", "head a b --property day=2"] {
+        shell.run(&format!("send q {other} --dedup-id job")).exits(2, &["does not begin with"]);
+    }
+    assert_eq!(shell.drain("q"), "head\na\n");
+}
+
+#[test]
+fn a_dedup_id_goes_on_after_a_bad_line_has_been_mended() {
+    let shell = Shell::new();
+    let send = "send q --jsonl --dedup-id job";
+    shell.feed(send, "{\"text\": \"a\"}\n{\"text\": b}").exits(2, &["1 message was sent"]);
+    shell.feed(send, "{\"text\": \"a\"}\n{\"text\": \"b\"}").ok();
+    assert_eq!(shell.drain("q"), "a\nb\n");
+}
+
+#[test]
+fn two_senders_at_once_cannot_share_a_dedup_id() {
+    let shell = Shell::new();
+    let mut first = shell.start("send q --lines --dedup-id job --print-ids");
+    first.write("head\n");
+    first.read_lines(1);
+    shell.run("send q head a --dedup-id job").ok();
+    first.write("b\n");
+    first.finish().exits(1, &["another command"]);
+    assert_eq!(shell.drain("q"), "head\na\n");
+}
+
+#[test]
+fn non_persistent_messages_are_stored_if_the_store_would_close_on_them() {
+    let shell = Shell::new();
+    shell.run("send q a --non-persistent").exits(0, &["stored 1 message as persistent"]);
+    let _owner = shell.start("receive other").when_ready();
+    assert_eq!(shell.run("send q b --non-persistent").stderr, "");
+    let modes: Vec<_> =
+        shell.drain_json("q").iter().map(|one| one["headers"]["JMSDeliveryMode"].clone()).collect();
+    assert_eq!(modes, ["PERSISTENT", "NON_PERSISTENT"]);
+}
+
+#[test]
+fn a_send_that_nobody_gets_says_so() {
+    let shell = Shell::new();
+    shell.run("send q a --url mem://").exits(0, &["ends with this command"]);
+    shell.run("send topic:prices.tea a").exits(0, &["no subscription"]);
+    shell.run("subscribe topic:prices.* --durable d").ok();
+    assert_eq!(shell.run("send topic:prices.tea a").stderr, "");
 }

@@ -21,8 +21,7 @@ fn filled() -> Shell {
 fn assert_closed_cleanly_with_all_kept(shell: &Shell) {
     let rest = shell.drain_json("q");
     assert_eq!(rest.len(), MESSAGES);
-    assert_eq!(rest[0]["headers"]["JMSRedelivered"], true);
-    assert_eq!(rest[1024]["headers"]["JMSRedelivered"], false);
+    assert!(rest.iter().all(|message| message["headers"]["JMSRedelivered"] == false));
 }
 
 #[test]
@@ -44,6 +43,7 @@ fn a_signal_ends_a_receiver_whose_reader_has_stalled() {
     let mut receiver = shell.start("receive q --jsonl").when_ready();
     let first = receiver.read_lines(1);
     receiver.signal("TERM");
+    receiver.child.wait().unwrap();
     let printed = json_lines(&(first + &receiver.finish().ok())).len();
     let rest = shell.drain_json("q");
     let acknowledged = MESSAGES - rest.len();
@@ -86,6 +86,16 @@ fn a_browser_whose_reader_has_had_enough_ends_quietly() {
     browser.stdout = None;
     let outcome = browser.finish();
     assert_eq!((outcome.code, &*outcome.stderr), (Some(0), ""));
+}
+
+#[test]
+fn a_dump_that_a_signal_cuts_short_fails() {
+    let shell = filled();
+    let mut browser = shell.start("browse q --jsonl");
+    browser.read_lines(1);
+    browser.signal("TERM");
+    browser.child.wait().unwrap();
+    browser.finish().exits(1, &["interrupted"]);
 }
 
 #[test]
@@ -157,5 +167,29 @@ fn a_signal_ends_a_command_whose_provider_does_not_answer_as_it_starts() {
     });
     for running in signalled {
         running.finish().exits(1, &["error: interrupted"]);
+    }
+}
+
+#[test]
+fn a_signal_ends_a_command_whose_provider_stops_answering() {
+    let shell = Shell::new();
+    shell.run("send unheard x").ok();
+    let mut server = shell.start("serve --listen 127.0.0.1:0 --lease 1h").when_ready();
+    let server_address = server.read_lines(1).trim().replace("http://", "");
+    let commands = [
+        ("send q unheard", "unheard"),
+        ("purge unheard", "unheard"),
+        ("receive unheard", "Settle"),
+    ];
+    let signalled = commands.map(|(command, word)| {
+        let (address, swallowed) = relay_that_swallows(word, server_address.clone());
+        let mut running = shell.start(&format!("--url soap://{address} {command}"));
+        running.read_lines(usize::from(word == "Settle"));
+        swallowed.recv().unwrap();
+        running.signal("TERM");
+        running
+    });
+    for running in signalled {
+        running.finish().exits(1, &["the provider has not answered"]);
     }
 }

@@ -166,14 +166,14 @@ impl Running {
         }
     }
 
-    /// Waits for the end without closing standard input, and only then reads what is left.
+    /// Reads the rest of the output and waits for the end, without closing standard input.
     pub(crate) fn finish(mut self) -> Outcome {
         let _open = self.child.stdin.take();
-        let code = self.child.wait().unwrap().code();
         let (mut stdout, mut stderr) = (Vec::new(), String::new());
         if let Some(pipe) = &mut self.stdout {
             pipe.read_to_end(&mut stdout).unwrap();
         }
+        let code = self.child.wait().unwrap().code();
         self.stderr.read_to_string(&mut stderr).unwrap();
         Outcome { code, stdout, stderr }
     }

@@ -97,14 +97,7 @@ async fn with_admin<T>(
     provider: &Provider,
     work: impl AsyncFnOnce(&dyn jms_api::Admin) -> Result<T>,
 ) -> Result<T> {
-    if let Ok(directory) = provider.directory()
-        && matches!(directory.try_exists(), Ok(false))
-    {
-        return Err(Failure::bad_input(format!(
-            "there is no store in {}; check the path",
-            directory.display()
-        )));
-    }
+    provider.require_store()?;
     provider.with_connection(None, async |connection| work(&*connection.admin()).await).await
 }
 

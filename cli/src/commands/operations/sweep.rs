@@ -4,9 +4,10 @@ use clap::Args;
 use jms_api::{Admin, Destination, Progress, Selection, Swept};
 
 use super::with_admin;
-use crate::diagnostics;
+use crate::diagnostics::messages;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
+use crate::options;
 use crate::output::print;
 use crate::progress::{Gauge, shown};
 use crate::provider::Provider;
@@ -14,7 +15,7 @@ use crate::provider::Provider;
 #[derive(Args)]
 pub(crate) struct Selecting {
     /// Only the messages for which this condition is true
-    #[arg(long, allow_hyphen_values = true)]
+    #[arg(long, allow_hyphen_values = true, value_parser = options::not_blank)]
     selector: Option<String>,
 
     /// Only the first N, in the order of delivery
@@ -75,10 +76,6 @@ impl Action {
     }
 }
 
-fn messages(count: u64) -> String {
-    format!("{count} message{}", if count == 1 { "" } else { "s" })
-}
-
 pub(super) async fn run(
     source: &Destination,
     action: Action,
@@ -90,22 +87,22 @@ pub(super) async fn run(
         let sweeping = shown(&progress, Gauge::Messages, action.apply(admin, source, &progress));
         let swept = interrupt.relayed(&progress, sweeping).await?;
         print(action.describe(source, swept.messages), interrupt).await?;
-        if swept.in_flight > 0 {
-            diagnostics::say(format_args!(
-                "warning: left {} that consumers hold",
-                messages(swept.in_flight)
-            ));
-        }
         if progress.is_stopped() {
             return Err(Failure::interrupted());
         }
-        let cause = match (swept.stranded, &action) {
-            (0, _) => return Ok(()),
-            (_, Action::Move(to, _)) => format!("no subscription to {to} takes"),
+        let stranded_as = match &action {
+            Action::Move(to, _) => format!("no subscription to {to} takes"),
             _ => "name no queue or subscription to return to; `jms move` can send those elsewhere"
                 .to_owned(),
         };
-        Err(Failure::failed(format!("left {} that {cause}", messages(swept.stranded))))
+        let left = [(swept.in_flight, "consumers hold"), (swept.stranded, &stranded_as)];
+        let left = left.iter().filter(|(count, _)| *count > 0);
+        let left: Vec<_> =
+            left.map(|(count, cause)| format!("{} that {cause}", messages(*count))).collect();
+        if left.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::failed(format!("left {}", left.join(", and "))))
     })
     .await
 }

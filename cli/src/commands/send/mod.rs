@@ -1,5 +1,6 @@
 //! `jms send`.
 
+mod checkpoint;
 mod outbox;
 mod pipelined;
 mod source;
@@ -10,7 +11,7 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 
 use clap::Args;
-use jms_api::AckMode;
+use jms_api::{AckMode, Connection, Destination};
 
 use self::outbox::{Outbox, Settings};
 use self::source::Source;
@@ -62,50 +63,57 @@ async fn send(
     interrupt: &Interrupt,
 ) -> Result<()> {
     let destination = provider.destination(&destination)?;
-    if print_ids && transaction.is_some() && settings.dedup_id.is_some() {
+    if settings.ttl.zip(settings.delay).is_some_and(|(ttl, delay)| !ttl.is_zero() && ttl <= delay) {
         return Err(Failure::bad_input(
-            "a commit does not tell which of its messages were duplicates, so their ids would be \
-             wrong; leave out --print-ids, --transaction or --dedup-id",
+            "the messages would expire before they are due; make --ttl longer than --delay",
         ));
     }
-    if settings.non_persistent && provider.has_scheme("file") {
-        diagnostics::say(
-            "warning: non-persistent messages last only while the process that owns the store runs, \
-             which is this command unless another had it open",
-        );
+    if provider.has_scheme("mem") {
+        diagnostics::say("warning: a mem: provider ends with this command, and its messages too");
     }
     // Ids on the screen show the progress themselves.
     let has_spinner = source.is_bulk() && !(print_ids && io::stdout().is_terminal());
-    let mode = if transaction.is_some() { AckMode::Transacted } else { AckMode::Auto };
+    let is_transacted = transaction.is_some() || settings.dedup_id.is_some();
+    let mode = if is_transacted { AckMode::Transacted } else { AckMode::Auto };
     provider
         .with_connection(None, async |connection| {
             let mut session = interrupt.or_give_up(connection.create_session(mode)).await??;
             let producer = interrupt.or_give_up(session.create_producer(&destination)).await??;
+            interrupt.or_give_up(warn_if_unheard(&destination, connection)).await?;
             let input = source.open(provider.max_message_bytes()?)?;
-            let mut outbox = Outbox::new(input, producer, destination, settings)?;
+            let store = provider.has_scheme("file").then_some(connection);
+            let mut outbox = Outbox::new(input, producer, destination, settings, store)?;
             let mut tally = Tally::new(print_ids, interrupt);
             let progress = tally.progress.clone();
             let sending = async {
-                match transaction {
-                    None => pipelined::send_all(&mut outbox, &mut tally, interrupt).await,
-                    Some(size) => {
-                        transacted::send_all(
-                            &mut outbox,
-                            &mut *session,
-                            size,
-                            &mut tally,
-                            interrupt,
-                        )
-                        .await
-                    }
+                if !is_transacted {
+                    return pipelined::send_all(&mut outbox, &mut tally, interrupt).await;
                 }
+                transacted::send_all(&mut outbox, &mut *session, transaction, &mut tally, interrupt)
+                    .await
             };
             let outcome = if has_spinner {
                 shown(&progress, Gauge::Sent, sending).await
             } else {
                 sending.await
             };
-            tally.conclude(outcome)
+            tally.conclude(outcome).and(outbox.conclude())
         })
         .await
+}
+
+/// A topic keeps nothing for subscribers that are yet to come.
+async fn warn_if_unheard(destination: &Destination, connection: &dyn Connection) {
+    // Not every provider has statistics.
+    if destination.is_topic()
+        && !destination.is_temporary()
+        && let Ok(all) = connection.admin().stats().await
+        && !all.iter().any(|one| {
+            one.is_outbound || one.subscription.is_some() && one.destination.matches(destination)
+        })
+    {
+        diagnostics::say(format_args!(
+            "warning: {destination} has no subscription, and nobody gets what is sent to it meanwhile"
+        ));
+    }
 }

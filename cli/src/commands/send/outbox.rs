@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use clap::Args;
-use clap::builder::NonEmptyStringValueParser;
-use jms_api::{Completion, DeliveryMode, Destination, MessageId, Priority, Producer, SendOptions};
+use jms_api::{
+    Completion, Connection, DeliveryMode, Destination, MessageId, Priority, Producer, SendOptions,
+    Session,
+};
 
-use crate::draft::{Draft, GivenHeaders};
+use super::checkpoint::Checkpoint;
+use crate::diagnostics::{self, messages};
+use crate::draft::{Draft, GivenHeaders, now};
 use crate::failure::{Failure, Result};
 use crate::input::{Input, Place};
 use crate::options::{self, Property};
@@ -24,59 +28,173 @@ pub(super) struct Settings {
 
     /// Discard a message that is still undelivered after this long, such as 5m; 0s is never
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
-    ttl: Option<Duration>,
+    pub(super) ttl: Option<Duration>,
 
     /// Hold each message back for this long
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
-    delay: Option<Duration>,
+    pub(super) delay: Option<Duration>,
 
-    /// Keep the messages in memory only; with a file: URL they end with the process that owns the store
+    /// Keep the messages in memory only, unless a file: store would close with this command
     #[arg(long)]
-    pub(super) non_persistent: bool,
+    non_persistent: bool,
 
-    /// Name this input, so that sending it again within 30 days adds only what was not yet sent
-    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    /// Name this input, so that sending it again within 30 days adds only what was not yet sent.
+    /// Another input under the same name is refused
+    #[arg(long, value_name = "KEY", value_parser = options::not_blank)]
     pub(super) dedup_id: Option<String>,
 }
 
-pub(super) struct Outbox {
+pub(super) struct Outbox<'a> {
     input: Input<Draft>,
     producer: Box<dyn Producer>,
     destination: Destination,
     settings: Settings,
-    dedup_stream: Option<String>,
+    /// The connection, if it is to a store that closes with its last process.
+    store: Option<&'a dyn Connection>,
+    checkpoint: Option<Checkpoint>,
     /// For the ids of messages that are forwarded and bring none.
     id_origin: [u8; 16],
     started: u64,
+    /// Their size in all.
+    pub(super) started_bytes: u64,
+    /// Of those, the ones that had expired already.
+    expired: u64,
+    /// The non-persistent ones that were sent as such, and those that were stored instead.
+    left_in_memory: u64,
+    stored_instead: u64,
 }
 
-impl Outbox {
+impl<'a> Outbox<'a> {
     pub(super) fn new(
         input: Input<Draft>,
         producer: Box<dyn Producer>,
         destination: Destination,
         settings: Settings,
+        store: Option<&'a dyn Connection>,
     ) -> Result<Self> {
         let mut id_origin = [0; 16];
         getrandom::fill(&mut id_origin)
             .map_err(|error| Failure::failed(format!("cannot make message ids: {error}")))?;
-        // A stream spans destinations, and a key should not. The length keeps the parts apart.
-        let dedup_stream =
-            settings.dedup_id.as_ref().map(|key| format!("{}:{key}@{destination}", key.len()));
-        Ok(Self { input, producer, destination, settings, dedup_stream, id_origin, started: 0 })
+        Ok(Self {
+            input,
+            producer,
+            destination,
+            settings,
+            store,
+            checkpoint: None,
+            id_origin,
+            started: 0,
+            started_bytes: 0,
+            expired: 0,
+            left_in_memory: 0,
+            stored_instead: 0,
+        })
+    }
+
+    /// Reads past the messages that were sent under the same `--dedup-id`, and gives their number.
+    pub(super) async fn resume(&mut self, session: &dyn Session) -> Result<u64> {
+        let Some(id) = &self.settings.dedup_id else { return Ok(0) };
+        let mut checkpoint = Checkpoint::load(session, id, &self.destination).await?;
+        let already_sent = checkpoint.already_sent();
+        for _ in 0..already_sent {
+            let Some((_, draft)) = self.next_draft().await? else { break };
+            checkpoint.add(&draft)?;
+        }
+        checkpoint.verify()?;
+        self.checkpoint = Some(checkpoint);
+        Ok(already_sent)
+    }
+
+    /// Commits the messages that have been started.
+    pub(super) async fn commit(&mut self, session: &mut dyn Session) -> Result<()> {
+        if let Some(checkpoint) = &mut self.checkpoint {
+            checkpoint.advance(session).await?;
+        }
+        Ok(session.commit().await?)
+    }
+
+    /// Whether another message has been read already.
+    pub(super) fn has_more_at_hand(&mut self) -> bool {
+        self.input.is_at_hand()
+    }
+
+    async fn next_draft(&mut self) -> Result<Option<(Place, Draft)>> {
+        let Some((place, mut draft)) = self.input.next().await? else { return Ok(None) };
+        Property::set_all(&self.settings.properties, &mut draft.message)?;
+        Ok(Some((place, draft)))
     }
 
     /// Gives `None` at the end of the input. If it is dropped, that message is not sent.
     pub(super) async fn start_next(&mut self) -> Result<Option<(Place, Completion)>> {
-        let Some((place, Draft { mut message, headers })) = self.input.next().await? else {
-            return Ok(None);
-        };
+        let Some((place, draft)) = self.next_draft().await? else { return Ok(None) };
         self.started += 1;
-        Property::set_all(&self.settings.properties, &mut message)?;
-        match self.producer.start_send_with(message, self.options_for(&headers)).await {
+        self.started_bytes += draft.message.size() as u64;
+        self.expired += u64::from(self.expires_undelivered(&draft.headers));
+        let mut options = self.options_for(&draft.headers).delivery_mode(self.mode_for(&draft));
+        if let Some(checkpoint) = &mut self.checkpoint {
+            let (stream, number) = checkpoint.add(&draft)?;
+            options = options.dedup_sequence(stream, number);
+        }
+        match self.producer.start_send_with(draft.message, options).await {
             Ok(completion) => Ok(Some((place, completion))),
             Err(error) => Err(Failure::from(error).at(place)),
         }
+    }
+
+    fn expires_undelivered(&self, headers: &GivenHeaders) -> bool {
+        let after = |wait: Duration| now().saturating_add(wait.as_millis() as u64);
+        let expiration = match self.settings.ttl {
+            Some(lifetime) => (!lifetime.is_zero()).then(|| after(lifetime)),
+            None => headers.expiration.filter(|time| *time != 0),
+        };
+        let due = self.settings.delay.map(after).or(headers.delivery_time).unwrap_or(0);
+        expiration.is_some_and(|expiration| expiration < due.max(now()))
+    }
+
+    fn owns_store(&self) -> bool {
+        self.store.is_some_and(Connection::is_in_process)
+    }
+
+    /// What is only in the memory of a store's owner may end with it.
+    fn mode_for(&mut self, draft: &Draft) -> DeliveryMode {
+        if !self.settings.non_persistent
+            && draft.headers.delivery_mode != Some(DeliveryMode::NonPersistent)
+        {
+            return DeliveryMode::Persistent;
+        }
+        if self.owns_store() {
+            self.stored_instead += 1;
+            return DeliveryMode::Persistent;
+        }
+        self.left_in_memory += 1;
+        DeliveryMode::NonPersistent
+    }
+
+    /// Tells of the messages that were not kept as they were given.
+    pub(super) fn conclude(&self) -> Result<()> {
+        if self.stored_instead > 0 {
+            diagnostics::say(format_args!(
+                "warning: stored {} as persistent, since non-persistent ones would end with this \
+                 command, which owns the store",
+                messages(self.stored_instead)
+            ));
+        }
+        if self.left_in_memory > 0 && self.owns_store() {
+            diagnostics::say(
+                "warning: the store has passed to this command, so the non-persistent messages \
+                 that it holds last only if another process has it open",
+            );
+        }
+        if self.expired == 0 {
+            return Ok(());
+        }
+        Err(Failure::failed(format!(
+            "{} expired before it could be delivered; --ttl gives a new time to live, and 0s none",
+            match self.expired {
+                1 => "1 message".to_owned(),
+                many => format!("each of {many} messages"),
+            }
+        )))
     }
 
     fn options_for(&self, headers: &GivenHeaders) -> SendOptions {
@@ -86,10 +204,6 @@ impl Outbox {
             let spare_id = MessageId::from_parts(self.id_origin, self.started);
             options = options.forward(&headers.complete(spare_id, self.destination.clone()));
         }
-        let flagged_mode = settings.non_persistent.then_some(DeliveryMode::NonPersistent);
-        if let Some(mode) = flagged_mode.or(headers.delivery_mode) {
-            options = options.delivery_mode(mode);
-        }
         if let Some(priority) = settings.priority.or(headers.priority) {
             options = options.priority(priority);
         }
@@ -98,9 +212,6 @@ impl Outbox {
         }
         if let Some(delay) = settings.delay {
             options = options.delivery_delay(delay);
-        }
-        if let Some(stream) = &self.dedup_stream {
-            options = options.dedup_sequence(stream, self.started);
         }
         options
     }

@@ -15,7 +15,7 @@ const MOST_UNCONFIRMED: usize = 16_384;
 type Started = (Place, Completion);
 
 pub(super) async fn send_all(
-    outbox: &mut Outbox,
+    outbox: &mut Outbox<'_>,
     tally: &mut Tally,
     interrupt: &Interrupt,
 ) -> Result<()> {
@@ -33,7 +33,7 @@ pub(super) async fn send_all(
     confirmed.and(started)
 }
 
-async fn start_all(outbox: &mut Outbox, sender: &Sender<Started>) -> Result<()> {
+async fn start_all(outbox: &mut Outbox<'_>, sender: &Sender<Started>) -> Result<()> {
     // Reserving first means that every send that starts is counted.
     while let Ok(slot) = sender.reserve().await
         && let Some(started) = outbox.start_next().await?

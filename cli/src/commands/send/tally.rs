@@ -26,13 +26,19 @@ impl Tally {
     pub(super) fn confirm(&mut self, receipt: &Receipt) {
         self.sent += 1;
         self.progress.report(self.sent, 0);
-        self.repeats += u64::from(receipt.is_duplicate());
-        match (self.prints_ids, receipt.is_duplicate()) {
-            // The stored message has the id of its first send, which the provider does not tell.
-            (true, true) => self.ids.line("duplicate"),
-            (true, false) => self.ids.line(&receipt.message_id),
-            (false, _) => {}
+        if self.prints_ids {
+            self.ids.line(&receipt.message_id);
         }
+    }
+
+    /// Counts the messages that an earlier run has sent, whose ids are not known any more.
+    pub(super) async fn skip(&mut self, repeats: u64) -> Result<()> {
+        (self.sent, self.repeats) = (repeats, repeats);
+        for _ in 0..if self.prints_ids { repeats } else { 0 } {
+            self.ids.line("duplicate");
+            self.ids.flush_unless_ready(async {}).await?;
+        }
+        Ok(self.ids.flush().await?)
     }
 
     /// Prints no id, which would stand on the line of an earlier message.
