@@ -8,6 +8,7 @@ use bytes::BytesMut;
 use fe2o3_amqp_types::performatives::{ChannelMax, MaxFrameSize, Open, Performative};
 use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
 use jms_core::{Error, ErrorKind, Result};
+use jms_net::tls::{Trust, certificate_refusal};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -17,7 +18,6 @@ use tokio_rustls::TlsConnector;
 use crate::options::{Host, Options, invalid};
 use crate::protocol::frame::{self, Frame, Kind, LARGEST_FRAME};
 use crate::protocol::{client_id_in_use, error_of, fields, lost, symbols};
-use crate::secrets::tls_config;
 
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
@@ -41,7 +41,8 @@ pub(crate) struct Transport {
 impl Dialer {
     pub(crate) async fn new(options: Arc<Options>) -> Result<Self> {
         let tls = if options.is_secure {
-            Some(tls_config(options.ca_file.clone()).await?.into())
+            let trust = Trust::of(options.ca_file.clone()).await?;
+            Some(Arc::new(trust.client_config().await?).into())
         } else {
             None
         };
@@ -59,7 +60,7 @@ impl Dialer {
     {
         let (hosts, limit) = (&self.options.hosts, self.options.connect_timeout);
         let login = match &self.options.login {
-            Some((user, password)) => Some((user.as_str(), password.read().await?)),
+            Some(login) => Some((login.user(), login.password().await?)),
             None => None,
         };
         let (first, mut failures) = (self.favourite.load(Relaxed), Vec::new());
@@ -160,15 +161,11 @@ impl Dialer {
 
 fn tls_failure(error: io::Error) -> Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(_)) => Error::new(
-            ErrorKind::Security,
-            format!(
-                "the broker's certificate is refused ({error}); check the host's name, and ca-file"
-            ),
-        ),
-        Some(_) => invalid(format!(
-            "TLS failed ({error}); check that this port speaks it, or write amqp://"
-        )),
+        Some(tls) => certificate_refusal(tls).unwrap_or_else(|| {
+            invalid(format!(
+                "TLS failed ({error}); check that this port speaks it, or write amqp://"
+            ))
+        }),
         None => lost(format!("TLS failed ({error}); check that this port speaks it")),
     }
 }

@@ -14,17 +14,16 @@ mod link;
 mod mapping;
 mod options;
 mod protocol;
-mod secrets;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection};
 use jms_core::{Metadata, Policies, Result, async_trait};
+use jms_net::credentials::PasswordCallback;
 
 use self::dial::Dialer;
 use self::options::Options;
-use self::secrets::PasswordCallback;
 
 /// Opens `amqp://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]…][/VHOST]`, and `amqps://` for TLS.
 #[derive(Clone, Default)]

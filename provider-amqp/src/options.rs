@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use jms_core::backend::ProviderUrl;
 use jms_core::{DestinationPolicy, Error, ErrorKind, Policies, Result};
+use jms_net::credentials::{self, Login, PasswordCallback};
 use percent_encoding::percent_decode_str;
-
-use crate::secrets::{Password, PasswordCallback};
 
 const PLAIN_PORT: u16 = 5672;
 const TLS_PORT: u16 = 5671;
@@ -28,7 +27,7 @@ impl std::fmt::Display for Host {
 pub(crate) struct Options {
     pub(crate) hosts: Vec<Host>,
     pub(crate) vhost: Option<String>,
-    pub(crate) login: Option<(String, Password)>,
+    pub(crate) login: Option<Login>,
     pub(crate) is_secure: bool,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) connect_timeout: Duration,
@@ -64,8 +63,7 @@ impl Options {
     ) -> Result<Self> {
         let is_secure = url.scheme() == "amqps";
         let location = url.location().strip_prefix("//").ok_or_else(malformed)?.to_owned();
-        let (credentials, rest) =
-            location.rsplit_once('@').map_or((None, &*location), |(one, rest)| (Some(one), rest));
+        let (credentials, rest) = credentials::split(&location);
         let (hosts, vhost) = rest.split_once('/').unwrap_or((rest, ""));
         let default_port = if is_secure { TLS_PORT } else { PLAIN_PORT };
         let options = Self {
@@ -75,7 +73,7 @@ impl Options {
                 .collect::<Option<_>>()
                 .ok_or_else(malformed)?,
             vhost: Some(decoded(vhost)?).filter(|vhost| !vhost.is_empty()),
-            login: login_of(credentials, url.take("password-file")?, callback)?,
+            login: Login::of(credentials, url.take("password-file")?, callback)?,
             is_secure,
             ca_file: url.take("ca-file")?,
             connect_timeout: url
@@ -111,31 +109,6 @@ fn host_of(text: &str, default_port: u16) -> Option<Host> {
         .then(|| Host { name: name.into(), port })
 }
 
-fn login_of(
-    credentials: Option<&str>,
-    file: Option<PathBuf>,
-    callback: Option<PasswordCallback>,
-) -> Result<Option<(String, Password)>> {
-    let parts = credentials.map(|both| {
-        both.split_once(':').map_or((both, None), |(user, password)| (user, Some(password)))
-    });
-    let (user, password) = match (parts, file, callback) {
-        (None, None, _) => return Ok(None),
-        (Some((user, Some(password))), None, _) => (user, Password::Given(decoded(password)?)),
-        (Some((user, None)), Some(path), _) => (user, Password::File(path)),
-        (Some((user, None)), None, Some(callback)) => (user, Password::Callback(callback)),
-        (Some((_, None)), None, None) => {
-            return Err(invalid(
-                "the URL names a user and no password; add one, or password-file=PATH",
-            ));
-        }
-        (_, Some(_), _) => {
-            return Err(invalid("password-file needs amqp://USER@HOST:PORT, with no password"));
-        }
-    };
-    Ok(Some((decoded(user)?, password)))
-}
-
 /// Retries are the client's to carry out, and bounds are the broker's.
 fn take_policies(url: &mut ProviderUrl, policies: Policies) -> Result<Policies> {
     let unbounded = DestinationPolicy::new();
@@ -161,15 +134,14 @@ mod tests {
         Options::of(url.parse()?, Policies::new(), None)
     }
 
-    #[test]
-    fn a_url_lists_hosts_a_login_and_a_vhost() {
+    #[tokio::test]
+    async fn a_url_lists_hosts_a_login_and_a_vhost() {
         let options = parse("amqps://us%40er:p@ss/word@one,two:1,[::1]:2/a%2Fb").unwrap();
         let hosts: Vec<_> = options.hosts.iter().map(Host::to_string).collect();
         assert_eq!(hosts, ["one:5671", "two:1", "[::1]:2"]);
         assert_eq!(options.vhost.as_deref(), Some("a/b"));
-        assert!(
-            matches!(options.login, Some((user, Password::Given(password))) if user == "us@er" && password == "p@ss/word")
-        );
+        let login = options.login.unwrap();
+        assert_eq!((login.user(), &*login.password().await.unwrap()), ("us@er", "p@ss/word"));
     }
 
     #[test]

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use fe2o3_amqp_types::performatives::Open;
 use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Reply, Responder};
+use jms_core::internal::current_runtime;
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result};
 use tokio::sync::mpsc;
@@ -31,7 +32,6 @@ use self::state::{Identity, State};
 use crate::brokers::Broker;
 use crate::dial::{Dialer, Transport};
 use crate::options::Options;
-use crate::secrets::runtime;
 
 const DONE: Answer = Answer::Now(Ok(Reply::Done));
 
@@ -67,7 +67,7 @@ async fn establish(
     remote: Open,
 ) -> Result<(Arc<dyn Link>, Metadata)> {
     let broker = Broker::of(&remote);
-    let shared = Shared::new(broker, &remote, identity, options, runtime()?);
+    let shared = Shared::new(broker, &remote, identity, options, current_runtime()?);
     let (queue, commands) = mpsc::unbounded_channel();
     // Made first, so that giving up closes the connection.
     let link = AmqpLink { shared: shared.clone(), queue };
