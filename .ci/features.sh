@@ -35,7 +35,7 @@ declare -A urls=(
 for feature in "${!urls[@]}"; do
     for provider in "${!urls[@]}"; do
         status=0
-        said=$(timeout 60 "$tools/anywhere/$feature" "${urls[$provider]}" 2>&1) || status=$?
+        said=$(HOME=$scratch timeout 60 "$tools/anywhere/$feature" "${urls[$provider]}" 2>&1) || status=$?
         if [[ $provider == "$feature" ]]; then
             echo "$feature: $said"
             [[ $status == 0 && $said == "hello through "* ]] && continue

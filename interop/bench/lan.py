@@ -138,6 +138,9 @@ class Lan:
         for namespace in self._hosts:
             self._ip(namespace, "link set v0 gso_max_segs 1")
 
+    def set_mtu(self, host: int, mtu: int) -> None:
+        self._ip(self._hosts[host], f"link set v0 mtu {mtu}")
+
     def lose(self, percent: int) -> None:
         """Each host drops so many of the packets that reach it, before any reassembly."""
         self.split_bursts()

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import unittest
+from functools import partial
 from pathlib import Path
 
 from lan import HOSTS, PUBLISHER, SUBSCRIBERS, Lan, Process, address, lan, wait_until
@@ -17,6 +18,10 @@ STILL_WAITING = 3
 
 def lines(first: int, end: int) -> str:
     return "".join(f"{number}\n" for number in range(first, end))
+
+
+def has_text(output: Path, text: str) -> bool:
+    return text in output.read_text()
 
 
 class Subscriber:
@@ -107,6 +112,16 @@ class Faults(unittest.TestCase):
         self.finish(self.publish(MESSAGES))
         self.assertTrue(all(self.lan.dropped(host) > 0 for host in SUBSCRIBERS))
 
+    def narrow(self, host: int) -> None:
+        self.lan.split_bursts()
+        self.lan.set_mtu(host, 1280)
+        subscribers, text = self.subscribe(), "x" * 20_000
+        publisher = self.publish(0)
+        publisher.write(f"{text}\n")
+        for output in (subscriber.outputs[-1] for subscriber in subscribers):
+            wait_until(f"{output.name} had the message", partial(has_text, output, text))
+        publisher.finish()
+
     def test_1_percent_loss(self) -> None:
         self.lose(1)
 
@@ -121,6 +136,12 @@ class Faults(unittest.TestCase):
         seed = f"{address(SUBSCRIBERS[0])}:7401"
         self.parameters = {"group": "off", "offload": "off", "peers": seed}
         self.lose(5)
+
+    def test_the_publisher_has_an_mtu_of_1280(self) -> None:
+        self.narrow(PUBLISHER)
+
+    def test_a_subscriber_has_an_mtu_of_1280(self) -> None:
+        self.narrow(SUBSCRIBERS[0])
 
     def test_a_partition_that_outlasts_the_peer_timeout_and_heals(self) -> None:
         cut_off, *others = self.subscribe()

@@ -5,6 +5,7 @@ Needs Linux, cargo, Maven and a JDK. A missed target is a result, not a failure.
 
 import argparse
 import random
+import secrets
 import signal
 import socket
 import subprocess
@@ -99,7 +100,10 @@ class Race:
 
             stores = stack.enter_context(tempfile.TemporaryDirectory(dir=self.directory))
             # With no interface, a peer stays on loopback.
-            group = f"multicast://239.251.{random.randrange(256)}.1:7400?dir={stores}"
+            key = Path(stores, "key")
+            key.write_text(secrets.token_hex(32))
+            group = f"multicast://239.251.{random.randrange(256)}.1:7400?key-file={key}"
+            group += f"&dir={stores}"
             in_memory, board = (
                 url_of(self.serve(MEMORY_URL)),
                 url_of(self.tool("resource", MEMORY_URL)),

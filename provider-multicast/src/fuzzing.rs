@@ -116,6 +116,7 @@ impl Target {
             window: 1024,
             seen: [0; 2],
             hears_group: false,
+            hears_full_size: true,
         };
         for control in [Control::Open { to: OWN_ID, link, introduction }, Control::Status(status)] {
             let mut packet = Vec::new();

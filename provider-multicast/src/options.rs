@@ -1,7 +1,7 @@
 //! What a `multicast:` URL says.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jms_core::backend::ProviderUrl;
@@ -19,8 +19,6 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_secs(1);
 const STALL_LIMIT: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(5);
-const SHORTEST_KEY_BYTES: usize = 16;
-const LONGEST_KEY_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Network {
@@ -30,6 +28,7 @@ pub(crate) struct Network {
     pub(crate) interface: Option<Ipv4Addr>,
     pub(crate) listen: SocketAddrV4,
     pub(crate) seeds: Vec<SocketAddrV4>,
+    /// Without one, the key is the system user's own.
     pub(crate) key_file: Option<PathBuf>,
     pub(crate) discovery_wait: u64,
     pub(crate) offload: bool,
@@ -154,8 +153,8 @@ fn take_network(url: &mut ProviderUrl, group: SocketAddrV4) -> Result<Network> {
     }
     if !listen.ip().is_loopback() && key_file.is_none() {
         return Err(invalid(
-            "off loopback, the peers need a shared key; add key-file=PATH, and make that file with \
-             `head -c 32 /dev/urandom | base64`",
+            "off loopback, every host needs a copy of one key; add key-file=PATH, and make that file \
+             with `head -c 32 /dev/urandom | base64`",
         ));
     }
     Ok(Network {
@@ -188,25 +187,4 @@ fn take_peer(url: &mut ProviderUrl) -> Result<PeerSettings> {
         stall_limit: micros(stall_limit),
         linger: micros(url.take_duration("linger")?.unwrap_or(LINGER)),
     })
-}
-
-/// Blanks and line ends around the key do not count, since editors and secret stores add them.
-pub(crate) fn read_key(file: &Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(file)
-        .and_then(|file| file.take(LONGEST_KEY_BYTES + 1).read_to_end(&mut bytes));
-    read.map_err(|error| {
-        invalid(format!("the key-file {} cannot be read: {error}", file.display()))
-            .with_source(error)
-    })?;
-    let key = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-    if key.len() < SHORTEST_KEY_BYTES || bytes.len() as u64 > LONGEST_KEY_BYTES {
-        return Err(invalid(format!(
-            "the key-file {} must hold from {SHORTEST_KEY_BYTES} to {LONGEST_KEY_BYTES} bytes; make \
-             it with `head -c 32 /dev/urandom | base64`",
-            file.display()
-        )));
-    }
-    Ok(key.to_vec())
 }

@@ -26,7 +26,9 @@ static DIRECTORIES: OpenStores<Running> = OpenStores::new();
 /// ```
 /// # #[tokio::main] async fn main() -> jms_core::Result<()> {
 /// # let directory = tempfile::tempdir().unwrap();
-/// # let directory = directory.path().display();
+/// # let (directory, key) = (directory.path().join("peer"), directory.path().join("key"));
+/// # std::fs::write(&key, "the key of this example").unwrap();
+/// # let directory = format!("{}&key-file={}", directory.display(), key.display());
 /// use jms_provider_multicast::Peer;
 ///
 /// let peer = Peer::open(&format!("multicast://239.255.77.9:7400?dir={directory}")).await?;

@@ -130,7 +130,10 @@ impl Reader {
         let path = env::join_paths([programs].into_iter().chain(env::split_paths(&path))).unwrap();
         let mut sh = Command::new("sh");
         sh.args(["-c", &format!("exec {}", self.adapted(line.command))]);
-        sh.current_dir(self.shell.path("")).env_clear().env("PATH", path);
+        sh.current_dir(self.shell.path(""))
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", self.shell.path(""));
         let child = sh.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let child = child.unwrap();
         let output = within_patience(child.id(), || child.wait_with_output().unwrap());

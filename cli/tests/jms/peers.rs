@@ -13,6 +13,24 @@ fn group() -> impl Fn(&str, &str) -> String {
     }
 }
 
+#[test]
+fn peers_with_no_key_file_meet_only_those_of_their_own_user() {
+    let (own, other, url) = (Shell::new(), Shell::new(), group());
+    let mut receiver =
+        own.start(&format!("{} receive topic:t --count 1", url("a", ""))).when_ready();
+    let stranger =
+        other.run(&format!("{} send topic:t forged", url("b", "require=a&peer-timeout=3s")));
+    stranger.exits(1, &["\"a\""]);
+    own.run(&format!("{} send topic:t genuine", url("c", "require=a"))).ok();
+    assert_eq!(receiver.read_lines(1), "genuine\n");
+    assert!(receiver.finish().stderr.contains("key-file"));
+
+    let mut homeless = own.command(&format!("{} send topic:t x", url("d", "")));
+    let refused = homeless.env("HOME", own.path("missing")).output().unwrap();
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("key-file=PATH"), "{refused:?}");
+    assert!(!own.path("d").exists());
+}
+
 fn stop(running: Running) -> String {
     running.signal("TERM");
     running.finish().ok()

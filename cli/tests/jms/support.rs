@@ -30,7 +30,7 @@ impl Shell {
                 command.arg(part);
             }
         }
-        command.current_dir(self.0.path());
+        command.current_dir(self.0.path()).env("HOME", self.0.path());
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"JMS_") {
                 command.env_remove(name);

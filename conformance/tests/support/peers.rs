@@ -12,7 +12,7 @@ use jms_core::{
     async_trait,
 };
 use jms_provider_multicast::Peer;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::Mutex;
 
 use super::Cut;
@@ -34,7 +34,9 @@ pub(crate) fn runner(layout: Layout) -> Runner {
     let suite = Suite::new(move || async move {
         let [a, b, c, d] = jms_core::internal::random_bytes()?;
         let group = format!("239.{}.{b}.{c}:{}", 193 + a % 60, 20_000 + u16::from(d));
-        let pool = Pool { layout, group, state: Mutex::default() };
+        let key = NamedTempFile::new().map_err(super::storage)?;
+        std::fs::write(&key, "the key of this case").map_err(super::storage)?;
+        let pool = Pool { layout, group, key, state: Mutex::default() };
         Ok(Peers { pool: Arc::new(pool), backend: None })
     });
     Runner::new(suite).skip_only_for([Need::Capability(Capability::MessageGroups)])
@@ -43,6 +45,7 @@ pub(crate) fn runner(layout: Layout) -> Runner {
 struct Pool {
     layout: Layout,
     group: String,
+    key: NamedTempFile,
     state: Mutex<State>,
 }
 
@@ -62,8 +65,9 @@ impl Pool {
         }
         let directory = state.directories[number].path().display();
         let mut url = format!(
-            "multicast://{}?dir={directory}&name=p{number}&{PATIENT}&linger=0s",
-            self.group
+            "multicast://{}?dir={directory}&name=p{number}&{PATIENT}&linger=0s&key-file={}",
+            self.group,
+            self.key.path().display()
         );
         let earlier: Vec<_> = (0..number).map(|other| format!("p{other}")).collect();
         if number > 0 {

@@ -26,6 +26,7 @@ impl Shell {
             .args(arguments)
             .current_dir(&self.directory)
             .env_remove("JMS_URL")
+            .env("HOME", self.directory.path())
             .env("RUST_BACKTRACE", "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -80,7 +80,7 @@ impl Carrier {
     pub(super) fn note_others(&mut self, now: u64, others: &[(Id, SocketAddrV4)]) {
         for &(store, address) in others {
             let is_known = store == self.identity.store || self.link_with(store).is_some();
-            // A peer on loopback has no key, and must not be made to speak beyond it.
+            // A peer on loopback must not be made to speak beyond it.
             let is_reachable = address.ip().is_loopback() || !self.settings.address.is_loopback();
             if !is_known && is_reachable && self.discovery.courted.len() < MOST_LINKS {
                 let courted =

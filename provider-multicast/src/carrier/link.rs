@@ -6,12 +6,13 @@ use super::inbound::Inbound;
 use super::outbound::Outbound;
 use super::senders::Sender;
 use super::transmits::{Target, Transmits};
-use crate::time::{MILLISECOND, earliest};
+use crate::time::{MILLISECOND, SECOND, earliest};
 use crate::wire::{Control, Data, Identity, LinkNo, Raw, SenderId, Status};
 
 const LONGEST_STATUS_INTERVAL: u64 = 200 * MILLISECOND;
 /// So many statuses in a row would have to be lost for a live link to time out.
 const STATUSES_PER_TIMEOUT: u64 = 20;
+const SIZE_PROBE_INTERVAL: u64 = SECOND;
 
 pub(super) struct Link {
     pub(super) number: LinkNo,
@@ -23,6 +24,11 @@ pub(super) struct Link {
     pub(super) outbound: Outbound,
     /// Whether the peer says that our datagrams to the group reach it.
     pub(super) hears_group: bool,
+    /// Whether the peer says that our datagrams of the full size reach it.
+    pub(super) hears_full_size: bool,
+    /// Whether one of the peer's has come by each `Path`.
+    pub(super) full_size_came: [bool; 2],
+    next_size_probe: u64,
     /// Since when it has had blocks to send and no window for them.
     pub(super) blocked_since: Option<u64>,
     /// It has held the others up for too long, and is served alone until it draws level.
@@ -54,6 +60,9 @@ impl Link {
             inbound,
             outbound: Outbound::default(),
             hears_group: false,
+            hears_full_size: false,
+            full_size_came: [false; 2],
+            next_size_probe: now,
             blocked_since: None,
             is_lagging: false,
             status_heard_at: now,
@@ -66,7 +75,7 @@ impl Link {
     pub(super) fn note_status(&mut self, now: u64, counter: u64, status: &Status<'_>) {
         if counter > self.status_counter {
             (self.status_counter, self.status_heard_at) = (counter, now);
-            self.hears_group = status.hears_group;
+            (self.hears_group, self.hears_full_size) = (status.hears_group, status.hears_full_size);
             self.outbound.note_status(now, status);
         }
     }
@@ -105,6 +114,8 @@ impl Link {
         }
         self.status_sent_at = now;
         let held = self.inbound.report();
+        let (hears_group, [by_group, by_unicast]) =
+            (sender.is_heard_by_group(now), self.full_size_came);
         let status = Status {
             link: self.number,
             your_link: self.their_number,
@@ -112,9 +123,24 @@ impl Link {
             held: Raw(&held),
             window,
             seen: sender.seen,
-            hears_group: sender.is_heard_by_group(now),
+            hears_group,
+            hears_full_size: by_unicast && (by_group || !hears_group),
         };
         out.push_control(self.address, &Control::Status(status));
+        self.probe_size_if_due(now, out);
+    }
+
+    /// A tunnel or a switch may drop large datagrams without a word, so only the peer can tell. The
+    /// two paths can differ: within one host, only the group's crosses the interface.
+    fn probe_size_if_due(&mut self, now: u64, out: &mut Transmits) {
+        if self.hears_full_size || self.status_counter == 0 || now < self.next_size_probe {
+            return;
+        }
+        self.next_size_probe = now + SIZE_PROBE_INTERVAL;
+        out.push_probe(Target::Peer(self.address));
+        if self.hears_group {
+            out.push_probe(Target::Group { includes_this_host: true });
+        }
     }
 
     /// Repairs go by unicast, within the window and ahead of new blocks, so loss cannot snowball.

@@ -22,13 +22,15 @@ use std::sync::Arc;
 use self::discovery::Discovery;
 use self::handshake::{LinkNumbers, Source};
 use self::link::Link;
-use self::seal::{Domain, PACKET_BYTES, Rejection, Sealer};
+use self::seal::{Domain, PACKET_BYTES, Rejection, SMALL_PACKET_BYTES, Sealer};
 use self::senders::Senders;
 pub(crate) use self::transmits::{Run, Target, Transmits};
 use crate::counters::Counters;
 use crate::serializer::{Blocks, Parcel};
 use crate::time::earliest;
-use crate::wire::{Control, Frame, Id, Identity, LinkNo, Packet, SenderId, WIDEST_WINDOW};
+use crate::wire::{
+    Control, DATAGRAM_BYTES, Frame, Id, Identity, LinkNo, Packet, SenderId, WIDEST_WINDOW,
+};
 
 pub(crate) const MOST_LINKS: usize = 64;
 /// Credit keeps an honest peer's link far below this. One that asks and never reads is cut off.
@@ -108,6 +110,7 @@ pub(crate) struct Carrier {
     last_serial: u64,
     is_leaving: bool,
     has_met_a_twin: bool,
+    has_met_a_foreigner: bool,
     arrivals: Vec<Arrival>,
     transmits: Transmits,
     counters: Counters,
@@ -135,6 +138,7 @@ impl Carrier {
             last_serial: 0,
             is_leaving: false,
             has_met_a_twin: false,
+            has_met_a_foreigner: false,
             arrivals: Vec::new(),
             counters: Counters::default(),
         })
@@ -150,15 +154,21 @@ impl Carrier {
     ) {
         let counters = &mut self.counters;
         let header = match self.domain.read_header(datagram) {
-            // Without a key, being on loopback is all that vouches for a datagram.
+            // A peer on loopback stays there, even if its key has been copied to another host.
             Ok(_) if self.settings.address.is_loopback() && !from.ip().is_loopback() => {
                 return counters.foreign += 1;
             }
             Ok(header) if header.sender == self.id => return,
             Ok(header) => header,
             Err(Rejection::Malformed) => return counters.malformed += 1,
-            Err(Rejection::Foreign) => return counters.foreign += 1,
+            Err(Rejection::Foreign(cause)) => {
+                if !std::mem::replace(&mut self.has_met_a_foreigner, true) {
+                    tracing::warn!(%from, "a peer is heard that cannot link with this one: {cause}");
+                }
+                return counters.foreign += 1;
+            }
         };
+        let is_full_size = datagram.len() == DATAGRAM_BYTES;
         let opened = self.senders.open(now, (&self.domain, counters), (&header, path), datagram);
         let Some((sender, packet)) = opened else { return };
         let Ok(packet) = Packet::read(packet) else { return counters.malformed += 1 };
@@ -166,6 +176,7 @@ impl Carrier {
         let link = sender.link.and_then(|link| self.links.get_mut(&link));
         match (packet, link) {
             (Packet::Data(data), Some(link)) => {
+                link.full_size_came[path as usize] |= is_full_size;
                 let Some(block) = data.number_on(link.their_number) else { return };
                 let (number, arrivals) = (link.number, &mut self.arrivals);
                 let give = |frame| arrivals.push(Arrival::Frame(number, frame));
@@ -217,7 +228,13 @@ impl Carrier {
         self.is_leaving = orders.is_leaving;
         for parcel in orders.parcels.into_iter().filter(|parcel| !parcel.bytes.is_empty()) {
             self.last_serial += 1;
-            let blocks = Arc::new(Blocks::cut(parcel, self.last_serial, PACKET_BYTES));
+            let mut links = parcel.audience.iter().filter_map(|link| self.links.get(link));
+            let size = if links.all(|link| link.hears_full_size) {
+                PACKET_BYTES
+            } else {
+                SMALL_PACKET_BYTES
+            };
+            let blocks = Arc::new(Blocks::cut(parcel, self.last_serial, size));
             for link in &blocks.audience {
                 self.links
                     .get_mut(link)

@@ -6,13 +6,14 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Prk, Salt};
 use ring::{digest, hmac};
 
-use crate::wire::{DATAGRAM_BYTES, SenderId};
+use crate::wire::{DATAGRAM_BYTES, SMALL_DATAGRAM_BYTES, SenderId};
 
 const MAGIC: u8 = b'J';
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const HEADER_BYTES: usize = 26;
 const TAG_BYTES: usize = 16;
 pub(crate) const PACKET_BYTES: usize = DATAGRAM_BYTES - HEADER_BYTES - TAG_BYTES;
+pub(crate) const SMALL_PACKET_BYTES: usize = SMALL_DATAGRAM_BYTES - HEADER_BYTES - TAG_BYTES;
 
 /// The peers that share one group address and one key.
 pub(crate) struct Domain {
@@ -22,7 +23,8 @@ pub(crate) struct Domain {
 
 pub(super) enum Rejection {
     Malformed,
-    Foreign,
+    /// With what to tell the user.
+    Foreign(&'static str),
 }
 
 pub(super) struct Header {
@@ -59,7 +61,17 @@ impl Domain {
             ))
         };
         let (tag, header) = fields().filter(|_| is_sized).ok_or(Rejection::Malformed)?;
-        if *version == VERSION && *tag == self.tag { Ok(header) } else { Err(Rejection::Foreign) }
+        if *version != VERSION {
+            Err(Rejection::Foreign(
+                "it runs a release with another wire format; upgrade every peer",
+            ))
+        } else if *tag != self.tag {
+            Err(Rejection::Foreign(
+                "it has another key, as each user and container does unless they are given the same key-file",
+            ))
+        } else {
+            Ok(header)
+        }
     }
 }
 

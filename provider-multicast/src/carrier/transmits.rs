@@ -2,8 +2,8 @@
 
 use std::net::SocketAddrV4;
 
-use super::seal::Sealer;
-use crate::wire::Control;
+use super::seal::{PACKET_BYTES, Sealer};
+use crate::wire::{Control, Data};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
@@ -20,6 +20,8 @@ pub(crate) struct Run<'a> {
     pub(crate) target: Target,
     pub(crate) datagram_bytes: usize,
     pub(crate) bytes: &'a [u8],
+    /// It is one datagram, which may well be too large for the interface.
+    pub(crate) is_probe: bool,
 }
 
 struct Extent {
@@ -27,6 +29,7 @@ struct Extent {
     datagram_bytes: usize,
     start: usize,
     end: usize,
+    is_probe: bool,
 }
 
 pub(crate) struct Transmits {
@@ -45,6 +48,18 @@ impl Transmits {
     /// Gives the datagram's counter.
     #[inline]
     pub(super) fn push(&mut self, target: Target, write: impl FnOnce(&mut Vec<u8>)) -> u64 {
+        self.push_as(false, target, write)
+    }
+
+    /// A datagram of the full size that addresses no link. It shares no run, since the system refuses
+    /// all of a run if one datagram is too large.
+    pub(super) fn push_probe(&mut self, target: Target) {
+        let padding = [0; PACKET_BYTES - Data::overhead(0)];
+        self.push_as(true, target, |out| Data::write(out, false, &[], &padding));
+    }
+
+    #[inline]
+    fn push_as(&mut self, is_probe: bool, target: Target, write: impl FnOnce(&mut Vec<u8>)) -> u64 {
         let start = self.bytes.len();
         let counter = self.sealer.seal(&mut self.bytes, write);
         let (end, datagram_bytes) = (self.bytes.len(), self.bytes.len() - start);
@@ -52,12 +67,13 @@ impl Transmits {
             _ if datagram_bytes == 0 => {}
             Some(last)
                 if last.target == target
+                    && !(is_probe || last.is_probe)
                     && datagram_bytes <= last.datagram_bytes
                     && (last.end - last.start) % last.datagram_bytes == 0 =>
             {
                 last.end = end;
             }
-            _ => self.extents.push(Extent { target, datagram_bytes, start, end }),
+            _ => self.extents.push(Extent { target, datagram_bytes, start, end, is_probe }),
         }
         self.total_datagrams += 1;
         self.total_bytes += datagram_bytes as u64;
@@ -70,8 +86,8 @@ impl Transmits {
 
     /// Gives every run to `send`, and forgets them.
     pub(crate) fn drain(&mut self, mut send: impl FnMut(Run<'_>)) {
-        for Extent { target, datagram_bytes, start, end } in self.extents.drain(..) {
-            send(Run { target, datagram_bytes, bytes: &self.bytes[start..end] });
+        for Extent { target, datagram_bytes, start, end, is_probe } in self.extents.drain(..) {
+            send(Run { target, datagram_bytes, bytes: &self.bytes[start..end], is_probe });
         }
         self.bytes.clear();
     }

@@ -16,6 +16,7 @@ use std::time::Instant;
 use jms_core::{Error, ErrorKind, Result};
 use jms_engine::disk::FsDisk;
 use jms_engine::{Exit, Keeper, Shareable, journal};
+use jms_net::key;
 
 pub(crate) use self::link::PeerLink;
 use self::shared::Clock;
@@ -24,7 +25,7 @@ use self::sockets::Sockets;
 use crate::carrier::seal::Domain;
 use crate::carrier::{Carrier, CarrierSettings};
 use crate::dispatcher::Dispatcher;
-use crate::options::{Options, read_key};
+use crate::options::{Network, Options};
 use crate::wire::{Id, Identity};
 
 /// A peer whose threads are running. It closes when the last owner lets go.
@@ -45,12 +46,20 @@ fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+fn key_of(network: &Network) -> Result<Vec<u8>> {
+    if let Some(file) = &network.key_file {
+        return key::read(file);
+    }
+    let own = key::own_path()?;
+    tracing::info!(key = %own.display(), "only peers with this user's key can link");
+    key::read_or_make(&own)
+}
+
 impl Running {
     /// This blocks for as long as recovery takes.
     pub(crate) fn open_blocking(directory: &Path, options: Options) -> Result<Arc<Self>> {
         let Options { network, peer, engine: settings, .. } = &options;
-        // On loopback no key is needed, and the seal only guards against accidents.
-        let key = network.key_file.as_deref().map(read_key).transpose()?.unwrap_or_default();
+        let key = key_of(network)?;
         let (disk, clock) = (Box::new(FsDisk::new(directory)), Clock(Instant::now()));
         let (mut keeper, engine) = Keeper::open(
             disk,

@@ -178,7 +178,7 @@ impl Sockets {
     }
 
     /// A datagram that cannot be sent is lost, and is repaired like any other.
-    pub(super) fn send(&mut self, Run { target, datagram_bytes, mut bytes }: Run<'_>) {
+    pub(super) fn send(&mut self, Run { target, datagram_bytes, mut bytes, is_probe }: Run<'_>) {
         let destination = match target {
             Target::Peer(address) => address,
             Target::Group { includes_this_host } => {
@@ -215,6 +215,7 @@ impl Sockets {
                     std::thread::sleep(BUFFER_WAIT);
                     continue;
                 }
+                Err(_) if is_probe => {}
                 // The interface has just turned out to have no offload.
                 Err(_) if segment_size.is_some() && state.max_gso_segments() == 1 => continue,
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock && !self.has_warned => {

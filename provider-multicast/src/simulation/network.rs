@@ -36,6 +36,8 @@ pub(super) struct Network {
     pub(super) blocked: BTreeSet<(usize, usize)>,
     /// Hosts that multicast does not reach.
     pub(super) deaf: BTreeSet<usize>,
+    /// Hosts whose datagrams, either way, are dropped unless they are small.
+    pub(super) tunnelled: BTreeSet<usize>,
     in_flight: BTreeMap<(u64, u64), Datagram>,
     pub(super) sent: u64,
     /// Old datagrams, which anyone on the network could send again, to anyone.
@@ -54,6 +56,7 @@ impl Network {
             weather: Weather::default(),
             blocked: BTreeSet::new(),
             deaf: BTreeSet::new(),
+            tunnelled: BTreeSet::new(),
             in_flight: BTreeMap::new(),
             sent: 0,
             remembered: Vec::new(),
@@ -93,7 +96,10 @@ impl Network {
             let to = self.random.usize(..self.hosts);
             self.deliver(now, Datagram { to, ..old });
         }
+        let is_tunnelled =
+            [datagram.from, datagram.to].iter().any(|end| self.tunnelled.contains(end));
         if self.blocked.contains(&(datagram.from, datagram.to))
+            || (is_tunnelled && datagram.bytes.len() > crate::wire::SMALL_DATAGRAM_BYTES)
             || self.happens(self.weather.loss[datagram.path as usize])
         {
             return;

@@ -95,6 +95,26 @@ fn only_what_was_lost_is_sent_again() {
 }
 
 #[test]
+fn datagrams_are_as_large_as_the_path_to_every_subscriber_carries() {
+    for tunnelled in [None, Some(0), Some(2)] {
+        Simulation::new(1, Layout::plain(3), false).run(MINUTE, async move |world| {
+            world.get().network.tunnelled.extend(tunnelled);
+            let clients = [subscriber(&world, 1).await, subscriber(&world, 2).await];
+            world.sleep(PEER_TIMEOUT / 4).await;
+            let before = counters(&world, 0);
+            publish(&world, 0..20, 100 * SIZE).await;
+            for client in &clients {
+                expect(&world, client, 0..20).await;
+            }
+            let after = counters(&world, 0);
+            let mean = (after.bytes_sent - before.bytes_sent)
+                / (after.datagrams_sent - before.datagrams_sent);
+            assert_eq!((mean > 1250, after.repairs), (tunnelled.is_none(), 0), "{mean} bytes");
+        });
+    }
+}
+
+#[test]
 fn a_small_socket_buffer_does_not_overflow() {
     // This also checks that nothing was repaired.
     assert!(cost_of_publishing(Layout { buffer_bytes: 208 << 10, ..Layout::plain(4) }, 0) < 1.1);

@@ -1,11 +1,9 @@
-//! What peers say to each other: version 1 of the format in `docs/multicast-wire.md`.
+//! What peers say to each other: version 2 of the format in `docs/multicast-wire.md`.
 //!
-//! Variants and fields are numbered by position: append, and never reorder. Golden-byte tests pin
-//! them, along with the types of `jms-core` that they hold.
-//!
-//! A frame of an unknown kind ends its link. A later release therefore says what more it
-//! understands in bytes after its introduction, which this one ignores, and sends a new kind only
-//! to peers that have said so.
+//! Variants and fields are numbered by position. Golden-byte tests pin them, along with the types of
+//! `jms-core` that they hold. Any change needs a new version in the datagram's header, by which
+//! peers of different releases refuse each other. Some of these types are also stored in a peer's
+//! directory, and those must stay readable.
 
 mod frame;
 mod messages;

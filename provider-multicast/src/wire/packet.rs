@@ -8,10 +8,12 @@ use super::{Id, Identity, LONGEST_NAME_BYTES, Malformed, Raw, put, take};
 
 /// With the headers of IP and UDP and of a tunnel, this fits an Ethernet frame.
 pub(crate) const DATAGRAM_BYTES: usize = 1408;
+/// The most that is sent until a probe shows that the path carries more. It fits an MTU of 1,228.
+pub(crate) const SMALL_DATAGRAM_BYTES: usize = 1200;
 /// The most blocks that a link may have unacknowledged.
 pub(crate) const WIDEST_WINDOW: usize = 1024;
-/// As many as fit a datagram beside the longest name.
-pub(crate) const MOST_INTRODUCED: usize = 48;
+/// As many as fit a small datagram beside the longest name.
+pub(crate) const MOST_INTRODUCED: usize = 44;
 
 const DATA: u8 = 0;
 const URGENT_DATA: u8 = 1;
@@ -83,6 +85,8 @@ pub(crate) struct Status<'a> {
     /// The highest counters of your datagrams that have come by the group and by unicast.
     pub(crate) seen: [u64; 2],
     pub(crate) hears_group: bool,
+    /// Whether your datagrams of the full size have come, by each path that yours come by.
+    pub(crate) hears_full_size: bool,
 }
 
 impl<'a> Packet<'a> {
@@ -97,9 +101,8 @@ impl<'a> Packet<'a> {
             [CONTROL, ref rest @ ..] => {
                 let mut rest = rest;
                 let control: Control<'_> = take(&mut rest)?;
-                // An introduction ends its packet, and a later release may add to it.
                 let is_valid =
-                    control.introduction().map_or(rest.is_empty(), Introduction::is_valid);
+                    rest.is_empty() && control.introduction().is_none_or(Introduction::is_valid);
                 if is_valid { Ok(Self::Control(control)) } else { Err(Malformed) }
             }
             _ => Err(Malformed),
@@ -156,28 +159,5 @@ impl Introduction {
     fn is_valid(&self) -> bool {
         self.others.len() <= MOST_INTRODUCED
             && self.identity.name.as_ref().is_none_or(|name| name.len() <= LONGEST_NAME_BYTES)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_introduction_can_be_followed_by_more() {
-        let identity = Identity { store: Id([1; 16]), run: 2, name: None };
-        let introduction = Introduction { identity, others: Vec::new() };
-        let (to, link, your_link) = ([3; 12], LinkNo(4), LinkNo(5));
-        for (control, can_grow) in [
-            (Control::Hello(introduction.clone()), true),
-            (Control::Open { to, link, introduction: introduction.clone() }, true),
-            (Control::Accept { to, link, your_link, introduction }, true),
-            (Control::Reset { to, your_link }, false),
-        ] {
-            let mut bytes = Vec::new();
-            control.write(&mut bytes);
-            bytes.extend([0xFF; 8]);
-            assert_eq!(Packet::read(&bytes).ok(), can_grow.then_some(Packet::Control(control)));
-        }
     }
 }

@@ -35,6 +35,7 @@ fn packets() -> Vec<(&'static str, Control<'static>)> {
         window: 1024,
         seen: [7, 8],
         hears_group: true,
+        hears_full_size: false,
     };
     vec![
         ("hello", Control::Hello(introduction.clone())),
@@ -265,13 +266,13 @@ fn every_packet_and_frame_reads_back_and_no_part_of_one_does() {
 }
 
 #[test]
-fn the_largest_introduction_fits_a_datagram() {
+fn the_largest_introduction_fits_a_small_datagram() {
     let identity =
         Identity { store: Id([1; 16]), run: u64::MAX, name: Some("n".repeat(LONGEST_NAME_BYTES)) };
     let others = vec![(Id([2; 16]), "255.255.255.255:65535".parse().unwrap()); MOST_INTRODUCED];
     let (link, introduction) = (LinkNo(u32::MAX), Introduction { identity, others });
     let accept = Control::Accept { to: [3; 12], link, your_link: link, introduction };
-    assert!(written(|out| accept.write(out)).len() <= crate::carrier::seal::PACKET_BYTES);
+    assert!(written(|out| accept.write(out)).len() <= crate::carrier::seal::SMALL_PACKET_BYTES);
 }
 
 #[test]

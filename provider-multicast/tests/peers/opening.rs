@@ -45,7 +45,7 @@ async fn a_url_that_cannot_work_says_why_and_makes_no_directory() {
         (&key("long"), "4096"),
     ] {
         assert_refused(
-            Peer::open(&group.url("a", parameters)).await,
+            Peer::open(&group.bare_url("a", parameters)).await,
             ErrorKind::InvalidConfiguration,
             mention,
         );

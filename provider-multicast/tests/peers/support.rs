@@ -34,7 +34,9 @@ impl Group {
             fastrand::u8(..),
             fastrand::u16(20_000..21_000)
         );
-        Self { address, root: TempDir::new().unwrap() }
+        let root = TempDir::new().unwrap();
+        std::fs::write(root.path().join("key"), "the key of this group").unwrap();
+        Self { address, root }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -43,6 +45,15 @@ impl Group {
 
     /// A peer is sure to have met only those that `parameters` requires.
     pub(crate) fn url(&self, name: &str, parameters: &str) -> String {
+        let url = self.bare_url(name, parameters);
+        match parameters.contains("key-file") {
+            true => url,
+            false => format!("{url}&key-file={}", self.path("key").display()),
+        }
+    }
+
+    /// Without the group's key. A peer that opened so would keep one in the home directory.
+    pub(crate) fn bare_url(&self, name: &str, parameters: &str) -> String {
         let (directory, own) =
             (self.path(name), format!("name={name}&client-id={name}&discovery-wait=0s"));
         format!(

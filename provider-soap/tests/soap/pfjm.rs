@@ -113,10 +113,13 @@ async fn two_servers_on_multicast_peers_join_a_publisher_to_a_subscriber() {
         fastrand::u8(..),
         fastrand::u16(20_000..21_000)
     );
+    let key = root.path().join("key");
+    std::fs::write(&key, "the key of this test").unwrap();
     let start = async |name: &str, more: &str| {
         let url = format!(
-            "multicast://{group}?dir={}&name={name}&{more}",
-            root.path().join(name).display()
+            "multicast://{group}?dir={}&key-file={}&name={name}&{more}",
+            root.path().join(name).display(),
+            key.display()
         );
         let peer = open(&MulticastProvider::new(), &url).await.unwrap();
         let (server, listener) =

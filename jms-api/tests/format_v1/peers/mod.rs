@@ -44,6 +44,9 @@ impl Who {
              &linger=0s&stall-limit=60s&peer-timeout=60s&name={name}&client-id={name}&dir={}",
             directory.trim_start_matches("file:")
         );
+        let key = root.join("key");
+        std::fs::write(&key, "the key of these peers").unwrap();
+        url += &format!("&key-file={}", file_url(key).trim_start_matches("file:"));
         if name == SENDER.name {
             url += "&via=holder";
         }
