@@ -79,9 +79,7 @@ class Miser(Listener):
         record(body)
         operation, now = operation_of(body), datetime.now(UTC)
         asked = ET.fromstring(body).findtext(".//{*}TerminationTime")
-        if asked and not (
-            self._renews and datetime.fromisoformat(asked) < now + timedelta(hours=1)
-        ):
+        if asked and not (self._renews and float(asked.strip("PTS")) < 3600):
             self.has_refused_renewal = True
             fault = "<s:Fault><faultcode>s:Client</faultcode><faultstring>too long</faultstring>"
             fault += "<detail><n:UnacceptableTerminationTimeFault/></detail></s:Fault>"

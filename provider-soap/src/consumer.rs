@@ -12,12 +12,17 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hyper::Request;
+use hyper::http::request::Parts;
 use jms_core::{Error, ErrorKind, Result, async_trait};
+use jms_net::admission::{Admission, Site};
 use parking_lot::Mutex;
 use tokio_util::sync::DropGuard;
 
-use crate::http::AllowList;
-use crate::inbound::{Caller, Front, Head, Listener, Quota, Received, Reply, RequestLimits};
+use crate::http::Target;
+use crate::inbound::{
+    Caller, Front, Head, Identity, Listener, Quota, Received, Reply, RequestLimits,
+    basic_credentials_in, failed_authentication,
+};
 use crate::reliable::Control;
 use crate::sequences::{Context, Keeper, Sequences};
 use crate::soap::{Endpoint, Envelope, Fault};
@@ -100,7 +105,11 @@ impl NotificationConsumer {
     }
 
     /// Listens at the path of `url`, which is how others reach this listener. Use it to keep an
-    /// address across restarts. Whoever knows the path can notify.
+    /// address across restarts.
+    ///
+    /// Whoever knows the URL can notify if it holds a secret: `user:password@`, or a step of at least
+    /// 32 random hexadecimal digits, such as a UUID. Otherwise only this system user can, over
+    /// loopback.
     pub fn start_at<F>(
         listener: Listener,
         url: &str,
@@ -109,12 +118,18 @@ impl NotificationConsumer {
     where
         F: Future<Output = Result<(), Fault>> + Send + 'static,
     {
-        let (front, endpoint) = (
-            Front::new(RequestLimits::default(), AllowList::default(), Vec::new())?,
-            Endpoint::new(url),
-        );
+        let endpoint = Endpoint::new(url);
+        let target = Target::new(&endpoint, Duration::ZERO, 0)?;
+        let admission = admission_at(&target)?;
+        admission.check_listener(listener.local_addr()).map_err(|_| {
+            let description = "others can reach the consumer, and could guess its URL; give that \
+                               user:password@, or a step of 32 random hexadecimal digits";
+            Error::new(ErrorKind::InvalidConfiguration, description)
+        })?;
+        let site = Site::new(Some(&endpoint.public_address()));
+        let front = Front::new(RequestLimits::default(), (admission, site), Default::default())?;
         let shared = Arc::new(Shared {
-            path: hashed_id(&[front.callback_target(&endpoint)?.uri.path()]),
+            path: hashed_id(&[target.uri.path()]),
             front,
             handler: Box::new(move |notification| handler(notification).boxed()),
             sequences: Sequences::new(Quota::new(MOST_SEQUENCES)),
@@ -144,6 +159,17 @@ impl NotificationConsumer {
     }
 }
 
+/// A path that nobody can guess is as good as a password.
+fn admission_at(target: &Target) -> Result<Admission> {
+    let is_unguessable = |step: &str| {
+        let digits = step.replace('-', "");
+        digits.len() >= 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    let user = basic_credentials_in(&target.headers);
+    let is_open = user.is_none() && target.uri.path().split('/').any(is_unguessable);
+    Admission::new(user.into_iter().collect(), is_open)
+}
+
 fn decode(envelope: &Envelope<'_, '_>) -> Result<Call, Fault> {
     let Some(body) = envelope.body else { return Ok(Call::Deliver(Vec::new())) };
     if let Some(control) = Control::read(body)? {
@@ -156,16 +182,26 @@ fn decode(envelope: &Envelope<'_, '_>) -> Result<Call, Fault> {
 }
 
 impl Shared {
+    async fn admit(&self, request: &Parts) -> Result<(), Fault> {
+        self.front.check_site(request)?;
+        if hashed_id(&[request.uri.path()]) != self.path {
+            return Err(Fault::sender("no consumer is at this path").with_status(404));
+        }
+        match self.front.identify(request).await? {
+            Identity::Admitted(_) => Ok(()),
+            Identity::Stranger => {
+                Err(failed_authentication("give HTTP Basic credentials").with_status(401))
+            }
+        }
+    }
+
     async fn handle(self: Arc<Self>, request: Request<Body>) -> Response {
         let (parts, body) = request.into_parts();
-        if hashed_id(&[parts.uri.path()]) != self.path {
-            return self.front.refuse(
-                &Head::default(),
-                Fault::sender("no consumer is at this path").with_status(404),
-            );
+        if let Err(fault) = self.admit(&parts).await {
+            return self.front.turn_away(&parts, body, fault);
         }
-        let Received { mut head, peer, body, admission } =
-            self.front.receive(&parts, body, decode).await;
+        let Received { mut head, peer, body, slot } =
+            self.front.receive((&parts, body), None, decode).await;
         // Faults go back on the connection, since a consumer posts nowhere on a stranger's word.
         (head.routing.reply_to, head.routing.fault_to) = (None, None);
         let shared = self.clone();
@@ -173,7 +209,7 @@ impl Shared {
             Caller { user: None, client: peer.map(|ip| ip.to_string()).unwrap_or_default() };
         let answering = async move {
             let outcome = async { shared.carry_out(&head, &caller, body?).await }.await;
-            drop(admission);
+            drop(slot);
             shared.front.respond(&head, outcome)
         };
         self.front.tasks.seen_through(answering).await

@@ -60,6 +60,37 @@ fn users_come_from_a_file_as_any_editor_saves_it() {
     shell.run(&format!("--url soap://{address} send q 3")).exits(1, &["credentials"]);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn with_no_users_another_system_user_gets_in_only_by_no_auth() {
+    use std::os::unix::fs::MetadataExt;
+    use std::os::unix::process::CommandExt;
+    const NOBODY: u32 = 65_534;
+    let shell = Shell::new();
+    // Only root can start a process of another user.
+    if shell.path("").metadata().unwrap().uid() != 0 {
+        return;
+    }
+    let status_for_nobody = |address: &str, request_line: &str| {
+        let script = format!(
+            "exec 3<>/dev/tcp/{}; printf '{request_line} HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3",
+            address.replace(':', "/")
+        );
+        let mut bash = std::process::Command::new("bash");
+        let output = bash.args(["-c", &script]).uid(NOBODY).current_dir("/").output().unwrap();
+        String::from_utf8(output.stdout).unwrap()[9..12].parse::<u16>().unwrap()
+    };
+    // An empty POST that is admitted gets as far as its missing Content-Type.
+    for (flags, post, is_shut_out) in [("--name a", 403, true), ("--name b --no-auth", 415, false)]
+    {
+        let (_server, address) = serve(&shell, flags);
+        assert_eq!(status_for_nobody(&address, "POST /jms"), post);
+        assert_eq!(status_for_nobody(&address, "GET /metrics") == 403, is_shut_out);
+        assert_ne!(status_for_nobody(&address, "GET /health"), 403);
+        assert_eq!(http(&address, "POST /jms", "", "").0, 415);
+    }
+}
+
 #[test]
 fn wrong_settings_are_told_before_a_store_is_made() {
     let shell = Shell::new();

@@ -140,6 +140,16 @@ impl ProviderUrl {
     /// source is an [`UnknownParameter`], so return it as it is.
     pub fn finish(&self) -> Result<()> {
         let Some((name, _)) = self.parameters.first() else { return Ok(()) };
+        let may_be_a_password = self.location.starts_with("//")
+            && self.location.contains(':')
+            && self.parameters.iter().any(|(_, value)| value.contains('@'));
+        if may_be_a_password {
+            return Err(invalid(
+                "the URL has an unknown parameter with an `@` in it; a `?` that is part of a password \
+                 is written %3F"
+                    .into(),
+            ));
+        }
         let mut known = self.known.clone();
         known.sort_unstable();
         known.dedup();

@@ -17,15 +17,15 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::Connect;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use jms_core::{Error, ErrorKind, Result};
+use jms_net::tls::{Trust, certificate_refusal};
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::CertificateDer;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
+use super::AllowList;
 use super::connector::{Connector, resolve};
-use super::{AllowList, tls};
 use crate::soap::{Endpoint, Envelope, Fault, Outgoing, SoapVersion};
-use crate::support::{blocking, excerpt, runtime, transfer_time};
+use crate::support::{runtime, transfer_time};
 use crate::xml::{self, Bounds};
 
 /// Less than servers commonly keep an idle connection.
@@ -33,7 +33,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Http {
     connector: Connector,
-    roots: Vec<CertificateDer<'static>>,
+    trust: Trust,
     plain: Client<Connector, Full<Bytes>>,
     /// Made when first needed, since the system's certificates are slow to load.
     secure: OnceCell<Client<HttpsConnector<Connector>, Full<Bytes>>>,
@@ -86,9 +86,8 @@ impl Target {
             .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
             .filter(|uri| uri.host().is_some_and(|host| !host.is_empty()) && has_valid_port(uri))
             .ok_or_else(|| {
-                // What is before an `@` may be a password with a character that needs escaping.
-                let shown = excerpt(address.rsplit('@').next().unwrap_or_default());
-                let description = format!("the address {shown} is not an http:// or https:// URL");
+                // It is not shown, since any part may be a password that lacks an escape.
+                let description = "the address is not an http:// or https:// URL";
                 Error::new(ErrorKind::InvalidArgument, description)
             })?;
         let mut headers = HeaderMap::new();
@@ -114,9 +113,9 @@ fn client<C: Connect + Clone>(connector: C) -> Client<C, Full<Bytes>> {
 }
 
 impl Http {
-    pub(crate) fn new(allowed: Option<AllowList>, roots: Vec<CertificateDer<'static>>) -> Self {
+    pub(crate) fn new(allowed: Option<AllowList>, trust: Trust) -> Self {
         let connector = Connector(allowed.map(Arc::new));
-        Self { plain: client(connector.clone()), connector, roots, secure: OnceCell::new() }
+        Self { plain: client(connector.clone()), connector, trust, secure: OnceCell::new() }
     }
 
     /// Fails unless the target's host has an address that is allowed.
@@ -177,8 +176,7 @@ impl Http {
     ) -> Result<Answer> {
         let response = if target.uri.scheme_str() == Some("https") {
             let secure = self.secure.get_or_try_init(|| async {
-                let roots = self.roots.clone();
-                let config = blocking(|| tls::client_config(roots)).await??;
+                let config = self.trust.client_config().await?;
                 Ok::<_, Error>(client(HttpsConnector::from((self.connector.clone(), config))))
             });
             secure.await?.request(request).await
@@ -203,16 +201,9 @@ fn explain(target: &Target, mut error: &(dyn StdError + 'static)) -> Error {
             return own.clone();
         }
         if let Some(tls) = error.downcast_ref::<rustls::Error>() {
-            let remedy = match tls {
-                rustls::Error::InvalidCertificate(_) => {
-                    "name its authority's certificate in ca-file"
-                }
-                _ => "check that it serves TLS",
-            };
-            return Error::new(
-                ErrorKind::Security,
-                format!("TLS with {host} failed: {tls}; {remedy}"),
-            );
+            let cause = certificate_refusal(tls)
+                .map_or_else(|| format!("{tls}; check that it serves TLS"), |one| one.to_string());
+            return Error::new(ErrorKind::Security, format!("TLS with {host} failed: {cause}"));
         }
         // An I/O error's source skips the error that it wraps.
         let wrapped = error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
@@ -275,6 +266,7 @@ impl Answer {
                 ErrorKind::ConnectionLost,
                 format!("the endpoint answered {status}; check its URL"),
             )
+            .with_code(status.as_str())
         }
     }
 }

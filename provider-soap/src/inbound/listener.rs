@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use axum::body::Body;
-use axum::extract::ConnectInfo;
 use axum::response::Response;
 use futures::FutureExt;
 use hyper::Request;
@@ -15,27 +14,29 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use jms_core::{Error, ErrorKind, Result};
-use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
+use jms_net::admission::{Client, Site};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{Front, Socket};
-use crate::http::{certificates_in, cryptography};
 
 /// Room for the head of a request, and for a large body to be read in few calls.
 const BUFFER_BYTES: usize = 128 << 10;
+/// Connections past `max-open-requests` get one answer each, so that a client is told of the limit.
+const SPARE_CONNECTIONS: usize = 64;
 
 /// A bound socket for a [`Server`](crate::Server) or a
 /// [`NotificationConsumer`](crate::NotificationConsumer), with or without TLS.
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
+    /// The `HOST:PORT` that it was given, by which clients may call it too.
+    bound_as: Option<String>,
     tls: Option<TlsAcceptor>,
 }
 
@@ -48,6 +49,7 @@ impl Listener {
     pub async fn bind(address: &str) -> Result<Self> {
         crate::support::runtime()?;
         (TcpListener::bind(address).await.and_then(Self::new))
+            .map(|listener| Self { bound_as: Some(address.to_owned()), ..listener })
             .map_err(|error| invalid(format!("cannot listen at {address:?}: {error}")))
     }
 
@@ -59,22 +61,12 @@ impl Listener {
     }
 
     fn new(socket: TcpListener) -> io::Result<Self> {
-        Ok(Self { address: socket.local_addr()?, socket, tls: None })
+        Ok(Self { address: socket.local_addr()?, socket, bound_as: None, tls: None })
     }
 
     /// Serves TLS, with a certificate chain and its private key as PEM.
     pub fn tls(self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
-        let key = key.as_ref();
-        let key =
-            PrivateKeyDer::from_pem_slice(key.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(key))
-                .map_err(|_| {
-                invalid("there is no private key; give it as PEM, without a passphrase".into())
-            })?;
-        let chain = certificates_in(certificates.as_ref())?;
-        let config = (ServerConfig::builder_with_provider(cryptography())
-            .with_safe_default_protocol_versions())
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| invalid(format!("the certificate and key cannot be used: {error}")))?;
+        let config = jms_net::tls::server_config(certificates.as_ref(), key.as_ref())?;
         Ok(Self { tls: Some(Arc::new(config).into()), ..self })
     }
 
@@ -99,8 +91,8 @@ impl Listener {
         handle: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
     ) {
         let (tasks, patience) = (front.tasks.clone(), front.limits.read_timeout);
-        // One more, so that a request over the limit is told so.
-        let room = Arc::new(Semaphore::new(front.limits.max_open_requests + 1));
+        let site = Arc::new(front.site.clone().listening(self.address, self.bound_as.as_deref()));
+        let room = Arc::new(Semaphore::new(front.limits.max_open_requests + SPARE_CONNECTIONS));
         let stopping = tasks.stopping.clone();
         let accepting = async move {
             while let Ok(permit) = room.clone().acquire_owned().await {
@@ -114,8 +106,17 @@ impl Listener {
                 };
                 _ = stream.set_nodelay(true);
                 let (tls, handle) = (self.tls.clone(), handle.clone());
-                let connection =
-                    Connection { peer, patience, stopping: tasks.stopping.child_token() };
+                let connection = Connection {
+                    client: Client::new(peer, stream.local_addr().ok()),
+                    site: site.clone(),
+                    is_spare: room.available_permits() < SPARE_CONNECTIONS,
+                    patience,
+                    stopping: tasks.stopping.child_token(),
+                };
+                // Or a response that nobody reads would be kept for ever.
+                let mut stream = TimeoutStream::new(stream);
+                stream.set_write_timeout(Some(patience));
+                let stream = Box::pin(stream);
                 tasks.spawn(async move {
                     match tls {
                         None => connection.serve(stream, handle).await,
@@ -134,7 +135,9 @@ impl Listener {
 }
 
 struct Connection {
-    peer: SocketAddr,
+    client: Client,
+    site: Arc<Site>,
+    is_spare: bool,
     patience: Duration,
     stopping: CancellationToken,
 }
@@ -145,15 +148,19 @@ impl Connection {
         stream: impl AsyncRead + AsyncWrite + Unpin,
         handle: impl Fn(Request<Body>) -> F,
     ) {
-        let (peer, socket) = (self.peer, Socket::default());
-        let own = socket.clone();
+        let (client, site, socket) = (self.client, self.site, Socket::default());
+        let kept = (!self.is_spare).then(|| socket.clone());
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-            request.extensions_mut().insert(ConnectInfo(peer));
-            own.label(&mut request);
+            request.extensions_mut().insert(client.clone());
+            request.extensions_mut().insert(site.clone());
+            kept.iter().for_each(|socket| socket.label(&mut request));
             handle(request.map(Body::new)).map(Ok::<_, Infallible>)
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(self.patience);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.patience)
+            .keep_alive(!self.is_spare);
         // Some old stacks compare the names of headers by case.
         builder.max_buf_size(BUFFER_BYTES).title_case_headers(true);
         let mut connection =

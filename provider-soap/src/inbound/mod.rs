@@ -1,5 +1,7 @@
 //! HTTP as a server, for whatever listens: bounded requests in, and envelopes out.
 
+mod budget;
+mod gate;
 mod listener;
 mod quota;
 mod reply;
@@ -8,16 +10,19 @@ mod socket;
 mod tasks;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+pub(crate) use budget::{Budget, Charge};
+pub(crate) use gate::{Identity, WRONG_PASSWORD, basic_credentials_in, failed_authentication};
 use jms_core::{Error, ErrorKind, Result};
+use jms_net::admission::{Admission, Site};
+use jms_net::tls::Trust;
 pub use listener::Listener;
 pub(crate) use quota::{Quota, Share};
 pub(crate) use reply::Reply;
 #[cfg(feature = "fuzzing")]
 pub(crate) use request::read_envelope;
-pub(crate) use request::{Head, Received};
+pub(crate) use request::{Head, Received, Vouch};
 pub(crate) use socket::Socket;
 pub(crate) use tasks::Tasks;
 use tokio::sync::Semaphore;
@@ -28,6 +33,8 @@ use crate::http::{AllowList, Http};
 const MOST_POSTS_ASIDE: usize = 256;
 /// A tree takes several times the room of its text, so only so many large ones are made at once.
 const MOST_LARGE_PARSES: usize = 2;
+/// Clients that have yet to prove a name may fill one part in so many of `max-buffered-size`.
+const STRANGERS_SHARE: usize = 4;
 
 /// Bounds on requests. Going over one gives a fault that names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,9 +48,9 @@ pub struct RequestLimits {
     pub max_nodes: usize,
     /// Requests under way, and connections: `max-open-requests`, 16,384.
     pub max_open_requests: usize,
-    /// The bodies of all requests under way: `max-buffered-size`, 256 MiB.
+    /// The bodies of all requests and large responses under way: `max-buffered-size`, 256 MiB.
     pub max_buffered_bytes: usize,
-    /// The longest silence in a request, or between requests: `read-timeout`, 30 s.
+    /// The longest silence in a request or a response, or between requests: `read-timeout`, 30 s.
     pub read_timeout: Duration,
 }
 
@@ -97,8 +104,12 @@ pub(crate) struct Front {
     pub(crate) tasks: Tasks,
     /// Reaches only what is allowed.
     pub(crate) http: Arc<Http>,
+    pub(crate) admission: Admission,
+    site: Site,
     open: Arc<Semaphore>,
-    buffered: Arc<AtomicUsize>,
+    buffered: Budget,
+    /// The part of `buffered` whose senders have yet to prove a name.
+    from_strangers: Budget,
     large_parses: Arc<Semaphore>,
     posts_aside: Arc<Semaphore>,
 }
@@ -106,14 +117,18 @@ pub(crate) struct Front {
 impl Front {
     pub(crate) fn new(
         limits: RequestLimits,
-        allowed: AllowList,
-        roots: Vec<rustls::pki_types::CertificateDer<'static>>,
+        (admission, site): (Admission, Site),
+        (allowed, trust): (AllowList, Trust),
     ) -> Result<Self> {
+        admission.warn_if_lax();
         Ok(Self {
+            admission,
+            site,
             tasks: Tasks::new()?,
-            http: Arc::new(Http::new(Some(allowed), roots)),
+            http: Arc::new(Http::new(Some(allowed), trust)),
             open: Arc::new(Semaphore::new(limits.max_open_requests)),
-            buffered: Arc::default(),
+            buffered: Budget::new(limits.max_buffered_bytes),
+            from_strangers: Budget::new(limits.max_buffered_bytes / STRANGERS_SHARE),
             large_parses: Arc::new(Semaphore::new(MOST_LARGE_PARSES)),
             posts_aside: Arc::new(Semaphore::new(MOST_POSTS_ASIDE)),
             limits,

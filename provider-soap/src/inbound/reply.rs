@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
+use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 
-use super::{Front, Head};
+use super::{Charge, Front, Head};
 use crate::http::Target;
 use crate::soap::{Addressing, Endpoint, Fault, Outgoing};
-use crate::support::{random_id, uuid_of};
+use crate::support::{INLINE_BYTES, random_id, uuid_of};
 use crate::xml::Xml;
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -131,7 +132,7 @@ impl Front {
     /// Answers on the request's own connection, whatever its ReplyTo.
     pub(crate) fn refuse(&self, head: &Head, fault: Fault) -> Response {
         let (status, envelope) = head.answer(Err(fault));
-        envelope.map_or_else(accepted, |envelope| response(status, &envelope))
+        envelope.map_or_else(accepted, |envelope| self.response(status, &envelope))
     }
 
     pub(crate) fn respond(&self, head: &Head, outcome: Result<Reply, Fault>) -> Response {
@@ -151,24 +152,41 @@ impl Front {
                 self.post_aside(envelope);
                 accepted()
             }
-            _ => response(status, &envelope),
+            _ => self.response(status, &envelope),
         }
+    }
+
+    fn response(&self, status: u16, envelope: &Outgoing) -> Response {
+        let mut bytes = envelope.to_bytes();
+        // A small one goes straight to the system's buffer.
+        if bytes.len() > INLINE_BYTES {
+            bytes = Bytes::from_owner(Unsent { _charge: self.buffered.charge(bytes.len()), bytes });
+        }
+        let mut response = Response::new(Body::from(bytes));
+        *response.status_mut() =
+            StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(envelope.version.content_type()));
+        match status {
+            401 => headers.insert(
+                WWW_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"jms\", charset=\"UTF-8\""),
+            ),
+            405 => headers.insert(ALLOW, HeaderValue::from_static("GET, POST")),
+            _ => None,
+        };
+        response
     }
 }
 
-fn response(status: u16, envelope: &Outgoing) -> Response {
-    let mut response = Response::new(Body::from(envelope.to_bytes()));
-    *response.status_mut() =
-        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(envelope.version.content_type()));
-    match status {
-        401 => headers.insert(
-            WWW_AUTHENTICATE,
-            HeaderValue::from_static("Basic realm=\"jms\", charset=\"UTF-8\""),
-        ),
-        405 => headers.insert(ALLOW, HeaderValue::from_static("GET, POST")),
-        _ => None,
-    };
-    response
+/// A response's body, which counts against `max-buffered-size` until it has been written.
+struct Unsent {
+    bytes: Bytes,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }

@@ -1,20 +1,21 @@
 //! One link of the `soap://` provider, and the task that runs its two lanes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
 use jms_core::backend::remote::{self, Inbox, Outbox, Response};
 use jms_core::backend::{Command, EventSink, Hello, Link};
+use jms_core::internal::epoch_millis;
 use jms_core::{Error, ErrorKind, Metadata, Result};
+use tokio::time::Instant;
 
 use super::attributes::{Exact, Read};
-use super::calls::write_steps;
 use super::replies::read_response;
-use super::{MOST_STEPS, NAMESPACE, Welcome, read_error};
+use super::unsent::{Refusable, Room, Unsent};
+use super::{NAMESPACE, Welcome, read_error};
 use crate::http::{Answer, Http, REFUSED, Target};
-use crate::soap::{Envelope, Fault, Outgoing};
+use crate::soap::{Envelope, Fault, Outgoing, TRY_AGAIN};
 use crate::support::{Backoff, runtime, sized};
 use crate::xml::{Bounds, Node, NodeExt, Writer, Xml};
 
@@ -51,13 +52,18 @@ pub(super) async fn connect(
     let welcome =
         read_body(&answer, Welcome::read).map_err(|error| unwelcome(&target, &answer, error))?;
     let metadata = welcome.metadata.clone();
-    let (link, outbox, inbox) = remote::link(events);
+    let (link, mut outbox, inbox) = remote::link(events);
+    let earlier_links_until = (hello.attempt > 0).then(epoch_millis);
     runtime()?.spawn(async move {
-        let lanes = Lanes { http, target, welcome };
+        let lanes = Lanes { http, target, welcome, earlier_links_until };
+        let (mut unsent, mut turned_away) = Default::default();
         let ended = tokio::select! {
-            ended = lanes.call(outbox, &inbox) => ended,
+            ended = lanes.call(&mut outbox, &inbox, &mut unsent, &mut turned_away) => ended,
             ended = lanes.poll(&inbox) => ended,
         };
+        if let Some(refusal) = turned_away {
+            lanes.refuse_the_rest(outbox, &inbox, unsent, &refusal);
+        }
         if let Err(cause) = ended {
             inbox.end(Error::new(
                 ErrorKind::ConnectionLost,
@@ -113,25 +119,8 @@ struct Lanes {
     http: Arc<Http>,
     target: Target,
     welcome: Welcome,
-}
-
-/// A step, and at least as many nodes as the server will count in it.
-struct Measured(Xml, usize);
-
-impl Measured {
-    fn new(step: Xml) -> Self {
-        // Each element, text and attribute has its own `<` or pair of quotes.
-        let nodes = memchr::memchr2_iter(b'<', b'=', step.as_str().as_bytes()).count();
-        let nodes = match nodes {
-            few @ ..1000 => few,
-            _ => step.read(count_nodes).unwrap_or(nodes),
-        };
-        Self(step, nodes)
-    }
-}
-
-fn count_nodes(root: Node<'_, '_>) -> usize {
-    root.descendants().map(|node| 1 + node.attributes().len()).sum()
+    /// When this link was made, if it replaces another.
+    earlier_links_until: Option<u64>,
 }
 
 fn footprint(command: &Command) -> usize {
@@ -146,11 +135,18 @@ fn footprint(command: &Command) -> usize {
 }
 
 impl Lanes {
-    /// Returns once the link is closed.
-    async fn call(&self, mut outbox: Outbox, inbox: &Inbox) -> Result<()> {
-        let (mut steps, mut number, mut is_closing) = (VecDeque::new(), 0, false);
-        while !(is_closing && steps.is_empty()) {
-            if steps.is_empty() {
+    /// Returns once the link is closed. While the server is known to have turned away all that is
+    /// unsent, `turned_away` says why.
+    async fn call(
+        &self,
+        outbox: &mut Outbox,
+        inbox: &Inbox,
+        unsent: &mut Unsent,
+        turned_away: &mut Option<Error>,
+    ) -> Result<()> {
+        let (mut number, mut is_closing, mut has_waited) = (1, false, false);
+        while !(is_closing && unsent.is_empty()) {
+            if unsent.is_empty() {
                 let Some(first) = outbox.next().await else { break };
                 let (mut bytes, mut calls) = (footprint(&first.1), vec![first]);
                 while bytes < BATCH_BYTES
@@ -160,18 +156,50 @@ impl Lanes {
                     calls.push(next);
                 }
                 is_closing = calls.iter().any(|(_, command)| matches!(command, Command::Close));
-                steps = self.encode(calls, bytes, inbox).await?;
+                *unsent = self.encode(calls, bytes, inbox).await?;
             }
-            number += 1;
-            let request = Writer::build(|w| self.fill(self.open(w, "Call", number), &mut steps));
-            self.exchange("Call", request, inbox).await?;
+            let ((most_bytes, most_nodes), mut count) = (self.room(), 0);
+            let request = Writer::build(|w| {
+                let room = (most_bytes.min(2 * BATCH_BYTES), most_nodes);
+                count = unsent.write(self.open(w, "Call", number), room);
+                w
+            });
+            // Sends that queued behind refused ones have had their wait.
+            let patience = match unsent.has_refusable() {
+                true if has_waited => Duration::ZERO,
+                true => self.welcome.lease / 2,
+                false => self.welcome.lease,
+            };
+            let exchanged = self.exchange("Call", request, inbox, (patience, turned_away)).await;
+            match (exchanged, &*turned_away) {
+                (Ok(()), _) => {
+                    unsent.note_taken(count);
+                    (number, has_waited) = (number + 1, false);
+                }
+                (Err(error), Some(refusal)) if is_refusal(&error) && unsent.has_refusable() => {
+                    unsent.refuse(|_| true, refusal, (inbox, self.room()));
+                    has_waited = true;
+                }
+                (Err(error), _) => return Err(error),
+            }
         }
         Ok(())
     }
 
+    /// At the link's end, tells those who would otherwise be left in doubt.
+    fn refuse_the_rest(&self, mut outbox: Outbox, inbox: &Inbox, mut unsent: Unsent, why: &Error) {
+        unsent.refuse(|call| !call.is_resent, why, (inbox, self.room()));
+        while let Some((id, command)) = outbox.try_next() {
+            if Refusable::of(id, &command, None).is_some_and(|call| !call.is_resent) {
+                inbox.reply(id, Err(why.clone()));
+            }
+        }
+    }
+
     async fn poll(&self, inbox: &Inbox) -> Result<()> {
         for number in 1.. {
-            self.exchange("Poll", Writer::build(|w| self.open(w, "Poll", number)), inbox).await?;
+            let request = Writer::build(|w| self.open(w, "Poll", number));
+            self.exchange("Poll", request, inbox, (Duration::MAX, &mut None)).await?;
         }
         Ok(())
     }
@@ -182,7 +210,7 @@ impl Lanes {
             .attribute("number", number)
     }
 
-    fn room(&self) -> (usize, usize) {
+    fn room(&self) -> Room {
         let Welcome { max_request_bytes, max_nodes, .. } = self.welcome;
         (max_request_bytes.saturating_sub(ENVELOPE_BYTES), max_nodes.saturating_sub(ENVELOPE_NODES))
     }
@@ -193,57 +221,44 @@ impl Lanes {
         calls: Vec<(u64, Command)>,
         bytes: usize,
         inbox: &Inbox,
-    ) -> Result<VecDeque<Measured>> {
-        let room = self.room();
-        let (steps, refusals) = sized(bytes, move || {
-            let (mut steps, mut refusals) = (VecDeque::new(), Vec::new());
+    ) -> Result<Unsent> {
+        let (room, earlier_links_until) = (self.room(), self.earlier_links_until);
+        let (unsent, refusals) = sized(bytes, move || {
+            let (mut unsent, mut refusals) = (Unsent::default(), Vec::new());
             for (id, command) in calls {
-                let error = match steps_within(id, &command, room) {
-                    Ok(own) => {
-                        steps.extend(own);
-                        continue;
-                    }
-                    Err(error) => error,
-                };
-                refusals.push((id, error));
-                if let Command::Commit(commit) = command {
-                    steps.extend(
-                        steps_within(id, &commit.into_rollback(), room).unwrap_or_default(),
-                    );
-                }
+                let call = Refusable::of(id, &command, earlier_links_until);
+                refusals
+                    .extend(unsent.add((id, command), call, room).err().map(|error| (id, error)));
             }
-            (steps, refusals)
+            (unsent, refusals)
         })
         .await?;
         refusals.into_iter().for_each(|(id, error)| _ = inbox.reply(id, Err(error)));
-        Ok(steps)
+        Ok(unsent)
     }
 
-    fn fill<'w>(&self, w: &'w mut Writer, steps: &mut VecDeque<Measured>) -> &'w mut Writer {
-        let (most_bytes, most_nodes) = self.room();
-        let (most_bytes, mut nodes) = (most_bytes.min(2 * BATCH_BYTES), 0);
-        for count in 0..MOST_STEPS {
-            let Some(Measured(step, own)) = steps.front() else { break };
-            nodes += own;
-            if count > 0 && (w.len() + step.as_str().len() > most_bytes || nodes > most_nodes) {
-                break;
-            }
-            w.xml(step);
-            steps.pop_front();
-        }
-        w
-    }
-
-    async fn exchange(&self, operation: &str, request: Xml, inbox: &Inbox) -> Result<()> {
+    /// A busy server is tried for as long as `patience`. Between attempts and after a failure,
+    /// `turned_away` has its refusal unless some attempt may have been carried out.
+    async fn exchange(
+        &self,
+        operation: &str,
+        request: Xml,
+        inbox: &Inbox,
+        (mut patience, turned_away): (Duration, &mut Option<Error>),
+    ) -> Result<()> {
         let envelope = envelope(operation, request);
         let (bytes, mut target) = (envelope.to_bytes(), self.target.clone());
         target.timeout = self.welcome.lease;
         let (mut backoff, mut attempts) = (Backoff::up_to(Duration::from_secs(1)), 1);
+        let (first_started, mut is_in_doubt) = (Instant::now(), false);
         let responses = loop {
-            let started = tokio::time::Instant::now();
+            let (started, earlier_refusal) = (Instant::now(), turned_away.take());
             let answer = self.http.post(&target, envelope.version, &envelope.action, bytes.clone());
             let responses = async {
                 let answer = answer.await?;
+                if answer.status == StatusCode::PAYLOAD_TOO_LARGE {
+                    return Err(too_large_for_a_proxy(bytes.len()));
+                }
                 let read = |body: Node<'_, '_>| {
                     body.elements().map(read_response).collect::<Read<Vec<_>>>()
                 };
@@ -251,15 +266,26 @@ impl Lanes {
             };
             match responses.await {
                 Ok(responses) => break responses,
-                Err(error) => {
-                    let is_over =
-                        error.code() == Some(REFUSED) || started.elapsed() >= target.timeout;
-                    if is_over || !error.is_retryable() || attempts == ATTEMPTS {
+                Err(error) if is_refusal(&error) => {
+                    *turned_away = (!is_in_doubt).then(|| error.clone());
+                    if !error.is_retryable() || first_started.elapsed() >= patience {
                         return Err(error);
                     }
                 }
+                Err(error) if error.code() == Some(REFUSED) => {
+                    *turned_away = earlier_refusal;
+                    return Err(error);
+                }
+                Err(error) => {
+                    let is_over = started.elapsed() >= target.timeout || attempts == ATTEMPTS;
+                    if is_over || !error.is_retryable() {
+                        return Err(error);
+                    }
+                    // Only an answer can tell what became of it, so that is worth a longer wait.
+                    (attempts, is_in_doubt) = (attempts + 1, true);
+                    patience = patience.max(self.welcome.lease);
+                }
             }
-            attempts += 1;
             backoff.wait().await;
         };
         for response in responses.into_iter().flatten() {
@@ -273,21 +299,15 @@ impl Lanes {
     }
 }
 
-fn steps_within(
-    id: u64,
-    command: &Command,
-    (bytes, nodes): (usize, usize),
-) -> Result<Vec<Measured>> {
-    let unknown =
-        || Error::new(ErrorKind::Unsupported, "SOAP cannot carry this call; upgrade jms-api");
-    let steps: Vec<_> =
-        write_steps(id, command).ok_or_else(unknown)?.into_iter().map(Measured::new).collect();
-    if steps.iter().any(|step| step.0.as_str().len() > bytes || step.1 > nodes) {
-        let description = format!(
-            "as XML the message passes the server's max-request-size ({bytes} bytes) or max-nodes \
-             ({nodes}); split it, or raise those"
-        );
-        return Err(Error::new(ErrorKind::LimitExceeded, description));
-    }
-    Ok(steps)
+/// Whether the attempt was turned away before any of it was carried out.
+fn is_refusal(error: &Error) -> bool {
+    error.code() == Some(TRY_AGAIN) || error.kind() == ErrorKind::LimitExceeded
+}
+
+fn too_large_for_a_proxy(bytes: usize) -> Error {
+    let description = format!(
+        "a proxy before the server refuses a request of {bytes} bytes as too large; raise its limit \
+         to the server's max-request-size"
+    );
+    Error::new(ErrorKind::LimitExceeded, description)
 }

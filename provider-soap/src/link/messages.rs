@@ -18,7 +18,7 @@ pub(super) fn write_message<'w>(w: &'w mut Writer, envelope: &Envelope) -> &'w m
         .attribute("id", Exact(&headers.message_id))
         .attribute("destination", Exact(&headers.destination))
         .attribute("timestamp", headers.timestamp)
-        .optional("persistent", is_persistent.then_some(true))
+        .attribute("persistent", is_persistent)
         .optional("priority", Some(headers.priority).filter(|one| *one != Priority::DEFAULT))
         .optional("expiration", Some(headers.expiration).filter(|at| *at != 0))
         .optional("deliveryTime", Some(headers.delivery_time).filter(|at| *at != headers.timestamp))
@@ -133,7 +133,7 @@ pub(super) fn read_message(parent: Node<'_, '_>) -> Read<Envelope> {
     let given = Attributes(element);
     let mut headers =
         Headers::new(given.get("id")?, given.get("destination")?, given.get("timestamp")?);
-    if !given.flag("persistent")? {
+    if element.has_attribute("persistent") && !given.flag("persistent")? {
         headers.delivery_mode = DeliveryMode::NonPersistent;
     }
     if let Some(level) = given.optional("priority")? {

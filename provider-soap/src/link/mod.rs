@@ -11,6 +11,7 @@ mod client;
 mod messages;
 mod provider;
 mod replies;
+mod unsent;
 
 pub(crate) use attributes::Attributes;
 pub(crate) use calls::{Step, read_step};

@@ -1,6 +1,5 @@
 //! `soap://` and `soaps://` URLs.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +7,16 @@ use std::time::Duration;
 use hyper::header::AUTHORIZATION;
 use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection};
 use jms_core::{DestinationPolicy, Error, ErrorKind, Metadata, Policies, Result, async_trait};
-use percent_encoding::percent_decode_str;
+use jms_net::credentials::{self, Login};
+use jms_net::tls::Trust;
 
 use super::client;
-use crate::http::{Http, Target, basic_credentials, certificates_in};
+use crate::http::{Http, Target, basic_credentials};
 use crate::soap::Endpoint;
-use crate::support::blocking;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Above a batch of messages of the largest size that a limit can allow.
 const LONGEST_ANSWER: usize = 1 << 30;
-const LONGEST_FILE: u64 = 1 << 20;
 
 /// Opens `soap://[USER[:PASSWORD]@]HOST:PORT[/PATH]`, and `soaps://` for TLS.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,22 +41,14 @@ fn misplaced_policies() -> Error {
     )
 }
 
+/// It shows no part of the URL, any of which could be a password that lacks an escape.
+fn malformed() -> Error {
+    invalid("write soap://HOST:PORT, with any special character of a password percent-encoded")
+}
+
 fn has_only_policies(url: &ProviderUrl) -> bool {
     let mut rest = url.clone();
     rest.take_durable_policy(DestinationPolicy::new()).is_ok() && rest.finish().is_ok()
-}
-
-async fn read_file(parameter: &'static str, path: PathBuf) -> Result<Vec<u8>> {
-    blocking(move || {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(&path)
-            .and_then(|file| file.take(LONGEST_FILE).read_to_end(&mut bytes));
-        read.map_err(|error| {
-            invalid(format!("the {parameter} {} cannot be read: {error}", path.display()))
-        })?;
-        Ok(bytes)
-    })
-    .await?
 }
 
 #[async_trait]
@@ -69,7 +59,8 @@ impl Provider for SoapProvider {
 
     async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
         let reconnection = Reconnection::take_from(&mut url)?;
-        let (ca_file, password_file) = (url.take("ca-file")?, url.take("password-file")?);
+        let (ca_file, password_file) =
+            (url.take::<PathBuf>("ca-file")?, url.take("password-file")?);
         url.finish().map_err(|unknown| {
             if has_only_policies(&url) {
                 misplaced_policies().with_source(unknown)
@@ -81,60 +72,40 @@ impl Provider for SoapProvider {
             return Err(misplaced_policies());
         }
         let is_secure = url.scheme() == "soaps";
-        let location = url.location().trim_end_matches('/');
-        let location =
-            location.strip_suffix("/jms").filter(|rest| *rest != "/").unwrap_or(location);
+        let location = url.location().strip_prefix("//").ok_or_else(malformed)?;
+        let (credentials, place) = credentials::split(location.trim_end_matches('/'));
+        // The `@` may as well be part of the path.
+        if credentials.is_some_and(|text| text.contains('/')) {
+            return Err(malformed());
+        }
+        let place = place.strip_suffix("/jms").unwrap_or(place);
         let endpoint =
-            Endpoint::new(format!("http{}:{location}/jms", if is_secure { "s" } else { "" }));
+            Endpoint::new(format!("http{}://{place}/jms", if is_secure { "s" } else { "" }));
         let target = Target::new(&endpoint, CONNECT_TIMEOUT, LONGEST_ANSWER).ok();
-        let target = target.filter(|target| target.uri.path().ends_with("/jms")).ok_or_else(|| {
-            invalid("write soap://HOST:PORT, with any special character of a password percent-encoded")
-        })?;
-        let password_file = match (password_file, endpoint.split_credentials().1) {
-            (None, Some(user)) if !user.contains(':') => {
-                return Err(invalid(
-                    "the URL names a user and no password; add one, or password-file=PATH",
-                ));
-            }
-            (None, _) => None,
-            (Some(path), Some(user)) if !user.contains(':') => {
-                Some((percent_decode_str(user).collect(), path))
-            }
-            (Some(_), _) => {
-                return Err(invalid("password-file needs soap://USER@HOST:PORT, with no password"));
-            }
-        };
-        let roots = match ca_file {
-            Some(_) if !is_secure => return Err(invalid("ca-file is for TLS; write soaps://")),
-            Some(path) => certificates_in(&read_file("ca-file", path).await?)?,
-            None => Vec::new(),
-        };
-        let http = Arc::new(Http::new(None, roots));
-        Ok(reconnection.wrap(Arc::new(Remote { http, target, password_file })))
+        let target =
+            target.filter(|target| target.uri.path().ends_with("/jms")).ok_or_else(malformed)?;
+        let login = Login::of(credentials, password_file, None)?;
+        if ca_file.is_some() && !is_secure {
+            return Err(invalid("ca-file is for TLS; write soaps://"));
+        }
+        let http = Arc::new(Http::new(None, Trust::of(ca_file).await?));
+        Ok(reconnection.wrap(Arc::new(Remote { http, target, login })))
     }
 }
 
 struct Remote {
     http: Arc<Http>,
     target: Target,
-    /// With the user. It is read for each link, so that a password can change.
-    password_file: Option<(Vec<u8>, PathBuf)>,
+    login: Option<Login>,
 }
 
 #[async_trait]
 impl Backend for Remote {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
         let mut target = self.target.clone();
-        if let Some((user, path)) = &self.password_file {
-            let read = read_file("password-file", path.clone()).await;
-            // It may be in the middle of being replaced.
-            let bytes = read.map_err(|error| error.with_retryable(true))?;
-            let text = crate::xml::decode(&bytes, Some("utf-8"))
-                .map_err(|_| invalid("the password-file is not text; save it as UTF-8"))?;
-            let password = text.lines().next().unwrap_or_default().as_bytes();
-            target
-                .headers
-                .insert(AUTHORIZATION, basic_credentials(&[user, &b":"[..], password].concat())?);
+        if let Some(login) = &self.login {
+            let both = format!("{}:{}", login.user(), login.password().await?);
+            target.headers.insert(AUTHORIZATION, basic_credentials(both.as_bytes())?);
         }
         client::connect(self.http.clone(), target, hello, events).await
     }

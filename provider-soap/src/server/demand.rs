@@ -66,7 +66,10 @@ impl Exchange {
         }
         let (id, demands) = (
             random_id()?,
-            vec![Demand::default(); if is_on_demand { filter.topics.len() } else { 0 }],
+            vec![
+                Demand::new(self.head.version);
+                if is_on_demand { filter.topics.len() } else { 0 }
+            ],
         );
         let (publisher, edition) = publisher.unzip();
         let registration = Registration {
@@ -90,13 +93,17 @@ impl Exchange {
     }
 }
 
-fn halfway_to(end: Option<Time>) -> Option<Time> {
-    let now = Time::now();
-    end.map(|end| now.after((now.until(end) / 2).max(Duration::from_secs(1))))
+fn halfway_through(left: Option<Duration>) -> Option<Time> {
+    left.map(|left| Time::now().after((left / 2).max(Duration::from_secs(1))))
 }
 
-/// Asks for less and less time, until the publisher accepts. Gives the new end.
-async fn renew(client: &Client, subscription: &Endpoint) -> Result<Option<Time>> {
+/// A stack of one version of SOAP answers the other with this fault, or with one of these statuses.
+fn is_wrong_version(error: &Error) -> bool {
+    matches!(error.code(), Some("VersionMismatch" | "400" | "415"))
+}
+
+/// Asks for less and less time, until the publisher accepts. Gives how much it granted.
+async fn renew(client: &Client, subscription: &Endpoint) -> Result<Option<Duration>> {
     let refusals = [
         "UnacceptableTerminationTimeFault",
         "UnableToSetTerminationTimeFault",
@@ -104,21 +111,21 @@ async fn renew(client: &Client, subscription: &Endpoint) -> Result<Option<Time>>
     ];
     let mut lifetime = LIFETIME;
     loop {
-        match client.renew(subscription, Some(Time::now().after(lifetime).into())).await {
+        match client.extend(subscription, lifetime).await {
             Err(error)
                 if lifetime > SHORTEST_LIFETIME
                     && error.code().is_some_and(|code| refusals.contains(&code)) =>
             {
                 lifetime /= 2
             }
-            granted => return Ok(granted?.map(Time::from)),
+            granted => return granted,
         }
     }
 }
 
 impl Core {
-    fn publishers_client(&self, registration: &Registration) -> Client {
-        Client::over(self.front.http.clone()).edition(registration.edition)
+    fn publishers_client(&self, registration: &Registration, soap: SoapVersion) -> Client {
+        Client::over(self.front.http.clone()).edition(registration.edition).soap_version(soap)
     }
 
     /// Keeps a subscription for each topic, paused while nobody listens to that topic.
@@ -202,15 +209,16 @@ impl Core {
         else {
             return Ok(LONGEST_REST);
         };
-        let (client, mut demand) = (self.publishers_client(registration), demand.clone());
+        let (client, mut demand) =
+            (self.publishers_client(registration, demand.soap), demand.clone());
         let Some(subscription) = demand.subscription.clone() else {
-            self.subscribe_at_publisher(entry, &stored, registration, index).await?;
+            self.subscribe_at_publisher(entry, &stored, registration, (index, demand.soap)).await?;
             *is_paused = Some(false);
             return Ok(Duration::ZERO);
         };
         let renewed = async {
             if demand.renew_at.is_some_and(|time| time <= Time::now()) {
-                demand.renew_at = halfway_to(renew(&client, &subscription).await?);
+                demand.renew_at = halfway_through(renew(&client, &subscription).await?);
                 self.store_demand(entry, index, demand.clone()).await?;
             }
             Ok::<_, Error>(())
@@ -231,7 +239,7 @@ impl Core {
         let (renewed, told) = (renewed.await, told.await);
         let is_unknown = |error: &Error| error.code() == Some("ResourceUnknownFault");
         if renewed.as_ref().is_err_and(is_unknown) || told.as_ref().is_err_and(is_unknown) {
-            self.store_demand(entry, index, Demand::default()).await?;
+            self.store_demand(entry, index, Demand::new(demand.soap)).await?;
         }
         renewed.and(told)?;
         Ok(demand.renew_at.map_or(LONGEST_REST, |time| Time::now().until(time)))
@@ -242,56 +250,51 @@ impl Core {
         entry: &Arc<Entry>,
         stored: &Stored,
         registration: &Registration,
-        index: usize,
+        (index, first_choice): (usize, SoapVersion),
     ) -> Result<()> {
         let (Some(publisher), Some(topic)) =
             (&registration.publisher, registration.topics.get(index))
         else {
             return Ok(());
         };
-        let (edition, client) = (registration.edition, self.publishers_client(registration));
+        let (edition, mut soap) = (registration.edition, first_choice);
         let needed = Dialect::ALL
             .into_iter()
             .find(|dialect| TopicExpression::parse(topic, *dialect).is_ok());
         let topic = Query { dialect: needed.map(|dialect| dialect.uri(edition)), ..topic.clone() };
-        let mut termination = Some(Time::now().after(LIFETIME));
+        let mut lifetime = Some(LIFETIME);
         loop {
             let token = random_id()?;
             let consumer = Collection::Demand.endpoint(&stored.base, &token);
-            self.store_demand(
-                entry,
-                index,
-                Demand { token: Some(token.clone()), ..Demand::default() },
-            )
-            .await?;
-            let (soap, addressing) = (SoapVersion::V11, edition.addressing());
+            let asking = Demand { token: Some(token), ..Demand::new(first_choice) };
+            self.store_demand(entry, index, asking.clone()).await?;
+            let (client, addressing) =
+                (self.publishers_client(registration, soap), edition.addressing());
             let callback =
                 Callback { consumer, soap, addressing, edition, is_raw: false, reliability: None };
             let terms = Terms {
                 callback,
                 filter: Filter { topics: vec![topic.clone()], ..Filter::default() },
             };
-            match client.subscribe_on(publisher, &terms, termination).await {
+            let end = lifetime.map(|lifetime| edition.end_after(lifetime, Time::now()));
+            match client.subscribe_on(publisher, &terms, end).await {
                 Ok((subscription, granted)) => {
-                    let renew_at = halfway_to(granted.or(termination));
-                    return self
-                        .store_demand(
-                            entry,
-                            index,
-                            Demand {
-                                token: Some(token),
-                                subscription: Some(subscription),
-                                renew_at,
-                            },
-                        )
-                        .await;
+                    let (subscription, renew_at) =
+                        (Some(subscription), halfway_through(granted.or(lifetime)));
+                    let demand = Demand { subscription, renew_at, soap, ..asking };
+                    return self.store_demand(entry, index, demand).await;
+                }
+                // Whoever registered the publisher may speak another version than it does.
+                Err(error) if soap == first_choice && is_wrong_version(&error) => {
+                    soap =
+                        if soap == SoapVersion::V11 { SoapVersion::V12 } else { SoapVersion::V11 };
                 }
                 // Then the publisher chooses.
                 Err(error)
-                    if termination.is_some()
+                    if lifetime.is_some()
                         && error.code() == Some("UnacceptableInitialTerminationTimeFault") =>
                 {
-                    termination = None
+                    lifetime = None
                 }
                 Err(error) => return Err(error),
             }
@@ -314,11 +317,12 @@ impl Core {
 
     /// Ends the broker's subscriptions in the background. Any that it cannot end expire.
     pub(super) fn withdraw_demand(&self, registration: &Registration) {
-        for subscription in
-            registration.demands.iter().filter_map(|demand| demand.subscription.clone())
-        {
-            let (client, stopping) =
-                (self.publishers_client(registration), self.front.tasks.stopping.clone());
+        for demand in &registration.demands {
+            let Some(subscription) = demand.subscription.clone() else { continue };
+            let (client, stopping) = (
+                self.publishers_client(registration, demand.soap),
+                self.front.tasks.stopping.clone(),
+            );
             self.front.tasks.spawn(async move {
                 let mut backoff = Backoff::up_to(Duration::from_secs(1));
                 for _ in 0..ATTEMPTS_TO_WITHDRAW {

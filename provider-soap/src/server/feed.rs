@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use jms_core::{AckMode, Consumer, Delivery, Destination, ErrorKind, Result, Source};
+use futures::future::{BoxFuture, try_join_all};
+use jms_core::{AckMode, Capability, Consumer, Delivery, Destination, ErrorKind, Result, Source};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Core;
@@ -21,6 +21,8 @@ use crate::wsn::{Edition, Notification};
 /// How often a backlog is measured while a message is in hand. It is also how long a consumer must
 /// have been stuck before a bound of the provider's ends its subscription.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// So many dead letters share a sync.
+const DEAD_LETTERS_AT_ONCE: usize = 256;
 
 fn durable_name(entry: &Entry) -> String {
     format!("wsn-{}", mapping::mark_of(&entry.id))
@@ -78,7 +80,8 @@ struct Feed {
 enum Handled {
     Yes,
     Stopping,
-    Overflowed(String),
+    /// With the reason, and how many messages wait.
+    Overflowed(String, u64),
 }
 
 impl Feed {
@@ -103,7 +106,14 @@ impl Feed {
                 // It takes effect once polled. After a crash, the last few may be repeated.
                 Handled::Yes => drop(delivery.ack().now_or_never()),
                 Handled::Stopping => return,
-                Handled::Overflowed(reason) => return self.end(reason),
+                Handled::Overflowed(reason, count) => {
+                    match self.dead_letter_backlog(delivery, &reason, count).await {
+                        Ok(()) => return self.end(reason),
+                        Err(error) => {
+                            tracing::warn!(%error, "a full subscription goes on, since its backlog cannot be dead-lettered");
+                        }
+                    }
+                }
             }
         }
     }
@@ -131,8 +141,8 @@ impl Feed {
                 () = sleep_until(self.next_check) => {}
             }
             self.next_check = Instant::now() + CHECK_INTERVAL;
-            if let Some(reason) = self.overflow(started.elapsed() >= CHECK_INTERVAL).await {
-                return Handled::Overflowed(reason);
+            if let Some(overflowed) = self.overflow(started.elapsed() >= CHECK_INTERVAL).await {
+                return overflowed;
             }
         }
     }
@@ -182,24 +192,55 @@ impl Feed {
         Some(notification)
     }
 
-    async fn overflow(&self, is_stuck: bool) -> Option<String> {
+    async fn overflow(&self, is_stuck: bool) -> Option<Handled> {
+        // Where nothing can be dead-lettered, the provider's own bounds are the only ones.
+        if !self.core.store.offers(Capability::RedeliveryControl) {
+            return None;
+        }
         let (backlog, limit) =
             (self.consumer.backlog().await.ok()?, self.core.options.max_backlog_bytes);
-        let count = backlog.messages;
-        if backlog.bytes >= limit {
-            Some(format!(
-                "its {count} undelivered messages reached the max-backlog-size of {limit} bytes"
-            ))
+        let bound = if backlog.bytes >= limit {
+            format!("the max-backlog-size of {limit} bytes")
+        } else if backlog.is_full && is_stuck {
+            "a bound of the provider's, at which publishers wait".to_owned()
         } else {
-            (backlog.is_full && is_stuck).then(|| format!("its {count} undelivered messages reached a bound of the provider's, at which publishers wait"))
+            return None;
+        };
+        let count = backlog.messages;
+        Some(Handled::Overflowed(
+            format!("its {count} undelivered messages reached {bound}"),
+            count,
+        ))
+    }
+
+    /// Moves the message in hand, and the `count` or so behind it, to their dead-letter queue. What
+    /// is published meanwhile follows them, unless that would never end.
+    async fn dead_letter_backlog(&mut self, first: Delivery, why: &str, count: u64) -> Result<()> {
+        let reason = format!("the server ended the subscription, since {why}");
+        first.dead_letter(&reason).await?;
+        for _ in 0..=2 * count.div_ceil(DEAD_LETTERS_AT_ONCE as u64) {
+            let mut batch = Vec::new();
+            while batch.len() < DEAD_LETTERS_AT_ONCE
+                && let Some(delivery) = self.consumer.try_receive().await?.into_delivery()
+            {
+                batch.push(match self.select(&delivery).await {
+                    Some(_) => delivery.dead_letter(reason.clone()).boxed(),
+                    None => async move { delivery.ack().await }.boxed(),
+                });
+            }
+            if batch.is_empty() {
+                break;
+            }
+            try_join_all(batch).await?;
         }
+        Ok(())
     }
 
     /// On another task, since the removal waits for this one.
     fn end(&self, reason: String) {
         let (core, entry) = (self.core.clone(), self.entry.clone());
         let topic = self.consumer.source().destination();
-        tracing::warn!(%topic, reason, "a subscription is ended, and what it held is discarded");
+        tracing::warn!(%topic, reason, "a subscription is ended, and what it held is in its dead-letter queue");
         self.core.front.tasks.spawn(async move {
             if let Err(Failure::Fault(fault)) = core.remove_boxed(&entry, reason).await {
                 tracing::warn!(%fault, "a full subscription cannot be ended yet");

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::inbound::{Share, Socket};
+use crate::inbound::{Budget, Charge, Share, Socket};
 use crate::link::Step;
 use crate::support::transfer_time;
 
@@ -19,7 +19,7 @@ use crate::support::transfer_time;
 const HOLD: Duration = Duration::from_millis(10);
 /// A response ends with the reply that passes this.
 const RESPONSE_BYTES: usize = 4 << 20;
-/// Of unconfirmed sends and an unfinished transaction; and again, of replies not yet fetched.
+/// For one connection: of unconfirmed sends and an unfinished transaction; and again, of replies not yet fetched.
 const MOST_BYTES: usize = 576 << 20;
 /// What a call or a reply takes, beside its messages.
 const ITEM_BYTES: usize = 256;
@@ -32,7 +32,7 @@ pub(super) fn ended() -> Error {
 
 pub(super) struct Batch {
     pub(super) responses: Vec<Response>,
-    pub(super) bytes: usize,
+    pub(super) charge: Charge,
 }
 
 #[derive(Default)]
@@ -58,21 +58,39 @@ struct State {
     /// For the present Call.
     prompt: VecDeque<Response>,
     late: VecDeque<Response>,
-    unfetched_bytes: usize,
-    unanswered_bytes: usize,
+    unfetched: Charge,
+    unanswered: Charge,
 }
 
 /// The parts of the next commit.
-#[derive(Default)]
 struct Staged {
     sends: Vec<Outgoing>,
     records: Vec<RecordChange>,
-    bytes: usize,
+    charge: Charge,
+    /// A part found no room, so none is kept and the commit will be refused.
+    is_refused: bool,
+}
+
+impl Staged {
+    fn new(budget: &Budget) -> Self {
+        Self { sends: Vec::new(), records: Vec::new(), charge: budget.charge(0), is_refused: false }
+    }
+
+    /// Whether a part of this size is to be kept.
+    fn make_room(&mut self, bytes: usize, budget: &Budget) -> bool {
+        self.charge.add(bytes);
+        if self.is_refused || self.charge.bytes() > MOST_BYTES || budget.is_exceeded() {
+            *self = Self { is_refused: true, ..Self::new(budget) };
+        }
+        !self.is_refused
+    }
 }
 
 pub(super) struct Connection {
     link: Arc<dyn Link>,
     lease: Duration,
+    /// What all connections hold.
+    budget: Budget,
     state: Mutex<State>,
     /// Held while a Call's steps are carried out, so that a repeat cannot let the next overtake.
     staged: tokio::sync::Mutex<Staged>,
@@ -117,32 +135,32 @@ fn out_of_turn() -> Error {
 
 impl State {
     fn collect(&mut self) -> Arc<Batch> {
-        let mut batch = Batch { responses: Vec::new(), bytes: 0 };
-        while batch.bytes < RESPONSE_BYTES
+        let (mut responses, mut bytes) = (Vec::new(), 0);
+        while bytes < RESPONSE_BYTES
             && let Some(response) = self.late.pop_front()
         {
-            batch.bytes += size_of_response(&response);
-            batch.responses.push(response);
+            bytes += size_of_response(&response);
+            responses.push(response);
         }
-        self.unfetched_bytes -= batch.bytes;
-        Arc::new(batch)
+        Arc::new(Batch { responses, charge: self.unfetched.split_off(bytes) })
+    }
+
+    /// A reply cannot be refused, so a connection that lets too many pile up is ended.
+    fn note_unfetched(&mut self, response: &Response, budget: &Budget) {
+        self.unfetched.add(size_of_response(response));
+        self.is_ended |= self.unfetched.bytes() > MOST_BYTES || budget.used() / 2 > budget.limit;
     }
 }
 
 impl Connection {
-    pub(super) fn new(link: Arc<dyn Link>, lease: Duration, share: Share) -> Arc<Self> {
-        let (
-            is_ended,
-            poll_socket,
-            call,
-            poll,
-            expected,
-            is_closing,
-            prompt,
-            late,
-            unfetched_bytes,
-            unanswered_bytes,
-        ) = Default::default();
+    pub(super) fn new(
+        link: Arc<dyn Link>,
+        lease: Duration,
+        share: Share,
+        budget: &Budget,
+    ) -> Arc<Self> {
+        let (is_ended, poll_socket, call, poll, expected, is_closing, prompt, late) =
+            Default::default();
         let now = Instant::now();
         let state = State {
             is_ended,
@@ -156,15 +174,16 @@ impl Connection {
             is_closing,
             prompt,
             late,
-            unfetched_bytes,
-            unanswered_bytes,
+            unfetched: budget.charge(0),
+            unanswered: budget.charge(0),
         };
-        let (staged, call_is_ready, poll_is_ready) = Default::default();
+        let (call_is_ready, poll_is_ready) = Default::default();
         Arc::new(Self {
             link,
             lease,
+            budget: budget.clone(),
             state: state.into(),
-            staged,
+            staged: Staged::new(budget).into(),
             call_is_ready,
             poll_is_ready,
             _share: share,
@@ -244,7 +263,7 @@ impl Connection {
         lane(state).response = Some(batch.clone());
         // The client may be silent while this crosses.
         state.deadline =
-            state.deadline.max(Instant::now() + self.lease + transfer_time(batch.bytes));
+            state.deadline.max(Instant::now() + self.lease + transfer_time(batch.charge.bytes()));
         if !state.late.is_empty() {
             self.poll_is_ready.notify_waiters();
         }
@@ -267,7 +286,7 @@ impl Connection {
         farewell.0 = None;
         // A proxy may close its socket while it still passes this on.
         batch.inspect(|batch| {
-            self.state.lock().crossed_at = Instant::now() + transfer_time(batch.bytes);
+            self.state.lock().crossed_at = Instant::now() + transfer_time(batch.charge.bytes());
         })
     }
 
@@ -311,33 +330,39 @@ impl Connection {
         let (id, mut command) = match step {
             Step::Command(id, command) => (id, command),
             Step::Add(outgoing) => {
-                staged.bytes += outgoing.envelope.footprint();
-                return staged.sends.extend((staged.bytes <= MOST_BYTES).then_some(outgoing));
+                let is_kept = staged.make_room(outgoing.envelope.footprint(), &self.budget);
+                return staged.sends.extend(is_kept.then_some(outgoing));
             }
             Step::Change(change) => {
-                staged.bytes += change.footprint();
-                return staged.records.extend((staged.bytes <= MOST_BYTES).then_some(change));
+                let is_kept = staged.make_room(change.footprint(), &self.budget);
+                return staged.records.extend(is_kept.then_some(change));
             }
         };
+        // The parts are for the very next command, so any other drops them.
+        let Staged { sends, records, charge, is_refused } =
+            std::mem::replace(staged, Staged::new(&self.budget));
         let mut bytes = ITEM_BYTES;
         match &mut command {
             Command::Send { outgoing, .. } => bytes += outgoing.envelope.footprint(),
             Command::Commit(commit) => {
-                let parts = std::mem::take(staged);
-                (commit.sends, commit.records, bytes) =
-                    (parts.sends, parts.records, bytes + parts.bytes);
+                (commit.sends, commit.records, bytes) = (sends, records, bytes + charge.bytes());
             }
             _ => {}
         }
+        drop(charge);
+        let is_incomplete = is_refused && matches!(command, Command::Commit(_));
         let take = if let Command::Take(take) = &command { Some(*take) } else { None };
         let is_expected = take.is_none_or(|take| !take.wait);
         let has_room = {
             let mut state = self.state.lock();
             state.expected += usize::from(is_expected);
             state.is_closing |= matches!(command, Command::Close);
-            state.unanswered_bytes += bytes;
-            state.unanswered_bytes <= MOST_BYTES
-                || (bytes == ITEM_BYTES && state.unanswered_bytes <= 2 * MOST_BYTES)
+            state.unanswered.add(bytes);
+            // What carries no message can still pass, since it may be what makes room.
+            let leeway = if bytes == ITEM_BYTES { 2 } else { 1 };
+            !is_incomplete
+                && state.unanswered.bytes() / leeway <= MOST_BYTES
+                && self.budget.used() / leeway <= self.budget.limit
         };
         // Weak, since the link holds this until it answers, and closes when the connection is dropped.
         let connection = Arc::downgrade(self);
@@ -350,8 +375,11 @@ impl Connection {
             if let Command::Commit(commit) = command {
                 self.link.call(commit.into_rollback());
             }
-            let description =
-                format!("the connection has {MOST_BYTES} bytes under way; wait for its sends");
+            let description = format!(
+                "a connection may have {MOST_BYTES} bytes of sends under way, and all together {} \
+                 (four times max-buffered-size); wait for sends to finish, or commit fewer at once",
+                self.budget.limit
+            );
             return finish(Err(Error::new(ErrorKind::ResourceAllocation, description)));
         }
         let link = Arc::downgrade(&self.link);
@@ -373,16 +401,15 @@ impl Connection {
 
     fn finish(&self, number: u64, response: Response, is_expected: bool, bytes: usize) {
         let mut state = self.state.lock();
-        state.unanswered_bytes -= bytes;
+        drop(state.unanswered.split_off(bytes));
         let is_present = state.call.number == number && state.call.response.is_none();
         if !is_present {
             drop(state);
             return self.add_late(response);
         }
-        state.unfetched_bytes += size_of_response(&response);
+        state.note_unfetched(&response, &self.budget);
         state.prompt.push_back(response);
         state.expected -= usize::from(is_expected);
-        state.is_ended |= state.unfetched_bytes > MOST_BYTES;
         if state.expected == 0 {
             self.call_is_ready.notify_waiters();
         }
@@ -390,9 +417,8 @@ impl Connection {
 
     pub(super) fn add_late(&self, response: Response) {
         let mut state = self.state.lock();
-        state.unfetched_bytes += size_of_response(&response);
+        state.note_unfetched(&response, &self.budget);
         state.late.push_back(response);
-        state.is_ended |= state.unfetched_bytes > MOST_BYTES;
         self.poll_is_ready.notify_waiters();
     }
 }

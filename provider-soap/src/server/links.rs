@@ -14,15 +14,19 @@ use super::dispatch::Exchange;
 use super::lanes::{self, Batch, Connection};
 use super::request::Link;
 use super::screen::Screened;
-use crate::inbound::{Reply, Share};
+use crate::inbound::{Budget, Reply, RequestLimits, Share};
 use crate::link::{self, NAMESPACE, Welcome, write_error, write_response};
 use crate::soap::Fault;
 use crate::support::{random_id, sized};
 use crate::xml::Writer;
 
+/// All connections together may hold so many times `max-buffered-size`.
+const BUFFERS_UNDER_WAY: usize = 4;
+
 pub(super) struct Links {
     backend: Option<Arc<dyn Backend>>,
     open: Mutex<Open>,
+    budget: Budget,
 }
 
 #[derive(Default)]
@@ -39,8 +43,9 @@ fn fault_for(error: Error) -> Fault {
 }
 
 impl Links {
-    pub(super) fn new(backend: Option<Arc<dyn Backend>>) -> Self {
-        Self { backend, open: Mutex::default() }
+    pub(super) fn new(backend: Option<Arc<dyn Backend>>, limits: &RequestLimits) -> Self {
+        let budget = Budget::new(limits.max_buffered_bytes.saturating_mul(BUFFERS_UNDER_WAY));
+        Self { backend, open: Mutex::default(), budget }
     }
 
     fn get(&self, id: &str) -> Result<Arc<Connection>> {
@@ -103,7 +108,8 @@ impl Core {
         let (link, metadata) =
             backend.connect(hello, sink).await.inspect_err(|_| self.links.forget(&id, key))?;
         let (lease, limits) = (self.options.lease, &self.options.limits);
-        let connection = Connection::new(Arc::new(Screened(link)), lease, share);
+        let connection =
+            Connection::new(Arc::new(Screened(link)), lease, share, &self.links.budget);
         if !self.links.add(&id, key, &connection) {
             connection.close().await;
         }
@@ -163,6 +169,9 @@ impl Exchange {
         let write = |batch: Arc<Batch>| {
             move || Writer::build(|w| link::open(w, name).each(&batch.responses, write_response))
         };
-        Ok(Reply::new(format!("{NAMESPACE}/{name}"), sized(batch.bytes, write(batch)).await?))
+        Ok(Reply::new(
+            format!("{NAMESPACE}/{name}"),
+            sized(batch.charge.bytes(), write(batch)).await?,
+        ))
     }
 }

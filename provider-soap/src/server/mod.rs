@@ -38,6 +38,7 @@ use std::time::Duration;
 use axum::Router;
 use futures::StreamExt;
 use jms_core::{ConnectionEvent, ConnectionFactory, Error, ErrorKind, Events, Result};
+use jms_net::admission::Site;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
@@ -83,7 +84,7 @@ struct Core {
     options: ServerOptions,
     front: Front,
     store: store::Store,
-    guard: auth::Guard,
+    tokens: auth::Tokens,
     quota: Quota,
     resources: resources::Resources,
     links: links::Links,
@@ -105,14 +106,17 @@ impl Server {
         options: ServerOptions,
     ) -> Result<Self> {
         options.validate()?;
-        let front =
-            Front::new(options.limits.clone(), options.allowed.clone(), options.roots.clone())?;
+        let front = Front::new(
+            options.limits.clone(),
+            (options.admission()?, Site::new(options.public_url.as_deref())),
+            (options.allowed.clone(), options.trust.clone()),
+        )?;
         let (store, events) = store::Store::open(&*factory, &options).await?;
         let quota = Quota::new(options.max_resources);
         let core = Arc::new(Core {
-            guard: auth::Guard::new(&options.users),
+            tokens: auth::Tokens::default(),
             resources: resources::Resources::default(),
-            links: links::Links::new(factory.backend()),
+            links: links::Links::new(factory.backend(), &options.limits),
             sequences: Sequences::new(quota.clone()),
             current: current::Current::default(),
             monitor: monitoring::Monitor::default(),
@@ -132,9 +136,12 @@ impl Server {
         Ok(server)
     }
 
-    /// The routes, to nest or merge into your own `axum` 0.8 application. They check credentials only
-    /// if the options name users. Serve it with `ConnectInfo<SocketAddr>`, or all anonymous clients
-    /// share one quota. `/health` and `/metrics` are left to your application.
+    /// The routes, to nest or merge into your own `axum` 0.8 application. They admit whom
+    /// [`listen`](Self::listen) does. `/health` and `/metrics` are left to your application.
+    ///
+    /// Serve them with `ConnectInfo<SocketAddr>`. Without that, a server with no users cannot tell
+    /// its own system user and refuses everyone, and one that is
+    /// [`without_authentication`](ServerOptions::without_authentication) gives all one quota.
     pub fn router(&self) -> Router {
         routes::router(self.core.clone(), self._running.clone())
     }
@@ -142,7 +149,7 @@ impl Server {
     /// Serves the listener in the background, with `/health` and `/metrics`. Off loopback, the
     /// options must name users or say [`without_authentication`](ServerOptions::without_authentication).
     pub fn listen(&self, listener: Listener) -> Result<()> {
-        self.core.options.check(&listener)?;
+        self.core.front.admission.check_listener(listener.local_addr())?;
         if !listener.local_addr().ip().is_unspecified() {
             self.core.base.get_or_init(|| listener.url());
         }

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jms_core::{ConnectionFactory, Error, ErrorKind, Result};
-use rustls::pki_types::CertificateDer;
+use jms_net::admission::Admission;
+use jms_net::tls::Trust;
 
 use super::Service;
-use crate::http::{AllowList, Target, certificates_in};
+use crate::http::{AllowList, Target};
 use crate::inbound::{Listener, RequestLimits};
 use crate::soap::Endpoint;
 use crate::support::excerpt;
@@ -24,7 +24,7 @@ pub struct ServerOptions {
     pub(super) users: HashMap<String, String>,
     pub(super) is_open: bool,
     pub(super) allowed: AllowList,
-    pub(super) roots: Vec<CertificateDer<'static>>,
+    pub(super) trust: Trust,
     pub(super) state: Option<Arc<dyn ConnectionFactory>>,
     pub(super) limits: RequestLimits,
     pub(super) max_resources: usize,
@@ -43,7 +43,7 @@ impl Default for ServerOptions {
             users: HashMap::new(),
             is_open: false,
             allowed: AllowList::default(),
-            roots: Vec::new(),
+            trust: Trust::default(),
             state: None,
             limits: RequestLimits::default(),
             max_resources: 10_000,
@@ -57,7 +57,7 @@ impl Default for ServerOptions {
 }
 
 impl ServerOptions {
-    /// No users, and callbacks only to loopback.
+    /// Admits only this system user, over loopback, and posts callbacks only to loopback.
     pub fn new() -> Self {
         Self::default()
     }
@@ -68,6 +68,7 @@ impl ServerOptions {
     }
 
     /// Sets the URL that references begin with. Without it, that is the one each request came to.
+    /// A server with no users also answers to its host name, as a proxy may pass that on.
     pub fn public_url(self, url: impl Into<String>) -> Self {
         Self { public_url: Some(url.into().trim_end_matches('/').to_owned()), ..self }
     }
@@ -79,7 +80,7 @@ impl ServerOptions {
         self
     }
 
-    /// Lets the server listen off loopback with no users.
+    /// Admits anyone who can connect, and lets the server listen off loopback with no users.
     pub fn without_authentication(self) -> Self {
         Self { is_open: true, ..self }
     }
@@ -91,7 +92,7 @@ impl ServerOptions {
 
     /// Trusts only these certificates, given as PEM, for callbacks over TLS.
     pub fn trust(self, certificates: impl AsRef<[u8]>) -> Result<Self> {
-        Ok(Self { roots: certificates_in(certificates.as_ref())?, ..self })
+        Ok(Self { trust: Trust::only(certificates.as_ref())?, ..self })
     }
 
     /// Keeps the server's records in another provider, for one that has no keyed records. Reliable
@@ -111,7 +112,8 @@ impl ServerOptions {
         Self { max_resources: count, ..self }
     }
 
-    /// Sets the backlog at which a subscription is ended and a pull point is full. Default: 1 GiB.
+    /// Sets the backlog at which a pull point is full, and a subscription is dead-lettered and ended.
+    /// Default: 1 GiB.
     pub fn max_backlog_bytes(self, bytes: u64) -> Self {
         Self { max_backlog_bytes: bytes, ..self }
     }
@@ -140,17 +142,11 @@ impl ServerOptions {
     /// Fails if a server would refuse these options, or this listener under them.
     pub fn check(&self, listener: &Listener) -> Result<()> {
         self.validate()?;
-        self.check_address(listener.local_addr())
+        self.admission()?.check_listener(listener.local_addr())
     }
 
-    fn check_address(&self, address: SocketAddr) -> Result<()> {
-        if address.ip().to_canonical().is_loopback() || !self.users.is_empty() || self.is_open {
-            return Ok(());
-        }
-        let description = format!(
-            "others can reach {address}, and no user is set; give users, or ask for no-auth"
-        );
-        Err(Error::new(ErrorKind::InvalidConfiguration, description))
+    pub(super) fn admission(&self) -> Result<Admission> {
+        Admission::new(self.users.clone(), self.is_open)
     }
 
     pub(super) fn validate(&self) -> Result<()> {
@@ -166,19 +162,6 @@ impl ServerOptions {
                 "the name {} is not 1 to 64 letters, digits, - or _",
                 excerpt(name)
             ));
-        }
-        if let Some((name, _)) = self
-            .users
-            .iter()
-            .find(|(name, password)| name.is_empty() || name.contains(':') || password.is_empty())
-        {
-            return refuse(format!(
-                "the user {} needs a password, and a name without a colon",
-                excerpt(name)
-            ));
-        }
-        if self.is_open && !self.users.is_empty() {
-            return refuse("there are users and also no-auth; give one of the two".into());
         }
         if let Some(url) = &self.public_url
             && (url.contains(['?', '#', '@'])
@@ -207,30 +190,5 @@ impl fmt::Debug for ServerOptions {
             .field("name", &self.name)
             .field("limits", &self.limits)
             .finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::ServerOptions;
-
-    #[test]
-    fn off_loopback_a_server_needs_users_or_to_be_told_otherwise() {
-        let new = ServerOptions::new;
-        let allows = |options: ServerOptions, address: &str| {
-            options.check_address(address.parse().unwrap()).is_ok()
-        };
-        assert!(
-            ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"]
-                .iter()
-                .all(|address| allows(new(), address))
-        );
-        for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
-            assert!(!allows(new(), address));
-            assert!(
-                allows(new().user("a", "b"), address)
-                    && allows(new().without_authentication(), address)
-            );
-        }
     }
 }

@@ -81,8 +81,10 @@ fn subscription_property(subscription: &Subscription, name: &QName) -> Option<Ve
             "Precondition",
         ],
     };
-    let request = Operation::named(edition, "Subscribe")?
-        .request(|w| subscription.terms.write(w, edition, None));
+    let mut terms = subscription.terms.clone();
+    terms.callback.consumer = terms.callback.consumer.without_credentials();
+    let request =
+        Operation::named(edition, "Subscribe")?.request(|w| terms.write(w, edition, None));
     let inside = request.child("Filter").map(|filter| filter.children()).unwrap_or_default();
     let own =
         request.children().into_iter().chain(inside).filter(|element| element.name() == *name);
@@ -134,7 +136,9 @@ impl Core {
                         .publisher
                         .iter()
                         .map(|one| {
-                            Writer::build(|w| one.write(w.open_named(name), Addressing::W3c))
+                            Writer::build(|w| {
+                                one.without_credentials().write(w.open_named(name), Addressing::W3c)
+                            })
                         })
                         .collect(),
                 ),

@@ -7,18 +7,17 @@ use axum::body::Body;
 use axum::extract::OriginalUri;
 use axum::response::Response;
 use axum::routing::any;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, VIA};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, VIA};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request};
 use tokio_util::sync::DropGuard;
 
 use super::address::{Address, Collection};
-use super::auth::Token;
-use super::dispatch::Exchange;
+use super::dispatch::{Exchange, Failure};
 use super::request::Request as Decoded;
 use super::{Core, monitoring, wsdl};
-use crate::inbound::{Caller, Head, Received};
+use crate::inbound::{Caller, Identity, Received, Vouch, failed_authentication};
 use crate::soap::{Envelope, Fault};
 use crate::xml::time::Time;
 
@@ -52,13 +51,16 @@ fn base_of(core: &Core, parts: &Parts, is_tls: bool) -> String {
 
 pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>) -> Response {
     let (parts, body) = request.into_parts();
+    if let Err(fault) = core.front.check_site(&parts) {
+        return core.front.turn_away(&parts, body, fault);
+    }
     let base = base_of(&core, &parts, is_tls);
     let Some(address) = Address::parse(parts.uri.path()) else {
         if let Some(response) = monitoring::answer(&core, &parts).await {
             return response;
         }
         let fault = Fault::sender("nothing is at this path; use /broker, /factory or /jms");
-        return core.front.refuse(&Head::default(), fault.with_status(404));
+        return core.front.turn_away(&parts, body, fault.with_status(404));
     };
     let wants_wsdl = parts
         .uri
@@ -72,28 +74,42 @@ pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>
         return response;
     }
 
-    let decode = |envelope: &Envelope<'_, '_>| Ok((Token::read(envelope), Decoded::read(envelope)));
-    let Received { mut head, peer, body, admission } =
-        core.front.receive(&parts, body, decode).await;
-    let admitted = body.and_then(|(token, request)| {
-        // The publisher was given this address by us, and has no password.
-        let user = match address {
-            Address::Resource(Collection::Demand, _)
-                if matches!(request, Ok(Decoded::Notify(_))) && head.reliable.is_empty() =>
-            {
-                None
+    // An on-demand publisher has no password. We gave it an address that nobody can guess instead.
+    let (identity, may_only_notify) = match (core.front.identify(&parts).await, &address) {
+        (Err(_) | Ok(Identity::Stranger), Address::Resource(Collection::Demand, _)) => {
+            if let Err(gone) = core.resources.find(&address) {
+                return core.front.turn_away(&parts, body, Failure::from(gone).into_fault(None));
             }
-            _ => core.guard.admit(parts.headers.get(AUTHORIZATION), token.as_ref(), Time::now())?,
-        };
+            (Identity::Admitted(None), true)
+        }
+        (Ok(identity), _) => (identity, false),
+        (Err(fault), _) => return core.front.turn_away(&parts, body, fault),
+    };
+    let (mut user, is_stranger) = match identity {
+        Identity::Admitted(user) => (user, false),
+        Identity::Stranger => (None, true),
+    };
+    let mut by_token = |envelope: &Envelope<'_, '_>| {
+        user = Some(core.tokens.user_of(envelope, &core.front.admission, Time::now())?);
+        Ok(())
+    };
+    let vouch = is_stranger.then_some(&mut by_token as Vouch<'_>);
+    let Received { mut head, peer, body, slot } =
+        core.front.receive((&parts, body), vouch, Decoded::read).await;
+    let admitted = body.and_then(|request| {
+        if may_only_notify && !(matches!(request, Decoded::Notify(_)) && head.reliable.is_empty()) {
+            let reason = "without HTTP Basic credentials, this address takes only a plain Notify";
+            return Err(failed_authentication(reason).with_status(401));
+        }
         if parts.headers.get_all(VIA).iter().any(|via| via == core.store.via())
             && matches!(address, Address::Broker)
         {
             return Err(Fault::sender("the broker is subscribed to itself, which would never end"));
         }
-        Ok((user, request?))
+        Ok(request)
     });
-    let (user, request) = match admitted {
-        Ok(admitted) => admitted,
+    let request = match admitted {
+        Ok(request) => request,
         Err(fault) => return core.front.refuse(&head, fault),
     };
     if let Err(fault) = core.front.check_reply_addresses(&mut head, request.has_reply()).await {
@@ -112,7 +128,7 @@ pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>
     };
     let answering = async move {
         let outcome = exchange.carry_out(request).await;
-        drop(admission);
+        drop(slot);
         exchange.core.front.respond(&exchange.head, outcome)
     };
     // A poll that is dropped is how a client is known to have gone.

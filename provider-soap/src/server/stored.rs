@@ -6,7 +6,7 @@ use jms_core::Destination;
 use serde::{Deserialize, Serialize};
 
 use super::address::{Address, Collection, pull_point_id};
-use crate::soap::Endpoint;
+use crate::soap::{Endpoint, SoapVersion};
 use crate::wsn::{Callback, Edition, Query, Terms};
 use crate::xml::time::Time;
 use crate::xml::{QName, Xml};
@@ -71,13 +71,28 @@ pub(super) struct Registration {
 }
 
 /// The broker's own subscription at an on-demand publisher.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Demand {
     /// The id in the address that the publisher posts to. Each attempt to subscribe has a new one,
     /// so a subscription whose response was lost delivers nothing twice.
     pub(super) token: Option<String>,
     pub(super) subscription: Option<Endpoint>,
+    /// By the broker's clock.
     pub(super) renew_at: Option<Time>,
+    /// The version that the publisher is spoken to in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) soap: SoapVersion,
+}
+
+fn is_default(soap: &SoapVersion) -> bool {
+    *soap == SoapVersion::default()
+}
+
+impl Demand {
+    /// Before the broker has subscribed.
+    pub(super) fn new(soap: SoapVersion) -> Self {
+        Self { token: None, subscription: None, renew_at: None, soap }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

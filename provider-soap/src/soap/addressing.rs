@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use jms_core::{Error, ErrorKind, Result};
+use jms_net::credentials;
 use serde::{Deserialize, Serialize};
 
 use super::Envelope;
@@ -136,7 +137,7 @@ impl Endpoint {
     pub(crate) fn split_credentials(&self) -> (Cow<'_, str>, Option<&str>) {
         let split = self.address.split_once("://").and_then(|(scheme, rest)| {
             let authority = rest.split(['/', '?', '#']).next()?;
-            let (credentials, _) = authority.rsplit_once('@')?;
+            let credentials = credentials::split(authority).0?;
             Some((format!("{scheme}://{}", &rest[credentials.len() + 1..]), credentials))
         });
         split.map_or((self.address.as_str().into(), None), |(bare, secret)| {
@@ -146,6 +147,11 @@ impl Endpoint {
 
     pub(crate) fn public_address(&self) -> Cow<'_, str> {
         self.split_credentials().0
+    }
+
+    /// The reference as others may see it.
+    pub(crate) fn without_credentials(&self) -> Self {
+        Self { address: self.public_address().into(), parameters: self.parameters.clone() }
     }
 
     /// Whether it stands for the HTTP response.
@@ -161,8 +167,10 @@ impl Endpoint {
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A password that lacks an escape can reach past the authority.
+        let address = self.public_address();
         f.debug_struct("Endpoint")
-            .field("address", &self.public_address())
+            .field("address", &credentials::split(&address).1)
             .field("parameters", &self.parameters)
             .finish()
     }

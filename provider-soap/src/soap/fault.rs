@@ -8,6 +8,10 @@ use super::SoapVersion;
 use crate::support::shortened;
 use crate::xml::{Node, NodeExt, QName, Writer, Xml};
 
+/// The detail of a fault, and the code of its error, when nothing of the request was carried out and
+/// the same request may succeed later.
+pub(crate) const TRY_AGAIN: &str = "TryAgain";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blame {
     Sender,
@@ -53,6 +57,13 @@ impl Fault {
     pub(crate) fn new(blame: Blame, reason: String) -> Self {
         let (subcode, detail, headers, action, status) = Default::default();
         Self(Box::new(Parts { blame, reason, subcode, detail, headers, action, status }))
+    }
+
+    /// Marks a request that was turned away before any of it was carried out.
+    pub(crate) fn try_again(self) -> Self {
+        self.with_detail(Writer::build(|w| {
+            w.open(TRY_AGAIN).attribute("xmlns", crate::wsn::NAMESPACE)
+        }))
     }
 
     pub(crate) fn with_subcode(mut self, namespace: &str, local: &str) -> Self {
@@ -134,12 +145,13 @@ impl Fault {
         let kind = match name.as_str() {
             "FailedAuthentication" | "InvalidSecurity" | "NotAuthorized" => ErrorKind::Security,
             "ResourceUnknownFault" => ErrorKind::InvalidDestination,
+            TRY_AGAIN => ErrorKind::ResourceAllocation,
             "ActionNotSupported" => ErrorKind::Unsupported,
             _ if is_receivers => ErrorKind::Other,
             _ => ErrorKind::InvalidArgument,
         };
         Error::new(kind, format!("the endpoint answered with the fault {name}: {reason}"))
-            .with_retryable(kind == ErrorKind::Other)
+            .with_retryable(matches!(kind, ErrorKind::Other | ErrorKind::ResourceAllocation))
             .with_code(name)
     }
 }

@@ -8,8 +8,8 @@ pub use addressing::Endpoint;
 pub(crate) use addressing::{Addressing, Routing};
 pub use envelope::SoapVersion;
 pub(crate) use envelope::{Envelope, Outgoing};
-pub(crate) use fault::Blame;
 pub use fault::Fault;
+pub(crate) use fault::{Blame, TRY_AGAIN};
 
 /// The namespace of WS-Security's header.
 pub(crate) const SECURITY: &str =

@@ -5,18 +5,23 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jms_core::{Error, ErrorKind, Result};
+use jms_net::tls::Trust;
 
 use super::{
     Edition, Family, Notification, Operation, Payload, PropertyChange, Subscribe, Terms, Topic,
 };
-use crate::http::{Http, Target, basic_credentials, certificates_in};
+use crate::http::{Http, Target, basic_credentials};
 use crate::soap::{Endpoint, Outgoing, SoapVersion};
 use crate::support::{random_id, sized, uuid_of};
-use crate::xml::time::Time;
+use crate::xml::time::{End, Time};
 use crate::xml::{Bounds, Node, NodeExt, QName, Writer, Xml};
 
 const LONGEST_ANSWER: usize = 64 << 20;
 const ANSWER_BOUNDS: Bounds = Bounds { depth: 256, nodes: 2_000_000 };
+/// An operation, the element that asks for a time, and the one that grants it.
+const RENEW: [&str; 3] = ["Renew", "w:TerminationTime", "TerminationTime"];
+const SET_TERMINATION_TIME: [&str; 3] =
+    ["SetTerminationTime", "w:RequestedTerminationTime", "NewTerminationTime"];
 
 /// A client of anyone's WS-Notification producer, broker or resource. Clones share connections.
 ///
@@ -76,10 +81,17 @@ fn time(response: Node<'_, '_>, name: &str) -> Result<Option<Time>, String> {
     Ok(response.child(name).map(Time::read).transpose()?.flatten())
 }
 
+/// How long a response says that a resource has left, by the clock of whoever keeps it. Where it
+/// does not tell that clock, `now` stands in.
+fn time_left(response: Node<'_, '_>, name: &str, now: Time) -> Result<Option<Duration>, String> {
+    let now = time(response, "CurrentTime").ok().flatten().unwrap_or(now);
+    Ok(time(response, name)?.map(|end| now.until(end)))
+}
+
 impl Client {
     /// Speaks 1.3 over SOAP 1.1, waits 30 s for an answer, and trusts the system's certificates.
     pub fn new() -> Self {
-        Self::over(Arc::new(Http::new(None, Vec::new())))
+        Self::over(Arc::new(Http::new(None, Trust::default())))
     }
 
     pub(crate) fn over(http: Arc<Http>) -> Self {
@@ -109,10 +121,7 @@ impl Client {
 
     /// Trusts only these certificates, given as PEM.
     pub fn trust(self, certificates: impl AsRef<[u8]>) -> Result<Self> {
-        Ok(Self {
-            http: Arc::new(Http::new(None, certificates_in(certificates.as_ref())?)),
-            ..self
-        })
+        Ok(Self { http: Arc::new(Http::new(None, Trust::only(certificates.as_ref())?)), ..self })
     }
 
     /// Subscribes at a producer or broker, and gives the subscription's reference.
@@ -121,15 +130,16 @@ impl Client {
         Ok(self.subscribe_on(producer, &terms, termination).await?.0)
     }
 
-    /// Also gives the termination time, if the producer tells it.
+    /// Also gives how long it lasts, if the producer tells it.
     pub(crate) async fn subscribe_on(
         &self,
         producer: &Endpoint,
         terms: &Terms,
-        termination: Option<Time>,
-    ) -> Result<(Endpoint, Option<Time>)> {
+        termination: Option<End>,
+    ) -> Result<(Endpoint, Option<Duration>)> {
         let read = |response: Node<'_, '_>| {
-            Ok((reference(response, "SubscriptionReference")?, time(response, "TerminationTime")?))
+            let left = time_left(response, "TerminationTime", Time::now())?;
+            Ok((reference(response, "SubscriptionReference")?, left))
         };
         self.ask(producer, "Subscribe", |w| terms.write(w, self.edition, termination), read).await
     }
@@ -141,12 +151,31 @@ impl Client {
         time: Option<SystemTime>,
     ) -> Result<Option<SystemTime>> {
         match self.edition {
-            Edition::Standard => {
-                self.set_time(subscription, ["Renew", "w:TerminationTime", "TerminationTime"], time)
-                    .await
-            }
+            Edition::Standard => self.set_time(subscription, RENEW, time).await,
             Edition::Draft => self.set_termination_time(subscription, time).await,
         }
+    }
+
+    /// Asks that a subscription last so much longer, and gives how long it will unless that is for ever.
+    pub(crate) async fn extend(
+        &self,
+        subscription: &Endpoint,
+        lifetime: Duration,
+    ) -> Result<Option<Duration>> {
+        let ([operation, asked, granted], now) = match self.edition {
+            Edition::Standard => (RENEW, Time::now()),
+            Edition::Draft => (SET_TERMINATION_TIME, self.clock_of(subscription).await),
+        };
+        let end = self.edition.end_after(lifetime, now);
+        let read = move |response: Node<'_, '_>| time_left(response, granted, now);
+        self.ask(subscription, operation, |w| w.leaf(asked, end), read).await
+    }
+
+    /// The resource's own time, or ours if it does not tell.
+    async fn clock_of(&self, resource: &Endpoint) -> Time {
+        let name = QName::known(self.edition.namespace(Family::Lifetime), "CurrentTime");
+        let told = self.property(resource, &name).await.unwrap_or_default();
+        told.first().and_then(|one| Time::parse(&one.text()).ok()).unwrap_or_else(Time::now)
     }
 
     /// Ends a subscription.
@@ -276,8 +305,7 @@ impl Client {
         resource: &Endpoint,
         time: Option<SystemTime>,
     ) -> Result<Option<SystemTime>> {
-        let names = ["SetTerminationTime", "w:RequestedTerminationTime", "NewTerminationTime"];
-        self.set_time(resource, names, time).await
+        self.set_time(resource, SET_TERMINATION_TIME, time).await
     }
 
     /// Destroys a resource.

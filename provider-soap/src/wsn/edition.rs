@@ -1,9 +1,11 @@
 //! The two generations of the specifications: their namespaces, actions and faults.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::soap::{Addressing, Fault};
-use crate::xml::time::Time;
+use crate::xml::time::{End, Time};
 use crate::xml::{Node, NodeExt, Writer, Xml};
 
 /// A generation of WS-Notification and WSRF.
@@ -38,6 +40,16 @@ macro_rules! oasis {
 }
 
 impl Edition {
+    /// How to ask for a lifetime. The draft takes only a time, which is counted from `now`.
+    pub(crate) fn end_after(self, lifetime: Duration, now: Time) -> End {
+        // Some stacks read the seconds as a 32-bit number.
+        if self == Self::Standard && i32::try_from(lifetime.as_secs()).is_ok() {
+            End::After(lifetime)
+        } else {
+            End::At(now.after(lifetime))
+        }
+    }
+
     /// The draft has no broker, so that is 1.3's.
     pub(crate) fn namespace(self, family: Family) -> &'static str {
         use {Edition::*, Family::*};

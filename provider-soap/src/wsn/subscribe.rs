@@ -9,7 +9,7 @@ use super::query::XPATH_DIALECT;
 use super::{Dialect, Edition, Family, NAMESPACE, Query, SELECTOR_DIALECT, Topic};
 use crate::reliable::Reliability;
 use crate::soap::{Addressing, Endpoint, Fault, SoapVersion};
-use crate::xml::time::Time;
+use crate::xml::time::{End, Time};
 use crate::xml::{Node, NodeExt, QName, Writer, is_xml_text};
 
 const MOST_FILTERS: usize = 16;
@@ -140,7 +140,7 @@ impl Subscribe {
         self,
         soap: SoapVersion,
         edition: Edition,
-    ) -> Result<(Terms, Option<Time>)> {
+    ) -> Result<(Terms, Option<End>)> {
         let Self { consumer, mut filter, is_raw, reliability, .. } = self;
         let refuse = |description| Err(Error::new(ErrorKind::InvalidArgument, description));
         for (prefix, namespace) in &self.prefixes {
@@ -164,8 +164,10 @@ impl Subscribe {
         {
             return refuse("the draft takes one filter of each kind; join them");
         }
-        let termination =
-            self.lifetime.map(|wait| Time::now().after(wait)).or(self.termination.map(Time::from));
+        let termination = self
+            .lifetime
+            .map(|wait| edition.end_after(wait, Time::now()))
+            .or(self.termination.map(|time| End::At(time.into())));
         let addressing = edition.addressing();
         let callback = Callback { consumer, soap, addressing, edition, is_raw, reliability };
         Ok((Terms { callback, filter }, termination))
@@ -203,7 +205,7 @@ impl Terms {
         &self,
         w: &'w mut Writer,
         edition: Edition,
-        termination: Option<Time>,
+        termination: Option<End>,
     ) -> &'w mut Writer {
         let Callback { consumer, is_raw, reliability, .. } = &self.callback;
         let is_standard = edition == Edition::Standard;

@@ -86,6 +86,23 @@ impl std::fmt::Display for Time {
     }
 }
 
+/// When something is asked to end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum End {
+    At(Time),
+    /// It means the same whatever the other side's clock says.
+    After(Duration),
+}
+
+impl std::fmt::Display for End {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::At(time) => time.fmt(f),
+            Self::After(wait) => f.write_str(&duration_text(*wait)),
+        }
+    }
+}
+
 /// An `xsd:duration`, to the millisecond.
 pub(crate) fn duration_text(duration: Duration) -> String {
     match duration.subsec_millis() {

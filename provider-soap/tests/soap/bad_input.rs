@@ -6,8 +6,6 @@ use jms_provider_soap::{
     Client, Endpoint, Notification, RequestLimits, ServerOptions, Subscribe, Xml, fuzzing,
 };
 use proptest::prelude::*;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::samples::Sample;
 use crate::support::*;
@@ -151,22 +149,6 @@ async fn a_clients_resources_are_bounded_also_after_a_restart() {
     assert!(connect(&rig.soap_url()).await.unwrap_err().to_string().contains("max-resources"));
     client.destroy(&first).await.unwrap();
     client.create_pull_point(&rig.broker()).await.unwrap();
-}
-
-async fn unfinished(rig: &Rig, headers: &str, body: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(rig.address()).await.unwrap();
-    let head =
-        format!("POST /broker HTTP/1.1\r\nHost: x\r\nContent-Type: text/xml\r\n{headers}\r\n\r\n");
-    stream.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
-    stream
-}
-
-async fn fault_on(mut stream: TcpStream) -> String {
-    let mut response = Vec::new();
-    while !response.ends_with(b"</s:Envelope>") {
-        assert_ne!(soon(stream.read_buf(&mut response)).await.unwrap(), 0);
-    }
-    String::from_utf8(response).unwrap()
 }
 
 #[tokio::test]

@@ -257,7 +257,7 @@ async fn a_subscription_ends_at_its_time_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn a_subscription_at_its_cap_is_ended_with_a_reason_and_publishers_go_on() {
+async fn a_subscription_at_its_cap_is_dead_lettered_and_ended_and_publishers_go_on() {
     for (options, parameters, reason) in [
         (ServerOptions::new().max_backlog_bytes(1000), "", "max-backlog-size"),
         (ServerOptions::new(), "max-messages=3&send-timeout=60s", "bound of the provider"),
@@ -265,11 +265,14 @@ async fn a_subscription_at_its_cap_is_ended_with_a_reason_and_publishers_go_on()
         let (mut rig, dead) = (Rig::with(options, parameters).await, Inbox::new().await);
         dead.refuses.send_replace(true);
         let subscription = Client::new().subscribe(&rig.broker(), to(&dead)).await.unwrap();
-        for _ in 0..10 {
-            publish(&rig, "a", "1").await;
+        for number in 0..10 {
+            publish(&rig, "a", &number.to_string()).await;
         }
         until(async || Client::new().resume(&subscription).await.is_err()).await;
         rig.restart().await;
+        let mut dead_letters = rig.consumer(jms_core::Source::queue("DLQ.a").unwrap()).await;
+        let kept = waiting(&mut dead_letters).await;
+        assert!(kept.starts_with("0 1 2"), "{kept}");
         let error = Client::new().resume(&subscription).await.unwrap_err();
         assert!(
             error.code() == Some("ResourceUnknownFault") && error.to_string().contains(reason),

@@ -1,8 +1,10 @@
 //! What `/jms` carries, and what it refuses.
 
 use axum::Router;
-use jms_core::{AckMode, Destination, ErrorKind, MapBody, Message, StreamBody, Value};
-use jms_provider_soap::{Client, Endpoint, RequestLimits, ServerOptions, SoapProvider};
+use jms_core::{
+    AckMode, DeliveryMode, Destination, ErrorKind, MapBody, Message, Source, StreamBody, Value,
+};
+use jms_provider_soap::{Client, Endpoint, RequestLimits, ServerOptions, SoapProvider, pfjm};
 
 use crate::support::*;
 
@@ -136,6 +138,67 @@ async fn a_call_that_is_sent_again_takes_effect_once() {
 }
 
 #[tokio::test]
+async fn a_send_that_names_no_mode_is_persistent() {
+    let (rig, client) = (Rig::new().await, Client::new());
+    let named = |id, mode: &str| {
+        sending(id, "q").replace(" timestamp", &format!(r#" persistent="{mode}" timestamp"#))
+    };
+    let steps = [
+        r#"<OpenSession id="1" session="1"/>"#.to_owned(),
+        sending(2, "q"),
+        named(3, "false"),
+        named(4, "true"),
+        r#"<Add><Message id="ID:5" destination="q" timestamp="0"><Text>5</Text></Message></Add>"#
+            .into(),
+        r#"<Commit id="6" session="1" operation="6"/>"#.into(),
+    ];
+    Raw::connect(&rig).await.call(1, &steps.concat()).await;
+    let mut everything = rig.every_topic().await;
+    client.notify(&rig.broker(), &[note("a", "notify")]).await.unwrap();
+    let factory = pfjm::Factory::find(client, &rig.url).await.unwrap();
+    factory.create_publisher("a").await.unwrap().publish("publish").await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(next(&mut everything).await.headers().delivery_mode, DeliveryMode::Persistent);
+    }
+    let mut queue = rig.consumer(Source::queue("q").unwrap()).await;
+    for (text, is_persistent) in [("2", true), ("3", false), ("4", true), ("5", true)] {
+        let message = next(&mut queue).await;
+        let mode = message.headers().delivery_mode;
+        assert_eq!(
+            (message.text().unwrap(), mode == DeliveryMode::Persistent),
+            (text, is_persistent)
+        );
+    }
+}
+
+#[tokio::test]
+async fn all_connections_together_hold_a_bounded_amount() {
+    let mut limits = RequestLimits::default();
+    (limits.max_request_bytes, limits.max_buffered_bytes) = (65_536, 65_536);
+    let rig = Rig::with(ServerOptions::new().limits(limits).lease(PATIENCE), "").await;
+    let text = "x".repeat(60_000);
+    let part = format!(
+        r#"<Add><Message id="ID:1" destination="q" timestamp="0"><Text>{text}</Text></Message></Add>"#
+    );
+    let mut hoarders = Vec::new();
+    for _ in 0..4 {
+        let raw = Raw::connect(&rig).await;
+        raw.call(1, &format!(r#"<OpenSession id="1" session="1"/>{part}"#)).await;
+        hoarders.push(raw);
+    }
+    let connection = connect(&rig.soap_url()).await.unwrap();
+    let error = send(&*connection, "q", Message::text(&*text)).await.unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::ResourceAllocation
+            && error.to_string().contains("max-buffered-size"),
+        "{error:?}"
+    );
+    // Any command but a commit drops the parts before it.
+    hoarders[0].call(2, r#"<OpenSession id="2" session="2"/>"#).await;
+    send(&*connection, "q", Message::text(&*text)).await.unwrap();
+}
+
+#[tokio::test]
 async fn commands_that_no_session_layer_would_give_are_refused() {
     let rig = Rig::new().await;
     let raw = Raw::connect(&rig).await;
@@ -174,6 +237,8 @@ async fn a_wrong_url_is_told_at_once_without_its_password() {
         ("soap://u:secret@127.0.0.1:1?password-file=x", "no password"),
         ("soap://u:secret@127.0.0.1:1?retry=1", "reconnect-timeout"),
         ("soap://u:secret@127.0.0.1:1?max-deliveries=3", "the server's"),
+        ("soap://u:se?cret=1@127.0.0.1:1", "%3F"),
+        ("soap://u:1/cret@127.0.0.1:1", "percent-encoded"),
         ("soap://secret@127.0.0.1:1", "password-file"),
     ] {
         let error = open(&SoapProvider::new(), url).await.unwrap_err();
@@ -213,6 +278,7 @@ async fn the_router_works_nested_in_an_application() {
         Router::new().route("/", axum::routing::get("mine")).nest("/ws", rig.server.router());
     let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = socket.local_addr().unwrap();
+    let application = application.into_make_service_with_connect_info::<std::net::SocketAddr>();
     tokio::spawn(axum::serve(socket, application).into_future());
     send(&*connect(&format!("soap://{address}/ws")).await.unwrap(), "q", Message::empty())
         .await
@@ -255,11 +321,8 @@ async fn a_selector_beyond_the_servers_limits_fails_alone() {
     let rig = Rig::new().await;
     let connection = connect(&format!("{}?max-selector-depth=200", rig.soap_url())).await.unwrap();
     let session = connection.create_session(AckMode::Auto).await.unwrap();
-    let deep = jms_core::Source::queue("q").unwrap().selector(format!(
-        "{}a{}",
-        "(".repeat(150),
-        ")".repeat(150)
-    ));
+    let deep =
+        Source::queue("q").unwrap().selector(format!("{}a{}", "(".repeat(150), ")".repeat(150)));
     assert_eq!(
         soon(session.create_consumer(deep)).await.unwrap_err().kind(),
         ErrorKind::InvalidSelector
@@ -274,7 +337,6 @@ async fn a_large_message_crosses_a_link_that_takes_longer_than_the_lease() {
     relay.set(crate::relay::Mode::Slow);
     let session =
         connect(&relay.url("")).await.unwrap().create_session(AckMode::Auto).await.unwrap();
-    let mut consumer =
-        session.create_consumer(jms_core::Source::queue("q").unwrap()).await.unwrap();
+    let mut consumer = session.create_consumer(Source::queue("q").unwrap()).await.unwrap();
     assert_eq!(next(&mut consumer).await.bytes().unwrap().len(), 2 << 20);
 }

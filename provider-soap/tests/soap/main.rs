@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests fail loudly")]
 
+mod admission;
 mod bad_input;
 mod broker;
+mod busy;
+mod demand;
 mod failing_provider;
 mod link;
 mod pfjm;

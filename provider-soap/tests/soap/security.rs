@@ -2,16 +2,16 @@
 
 use jms_core::{ErrorKind, Message};
 use jms_provider_soap::pfjm::Factory;
-use jms_provider_soap::{Client, Endpoint, NotificationConsumer, ServerOptions, Subscribe};
+use jms_provider_soap::{Client, Endpoint, NotificationConsumer, QName, ServerOptions, Subscribe};
 use tempfile::TempDir;
 
 use crate::support::*;
 
-fn with_users() -> ServerOptions {
+pub(crate) fn with_users() -> ServerOptions {
     ServerOptions::new().user("ann", "p@ss:/é").user("bob", "other")
 }
 
-fn token(password: &str) -> String {
+pub(crate) fn token(password: &str) -> String {
     let namespace =
         "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd";
     format!(
@@ -136,7 +136,17 @@ async fn a_callback_carries_the_credentials_of_its_address_and_follows_no_redire
     let mut arrivals = guarded.every_topic().await;
     let consumer = Endpoint::new(format!("http://bob:other@{}/broker", guarded.address()));
     assert!(!format!("{consumer:?}").contains("other"));
-    Client::new().subscribe(&rig.broker(), Subscribe::new(consumer)).await.unwrap();
+    assert!(!format!("{:?}", Endpoint::new("http://bob:oth/er@host")).contains("oth"));
+    let subscription =
+        Client::new().subscribe(&rig.broker(), Subscribe::new(consumer)).await.unwrap();
+    let name = QName::new("http://docs.oasis-open.org/wsn/b-2", "ConsumerReference").unwrap();
+    let shown = Client::new().property(&subscription, &name).await.unwrap()[0].text();
+    assert_eq!(shown, format!("http://{}/broker", guarded.address()));
+    for mistyped in ["http://bob:other", "http://bob:other/@", "htp://bob:other@host"] {
+        let refused =
+            Client::new().subscribe(&rig.broker(), Subscribe::new(Endpoint::new(mistyped))).await;
+        assert!(!format!("{:?}", refused.unwrap_err()).contains("other"), "{mistyped}");
+    }
 
     let ((asked, mut attempts), target) =
         (tokio::sync::mpsc::unbounded_channel(), elsewhere.endpoint());

@@ -139,13 +139,13 @@ async fn old_and_unusual_http_is_served() {
     for request in [
         format!("POST /broker HTTP/1.0\r\n{head}\r\nContent-Length: {length}\r\n\r\n{body}"),
         format!(
-            "POST /broker/ HTTP/1.1\r\nHost: x\r\n{head}\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n{}\r\n{:x}\r\n{}\r\n0\r\n\r\n",
+            "POST /broker/ HTTP/1.1\r\nHost: localhost\r\n{head}\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n{}\r\n{:x}\r\n{}\r\n0\r\n\r\n",
             &body[..3],
             length - 3,
             &body[3..]
         ),
         format!(
-            "POST http://x/broker HTTP/1.1\r\nHost: x\r\n{head}\r\nExpect: 100-continue\r\nContent-Length: {length}\r\n\r\n{body}"
+            "POST http://localhost/broker HTTP/1.1\r\nHost: localhost\r\n{head}\r\nExpect: 100-continue\r\nContent-Length: {length}\r\n\r\n{body}"
         ),
     ] {
         let (mut stream, mut response) =

@@ -18,6 +18,8 @@ use jms_provider_soap::{
     SoapProvider, Topic, Xml,
 };
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -287,4 +289,22 @@ pub(crate) fn notify(payload: &str) -> String {
 pub(crate) fn code<T: std::fmt::Debug>(outcome: Result<T>) -> String {
     let error = outcome.unwrap_err();
     error.code().unwrap_or_else(|| panic!("{error:?} is no fault")).to_owned()
+}
+
+/// A request whose body may be shorter than its headers say.
+pub(crate) async fn unfinished(rig: &Rig, headers: &str, body: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(rig.address()).await.unwrap();
+    let head = format!(
+        "POST /broker HTTP/1.1\r\nHost: localhost\r\nContent-Type: text/xml\r\n{headers}\r\n\r\n"
+    );
+    stream.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
+    stream
+}
+
+pub(crate) async fn fault_on(mut stream: TcpStream) -> String {
+    let mut response = Vec::new();
+    while !response.ends_with(b"</s:Envelope>") {
+        assert_ne!(soon(stream.read_buf(&mut response)).await.unwrap(), 0);
+    }
+    String::from_utf8(response).unwrap()
 }

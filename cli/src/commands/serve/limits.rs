@@ -22,7 +22,7 @@ pub(super) struct Limits {
     /// Requests under way, and connections [default: 16384]
     #[arg(long, value_name = "N")]
     max_open_requests: Option<usize>,
-    /// The bodies of all requests under way [default: 256MiB, or one request's]
+    /// The bodies of all requests and responses under way [default: 256MiB, or one request's]
     #[arg(long, value_name = "SIZE", value_parser = options::size)]
     max_buffered_size: Option<usize>,
     /// The longest silence in or between requests [default: 30s]

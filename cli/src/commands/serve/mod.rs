@@ -1,6 +1,5 @@
 //! `jms serve`, which puts the provider behind web services.
 
-mod files;
 mod limits;
 mod recorder;
 
@@ -8,8 +7,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jms_api::soap::{Listener, Server, ServerOptions};
+use jms_net::credentials::users_in;
+use jms_net::files::NamedFile;
 
-use self::files::{read_text, with_users};
 use self::limits::Limits;
 use crate::diagnostics;
 use crate::failure::{Failure, Result};
@@ -22,13 +22,13 @@ pub(crate) struct Arguments {
     /// Where to listen; port 0 takes any free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
     listen: String,
-    /// What references begin with [default: the URL that each request came to]
+    /// The URL that clients know the server by, which references begin with [default: the URL that each request came to]
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
     /// A file with a line NAME:PASSWORD for each user, whom requests must then name
     #[arg(long, value_name = "FILE")]
     users: Option<PathBuf>,
-    /// Listen off loopback without --users
+    /// Admit anyone who can connect [default: only this system user, over loopback]
     #[arg(long, conflicts_with = "users")]
     no_auth: bool,
     /// Serve TLS with this certificate chain, as PEM
@@ -64,19 +64,23 @@ pub(super) async fn run(
     options =
         arguments.allow_callback.iter().try_fold(options, |all, one| all.allow_callback(one))?;
     if let Some(path) = &arguments.users {
-        options = with_users(options, path)?;
+        let users = users_in(&NamedFile::new("users file", path))?;
+        options = users.into_iter().fold(options, |all, (name, word)| all.user(name, word));
     }
     if let Some(path) = &arguments.ca_file {
-        options = options
-            .trust(read_text(path)?)
-            .map_err(|error| Failure::from(error).at(path.display()))?;
+        let file = NamedFile::new("ca-file", path);
+        options = options.trust(file.read()?).map_err(|error| file.error(error))?;
     }
     if arguments.no_auth {
         options = options.without_authentication();
     }
     let mut listener = Listener::bind(&arguments.listen).await?;
     if let (Some(certificates), Some(key)) = (&arguments.tls_cert, &arguments.tls_key) {
-        listener = listener.tls(read_text(certificates)?, read_text(key)?)?;
+        let (certificates, key) =
+            (NamedFile::new("tls-cert", certificates), NamedFile::new("tls-key", key));
+        listener = (listener.tls(certificates.read()?, key.read()?)).map_err(|error| {
+            Failure::bad_input(error).at(format_args!("{certificates} and {key}"))
+        })?;
     }
     options.check(&listener)?;
     options = recorder::install(options)?;

@@ -9,9 +9,7 @@ use axum::body::Body;
 use axum::response::Response;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use hyper::header::{
-    ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE,
-};
+use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use jms_core::{AckMode, Connection, Error, ErrorKind, Result};
@@ -19,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::Core;
-use crate::xml::time::Time;
+use crate::inbound::Identity;
 
 const LONGEST_CHECK: Duration = Duration::from_secs(2);
 const LONGEST_SCRAPE: Duration = Duration::from_secs(5);
@@ -46,10 +44,13 @@ pub(super) async fn answer(core: &Core, request: &Parts) -> Option<Response> {
         refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return Some(refusal);
     }
-    let admitted = core.guard.admit(request.headers.get(AUTHORIZATION), None, Time::now());
-    Some(match (is_health, admitted.is_ok()) {
+    let identity = core.front.identify(request).await;
+    Some(match (is_health, matches!(identity, Ok(Identity::Admitted(_)))) {
         (true, is_known) => health(core, is_known).await,
         (false, true) => metrics(core).await,
+        (false, false) if !core.front.admission.has_users() => {
+            text(StatusCode::FORBIDDEN, format!("{}\n", identity.err()?))
+        }
         (false, false) => {
             let mut refusal = text(StatusCode::UNAUTHORIZED, "give a user's Basic credentials\n");
             let challenge = HeaderValue::from_static("Basic realm=\"jms\", charset=\"UTF-8\"");
