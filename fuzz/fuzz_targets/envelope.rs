@@ -1,5 +1,8 @@
-//! Reads any bytes as a SOAP request.
+//! Reads any bytes as a SOAP request, and as an answer.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|request: &[u8]| jms_provider_soap::fuzzing::envelope(request));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    jms_provider_soap::fuzzing::envelope(bytes);
+    jms_provider_soap::fuzzing::answer(bytes);
+});

@@ -10,6 +10,9 @@
 
 mod brokers;
 mod dial;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod link;
 mod mapping;
 mod options;

@@ -4,11 +4,17 @@
 
 use jms_core::Destination;
 
-use crate::inbound::{Head, read_envelope};
+use crate::http::charset_of;
+use crate::inbound::{Head, read_envelope, up_to_the_body};
+pub use crate::link::fuzzing::link;
+use crate::reliable::requests::Name;
+use crate::reliable::source::verdict;
+use crate::reliable::{Control, Reliability};
 use crate::server::Request;
-use crate::soap::Envelope;
-use crate::wsn::{Dialect, Edition, Notification, Query, Topic, TopicExpression};
-use crate::xml::{self, Bounds, Xml};
+use crate::soap::{Endpoint, Envelope, Fault};
+use crate::wsn::{Dialect, Edition, Notification, Payload, Query, Topic, TopicExpression};
+use crate::xml::time::Time;
+use crate::xml::{self, Bounds, Node, Xml};
 use crate::xpath::XPath;
 
 const UNBOUNDED: Bounds = Bounds { depth: usize::MAX, nodes: usize::MAX };
@@ -42,6 +48,24 @@ pub fn envelope(bytes: &[u8]) {
     }
 }
 
+/// Reads any bytes as the start of a stranger's request, and as whatever another stack may answer.
+pub fn answer(bytes: &[u8]) {
+    let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let charset = str::from_utf8(first_line).ok().and_then(charset_of);
+    _ = up_to_the_body(bytes, charset);
+    let Ok(text) = xml::decode(bytes, charset) else { return };
+    let Ok(document) = xml::parse(&text, Bounds::default()) else { return };
+    let Ok(envelope) = Envelope::read(&document) else { return };
+    for protocol in [Reliability::ReliableMessaging, Reliability::WsReliability] {
+        _ = verdict(&envelope, &Name { protocol, id: "s".into() }, 2);
+    }
+    for element in document.descendants().filter(Node::is_element).take(64) {
+        _ = (Fault::to_error(element), Time::read(element), Control::read(element));
+        _ = Endpoint::read(element).map(|endpoint| endpoint.without_credentials());
+        _ = Payload::of_element(element).map(|one| Notification::raw(one).value_change());
+    }
+}
+
 /// Reads any text as a topic expression. Whatever matches it is within its covering pattern.
 pub fn topics(expression: &str, topic: &str) {
     let query = Query { dialect: None, text: expression.to_owned(), prefixes: prefixes() };
@@ -69,5 +93,12 @@ pub fn xpath(expression: &str, document: &str) {
     let negation = XPath::parse(&format!("not({expression})"), &prefixes()).ok();
     if let (Some(plain), Some(negated)) = (holds(&parsed), negation.as_ref().and_then(holds)) {
         assert_ne!(plain, negated);
+    }
+}
+
+/// Reads any text as a time or a duration. A time, written again, reads back the same.
+pub fn time(text: &str) {
+    if let Ok(time) = Time::parse_relative(text) {
+        assert!(Time::parse(&time.to_string()).unwrap() == time, "{time}");
     }
 }

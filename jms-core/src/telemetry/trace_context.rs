@@ -65,6 +65,15 @@ impl TraceContext {
     }
 }
 
+#[cfg(feature = "fuzzing")]
+impl Message {
+    /// The `traceparent` that would continue this message's trace.
+    #[doc(hidden)]
+    pub fn traceparent(&self) -> Option<String> {
+        TraceContext::of(self).map(|context| context.to_string())
+    }
+}
+
 fn can_carry(state: &str) -> bool {
     state.len() <= LONGEST_STATE_BYTES && state.bytes().all(|byte| matches!(byte, b' '..=b'~'))
 }

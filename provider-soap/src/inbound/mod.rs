@@ -20,9 +20,9 @@ use jms_net::tls::Trust;
 pub use listener::Listener;
 pub(crate) use quota::{Quota, Share};
 pub(crate) use reply::Reply;
-#[cfg(feature = "fuzzing")]
-pub(crate) use request::read_envelope;
 pub(crate) use request::{Head, Received, Vouch};
+#[cfg(feature = "fuzzing")]
+pub(crate) use request::{read_envelope, up_to_the_body};
 pub(crate) use socket::Socket;
 pub(crate) use tasks::Tasks;
 use tokio::sync::Semaphore;

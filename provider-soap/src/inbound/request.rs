@@ -75,10 +75,11 @@ fn busy(limit: usize, name: &str) -> Fault {
 }
 
 /// The start of an envelope, closed after its first child. That is the Header, if it has one.
-fn up_to_the_body(start: &[u8], charset: Option<&str>) -> Option<String> {
+pub(crate) fn up_to_the_body(start: &[u8], charset: Option<&str>) -> Option<String> {
     use quick_xml::events::Event;
     // The start may end inside a character.
-    let text = (0..4).find_map(|cut| xml::decode(&start[..start.len() - cut], charset).ok())?;
+    let text = (0..4)
+        .find_map(|cut| xml::decode(&start[..start.len().checked_sub(cut)?], charset).ok())?;
     let mut reader = quick_xml::Reader::from_str(&text);
     let mut next_element = || loop {
         match reader.read_event().ok()? {

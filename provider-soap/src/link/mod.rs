@@ -8,6 +8,8 @@ mod admin;
 mod attributes;
 mod calls;
 mod client;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod messages;
 mod provider;
 mod replies;

@@ -9,7 +9,7 @@ pub(crate) mod replies;
 #[cfg(feature = "server")]
 pub(crate) mod requests;
 #[cfg(feature = "server")]
-mod source;
+pub(crate) mod source;
 
 use serde::{Deserialize, Serialize};
 

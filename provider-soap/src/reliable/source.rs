@@ -176,7 +176,7 @@ fn covers(range: Node<'_, '_>, [lower, upper]: [&str; 2], number: u64) -> bool {
     bound(lower).zip(bound(upper)).is_some_and(|(lower, upper)| (lower..=upper).contains(&number))
 }
 
-fn verdict(envelope: &Envelope<'_, '_>, name: &Name, number: u64) -> Result<Verdict> {
+pub(crate) fn verdict(envelope: &Envelope<'_, '_>, name: &Name, number: u64) -> Result<Verdict> {
     let own = || {
         envelope.headers.iter().copied().filter(|one| one.namespace() == name.protocol.namespace())
     };

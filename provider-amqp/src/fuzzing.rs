@@ -1,0 +1,33 @@
+//! The entry points of the fuzz targets. Each panics if something that must hold does not.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a fuzzer is told")]
+
+use bytes::{Bytes, BytesMut};
+use fe2o3_amqp_types::performatives::Performative;
+use jms_core::Destination;
+
+use crate::brokers::Broker;
+use crate::mapping::{self, Extras};
+use crate::protocol::frame::{self, Frame};
+
+/// Reads any bytes as frames, and as the body of one.
+pub fn frames(bytes: &[u8]) {
+    let mut input = BytesMut::from(bytes);
+    let whole = Frame { channel: 0, body: Bytes::copy_from_slice(bytes) };
+    for frame in std::iter::from_fn(|| frame::take(&mut input).ok()?).chain([whole]) {
+        _ = frame.decode::<Performative>();
+    }
+}
+
+/// Reads any bytes as a message. If that can be written, it reads back with the same body.
+pub fn message(bytes: &[u8]) {
+    let queue = Destination::queue("q").unwrap();
+    let read = |bytes: Vec<u8>| mapping::read(&bytes.into(), &queue, &Broker::Artemis).envelope;
+    _ = (mapping::is_first(bytes), mapping::read_reply(bytes));
+    let envelope = read(bytes.to_vec());
+    if let Ok(written) = mapping::write(&envelope, Extras::default(), &Broker::Artemis) {
+        // As text, in which NaN equals itself.
+        let bodies = [&envelope, &read(written)].map(|one| format!("{:?}", one.message().body()));
+        assert_eq!(bodies[0], bodies[1]);
+    }
+}
