@@ -110,7 +110,8 @@ pub(crate) struct Carrier {
     last_serial: u64,
     is_leaving: bool,
     has_met_a_twin: bool,
-    has_met_a_foreigner: bool,
+    /// The causes that have been logged.
+    foreigners: Vec<&'static str>,
     arrivals: Vec<Arrival>,
     transmits: Transmits,
     counters: Counters,
@@ -138,7 +139,7 @@ impl Carrier {
             last_serial: 0,
             is_leaving: false,
             has_met_a_twin: false,
-            has_met_a_foreigner: false,
+            foreigners: Vec::new(),
             arrivals: Vec::new(),
             counters: Counters::default(),
         })
@@ -162,7 +163,8 @@ impl Carrier {
             Ok(header) => header,
             Err(Rejection::Malformed) => return counters.malformed += 1,
             Err(Rejection::Foreign(cause)) => {
-                if !std::mem::replace(&mut self.has_met_a_foreigner, true) {
+                if !self.foreigners.contains(&cause) {
+                    self.foreigners.push(cause);
                     tracing::warn!(%from, "a peer is heard that cannot link with this one: {cause}");
                 }
                 return counters.foreign += 1;

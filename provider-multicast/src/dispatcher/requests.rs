@@ -168,7 +168,7 @@ impl Dispatcher {
         match self.settings.required.iter().find(|name| !is_here(name)) {
             Some(name) => Err(unavailable(format!(
                 "the required peer {name:?} does not answer; start it, or check that it has the \
-                 same group, key and interface"
+                 same group, key, interface and release"
             ))),
             None => Ok(()),
         }

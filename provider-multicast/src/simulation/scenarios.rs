@@ -263,10 +263,13 @@ fn garbage_forgeries_and_replays_are_counted_and_change_nothing() {
             Domain::new(group(), b"another key"),
             Domain::new("239.1.1.2:7400".parse().unwrap(), KEY),
         ];
+        let mut of_version_1 = genuine[0].clone();
+        of_version_1[1] = 1;
         for bytes in genuine
             .iter()
             .cloned()
             .chain(cut_short)
+            .chain([of_version_1])
             .chain(garbage.clone())
             .chain(foreign.map(sealed_under))
         {
@@ -282,7 +285,7 @@ fn garbage_forgeries_and_replays_are_counted_and_change_nothing() {
         let rises = |of: fn(&Counters) -> u64| (of(&after) - of(&before)) as usize;
         assert!(genuine.len() > 50);
         assert_eq!([rises(|c| c.replayed), rises(|c| c.forged)], [genuine.len(); 2]);
-        assert_eq!([rises(|c| c.malformed), rises(|c| c.foreign)], [garbage.len(), 2]);
+        assert_eq!([rises(|c| c.malformed), rises(|c| c.foreign)], [garbage.len(), 3]);
         assert_eq!(world.get().hosts[1].disk.operations(), disk_before);
         assert!(client.take(1, None).await.unwrap().is_empty() && !client.has_lost_a_peer());
         publish(&world, 50..60, SIZE).await;

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::attributes::{Exact, Read};
 use super::replies::read_response;
 use super::unsent::{Refusable, Room, Unsent};
-use super::{NAMESPACE, Welcome, read_error};
+use super::{NAMESPACE, REVISION, Welcome, check_revisions, read_error};
 use crate::http::{Answer, Http, REFUSED, Target};
 use crate::soap::{Envelope, Fault, Outgoing, TRY_AGAIN};
 use crate::support::{Backoff, runtime, sized};
@@ -36,6 +36,7 @@ pub(super) async fn connect(
 ) -> Result<(Arc<dyn Link>, Metadata)> {
     let request = Writer::build(|w| {
         super::open(w, "Connect")
+            .attribute("revision", REVISION)
             .optional("clientId", hello.client_id.as_ref().map(Exact))
             .optional("key", hello.key.map(|key| format!("{key:032x}")))
             .attribute("attempt", hello.attempt)
@@ -51,6 +52,8 @@ pub(super) async fn connect(
     })?;
     let welcome =
         read_body(&answer, Welcome::read).map_err(|error| unwelcome(&target, &answer, error))?;
+    check_revisions(REVISION, welcome.revision)
+        .map_err(|problem| Error::new(ErrorKind::Unsupported, problem))?;
     let metadata = welcome.metadata.clone();
     let (link, mut outbox, inbox) = remote::link(events);
     let earlier_links_until = (hello.attempt > 0).then(epoch_millis);
@@ -256,8 +259,12 @@ impl Lanes {
             let answer = self.http.post(&target, envelope.version, &envelope.action, bytes.clone());
             let responses = async {
                 let answer = answer.await?;
-                if answer.status == StatusCode::PAYLOAD_TOO_LARGE {
-                    return Err(too_large_for_a_proxy(bytes.len()));
+                match answer.status {
+                    StatusCode::PAYLOAD_TOO_LARGE => {
+                        return Err(too_large_for_a_proxy(bytes.len()));
+                    }
+                    StatusCode::TOO_MANY_REQUESTS => return Err(too_many_for_a_proxy()),
+                    _ => {}
                 }
                 let read = |body: Node<'_, '_>| {
                     body.elements().map(read_response).collect::<Read<Vec<_>>>()
@@ -302,6 +309,11 @@ impl Lanes {
 /// Whether the attempt was turned away before any of it was carried out.
 fn is_refusal(error: &Error) -> bool {
     error.code() == Some(TRY_AGAIN) || error.kind() == ErrorKind::LimitExceeded
+}
+
+fn too_many_for_a_proxy() -> Error {
+    let description = "a proxy before the server refuses more requests for now; try again";
+    Error::new(ErrorKind::ResourceAllocation, description).with_retryable(true).with_code(TRY_AGAIN)
 }
 
 fn too_large_for_a_proxy(bytes: usize) -> Error {

@@ -15,6 +15,7 @@ use crate::xml::{Node, NodeExt, Writer, from_base64};
 
 /// The answer to `Connect`.
 pub(crate) struct Welcome {
+    pub(crate) revision: u32,
     pub(crate) connection: String,
     pub(crate) metadata: Metadata,
     pub(crate) lease: Duration,
@@ -30,6 +31,7 @@ fn variant<T: DeserializeOwned>(name: &str) -> Option<T> {
 impl Welcome {
     pub(crate) fn write<'w>(&self, w: &'w mut Writer) -> &'w mut Writer {
         super::open(w, "ConnectResponse")
+            .attribute("revision", self.revision)
             .attribute("connection", &self.connection)
             .attribute("provider", Exact(self.metadata.provider_name()))
             .attribute("version", Exact(self.metadata.provider_version()))
@@ -47,6 +49,7 @@ impl Welcome {
             element.all("Capability").filter_map(|one| variant::<Capability>(&one.token()));
         let (name, version) = (given.get::<String>("provider")?, given.get::<String>("version")?);
         Ok(Self {
+            revision: given.optional("revision")?.unwrap_or(1),
             connection: given.get("connection")?,
             metadata: Metadata::new(name, version, capabilities.collect()),
             lease: given.duration("lease")?,

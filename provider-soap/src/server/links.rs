@@ -115,7 +115,14 @@ impl Core {
         }
         self.front.tasks.spawn(self.clone().watch_over(id.clone(), key, connection, events));
         let (max_request_bytes, max_nodes) = (limits.max_request_bytes, limits.max_nodes);
-        Ok(Welcome { connection: id, metadata, lease, max_request_bytes, max_nodes })
+        Ok(Welcome {
+            revision: link::REVISION,
+            connection: id,
+            metadata,
+            lease,
+            max_request_bytes,
+            max_nodes,
+        })
     }
 
     async fn watch_over(

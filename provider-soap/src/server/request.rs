@@ -245,6 +245,8 @@ fn read_link(body: Node<'_, '_>) -> Result<Option<Link>, String> {
     let given = Attributes(body);
     Ok(Some(match body.local() {
         "Connect" => {
+            let revision = given.optional("revision")?.unwrap_or(link::REVISION);
+            link::check_revisions(revision, link::REVISION)?;
             let mut hello = Hello::default();
             let key = |text: String| {
                 u128::from_str_radix(&text, 16).map_err(|_| "the key is not 32 hexadecimal digits")

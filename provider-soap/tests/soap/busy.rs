@@ -39,14 +39,14 @@ async fn fill(rig: &Rig) -> TcpStream {
 }
 
 /// The server behind a proxy that refuses requests over `most_bytes`, and counts each 503.
-async fn proxied(rig: &Rig, most_bytes: u64) -> (String, Arc<AtomicUsize>) {
+async fn proxied(rig: &Rig, most_bytes: u64, refusal: StatusCode) -> (String, Arc<AtomicUsize>) {
     let refusals = Arc::<AtomicUsize>::default();
     let counted = refusals.clone();
     let proxy = from_fn(move |request: Request, next: Next| {
         let counted = counted.clone();
         async move {
             if hyper::body::Body::size_hint(request.body()).lower() > most_bytes {
-                return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+                return refusal.into_response();
             }
             let response = next.run(request).await;
             counted.fetch_add(usize::from(response.status() == 503), SeqCst);
@@ -66,7 +66,7 @@ fn large() -> Message {
 #[tokio::test]
 async fn a_send_waits_for_a_busy_server_without_a_break() {
     let rig = Rig::with(small_buffers().lease(PATIENCE).without_authentication(), "").await;
-    let (url, refusals) = proxied(&rig, u64::MAX).await;
+    let (url, refusals) = proxied(&rig, u64::MAX, StatusCode::PAYLOAD_TOO_LARGE).await;
     let connection = connect(&format!("{url}?reconnect-timeout=0s")).await.unwrap();
     let upload = fill(&rig).await;
     let freeing = async {
@@ -106,12 +106,18 @@ async fn a_server_that_stays_busy_refuses_sends_and_commits_and_keeps_none_of_th
 }
 
 #[tokio::test]
-async fn a_request_that_a_proxy_finds_too_large_fails_alone() {
-    let rig = Rig::with(ServerOptions::new().without_authentication(), "").await;
-    let connection = connect(&proxied(&rig, 4000).await.0).await.unwrap();
-    let error = soon(send(&*connection, "q", large())).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::LimitExceeded, "{error}");
-    send(&*connection, "q", Message::empty()).await.unwrap();
+async fn a_request_that_a_proxy_refuses_fails_alone() {
+    let options = ServerOptions::new().lease(Duration::from_secs(6)).without_authentication();
+    let rig = Rig::with(options, "").await;
+    for (status, kind) in [
+        (StatusCode::PAYLOAD_TOO_LARGE, ErrorKind::LimitExceeded),
+        (StatusCode::TOO_MANY_REQUESTS, ErrorKind::ResourceAllocation),
+    ] {
+        let connection = connect(&proxied(&rig, 4000, status).await.0).await.unwrap();
+        let error = soon(send(&*connection, "q", large())).await.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        send(&*connection, "q", Message::empty()).await.unwrap();
+    }
 }
 
 #[tokio::test]

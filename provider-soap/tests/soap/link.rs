@@ -272,6 +272,25 @@ async fn a_url_that_leads_to_something_else_says_so() {
 }
 
 #[tokio::test]
+async fn ends_of_different_revisions_say_which_one_to_upgrade() {
+    let welcome = r#"<ConnectResponse xmlns="urn:jms-api:link:1" connection="c" provider="p"
+        version="1" lease="20" maxRequestSize="9999" maxNodes="99"/>"#;
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let older = format!("soap://{}", socket.local_addr().unwrap());
+    tokio::spawn(axum::serve(socket, Router::new().fallback(envelope("", welcome))).into_future());
+    let error = connect(&older).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+    assert!(error.to_string().ends_with("revision 1; upgrade the server"), "{error}");
+
+    let rig = Rig::new().await;
+    for (revision, remedy) in [(1, "upgrade the client"), (3, "upgrade the server")] {
+        let connect = format!(r#"<Connect xmlns="urn:jms-api:link:1" revision="{revision}"/>"#);
+        let link = Endpoint::new(format!("{}/jms", rig.url));
+        post(&link, XML, envelope("", &connect)).await.is_fault(500, remedy);
+    }
+}
+
+#[tokio::test]
 async fn the_router_works_nested_in_an_application() {
     let rig = Rig::new().await;
     let application =
