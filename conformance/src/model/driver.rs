@@ -163,6 +163,10 @@ impl<'a> Driver<'a> {
             Origin::Durable(name) => Source::durable(topic.name(), named(name))?,
             Origin::SharedDurable(name) => Source::shared_durable(topic.name(), named(name))?,
         };
+        // The reference keeps no dead letters, and some providers refuse to replace otherwise.
+        if interest.origin.durable_name().is_some() {
+            source = source.discard_backlog();
+        }
         if let Some(colour) = interest.colour {
             source = source.selector(format!("colour = {colour}"));
         }
