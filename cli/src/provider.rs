@@ -64,7 +64,9 @@ impl ProviderFlags {
         }
         let Some(path) = config.filter(|path| !path.is_empty()) else {
             return match factory {
-                None => Ok(Provider { named: Named::Url(url), client_id, interrupt }),
+                None => {
+                    Ok(Provider { named: Named::Url(url), client_id, interrupt, is_looking: false })
+                }
                 Some(_) => {
                     Err(Failure::bad_input("--factory picks from a file; add --config FILE"))
                 }
@@ -82,16 +84,25 @@ impl ProviderFlags {
         };
         let loader = instead.iter().fold(Loader::new(), |loader, name| loader.factory(*name, &url));
         let (directory, factory) = (loader.load(path).await?, factory.or(instead.map(Into::into)));
-        Ok(Provider { named: Named::Listed { directory, factory }, client_id, interrupt })
+        Ok(Provider {
+            named: Named::Listed { directory, factory },
+            client_id,
+            interrupt,
+            is_looking: false,
+        })
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Provider {
     named: Named,
     client_id: Option<String>,
     interrupt: Interrupt,
+    /// Whether it is opened read-only.
+    is_looking: bool,
 }
 
+#[derive(Clone)]
 enum Named {
     Url(String),
     /// With no factory, it is the directory's default.
@@ -121,7 +132,22 @@ impl Provider {
             }
             _ => Named::Url(url_or_factory),
         };
-        Self { named, client_id: None, interrupt: self.interrupt.clone() }
+        Self { named, client_id: None, interrupt: self.interrupt.clone(), is_looking: false }
+    }
+
+    /// The same provider, for a command that only looks. It changes no setting, claims no client
+    /// id, and keeps no `file:` store from a service.
+    pub(crate) fn looking(&self) -> Self {
+        Self { is_looking: true, ..self.clone() }
+    }
+
+    /// As that, for a look at what one store holds. A peer's directory is read, and no peer is run.
+    pub(crate) fn looking_at_the_store(&self) -> Result<Self> {
+        self.require_store()?;
+        Ok(match self.has_scheme("multicast") {
+            true => self.other(jms_api::file_url(self.directory()?)).looking(),
+            false => self.looking(),
+        })
     }
 
     /// It may hold a password.
@@ -135,7 +161,16 @@ impl Provider {
     /// The outer failure is in the flags, and the inner one the provider's.
     pub(crate) async fn open(&self) -> Result<jms_api::Result<Arc<dyn ConnectionFactory>>> {
         Ok(match &self.named {
+            Named::Url(url) if self.is_looking => {
+                let (location, query) = url.split_once('?').unwrap_or((url, ""));
+                let others = query.split('&').filter(|pair| !pair.starts_with("read-only="));
+                let query: Vec<_> = others.chain(["read-only=true"]).collect();
+                jms_api::factory(&format!("{location}?{}", query.join("&"))).await
+            }
             Named::Url(url) => jms_api::factory(url).await,
+            Named::Listed { directory, factory } if self.is_looking => {
+                directory.read_only_factory(chosen(directory, factory)?).await
+            }
             Named::Listed { directory, factory } => {
                 directory.factory(chosen(directory, factory)?).await
             }
@@ -265,8 +300,10 @@ impl Provider {
     ) -> Result<T> {
         let options =
             client_id.into_iter().fold(ConnectionOptions::new(), |all, id| all.client_id(id));
-        let connection =
-            self.interrupt.or_give_up(factory.create_connection_with(options)).await??;
+        let connecting = self.interrupt.or_give_up(factory.create_connection_with(options));
+        // A store that is only looked at is read as the connection is made.
+        let failure = if self.is_looking { opening_failure } else { Failure::from };
+        let connection = connecting.await?.map_err(failure)?;
         let outcome = match connection.start().await {
             Ok(()) => work(&*connection).await,
             Err(error) => Err(error.into()),

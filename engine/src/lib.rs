@@ -8,7 +8,8 @@
 //! - `Engine` holds the queues and topics, and has no socket, clock, thread or disk.
 //! - `journal` is a checksummed log on a `disk`, which can be real or simulated.
 //! - `Keeper` does the journal's blocking work for an engine.
-//! - `Broker` runs both on threads, with the real clock and disk.
+//! - `Viewer` reads a store for an engine that only shows it.
+//! - `Broker` runs them on threads, with the real clock and disk.
 //! - `hosting` is for a provider that joins several engines.
 //! - `maintenance` checks, copies and repairs a store.
 
@@ -23,17 +24,17 @@ pub mod journal;
 mod keeper;
 #[doc(hidden)]
 pub mod maintenance;
-mod parameters;
 mod settings;
 mod time;
+mod viewer;
 
 #[doc(hidden)]
 pub use self::{
-    broker::{Engine, LinkId, Loan, Replies, Sent, hosting},
+    broker::{Engine, Handover, LinkId, Loan, Replies, Sent, hosting},
     capabilities::capabilities,
     driver::{Broker, Exit, OpenStores, Shareable},
     format::{read_content, read_message, write_content, write_message},
     keeper::{EngineAccess, Keeper},
-    settings::{Settings, SyncMode},
+    settings::{Settings, SyncMode, Syncing},
     time::Now,
 };

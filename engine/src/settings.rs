@@ -3,10 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use jms_core::Policies;
+use jms_core::backend::ProviderUrl;
+use jms_core::{Error, ErrorKind, Policies, Result, StoreSettings};
+use serde::{Deserialize, Serialize};
 
-/// When the journal is synced to disk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// When the journal is synced to disk, from the safest to the weakest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SyncMode {
     /// Before every confirmation. Nothing confirmed is lost, even to a power cut.
     #[default]
@@ -31,19 +33,12 @@ impl FromStr for SyncMode {
     }
 }
 
-/// Settings of one engine.
+/// What an engine is opened with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The bounds and retry rules of each destination.
-    pub policies: Policies,
-    /// The bound on all messages that are held only in memory. A topic's message counts once for
-    /// each subscription that holds it.
-    pub max_memory_bytes: u64,
-    /// Memory for copies of messages that are on disk.
-    pub cache_bytes: u64,
-    /// The bound on all messages that are on disk.
-    pub quota_bytes: Option<u64>,
+    /// The policies and bounds that replace the store's own, if there are any.
+    pub store: Option<StoreSettings>,
     /// When the journal is synced.
     pub sync: SyncMode,
     /// For [`SyncMode::Interval`].
@@ -51,22 +46,50 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Whether a URL that asks for `wanted` can join an engine that has these settings. One with no
-    /// settings joins it as it is, unless that would weaken its syncing.
+    /// Takes the parameters of an engine, and of its journal if it `is_durable`.
+    ///
+    /// The URL's destination parameters change the policy of destinations that no rule matches.
+    pub fn take_from(url: &mut ProviderUrl, policies: Policies, is_durable: bool) -> Result<Self> {
+        let store = url.take_store_settings(policies, is_durable)?;
+        let mut settings = Self { store: store.filter(|_| !url.is_read_only()), ..Self::default() };
+        if is_durable {
+            settings.sync = url.take("sync")?.unwrap_or_default();
+            let interval = url.take_duration("sync-interval")?;
+            if interval.is_some() && settings.sync != SyncMode::Interval {
+                let description = "sync-interval has no effect without sync=interval; add that";
+                return Err(Error::new(ErrorKind::InvalidConfiguration, description));
+            }
+            settings.sync_interval = interval.unwrap_or(settings.sync_interval);
+        }
+        Ok(settings)
+    }
+
+    /// How the journal is synced.
+    pub fn syncing(&self) -> Syncing {
+        Syncing { mode: self.sync, interval: self.sync_interval }
+    }
+
+    /// Whether a URL that asks for `wanted` can join an engine that was opened with these settings,
+    /// and change nothing.
     pub fn can_serve(&self, wanted: &Self) -> bool {
-        wanted == self || (*wanted == Self::default() && wanted.sync == self.sync)
+        (wanted.store.is_none() || wanted.store == self.store) && self.syncing() <= wanted.syncing()
     }
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            policies: Policies::default(),
-            max_memory_bytes: 512 << 20,
-            cache_bytes: 32 << 20,
-            quota_bytes: None,
-            sync: SyncMode::default(),
-            sync_interval: Duration::from_secs(1),
-        }
+        Self { store: None, sync: SyncMode::default(), sync_interval: Duration::from_secs(1) }
     }
+}
+
+/// A mode with its interval. Of two, the lesser is the safer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Syncing {
+    pub(crate) mode: SyncMode,
+    pub(crate) interval: Duration,
+}
+
+impl Syncing {
+    /// What a process that writes nothing asks for.
+    pub const WEAKEST: Self = Self { mode: SyncMode::Never, interval: Duration::MAX };
 }

@@ -1,4 +1,4 @@
-//! The bytes of format version 1. Stores out there hold them, so they never change.
+//! The bytes of each format version. Stores out there hold them, so they never change.
 
 #![allow(
     clippy::unwrap_used,
@@ -14,9 +14,13 @@ use journal_support::*;
 
 // One entry a sector, without its padding of zeros.
 
-const STORE: &[&str] =
+const STORE_1: &[&str] =
     &["4a4d5353 544f5245 01000000 00020000 30313233 34353637 38396162 63646566 \
      0f6228ae"];
+
+const STORE_2: &[&str] =
+    &["4a4d5353 544f5245 02000000 00020000 30313233 34353637 38396162 63646566 \
+     27cb36f6"];
 
 const SEGMENT_2: &[&str] = &[
     "4a4d534a 4f55524e 01000000 00020000 30313233 34353637 38396162 63646566 \
@@ -53,16 +57,16 @@ fn bytes(sectors: &[&str], padded_to: usize) -> Vec<u8> {
     sectors.iter().flat_map(sector).collect()
 }
 
-fn golden_files() -> [(String, Vec<u8>); 3] {
+fn golden_files(store: &[&str]) -> [(String, Vec<u8>); 3] {
     [
-        ("store".to_owned(), bytes(STORE, 36)),
+        ("store".to_owned(), bytes(store, 36)),
         (segment_name(2), bytes(SEGMENT_2, 512)),
         (segment_name(3), bytes(SEGMENT_3, 512)),
     ]
 }
 
 #[test]
-fn version_1_is_what_gets_written() {
+fn version_2_is_what_gets_written() {
     let disk = SimDisk::new(1);
     let (mut journal, _) = open(&disk);
     journal.roll().unwrap();
@@ -70,7 +74,7 @@ fn version_1_is_what_gets_written() {
     journal.roll().unwrap();
     journal.retire_oldest().unwrap();
     journal.close().unwrap();
-    for (name, golden) in golden_files() {
+    for (name, golden) in golden_files(STORE_2) {
         let written = disk.contents(&name).unwrap();
         let (start, rest) = written.split_at(golden.len());
         assert_eq!(start, golden, "{name}");
@@ -79,16 +83,40 @@ fn version_1_is_what_gets_written() {
     assert_eq!(disk.contents("synced").unwrap(), bytes(SYNCED, 512));
 }
 
-#[test]
-fn version_1_opens() {
-    let disk = SimDisk::new(1);
-    for (name, golden) in golden_files() {
+fn store_of_version_1(seed: u64) -> SimDisk {
+    let disk = SimDisk::new(seed);
+    for (name, golden) in golden_files(STORE_1) {
         disk.set_contents(&name, &golden);
     }
+    disk
+}
+
+#[test]
+fn version_1_opens_and_is_upgraded_but_not_by_a_check() {
+    let disk = store_of_version_1(1);
     assert!(check(&disk).sealed);
+    assert_eq!(disk.contents("store").unwrap(), bytes(STORE_1, 36));
     let (journal, records) = open(&disk);
+    assert_eq!(disk.contents("store").unwrap(), bytes(STORE_2, 36));
     let found: Vec<_> =
         records.iter().map(|(at, payload)| (at.segment, at.offset, at.len, &payload[..])).collect();
     assert_eq!(found, [(2, 544, 13, &b"one"[..]), (2, 557, 13, b"two"), (2, 570, 10, b"")]);
     assert_eq!((journal.oldest_segment(), journal.active_segment()), (2, 3));
+}
+
+#[test]
+fn an_upgrade_survives_a_power_loss_at_any_operation() {
+    for operation in 0.. {
+        let disk = store_of_version_1(operation);
+        disk.crash_at(disk.operations() + operation);
+        let opened = open_with(&disk, small());
+        if !disk.has_crashed() {
+            assert!(opened.is_ok() && operation > 0);
+            return;
+        }
+        drop(opened);
+        disk.power_loss();
+        assert_eq!(open(&disk).1.len(), 3, "operation {operation}");
+        assert_eq!(disk.contents("store").unwrap(), bytes(STORE_2, 36));
+    }
 }

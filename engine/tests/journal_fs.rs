@@ -129,10 +129,10 @@ fn a_path_that_is_a_file_is_refused() {
 fn a_newer_version_is_refused_by_name() {
     let root = tempfile::tempdir().unwrap();
     for rest in [&[][..], &[9; 24], &[9; 100]] {
-        fs::write(root.path().join("store"), [b"JMSSTORE\x02\0\0\0", rest].concat()).unwrap();
+        fs::write(root.path().join("store"), [b"JMSSTORE\x03\0\0\0", rest].concat()).unwrap();
         let error = refusal(&FsDisk::new(root.path()));
         assert_eq!(error.kind(), ErrorKind::Storage);
-        assert_mentions(&error, &["format version 2", "newer release"]);
+        assert_mentions(&error, &["format version 3", "newer release"]);
         assert_eq!(names(root.path()), ["store"]);
     }
 }

@@ -148,9 +148,10 @@ fn be_the_child(instructions: &str) {
     let mut words = instructions.splitn(2 + usize::from(PRODUCERS), ' ');
     let mut settings = Settings::default();
     settings.sync = words.next().unwrap().parse().unwrap();
-    settings.cache_bytes = 1 << 20;
+    let store = settings.store.insert(jms_core::StoreSettings::default());
+    store.cache_bytes = 1 << 20;
     let bounded = DestinationPolicy::new().max_messages(40).send_timeout(std::time::Duration::MAX);
-    settings.policies = Policies::new().with("queue:orders", bounded).unwrap();
+    store.policies = Policies::new().with("queue:orders", bounded).unwrap();
     let firsts: Vec<_> = words.by_ref().take(PRODUCERS.into()).collect();
     let broker = &Broker::open_blocking(Path::new(words.next().unwrap()), settings).unwrap();
     thread::scope(|scope| {

@@ -189,7 +189,7 @@ fn rewritten(disk: &SimDisk, edit: impl FnOnce(&mut Vec<Vec<Vec<u8>>>)) -> SimDi
 
 #[test]
 fn two_definitions_of_one_name_are_reconciled() {
-    const ENDINGS: [u8; 2] = [1, 6]; // Consumed and Unsubscribed
+    const ENDINGS: [u8; 3] = [1, 6, 15]; // Consumed, Unsubscribed and Replaced
     let disk = store_with(|store| {
         store.send("orders", &["old"]);
         store.settle("orders", 1, Outcome::Acknowledge);

@@ -43,7 +43,7 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use config::{
     Capabilities, Capability, ConnectionOptions, DestinationPolicy, Limits, Overflow, Policies,
-    RedeliveryPolicy, SendOptions, Source, Subscription,
+    RedeliveryPolicy, SendOptions, Source, StoreSettings, Subscription,
 };
 pub use destination::{Destination, DestinationKind};
 pub use error::{Error, ErrorKind, Result};

@@ -1,36 +1,17 @@
 //! The brokers that this process shares by name.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::sync::Arc;
 
-use jms_core::{Error, ErrorKind, Result};
-use jms_engine::{Broker, Settings};
+use jms_core::{Result, StoreSettings};
+use jms_engine::Broker;
 use parking_lot::Mutex;
 
 static NAMED: Mutex<BTreeMap<String, Arc<Broker>>> = Mutex::new(BTreeMap::new());
 
-pub(crate) fn named(name: String, settings: Settings) -> Result<Arc<Broker>> {
-    let described = format!("mem://{name}");
-    let broker =
-        NAMED.lock().entry(name).or_insert_with(|| Broker::in_memory(settings.clone())).clone();
-    check_compatible(broker.settings(), &settings, described)?;
+pub(crate) fn named(name: String, settings: Option<StoreSettings>) -> Result<Arc<Broker>> {
+    let fresh = || Broker::in_memory(StoreSettings::default());
+    let broker = NAMED.lock().entry(name).or_insert_with(fresh).clone();
+    settings.iter().try_for_each(|settings| broker.configure(settings))?;
     Ok(broker)
-}
-
-/// For a second opener in this process.
-pub(crate) fn check_compatible(
-    first: &Settings,
-    wanted: &Settings,
-    name: impl Display,
-) -> Result<()> {
-    if first.can_serve(wanted) {
-        return Ok(());
-    }
-    Err(Error::new(
-        ErrorKind::InvalidConfiguration,
-        format!(
-            "{name} is open in this process with other settings; give the same ones everywhere"
-        ),
-    ))
 }

@@ -10,6 +10,7 @@ mod brokers;
 #[cfg(not(unix))]
 mod exclusive;
 mod location;
+mod opening;
 #[cfg(unix)]
 mod sharing;
 
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use self::exclusive::open as open_directory;
 use self::location::Location;
 pub use self::location::{directory_of, file_url};
+use self::opening::Opening;
 #[cfg(unix)]
 use self::sharing::open as open_directory;
 
@@ -48,14 +50,25 @@ impl Provider for MemProvider {
     async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
         let location = Location::of(&url)?;
         let is_durable = matches!(location, Location::Directory(_));
-        let settings = Settings::take_from(&mut url, policies, is_durable)?;
-        url.finish()?;
+        let mut settings = Settings::take_from(&mut url, policies, is_durable)?;
+        let given = settings.store.take();
         let broker = match location {
-            Location::Private => Broker::in_memory(settings),
-            Location::Named(name) => brokers::named(name, settings)?,
-            Location::Directory(path) => return open_directory(path, settings).await,
+            Location::Private => {
+                url.finish().map(|()| Broker::in_memory(given.unwrap_or_default()))
+            }
+            Location::Named(name) => url.finish().and_then(|()| brokers::named(name, given)),
+            Location::Directory(path) => {
+                let opening = Opening::take_from(&mut url, path, settings)?;
+                url.finish()?;
+                opening.check_exists()?;
+                let backend = open_directory(opening).await?;
+                if let Some(given) = given {
+                    opening::configure(&*backend, given).await?;
+                }
+                return Ok(backend);
+            }
         };
-        Ok(Arc::new(InMemory(Mutex::new(Some(broker)))))
+        Ok(Arc::new(InMemory(Mutex::new(Some(broker?)))))
     }
 }
 

@@ -6,7 +6,7 @@ use jms_core::backend::{
     Attach, Command, ConsumerId, EventSink, Hello, OperationId, SessionId, Take,
 };
 use jms_core::{Destination, Envelope, Headers, Message, MessageId};
-use jms_engine::{Engine, Settings};
+use jms_engine::Engine;
 
 use crate::carrier::seal::{Domain, PACKET_BYTES, Sealer};
 use crate::carrier::{Carrier, CarrierSettings, Path};
@@ -85,7 +85,7 @@ impl Target {
             stall_limit: 100 * MILLISECOND,
             linger: 0,
         };
-        let engine = Engine::new(Settings::default());
+        let engine = Engine::default();
         let mut dispatcher = Dispatcher::open(engine, Id([2; 16]), settings, [0; 16], now).ok()?;
         let (connected, effects) =
             dispatcher.step(now, |peer| peer.connect(Hello::default(), EventSink::default()));

@@ -1,8 +1,13 @@
 //! `jms browse`.
 
-use clap::Args;
-use jms_api::{AckMode, BrowseOptions, Browser, Connection, Destination};
+use std::time::Duration;
 
+use clap::Args;
+use jms_api::property_names::{LAST_ERROR, NEXT_ATTEMPT};
+use jms_api::{AckMode, BrowseOptions, Browser, Connection, Destination, ReceivedMessage};
+use jms_core::internal::epoch_millis;
+
+use super::operations::describe_backoff;
 use super::receive::Printing;
 use crate::diagnostics;
 use crate::failure::{Failure, Result};
@@ -22,7 +27,8 @@ pub(crate) struct Arguments {
     #[arg(long, allow_hyphen_values = true)]
     selector: Option<String>,
 
-    /// Also show delayed messages and those in flight; --jsonl gives their JMSXState and JMS_Holder
+    /// Also show delayed messages and those in flight. --jsonl then gives each one's JMSXState and
+    /// JMS_Holder, and for one that has failed, its JMS_LastError and JMS_NextAttempt
     #[arg(long)]
     all: bool,
 
@@ -42,6 +48,7 @@ pub(super) async fn run(
     let provider = visitor.as_ref().map_or(provider, |(visitor, _directory)| visitor);
     visitor.is_none().then(|| provider.require_store()).transpose()?;
     provider
+        .looking()
         .with_connection(None, async |connection| {
             let session = interrupt.or_give_up(connection.create_session(AckMode::Auto)).await??;
             let mut browser =
@@ -69,13 +76,27 @@ async fn print_all(
         let next = interrupt.unless_requested(browser.next());
         match output.flush_unless_ready(next).await {
             Ok(next) => match next.ok_or_else(Failure::interrupted)?? {
-                Some(message) => output.message(&message, printing.form())?,
+                Some(message) => {
+                    if !printing.jsonl {
+                        tell_of_backoff(&message);
+                    }
+                    output.message(&message, printing.form())?;
+                }
                 None => return Ok(Some(shown as u64)),
             },
             Err(unwritten) => return unless_closed(unwritten).map(|()| None),
         }
     }
     Ok(None)
+}
+
+/// Only a browse with `--all` is told of one. Standard output has no room for it beside a bare body.
+fn tell_of_backoff(message: &ReceivedMessage) {
+    let Ok(Some(next)) = message.property::<i64>(NEXT_ATTEMPT) else { return };
+    let wait = Duration::from_millis(next.unsigned_abs().saturating_sub(epoch_millis()));
+    let error = message.property::<String>(LAST_ERROR).unwrap_or_default();
+    let backoff = describe_backoff(wait, error.as_deref());
+    diagnostics::say(format_args!("{} is backing off; {backoff}", message.message_id()));
 }
 
 /// A reader that has had enough is no failure, but a dump that a signal has cut short is.
@@ -90,11 +111,11 @@ async fn tell_what_is_left_out(queue: &Destination, shown: u64, connection: &dyn
     // Not every provider has statistics.
     let all = connection.admin().stats().await.unwrap_or_default();
     let Some(stats) = all.iter().find(|one| one.destination == *queue) else { return };
-    let aside = stats.delayed + stats.in_flight + stats.backing_off;
+    let aside = stats.delayed + stats.in_flight;
     let left_out = aside.min(stats.depth.saturating_sub(shown));
     if left_out > 0 {
         diagnostics::say(format_args!(
-            "warning: passed over {}: delayed, backing off or in flight; --all shows those too",
+            "warning: passed over {}: delayed or in flight; --all shows those too",
             diagnostics::messages(left_out)
         ));
     }

@@ -23,7 +23,7 @@ fn stats_show_queues_and_subscriptions() {
 
     let table = shell.run("stats").ok();
     let rows: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(rows[1], ["queue:idle", "-", "0", "0", "0", "0", "-", "paused"], "{table}");
+    assert_eq!(rows[1], ["queue:idle", "-", "0", "0", "0", "0", "0", "-", "paused"], "{table}");
     assert_eq!(rows[2][..6], ["queue:orders", "-", "3", "1", "0", "0"], "{table}");
     assert_eq!(rows[3][..3], ["topic:news", "jms-audit/audit", "0"], "{table}");
     let all = stats(&shell);

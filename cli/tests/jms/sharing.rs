@@ -100,18 +100,84 @@ fn a_stopped_owner_is_waited_for_and_never_replaced() {
     let shell = Shell::new();
     let owner = shell.start("receive q --count 1").when_ready();
     owner.stop();
-    let mut command = shell.command("send q waited");
-    let mut sender = command.spawn().unwrap();
-    let (mut stderr, mut warning) = (sender.stderr.take().unwrap(), String::new());
-    while !warning.contains("waiting for it") {
-        let mut byte = [0];
-        stderr.read_exact(&mut byte).unwrap();
-        warning.push(byte[0].into());
-    }
-    assert!(warning.contains(&format!("process {}", owner.child.id())), "{warning}");
+    let mut sender = shell.start("send q waited");
+    sender.await_mention(&format!("process {} (jms), which is stopped", owner.child.id()));
     owner.signal("CONT");
     assert_eq!(owner.finish().ok(), "waited\n");
-    assert!(sender.wait().unwrap().success());
+    sender.finish().ok();
+}
+
+#[test]
+fn guests_of_a_stopped_owner_time_out_and_obey_signals() {
+    let (shell, url) = (Shell::new(), "--url file:jms-data?owner-timeout=4s");
+    let owner = bystander(&shell);
+    let guest = shell.start(&format!("receive q {url}")).when_ready();
+    owner.stop();
+    let process = format!("process {}", owner.child.id());
+    let late = ["send q x", "stats"].map(|command| shell.start(&format!("{command} {url}")));
+    guest.signal("TERM");
+    assert!(guest.finish().stderr.contains(&process));
+    late.into_iter().for_each(|one| drop(one.finish().exits(2, &[&process, "stopped"])));
+}
+
+#[test]
+fn an_owner_that_ends_in_order_takes_no_message_with_it() {
+    let shell = Shell::new();
+    let owner = bystander(&shell);
+    let mut subscriber = shell.start("receive topic:news --count 3000").when_ready();
+    // More than its pipe holds, so most wait in the store.
+    let news: String = (0..3000).map(|number| format!("{number:200}\n")).collect();
+    shell.feed("send topic:news --lines", &news).ok();
+    shell.run("send jobs a b c --non-persistent").ok();
+    owner.signal("TERM");
+    owner.finish().ok();
+    assert_eq!(shell.run("browse jobs").ok(), "a\nb\nc\n");
+    assert_eq!(subscriber.read_lines(3000), news);
+    let ended = subscriber.finish();
+    assert_eq!((ended.code, &*ended.stderr), (Some(0), ""));
+}
+
+#[test]
+fn a_command_that_only_looks_keeps_nothing_from_a_service_and_changes_no_setting() {
+    let shell = Shell::new();
+    let url = "--url file:jms-data?client-id=service&max-messages=2&send-timeout=0s";
+    shell.run(&format!("send q 1 2 {url}")).ok();
+    let mut watcher = shell.start(&format!("stats --watch --json --interval 10ms {url}"));
+    watcher.read_lines(1);
+    watcher.stop();
+    assert_eq!(shell.drain(&format!("q --count 1 {url}")), "1\n");
+    watcher.signal("CONT");
+    while !watcher.read_lines(1).contains(r#""depth":1,"#) {}
+
+    for look in ["stats", "browse q", "purge q --dry-run"] {
+        shell.run(&format!("{look} --url file:jms-data?max-messages=1&overflow=drop-oldest")).ok();
+    }
+    shell.run("send q 3").ok();
+    shell.run("send q 4").exits(1, &["is full"]);
+    assert!(shell.run("stats").ok().ends_with("\nsettings: max-messages=2 send-timeout=0s\n"));
+    assert!(shell.run("stats --json").ok().contains(r#""max-messages":"2""#));
+    assert!(shell.run("stats --settings").ok().contains("max-deliveries=10"));
+}
+
+#[test]
+fn a_backoff_outlasts_its_process_and_is_shown() {
+    let shell = Shell::new();
+    shell.run("send q poison --url file:jms-data?backoff=1h").ok();
+    let worker = shell.start("receive q --exec false").when_ready();
+    while !shell.run("stats").ok().contains("queue:q has 1 backing off; next attempt in 60m") {}
+    worker.signal("TERM");
+    worker.finish();
+
+    let stats = shell.run("stats --json").ok();
+    assert!(
+        stats.contains(r#""backing_off":1"#) && stats.contains(r#""last_error":"the"#),
+        "{stats}"
+    );
+    shell.run("browse q --all").exits(0, &["is backing off; next attempt in", "last error: the"]);
+    let shown = shell.run("browse q --all --jsonl").ok();
+    assert!(shown.contains("JMS_LastError") && shown.contains("JMS_NextAttempt"), "{shown}");
+    assert_eq!(shell.drain("q"), "");
+    shell.feed("send copy --jsonl", shown).ok();
 }
 
 #[test]

@@ -74,6 +74,8 @@ fn a_torn_tail_is_warned_of_on_standard_error() {
     shell.run("send q kept").ok();
     let mut segment = fs::read(shell.path(FIRST_SEGMENT)).unwrap();
     *segment.last_mut().unwrap() = 1;
-    fs::write(shell.path(FIRST_SEGMENT), segment).unwrap();
-    assert_eq!(shell.run("browse q").exits(0, &["WARN", "unfinished write"]), "kept\n");
+    fs::write(shell.path(FIRST_SEGMENT), &segment).unwrap();
+    assert_eq!(shell.run("browse q").ok(), "kept\n");
+    assert!(fs::read(shell.path(FIRST_SEGMENT)).unwrap() == segment, "a look changed the store");
+    assert_eq!(shell.run("receive q --count 1").exits(0, &["WARN", "unfinished write"]), "kept\n");
 }

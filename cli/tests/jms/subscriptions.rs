@@ -56,6 +56,26 @@ fn receiving_never_discards_what_a_subscription_holds() {
 }
 
 #[test]
+fn other_terms_need_replace_and_lose_nothing_unless_asked() {
+    let shell = Shell::new();
+    shell.run(r#"subscribe topic:t --durable a --selector "k = 1""#).ok();
+    shell.run("send topic:t one two --property k:int=1").ok();
+    shell.run("subscribe topic:t --durable a --selector k=1").ok();
+    for terms in ["topic:t", "topic:t --selector k=2", "topic:other --selector k=1"] {
+        shell.run(&format!("subscribe {terms} --durable a")).exits(1, &["exists", "--replace"]);
+    }
+    shell.run("subscribe topic:t --durable a --replace").exits(0, &["dead-lettered"]);
+    assert_eq!(shell.run("browse DLQ.t").ok(), "one\ntwo\n");
+    assert_eq!(shell.drain("topic:t --durable a"), "");
+    shell.run("redrive DLQ.t").ok();
+    assert_eq!(shell.drain("topic:t --durable a --count 1"), "one\n");
+
+    shell.run("subscribe topic:t --durable a --selector k=2 --replace --discard").ok();
+    assert_eq!(shell.run("browse DLQ.t").ok(), "");
+    assert_eq!(shell.drain("topic:t --durable a"), "");
+}
+
+#[test]
 fn plain_and_shared_subscriptions_keep_nothing() {
     let shell = Shell::new();
     for source in ["topic:t", "topic:t --shared pool"] {

@@ -199,7 +199,7 @@ impl Engine {
             }
         }
         let (used, bound, name) = if target.stored {
-            (self.usage.stored_bytes, self.settings.quota_bytes?, "max-total-stored-size")
+            (self.usage.stored_bytes, self.settings.max_stored_bytes?, "max-total-stored-size")
         } else {
             (self.usage.memory_bytes, self.settings.max_memory_bytes, "max-total-memory-size")
         };

@@ -2,6 +2,7 @@
 
 use jms_core::Envelope;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::backoff::Failure;
 use super::ids::{PRIORITIES, Place};
@@ -53,7 +54,7 @@ pub(super) struct History {
 }
 
 /// How far, by sequence number, stored messages of one priority may have been delivered.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Mark {
     /// Up to here, they may have been delivered before a crash.
     pub(super) suspect: u64,

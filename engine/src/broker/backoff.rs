@@ -73,7 +73,8 @@ pub(super) fn holdup(
         other.is_some_and(|other| other.selector.as_ref().is_none_or(|one| one.matches(envelope)))
     };
     let keeps_order = consumers.get(&id).is_some_and(|own| own.redelivery.keep_order);
-    if !keeps_order || lane.consumers.iter().any(competes) {
+    // A dead letter is retried for ever, so whatever waited for it would too.
+    if !keeps_order || lane.takes_dead_letters || lane.consumers.iter().any(competes) {
         Holdup::Nothing
     } else if lane.backlog.has_groups {
         Holdup::ItsGroup

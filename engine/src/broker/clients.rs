@@ -8,26 +8,32 @@ use jms_core::backend::{
 };
 use jms_core::{Destination, Envelope, Error, ErrorKind, RedeliveryPolicy, Result, Selector};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::cursor::Cursor;
 use super::ids::{ConsumerRef, LaneId, LinkId, Place, SessionRef};
 use super::waiting::Waiter;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Client {
     pub(super) client_id: Option<String>,
+    /// By which it can resume at the next engine.
+    pub(super) key: Option<u128>,
     /// What an operator is shown.
     pub(super) label: String,
+    #[serde(skip)]
     pub(super) events: EventSink,
     pub(super) sessions: BTreeSet<SessionId>,
     pub(super) temporaries: BTreeSet<Destination>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Session {
     pub(super) consumers: BTreeSet<ConsumerId>,
     pub(super) held: FxHashMap<Tag, Held>,
     /// Its sends and commits that wait for room, and the destination that each waits on.
+    #[serde(skip)]
     pub(super) parked: FxHashMap<OperationId, Option<Destination>>,
     /// Its sends that wait for the journal. Later ones wait behind them, to keep the order.
     pub(super) unpublished: usize,
@@ -35,6 +41,7 @@ pub(super) struct Session {
 }
 
 /// A message that a session has taken and not settled.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Held {
     pub(super) consumer: ConsumerRef,
     pub(super) lane: LaneId,
@@ -44,6 +51,7 @@ pub(super) struct Held {
     pub(super) deadline: Option<u64>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Consumer {
     pub(super) session: SessionRef,
     pub(super) lane: LaneId,
@@ -52,8 +60,10 @@ pub(super) struct Consumer {
     pub(super) redelivery: RedeliveryPolicy,
     pub(super) has_own_redelivery: bool,
     pub(super) deadline: Option<Duration>,
+    #[serde(skip)]
     pub(super) cursor: Cursor,
     /// The take that is waiting, for a message or for the disk.
+    #[serde(skip)]
     pub(super) waiter: Option<Waiter>,
     pub(super) held: usize,
     pub(super) owns_groups: bool,
@@ -81,6 +91,9 @@ impl Engine {
     /// Admits a connection. Its events go to `events`.
     pub fn connect(&mut self, hello: Hello, events: EventSink) -> Result<LinkId> {
         self.check_healthy()?;
+        if let Some(link) = self.resume(&hello, &events)? {
+            return Ok(link);
+        }
         if let Some(id) = &hello.client_id
             && !self.client_ids.insert(id.clone())
         {
@@ -94,7 +107,14 @@ impl Engine {
         let label = label_of(&hello);
         self.clients.insert(
             link,
-            Client { client_id: hello.client_id, label, events, sessions, temporaries },
+            Client {
+                client_id: hello.client_id,
+                key: hello.key,
+                label,
+                events,
+                sessions,
+                temporaries,
+            },
         );
         Ok(link)
     }

@@ -2,26 +2,29 @@
 
 use jms_core::Priority;
 use jms_core::backend::{ConsumerId, SessionId};
+use serde::{Deserialize, Serialize};
 
 pub(super) const PRIORITIES: usize = 10;
 
 /// One connection to an engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LinkId(pub(super) u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct SessionRef(pub(super) LinkId, pub(super) SessionId);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct ConsumerRef(pub(super) LinkId, pub(super) ConsumerId);
 
 /// A queue or a subscription. No two records in one journal mean different lanes by one number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct LaneId(pub(super) u64);
 
 /// A message's place in a lane. It sorts in the order of delivery: by priority, then by sequence
 /// number, which rises with each message that the engine accepts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub(super) struct Place(pub(super) u64);
 
 impl Place {

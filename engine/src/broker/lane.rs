@@ -7,6 +7,7 @@ use jms_core::{
     Destination, DestinationPolicy, Envelope, Overflow, Policies, Selector, Subscription,
 };
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::backlog::Backlog;
@@ -50,13 +51,14 @@ pub(super) struct Lane {
 }
 
 /// What makes a lane a subscription.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Subscriber {
     pub(super) kind: Subscription,
     pub(super) client_id: Option<String>,
     pub(super) selector: Option<Selector>,
     /// For a plain subscription, its connection.
     pub(super) link: Option<LinkId>,
+    #[serde(skip)]
     pub(super) hosted: Option<(LaneKey, LaneRole)>,
 }
 
@@ -82,14 +84,9 @@ impl Lane {
         subscriber: Option<Subscriber>,
         policies: &Policies,
     ) -> Self {
-        let mut policy = policies.for_destination(&destination).clone();
-        if matches!(subscriber.as_ref().and_then(|one| one.hosted), Some((_, LaneRole::Uplink))) {
-            // It holds the messages of every destination, and most may not be dropped.
-            policy = policies.fallback().clone().overflow(Overflow::Block);
-        }
-        Self {
-            policy,
-            takes_dead_letters: policies.is_dead_letter_queue(&destination),
+        let mut lane = Self {
+            policy: DestinationPolicy::new(),
+            takes_dead_letters: false,
             is_no_local: subscriber.as_ref().is_some_and(|one| one.kind.is_no_local()),
             is_feed: (subscriber.as_ref().and_then(|one| one.hosted))
                 .is_some_and(|(_, role)| role != LaneRole::Local),
@@ -108,7 +105,18 @@ impl Lane {
             defined_in: None,
             ended: false,
             replacement: None,
-        }
+        };
+        lane.follow(policies);
+        lane
+    }
+
+    pub(super) fn follow(&mut self, policies: &Policies) {
+        self.takes_dead_letters = policies.is_dead_letter_queue(&self.destination);
+        self.policy = match self.hosted() {
+            // It holds the messages of every destination, and most may not be dropped.
+            Some((_, LaneRole::Uplink)) => policies.fallback().clone().overflow(Overflow::Block),
+            _ => policies.for_destination(&self.destination).clone(),
+        };
     }
 
     pub(super) fn hosted(&self) -> Option<(LaneKey, LaneRole)> {
@@ -225,6 +233,13 @@ impl Groups {
         if owners.iter().all(|owner| owner.consumer != consumer) {
             owners.push(Owner { consumer, selector: selector.cloned() });
         }
+    }
+
+    /// Each group with each of its owners, in the order of their claims.
+    pub(super) fn claims(&self) -> impl Iterator<Item = (u16, ConsumerRef)> {
+        self.0
+            .iter()
+            .flat_map(|(group, owners)| owners.iter().map(|owner| (*group, owner.consumer)))
     }
 
     pub(super) fn release_all_of(&mut self, consumer: ConsumerRef) {

@@ -109,7 +109,7 @@ impl Log {
     }
 
     pub(super) fn hurry(&mut self) {
-        self.urgent = true;
+        self.urgent = self.enabled;
     }
 
     /// Queues an effect that can wait for whichever sync comes next.

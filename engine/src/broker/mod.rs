@@ -9,8 +9,10 @@ mod backlog;
 mod backoff;
 mod browse;
 mod clients;
+mod configuration;
 mod cursor;
 mod dedup;
+mod handover;
 pub mod hosting;
 mod ids;
 mod keyed;
@@ -20,7 +22,6 @@ mod marks;
 mod parking;
 mod persistence;
 mod publish;
-mod reconfigure;
 mod replacement;
 mod replay;
 mod settle;
@@ -32,32 +33,40 @@ mod timers;
 mod topics;
 mod waiting;
 
+use std::collections::BTreeMap;
 use std::task::Waker;
 
-use jms_core::backend::{Answer, Command, Few, Reply, Responder};
-use jms_core::{Destination, Error, ErrorKind, Result};
+use jms_core::backend::{Answer, Command, Few, Reconnection, Reply, Responder};
+use jms_core::{Destination, Error, ErrorKind, Result, StoreSettings};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use handover::Handover;
 pub use ids::LinkId;
 pub(crate) use replay::Replay;
 pub use shortcut::{Loan, Sent};
 
 use self::ids::{ConsumerRef, LaneId, SessionRef};
-use crate::{Now, Settings};
+use crate::{Now, Syncing};
 
 /// Queues, topics and their clients. The same commands at the same times give the same results.
 #[derive(Default)]
 pub struct Engine {
-    settings: Settings,
+    settings: StoreSettings,
+    settings_record: Option<configuration::SettingsRecord>,
+    pub(crate) syncing: Syncing,
     now: Now,
     /// Numbers links, lanes and tags.
     last_number: u64,
     /// Numbers messages.
     last_seq: u64,
     failure: Option<Error>,
+    /// It carries out no more commands, and its clients wait for the next engine.
+    is_handing_over: bool,
 
     clients: FxHashMap<LinkId, clients::Client>,
     client_ids: FxHashSet<String>,
+    /// By their keys, the clients of the engine before this one that have not yet resumed.
+    awaited: BTreeMap<u128, LinkId>,
     sessions: FxHashMap<SessionRef, clients::Session>,
     consumers: FxHashMap<ConsumerRef, clients::Consumer>,
 
@@ -123,7 +132,7 @@ impl Replies {
 
 impl Engine {
     /// An engine with no journal. [`Keeper::open`](crate::Keeper::open) gives one that has.
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: StoreSettings) -> Self {
         let mut engine = Self { settings, ..Self::default() };
         engine.store.set_cache_bytes(engine.settings.cache_bytes);
         engine
@@ -134,7 +143,7 @@ impl Engine {
     pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
         self.now = now;
         self.recall_loans();
-        if !self.timers.is_empty() {
+        if !self.timers.is_empty() && !self.is_handing_over {
             self.fire_timers();
             self.finish_step();
         }
@@ -155,7 +164,11 @@ impl Engine {
 
     /// The steady time at which the engine needs a step even if nothing else happens.
     pub fn next_timer(&self) -> Option<u64> {
-        if self.timers.is_empty() { None } else { self.timers.next(self.now) }
+        if self.timers.is_empty() || self.is_handing_over {
+            None
+        } else {
+            self.timers.next(self.now)
+        }
     }
 
     /// Carries out a link's command, or starts to.
@@ -165,6 +178,9 @@ impl Engine {
 
     fn try_handle(&mut self, link: LinkId, command: Command) -> Result<Answer> {
         const DONE: Answer = Answer::Now(Ok(Reply::Done));
+        if self.is_handing_over {
+            return Err(Reconnection::notice_of_move());
+        }
         if !matches!(
             command,
             Command::Close | Command::CloseSession { .. } | Command::Detach { .. }

@@ -211,8 +211,14 @@ impl Engine {
         }
     }
 
-    pub(super) fn fail_parked(&mut self, error: &Error) {
+    /// Answers whatever waits, and leaves it as if it had never been asked.
+    pub(super) fn decline_parked(&mut self, error: &Error) {
         for parked in std::mem::take(&mut self.parked).into_values().flat_map(|line| line.waiting) {
+            let Operation { session, id, transaction, .. } = parked.operation;
+            if let Some(session) = self.sessions.get_mut(&session) {
+                session.parked.remove(&id);
+                session.last_transaction.take_if(|last| transaction.is_some() && *last == id);
+            }
             self.reply(parked.responder, Err(error.clone()));
         }
     }

@@ -4,8 +4,9 @@ use jms_core::{ConnectionEvent, Envelope, Error, ErrorKind, Priority, Result};
 
 use super::Engine;
 use super::ids::{LaneId, Place};
-use super::log::Effect;
+use super::log::{Effect, Log};
 use super::marks::{deliveries_record, write_marks};
+use super::timers::Timers;
 use crate::format::{MessageRecord, Placement, Record};
 use crate::journal::{Batch, Location, Placed};
 
@@ -108,6 +109,7 @@ impl Engine {
 
     pub(crate) fn live_bytes(&self) -> LiveBytes {
         let state = self.definition_bytes
+            + self.settings_record.as_ref().map_or(0, |record| record.text.len() as u64)
             + self.keyed.bytes
             + self.pauses.bytes
             + self.hosting.notes.bytes
@@ -182,6 +184,9 @@ impl Engine {
                 self.log.end_step(self.now.steady);
             }
         }
+        if let Some(record) = self.settings_record.take_if(|record| record.segment <= segment) {
+            self.write_settings(record.text);
+        }
         self.keyed.carry_forward(segment, &mut self.log, |key, value| Record::Keyed { key, value });
         self.pauses.carry_forward(segment, &mut self.log, |destination, _| Record::Paused {
             destination,
@@ -206,6 +211,13 @@ impl Engine {
         self.retract_marks();
     }
 
+    /// Makes this a picture of one instant, which writes nothing and in which no time passes.
+    pub(crate) fn freeze(&mut self) {
+        self.log = Log::default();
+        self.discard_expired();
+        self.timers = Timers::default();
+    }
+
     /// Stops for good, as when the journal fails: nothing more is confirmed or delivered.
     pub fn fail(&mut self, error: &Error) {
         let unknown = format!("the call may or may not have taken effect: {error}");
@@ -215,7 +227,7 @@ impl Engine {
                 self.reply(responder, Err(outcome.with_source(error.clone())));
             }
         }
-        self.fail_parked(error);
+        self.decline_parked(error);
         for id in self.lane_ids() {
             self.answer_replacer(id, Err(Error::new(ErrorKind::OutcomeUnknown, unknown.clone())));
         }

@@ -5,19 +5,22 @@
 
 use std::collections::BTreeMap;
 
-use jms_core::{Destination, Error, ErrorKind, Priority, Result, Selector, Subscription};
+use jms_core::{
+    Destination, Error, ErrorKind, Priority, Result, Selector, StoreSettings, Subscription,
+};
 use rustc_hash::FxHashMap;
 
 use super::Engine;
 use super::backlog::{Aside, Backlog, Entry, History, Mark};
 use super::backoff::Failure;
+use super::configuration::SettingsRecord;
 use super::ids::{LaneId, Place};
 use super::lane::{Lane, Subscriber};
 use super::log::Log;
 use super::replacement::Replacement;
+use crate::Now;
 use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord};
 use crate::journal::Location;
-use crate::{Now, Settings};
 
 /// No real store comes near this, and it leaves room to count on from whatever a record says.
 pub(super) const HIGHEST_NUMBER: u64 = Place::LAST_SEQ / 2;
@@ -33,8 +36,8 @@ fn impossible(what: &str) -> Error {
 }
 
 impl Replay {
-    pub(crate) fn new(settings: Settings, now: Now) -> Self {
-        let engine = Engine { log: Log::enabled(), now, ..Engine::new(settings) };
+    pub(crate) fn new(now: Now) -> Self {
+        let engine = Engine { log: Log::enabled(), now, ..Engine::new(StoreSettings::default()) };
         Self { engine, backlogs: FxHashMap::default(), definitions: BTreeMap::new() }
     }
 
@@ -119,6 +122,10 @@ impl Replay {
             (Record::Note { key, value }, _) => self.engine.hosting.notes.set(key, value, segment),
             (Record::Paused { destination, is_paused }, _) => {
                 self.engine.pauses.set(destination, is_paused.then_some(&[]), segment);
+            }
+            (Record::Settings { text }, _) => {
+                self.engine.apply_settings(text.parse().map_err(|_| impossible("setting"))?);
+                self.engine.settings_record = Some(SettingsRecord { text: text.into(), segment });
             }
             (Record::Numbered { seq }, _) => drop(self.place(0, seq)?),
             (Record::Unsubscribed { lane }, _) => {
@@ -215,6 +222,7 @@ impl Replay {
     pub(crate) fn finish(mut self) -> Result<Engine> {
         for (id, mut lane) in std::mem::take(&mut self.definitions) {
             lane.backlog = self.backlogs.remove(&id).unwrap_or_default();
+            lane.follow(&self.engine.settings.policies);
             let usage = lane.backlog.usage;
             let name_is_taken = match &lane.subscriber {
                 None if usage.messages == 0 => continue,
@@ -291,7 +299,7 @@ mod tests {
     #[test]
     fn impossible_lanes_are_refused_in_any_copy_of_a_message() {
         for lanes in [&[u64::MAX][..], &[1, 2, 1]] {
-            let mut replay = Replay::new(Settings::default(), Now::default());
+            let mut replay = Replay::new(Now::default());
             assert_eq!(apply(&mut replay, lanes).unwrap_err().kind(), ErrorKind::StoreDamaged);
             apply(&mut replay, &[1, 2]).unwrap();
             assert_eq!(apply(&mut replay, lanes).unwrap_err().kind(), ErrorKind::StoreDamaged);

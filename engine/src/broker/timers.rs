@@ -98,6 +98,12 @@ impl Engine {
         self.sweep_timers();
     }
 
+    pub(super) fn discard_expired(&mut self) {
+        while let Some((lane, place)) = self.timers.expiries.pop_due(self.now.wall) {
+            self.discard(lane, place);
+        }
+    }
+
     fn fire(&mut self, timer: Timer) {
         match timer {
             Timer::Backoff(lane, place) => self.end_backoff(lane, place),

@@ -15,74 +15,127 @@ use std::sync::Arc;
 
 use jms_core::backend::{Answer, EventSink, Hello, Link, Reply};
 use jms_core::internal::random_bytes;
-use jms_core::{Error, ErrorKind, Result};
+use jms_core::{Error, ErrorKind, Result, StoreSettings};
 
 use self::clock::Clock;
 pub use self::exit::Exit;
 use self::link::BrokerLink;
 use self::shared::Shared;
 pub use self::sharing::{OpenStores, Shareable};
-use crate::disk::{DirectoryLock, FsDisk};
+use crate::disk::{DirectoryLock, Disk, FsDisk};
 use crate::journal::Options;
-use crate::{Engine, Keeper, Settings};
+use crate::viewer::Viewer;
+use crate::{Engine, Handover, Keeper, Settings, Syncing};
+
+/// Saves a handover for the store's next owner.
+pub(super) type Save = Box<dyn FnOnce(Handover) + Send>;
 
 /// A running engine. Its links keep it running, and it shuts down when the last owner lets go.
 pub struct Broker {
     shared: Arc<Shared>,
-    settings: Settings,
 }
 
 impl Broker {
     /// A broker that keeps nothing.
-    pub fn in_memory(settings: Settings) -> Arc<Self> {
-        let shared = Shared::new(Engine::new(settings.clone()), Clock::new());
+    pub fn in_memory(settings: StoreSettings) -> Arc<Self> {
+        let shared = Shared::new(Engine::new(settings), Clock::new());
         shared.exit.announce(Ok(()));
-        Arc::new(Self { shared, settings })
+        Arc::new(Self { shared })
     }
 
     /// Opens or creates the store in a directory. This blocks for as long as recovery takes.
     pub fn open_blocking(directory: &Path, settings: Settings) -> Result<Arc<Self>> {
-        Self::open_on(FsDisk::new(directory), directory, settings)
+        Self::open_on(FsDisk::new(directory), settings, |_| Ok(None))
     }
 
-    /// As [`open_blocking`](Self::open_blocking), for an owner that shows itself to other processes.
+    /// As [`open_blocking`](Self::open_blocking), for an owner that shares the store.
     ///
-    /// `announce` runs as soon as the directory is locked, before recovery, and is given the very
-    /// directory that was locked. What it gives is dropped just before the lock is, so the
-    /// announcements of two owners never overlap.
-    pub fn open_announced(
-        directory: &Path,
+    /// `announce` runs as soon as `disk` is locked, before recovery. What it gives is dropped just
+    /// before the lock is, so the announcements of two owners never overlap. After recovery,
+    /// `inherit` gives what the last owner has handed over.
+    pub fn open_shared(
+        disk: FsDisk,
         settings: Settings,
         announce: impl Fn(&FsDisk) -> DirectoryLock + Send + Sync + 'static,
+        inherit: impl FnOnce(&FsDisk) -> Result<Option<Handover>>,
     ) -> Result<Arc<Self>> {
-        Self::open_on(FsDisk::new(directory).announced_by(announce), directory, settings)
+        Self::open_on(disk.announced_by(announce), settings, inherit)
     }
 
-    fn open_on(disk: FsDisk, directory: &Path, settings: Settings) -> Result<Arc<Self>> {
-        let entropy = random_bytes()?;
-        let (disk, mut clock) = (Box::new(disk), Clock::new());
-        let (keeper, engine) =
-            Keeper::open(disk, Options::default(), settings.clone(), entropy, clock.now())?;
+    fn open_on(
+        disk: FsDisk,
+        settings: Settings,
+        inherit: impl FnOnce(&FsDisk) -> Result<Option<Handover>>,
+    ) -> Result<Arc<Self>> {
+        let (entropy, mut clock) = (random_bytes()?, Clock::new());
+        let (keeper, mut engine) = Keeper::open(
+            Box::new(disk.clone()),
+            Options::default(),
+            settings,
+            entropy,
+            clock.now(),
+        )?;
         if engine.is_hosted() {
             let description = format!(
                 "{} belongs to a multicast peer; open it with a multicast: URL and dir=",
-                directory.display()
+                disk.display_name()
             );
             return Err(Error::new(ErrorKind::Storage, description));
         }
+        if let Some(handover) = inherit(&disk)?
+            && let Err(error) = engine.take_over(handover, clock.now())
+        {
+            tracing::warn!(%error, "what the store's last owner had in memory is lost");
+        }
         let shared = Shared::new(engine, clock);
-        shared.spawn_journal_thread(keeper)?;
-        Ok(Arc::new(Self { shared, settings }))
+        shared.spawn_journal_thread(|shared| shared.keep_journal(keeper))?;
+        Ok(Arc::new(Self { shared }))
     }
 
-    /// The settings that it was opened with.
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    /// Shows a store, or a multicast peer's directory, as it is now. This takes no lock and changes
+    /// nothing, so give the broker only commands that look. It blocks while it reads the journal.
+    pub fn view_blocking(disk: FsDisk, handover: Option<Handover>) -> Result<Arc<Self>> {
+        let mut clock = Clock::new();
+        let (viewer, mut engine) = Viewer::open(disk, clock.now())?;
+        if let Some(handover) = handover {
+            // If it does not fit, an owner has taken it over meanwhile.
+            let _ = engine.take_over(handover, clock.now());
+        }
+        engine.freeze();
+        let shared = Shared::new(engine, clock);
+        shared.spawn_journal_thread(|shared| shared.keep_view(viewer))?;
+        Ok(Arc::new(Self { shared }))
     }
 
-    /// Applies these settings from now on, except for the syncing. Nothing is interrupted.
-    pub fn reconfigure(&self, settings: Settings) {
-        self.shared.step(|engine| engine.reconfigure(settings));
+    /// Replaces the policies and bounds. Nothing is interrupted.
+    pub fn configure(&self, settings: &StoreSettings) -> Result<()> {
+        self.shared.step(|engine| engine.configure(settings))
+    }
+
+    /// How the journal is synced.
+    pub fn syncing(&self) -> Syncing {
+        self.shared.step(|engine| engine.syncing)
+    }
+
+    /// Syncs the journal in this way from now on.
+    pub fn set_syncing(&self, syncing: Syncing) {
+        self.shared.step(|engine| engine.syncing = syncing);
+    }
+
+    /// Shuts down, and tells its links to move to the next owner. `save` is given what that needs,
+    /// while the store is still locked. Without it, the links end as at any close.
+    pub fn hand_over(&self, save: Option<impl FnOnce(Handover) + Send + 'static>) {
+        self.shared.step(Engine::begin_handover);
+        self.shared.begin_shutdown(save.map(|save| Box::new(save) as Save));
+    }
+
+    /// Disconnects those clients of the last owner that have not resumed and, by their keys, are
+    /// not `is_coming`. Gives whether any others are still awaited.
+    pub fn await_only(&self, is_coming: impl Fn(u128) -> bool) -> bool {
+        let awaited = self.shared.step(|engine| engine.awaited());
+        let (coming, gone): (Vec<_>, Vec<_>) = awaited.into_iter().partition(|key| is_coming(*key));
+        self.shared.step(|engine| gone.into_iter().for_each(|key| engine.stop_awaiting(key)));
+        !coming.is_empty()
     }
 
     /// Opens a link.
@@ -113,12 +166,12 @@ impl Shareable for Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.shared.begin_shutdown();
+        self.shared.begin_shutdown(None);
     }
 }
 
 impl std::fmt::Debug for Broker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Broker").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("Broker").finish_non_exhaustive()
     }
 }

@@ -8,9 +8,11 @@ use std::time::Instant;
 use jms_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::Save;
 use super::callers::{Callers, Gathering};
 use super::clock::Clock;
 use super::exit::Exit;
+use crate::viewer::Viewer;
 use crate::{Engine, EngineAccess, Keeper};
 
 /// A few microseconds in all.
@@ -36,6 +38,7 @@ struct State {
     timer_wakes_at: u64,
     has_timer_thread: bool,
     shutting_down: bool,
+    save: Option<Save>,
 }
 
 impl Shared {
@@ -47,6 +50,7 @@ impl Shared {
             timer_wakes_at: FOR_EVER,
             has_timer_thread: false,
             shutting_down: false,
+            save: None,
         };
         let (journal_bell, timer_bell, callers, exit) = Default::default();
         Arc::new(Self { state: Mutex::new(state), journal_bell, timer_bell, callers, exit })
@@ -92,8 +96,12 @@ impl Shared {
         self.state.lock()
     }
 
-    pub(super) fn begin_shutdown(&self) {
-        self.state.lock().shutting_down = true;
+    pub(super) fn begin_shutdown(&self, save: Option<Save>) {
+        let mut state = self.state.lock();
+        if !std::mem::replace(&mut state.shutting_down, true) {
+            state.save = save;
+        }
+        drop(state);
         self.journal_bell.notify_one();
         self.timer_bell.notify_one();
     }
@@ -116,10 +124,13 @@ impl Shared {
         }
     }
 
-    pub(super) fn spawn_journal_thread(self: &Arc<Self>, keeper: Keeper) -> Result<()> {
+    pub(super) fn spawn_journal_thread(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let shared = self.clone();
         let spawned = thread::Builder::new().name("jms-journal".into()).spawn(move || {
-            let kept = catch_unwind(AssertUnwindSafe(|| shared.keep_journal(keeper)));
+            let kept = catch_unwind(AssertUnwindSafe(|| work(&shared)));
             shared.exit.announce(kept.unwrap_or_else(|_| {
                 let description = "the store has stopped after an internal fault; open it again";
                 let error = Error::new(ErrorKind::Storage, description);
@@ -133,7 +144,16 @@ impl Shared {
         })
     }
 
-    fn keep_journal(self: &Arc<Self>, mut keeper: Keeper) -> Result<()> {
+    pub(super) fn keep_view(self: &Arc<Self>, mut viewer: Viewer) -> Result<()> {
+        while self.sleep(&self.journal_bell, |state| {
+            (state.engine.journal_due(), &mut state.journal_wakes_at)
+        }) {
+            viewer.work(&mut &*self);
+        }
+        Ok(())
+    }
+
+    pub(super) fn keep_journal(self: &Arc<Self>, mut keeper: Keeper) -> Result<()> {
         let (mut engine, mut gathering) = (self, Gathering::new(&self.callers));
         loop {
             let start = Instant::now();
@@ -144,6 +164,10 @@ impl Shared {
                 (due, &mut state.journal_wakes_at)
             });
             if !running {
+                let save = self.state.lock().save.take();
+                if let Some(save) = save {
+                    save(keeper.hand_over(&mut engine)?);
+                }
                 return keeper.close(&mut engine);
             }
             gathering.before_round();

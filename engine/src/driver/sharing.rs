@@ -46,8 +46,15 @@ impl<T: Shareable> OpenStores<T> {
         directory: PathBuf,
         open: impl FnOnce(&Path) -> Result<Arc<T>> + Send + 'static,
     ) -> Result<Arc<T>> {
+        Self::on_a_thread(move || self.get_or_open_blocking(&directory, open)).await
+    }
+
+    /// Runs `open` on a thread of its own. What it gives is not shared.
+    pub async fn on_a_thread(
+        open: impl FnOnce() -> Result<Arc<T>> + Send + 'static,
+    ) -> Result<Arc<T>> {
         let (sender, opened) = oneshot::channel();
-        let work = move || drop(sender.send(self.get_or_open_blocking(&directory, open)));
+        let work = move || drop(sender.send(open()));
         std::thread::Builder::new().name("jms-open".into()).spawn(work).map_err(|error| {
             let description = format!("a thread to open the store cannot be started: {error}");
             Error::new(ErrorKind::ResourceAllocation, description).with_source(error)

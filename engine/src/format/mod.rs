@@ -1,4 +1,4 @@
-//! What the journal's records say: version 1 of the payload format.
+//! What the journal's records say.
 //!
 //! These types mirror the public ones on purpose, so that neither can change the other. Variants
 //! and fields are numbered by position: append, and never reorder.

@@ -85,6 +85,10 @@ pub(crate) enum Record<'a> {
     /// Defines the lane of a subscription that another has replaced. Its messages are on their way
     /// to the dead-letter queue.
     Replaced(SubscriptionRecord<'a>),
+    /// The store's policies and bounds, as `StoreSettings` writes them.
+    Settings {
+        text: &'a str,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]

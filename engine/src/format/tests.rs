@@ -1,4 +1,4 @@
-//! The golden bytes are format version 1, as `docs/journal.md` gives it. Stores in the field hold
+//! The golden bytes are the records as `docs/journal.md` gives them. Stores in the field hold
 //! them, so a failure here is never fixed by changing them.
 
 #[path = "../../../jms-core/tests/message_strategies/mod.rs"]
@@ -106,6 +106,7 @@ fn records_have_their_golden_bytes() {
             },
             "0e 02 04 05 fbfb00 06 01 01 'e",
         ),
+        (Record::Settings { text: "a=1" }, "10 03 'a=1"),
         (Record::Replaced(shared.clone()), "0f 06 03 'a.> 00 05 'audit 01 00 00"),
         (Record::Subscription(unshared), "05 06 03 'a.> 01 02 'me 05 'audit 00 01 01 03 'n>1"),
         (Record::Subscription(shared.clone()), "05 06 03 'a.> 00 05 'audit 01 00 00"),
@@ -305,5 +306,5 @@ fn every_kind_of_record_is_accounted_for() {
     let is_known =
         |kind| (0..200).any(|zeros| Record::read(&[vec![kind], vec![0; zeros]].concat()).is_ok());
     let kinds: Vec<u8> = (0..=250).filter(|kind| is_known(*kind)).collect();
-    assert_eq!(kinds, Vec::from_iter(0..16), "a new kind needs golden bytes, and a new version");
+    assert_eq!(kinds, Vec::from_iter(0..17), "a new kind needs golden bytes, and a new version");
 }

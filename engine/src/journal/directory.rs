@@ -110,17 +110,16 @@ impl Listing {
             };
         }
         match read_store_file(disk)? {
-            StoreFile::Valid(_) if self.segments.is_empty() && self.has(&being_created[1]) => {
+            StoreFile::Valid(..) if self.segments.is_empty() && self.has(&being_created[1]) => {
                 Ok(Contents::AlmostCreated(first_segment))
             }
-            StoreFile::Valid(identity) => Ok(Contents::Store(identity)),
+            StoreFile::Valid(identity, _) => Ok(Contents::Store(identity)),
             StoreFile::Newer(version) => Err(errors::newer(disk, version)),
             StoreFile::Foreign if self.segments.is_empty() => {
                 Err(errors::not_ours(disk, STORE_FILE))
             }
             StoreFile::DamagedVersion(version) => unidentified(&format!(
-                "it claims the newer format version {version}, but has the checksum of version \
-                 {VERSION}"
+                "it claims the newer format version {version}, but has the checksum of an older one"
             )),
             StoreFile::Foreign | StoreFile::Damaged => unidentified("the file fails its checksum"),
         }
@@ -129,6 +128,11 @@ impl Listing {
     fn has(&self, name: &str) -> bool {
         self.names.iter().any(|present| present == name)
     }
+}
+
+/// Whether the `store` file is of an earlier format version.
+pub(super) fn is_outdated(disk: &dyn Disk) -> Result<bool> {
+    Ok(matches!(read_store_file(disk)?, StoreFile::Valid(_, version) if version < VERSION))
 }
 
 fn read_store_file(disk: &dyn Disk) -> Result<StoreFile> {

@@ -122,7 +122,7 @@ pub(super) fn newer(disk: &dyn Disk, version: u32) -> Error {
     Error::new(
         ErrorKind::Storage,
         format!(
-            "the store {} has format version {version}, and this release reads only version \
+            "the store {} has format version {version}, and this release reads none later than \
              {VERSION}; open it with a newer release",
             disk.display_name()
         ),

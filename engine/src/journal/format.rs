@@ -3,7 +3,10 @@
 use super::MAX_BATCH_BYTES;
 use super::presence::Witness;
 
-pub(super) const VERSION: u32 = 1;
+/// The version in the `store` file, which covers the payloads too. Version 2 only adds kinds of record.
+pub(super) const VERSION: u32 = 2;
+/// The version in the other files, whose layout has not changed.
+const LAYOUT_VERSION: u32 = 1;
 pub(super) const SMALLEST_SECTOR: u32 = 512;
 
 pub(super) const STORE_FILE_BYTES: usize = 36;
@@ -40,7 +43,7 @@ pub(super) struct Identity {
 
 /// What a file named `store` turns out to be.
 pub(super) enum StoreFile {
-    Valid(Identity),
+    Valid(Identity, u32),
     Foreign,
     Newer(u32),
     /// Intact but for the version, which is therefore no sign of a newer writer.
@@ -54,7 +57,7 @@ impl Identity {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        self.encode_with(STORE_MAGIC, &[])
+        self.encode_as(STORE_MAGIC, VERSION, &[])
     }
 
     pub(super) fn decode(bytes: &[u8]) -> StoreFile {
@@ -66,13 +69,16 @@ impl Identity {
                 _ => StoreFile::Foreign,
             };
         };
-        let expected = identity.encode();
+        let as_version = |version| identity.encode_as(STORE_MAGIC, version, &[]);
         let after_version = STORE_MAGIC.len() + size_of::<u32>();
-        if bytes == expected && is_sector_size(identity.sector_bytes) {
-            StoreFile::Valid(identity)
+        let is_known = (1..=VERSION).contains(&version);
+        if is_known && bytes == as_version(version) && is_sector_size(identity.sector_bytes) {
+            StoreFile::Valid(identity, version)
         } else if version <= VERSION {
             StoreFile::Damaged
-        } else if bytes[after_version..] == expected[after_version..] {
+        } else if (1..=VERSION)
+            .any(|known| bytes[after_version..] == as_version(known)[after_version..])
+        {
             StoreFile::DamagedVersion(version)
         } else {
             StoreFile::Newer(version)
@@ -80,8 +86,12 @@ impl Identity {
     }
 
     fn encode_with(&self, magic: &[u8; 8], numbers: &[u32]) -> Vec<u8> {
+        self.encode_as(magic, LAYOUT_VERSION, numbers)
+    }
+
+    fn encode_as(&self, magic: &[u8; 8], version: u32, numbers: &[u32]) -> Vec<u8> {
         let mut bytes = magic.to_vec();
-        bytes.extend(VERSION.to_le_bytes());
+        bytes.extend(version.to_le_bytes());
         bytes.extend(self.sector_bytes.to_le_bytes());
         bytes.extend(self.store_id);
         bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));

@@ -22,6 +22,7 @@ mod segment_reader;
 mod snapshot;
 mod space;
 mod synced;
+pub(crate) mod view;
 mod write;
 mod zeros;
 

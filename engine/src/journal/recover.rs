@@ -7,7 +7,9 @@ use std::ops::Range;
 use jms_core::{Error, ErrorKind, Result};
 
 use super::create::{create_store, finish, sync_dir};
-use super::directory::{Contents, Listing, segment_name, torn_tail_name, unfinished};
+use super::directory::{
+    Contents, Listing, STORE_FILE, is_outdated, segment_name, torn_tail_name, unfinished,
+};
 use super::format::{BatchKind, Identity};
 use super::presence::Presence;
 use super::read::ReadCache;
@@ -95,6 +97,9 @@ impl Journal {
             _lock: lock,
         };
         journal.remove_leftovers(&listing)?;
+        if is_outdated(&*journal.disk)? {
+            journal.upgrade()?;
+        }
         if let Some(torn) = tail.torn {
             journal.set_aside(torn)?;
         }
@@ -117,6 +122,20 @@ impl Journal {
         }
         // An unlinked last segment must not come back, with its stale floor, once we have written.
         if listing.segments.last() > Some(live.end()) { sync_dir(&*self.disk) } else { Ok(()) }
+    }
+
+    /// Raises the store's format version, so that an earlier release refuses it by name, and does
+    /// not take the new kinds of record for damage that it should repair.
+    fn upgrade(&mut self) -> Result<()> {
+        let name = unfinished(STORE_FILE);
+        let written = self.with_reserve(self.identity.sector(), |this| {
+            let file = this.disk.create(&name)?;
+            file.write_at(0, &this.identity.encode())?;
+            file.sync()
+        })?;
+        written.map_err(|error| errors::on_file(&*self.disk, "write", &name, error))?;
+        finish(&*self.disk, STORE_FILE)?;
+        sync_dir(&*self.disk)
     }
 
     fn set_aside(&mut self, torn: Range<u64>) -> Result<()> {

@@ -11,7 +11,8 @@ use crate::broker::Replay;
 use crate::disk::Disk;
 use crate::format::{MessageRecord, read_message};
 use crate::journal::{Batch, Journal, Options};
-use crate::{Engine, Now, Settings, SyncMode};
+use crate::time::millis;
+use crate::{Engine, Handover, Now, Settings, SyncMode};
 
 /// How often the journal looks for harm to its files that no write would notice.
 const PATROL_MILLIS: u64 = 1000;
@@ -28,8 +29,6 @@ pub trait EngineAccess {
 pub struct Keeper {
     journal: Journal,
     options: Options,
-    sync: SyncMode,
-    sync_interval_millis: u64,
     /// The steady time by which writes that were confirmed unsynced must be synced.
     sync_due: Option<u64>,
     patrol_due: u64,
@@ -49,9 +48,7 @@ impl Keeper {
         entropy: [u8; 16],
         now: Now,
     ) -> Result<(Self, Engine)> {
-        let (sync, sync_interval_millis) =
-            (settings.sync, crate::time::millis(settings.sync_interval));
-        let mut replay = Replay::new(settings, now);
+        let mut replay = Replay::new(now);
         let journal = Journal::open(disk, options, entropy, &mut |location, payload| {
             replay.apply(location, payload)
         })?;
@@ -60,8 +57,6 @@ impl Keeper {
             compaction: Compaction::new(&journal),
             journal,
             options,
-            sync,
-            sync_interval_millis,
             sync_due: None,
             patrol_due: now.steady + PATROL_MILLIS,
             note_allowed: now.steady + NOTE_MILLIS,
@@ -69,6 +64,8 @@ impl Keeper {
             callers: 0,
         };
         keeper.report_room(&mut engine);
+        engine.syncing = settings.syncing();
+        settings.store.iter().try_for_each(|settings| engine.configure(settings))?;
         Ok((keeper, engine))
     }
 
@@ -105,18 +102,23 @@ impl Keeper {
 
     /// Writes the engine's open batch if it is due, and gives its size.
     fn write(&mut self, engine: &mut impl EngineAccess, force: bool) -> Result<u64> {
-        let (is_due, now) = engine.step(|engine| {
+        let (is_due, now, syncing) = engine.step(|engine| {
             // One that its host has failed seems to hold nothing, and compaction would believe it.
             engine.check_healthy()?;
-            Ok::<_, Error>((engine.begin_write(&mut self.batch, force), engine.steady_now()))
+            Ok::<_, Error>((
+                engine.begin_write(&mut self.batch, force),
+                engine.steady_now(),
+                engine.syncing,
+            ))
         })?;
         let bytes = self.batch.len();
         let placed = (bytes > 0).then(|| self.journal.append(&mut self.batch)).transpose()?;
         self.batch.clear();
-        if placed.is_some() && self.sync == SyncMode::Interval {
-            self.sync_due.get_or_insert(now.saturating_add(self.sync_interval_millis));
+        if placed.is_some() && syncing.mode == SyncMode::Interval {
+            let due = now.saturating_add(millis(syncing.interval));
+            self.sync_due = Some(self.sync_due.map_or(due, |earlier| earlier.min(due)));
         }
-        if self.sync == SyncMode::Always || self.sync_due.take_if(|due| *due <= now).is_some() {
+        if self.sync_due.take_if(|due| *due <= now).is_some() || syncing.mode == SyncMode::Always {
             self.journal.sync()?;
         }
         // Nothing is confirmed unless the next opening will find it.
@@ -179,6 +181,13 @@ impl Keeper {
         // Once the reserve is drawn on, what is left belongs to consumers and to compaction.
         let room = if self.journal.spare().is_some() { 0 } else { self.journal.room() };
         engine.set_room(room, self.journal.active_segment());
+    }
+
+    /// For an engine that has [begun](Engine::begin_handover) a handover: answers what waits for
+    /// the journal, and gives what the next engine needs. [`close`](Self::close) must follow.
+    pub fn hand_over(&mut self, engine: &mut impl EngineAccess) -> Result<Handover> {
+        self.write(engine, true).map_err(|cause| fail(engine, cause))?;
+        Ok(engine.step(Engine::finish_handover))
     }
 
     /// Ends every connection, writes what is left, seals the journal and unlocks the store.

@@ -17,6 +17,7 @@ pub(super) struct Ledger {
     pub(super) keyed: BTreeMap<String, Location>,
     pub(super) notes: BTreeMap<String, Location>,
     pub(super) pauses: BTreeMap<String, Location>,
+    pub(super) settings: Option<Location>,
     pub(super) last_seq: u64,
     pub(super) seen_keys: BTreeMap<String, Location>,
     pub(super) streams: BTreeSet<String>,
@@ -80,6 +81,7 @@ impl Ledger {
                 let name = format!("{} (replaced, {})", record.name, record.lane);
                 self.define(&record, name, location);
             }
+            (Record::Settings { .. }, _) => self.settings = Some(location),
             // A repair ends every backoff.
             (Record::Failed { .. }, _) => {}
             (Record::Note { key, value: Some(_) }, _) => {

@@ -17,11 +17,11 @@ use self::plan::Plan;
 use self::repair::Progress;
 pub use self::repair::{Subdirectories, repair, repair_on};
 pub use self::report::{Change, Checked, Holdings, LaneName, Repaired};
+use crate::Now;
 use crate::broker::Replay;
 use crate::disk::{Disk, FsDisk};
 use crate::format::{MessageRecord, Record, read_message};
 use crate::journal::{self, Damage, Location, STORE_FILE, segment_name};
-use crate::{Now, Settings};
 
 /// Verifies every checksum, and that every record and message decodes and replays. Nothing on disk
 /// changes, and the store may be open meanwhile.
@@ -79,7 +79,7 @@ struct Vetting(Replay);
 
 impl Vetting {
     fn new() -> Self {
-        Self(Replay::new(Settings::default(), Now::default()))
+        Self(Replay::new(Now::default()))
     }
 
     fn vet(&mut self, location: Location, payload: &[u8]) -> Result<()> {

@@ -97,6 +97,7 @@ fn copy_live_records(
         .chain(ledger.notes.values())
         .chain(ledger.pauses.values())
         .chain(ledger.seen_keys.values())
+        .chain(&ledger.settings)
         .chain(&ledger.seen_ranges);
     let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();
     let mut messages_left = ledger.messages.len();

@@ -15,6 +15,9 @@ macro_rules! events {
 
 events! {
     CleanClose,
+    Handover,
+    // It waited for room, and was given to the next engine.
+    CommandHandedOver,
     Kill,
     KillWithWeakSync,
     PowerLoss,

@@ -17,6 +17,10 @@ pub(crate) fn mixed_faults(run: &mut Run) -> Result<()> {
     for _ in 0..LIVES {
         let actions = run.world.dice.below(MOST_ACTIONS);
         run.be_busy(actions)?;
+        while run.world.dice.one_in(4) {
+            run.hand_over()?;
+            run.be_busy(actions / 4)?;
+        }
         match (run.world.dice.below(10), run.world.plan.sync) {
             (0, _) => run.close_at_rest()?,
             (1, _) => run.close()?,

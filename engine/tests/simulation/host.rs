@@ -1,9 +1,10 @@
 //! An engine with a fake clock and one connection.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use jms_core::Result;
-use jms_core::backend::{Command, EventSink, Hello, Reply};
+use jms_core::backend::{Command, EventSink, Hello, Reconnection, Reply};
 use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now};
 
 /// More steps than any honest round of the keeper's takes at these sizes.
@@ -18,19 +19,38 @@ pub(crate) struct Host {
     pub(crate) now: Now,
     last_number: u64,
     steps_in_round: u32,
+    unanswered: BTreeMap<Ticket, Command>,
+    /// What an engine has left for the next, at a handover.
+    declined: BTreeMap<Ticket, Command>,
     outbox: Sender<(Ticket, Result<Reply>)>,
     inbox: Receiver<(Ticket, Result<Reply>)>,
 }
 
+fn connect(engine: &mut Engine, now: Now, resumes: bool) -> LinkId {
+    let mut hello = Hello::default();
+    (hello.client_id, hello.key, hello.resumes) = (Some("simulation".into()), Some(1), resumes);
+    let (link, replies) = engine.step(now, |engine| engine.connect(hello, EventSink::default()));
+    replies.send();
+    link.unwrap()
+}
+
 impl Host {
     pub(crate) fn new(mut engine: Engine, now: Now) -> Self {
-        let mut hello = Hello::default();
-        hello.client_id = Some("simulation".into());
-        let (link, replies) =
-            engine.step(now, |engine| engine.connect(hello, EventSink::default()));
-        replies.send();
-        let (link, (outbox, inbox)) = (link.unwrap(), mpsc::channel());
-        Self { engine, link, now, last_number: 0, steps_in_round: 0, outbox, inbox }
+        let (link, (outbox, inbox)) = (connect(&mut engine, now, false), mpsc::channel());
+        let (last_number, steps_in_round, unanswered, declined) = Default::default();
+        Self { engine, link, now, last_number, steps_in_round, unanswered, declined, outbox, inbox }
+    }
+
+    /// Goes on with an engine that has taken over from this one.
+    pub(crate) fn resume(&mut self, mut engine: Engine, now: Now) {
+        assert!(self.unanswered.is_empty(), "a handover left {:?}", self.unanswered);
+        assert_eq!(connect(&mut engine, now, true), self.link);
+        (self.engine, self.now) = (engine, now);
+    }
+
+    /// False if there is none.
+    pub(crate) fn repeat_a_declined_call(&mut self) -> bool {
+        self.declined.pop_first().map(|(ticket, command)| self.call_as(ticket, command)).is_some()
     }
 
     /// For the ids of sessions, consumers and operations.
@@ -40,7 +60,13 @@ impl Host {
     }
 
     pub(crate) fn call(&mut self, command: Command) -> Ticket {
-        let (ticket, outbox, link) = (self.next_number(), self.outbox.clone(), self.link);
+        let ticket = self.next_number();
+        self.call_as(ticket, command)
+    }
+
+    fn call_as(&mut self, ticket: Ticket, command: Command) -> Ticket {
+        let (outbox, link) = (self.outbox.clone(), self.link);
+        self.unanswered.insert(ticket, command.clone());
         let (answer, replies) = self.engine.step(self.now, |engine| engine.handle(link, command));
         // The answer comes first, since the other replies are its consequences.
         answer.on_reply(move |reply| drop(outbox.send((ticket, reply))));
@@ -49,7 +75,16 @@ impl Host {
     }
 
     pub(crate) fn next_reply(&mut self) -> Option<(Ticket, Result<Reply>)> {
-        self.inbox.try_recv().ok()
+        loop {
+            let (ticket, reply) = self.inbox.try_recv().ok()?;
+            let command = self.unanswered.remove(&ticket).expect("a command has one reply");
+            match reply {
+                Err(error) if error.code() == Reconnection::notice_of_move().code() => {
+                    self.declined.insert(ticket, command);
+                }
+                reply => return Some((ticket, reply)),
+            }
+        }
     }
 
     /// Moves the clock, and steps the engine only if it has asked to be, as the driver does.

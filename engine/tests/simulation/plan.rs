@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jms_core::{DestinationPolicy, Overflow, Policies, RedeliveryPolicy};
+use jms_core::{DestinationPolicy, Overflow, Policies, RedeliveryPolicy, StoreSettings};
 use jms_engine::journal::Options;
 use jms_engine::{Settings, SyncMode};
 
@@ -98,11 +98,12 @@ impl Plan {
         ];
         let fallback = Policies::new().with_fallback(usual).unwrap();
 
-        let mut settings = Settings::default();
-        settings.policies = rules.into_iter().fold(fallback, |policies, (lane, policy)| {
+        let (mut settings, mut store) = (Settings::default(), StoreSettings::default());
+        store.policies = rules.into_iter().fold(fallback, |policies, (lane, policy)| {
             policies.with(&lane.destination().to_string(), policy).unwrap()
         });
-        (settings.cache_bytes, settings.quota_bytes) = (self.cache_bytes, self.quota_bytes);
+        (store.cache_bytes, store.max_stored_bytes) = (self.cache_bytes, self.quota_bytes);
+        settings.store = Some(store);
         (settings.sync, settings.sync_interval) = (self.sync, longest / 2);
         settings
     }

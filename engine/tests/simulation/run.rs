@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use jms_core::backend::{Outcome, Take};
 use jms_core::{Error, Result};
 use jms_engine::disk::SimDisk;
-use jms_engine::{Engine, Keeper, Now, SyncMode, journal};
+use jms_engine::{Engine, EngineAccess, Keeper, Now, SyncMode, journal};
 
 use crate::audit::audit;
 use crate::clients::{Consumer, Holding, SLOTS, World};
 use crate::coverage::Event;
 use crate::host::Host;
-use crate::journal_support::Dice;
+use crate::journal_support::{Dice, ENTROPY};
 use crate::lanes::{Filter, Lane, Target};
 use crate::model::CopyKey;
 use crate::plan::{LONGEST_WAIT_MILLIS, Plan};
@@ -88,6 +88,32 @@ impl Run {
         assert!(self.world.awaited.is_empty(), "the close left {:?}", self.world.awaited);
         self.world.coverage.count(Event::CleanClose);
         self.was_closed = true;
+        Ok(())
+    }
+
+    /// Closes the store and opens it as the next owner would. The clients notice nothing, so the
+    /// model goes on as it is.
+    pub(crate) fn hand_over(&mut self) -> Result<()> {
+        let world = &mut self.world;
+        world.note(|| "hand over".into());
+        world.step(Engine::begin_handover);
+        let mut keeper = self.keeper.take().unwrap();
+        let saved = rmp_serde::to_vec_named(&keeper.hand_over(world)?).unwrap();
+        keeper.close(world)?;
+
+        let now = Now { wall: world.host.now.wall + world.dice.below(50), steady: 0 };
+        let mut settings = world.plan.settings();
+        settings.store = None;
+        let disk = Box::new(self.disk.clone());
+        let (keeper, mut engine) = Keeper::open(disk, world.plan.options, settings, ENTROPY, now)?;
+        engine.take_over(rmp_serde::from_slice(&saved).unwrap(), now)?;
+        self.keeper = Some(keeper);
+        world.coverage.count(Event::Handover);
+        world.host.resume(engine, now);
+        while world.host.repeat_a_declined_call() {
+            world.coverage.count(Event::CommandHandedOver);
+            world.read_replies();
+        }
         Ok(())
     }
 

@@ -94,7 +94,9 @@ impl Surveyor {
         disk.set_capacity(None);
         // Large segments keep compaction, which the survey has no use for, from taking its time.
         let options = Options { segment_bytes: 1 << 20, reserve_slack: 0, ..options };
-        let opened = Keeper::open(Box::new(disk), options, Settings::default(), ENTROPY, now);
+        let mut settings = Settings::default();
+        settings.store = Some(jms_core::StoreSettings::default());
+        let opened = Keeper::open(Box::new(disk), options, settings, ENTROPY, now);
         let (keeper, engine) = opened.expect("a snapshot opens like its disk");
         let mut surveyor = Self { host: Host::new(engine, now), keeper };
         // This ends every backoff, and no delay or time to live.

@@ -92,8 +92,16 @@ impl Directory {
     ///
     /// Cancel safety: whatever was opened meanwhile is closed.
     pub async fn factory(&self, name: &str) -> Result<Arc<dyn ConnectionFactory>> {
+        self.open(name, self.entry(name)?.url.parse()?).await
+    }
+
+    /// As [`factory`](Self::factory), as if its URL had `read-only=true`.
+    pub async fn read_only_factory(&self, name: &str) -> Result<Arc<dyn ConnectionFactory>> {
+        self.open(name, self.entry(name)?.url.parse::<ProviderUrl>()?.read_only()).await
+    }
+
+    async fn open(&self, name: &str, url: ProviderUrl) -> Result<Arc<dyn ConnectionFactory>> {
         let entry = self.entry(name)?;
-        let url: ProviderUrl = entry.url.parse()?;
         let provider = self.0.registry.provider_of(&url).map_err(|error| entry.explain(error))?;
         let (options, policies) = (ConnectionOptions::new(), self.policies(name)?);
         let opened = match self.guard(std::slice::from_ref(entry)) {

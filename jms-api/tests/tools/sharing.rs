@@ -5,6 +5,7 @@ mod frames;
 mod hand_over;
 mod owners;
 mod process;
+mod readers;
 mod settings;
 mod socket;
 

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::Progress;
-use crate::{Destination, Result, Subscription};
+use crate::{Destination, Error, ErrorKind, Result, StoreSettings, Subscription};
 
 /// Inspects and manages a provider's destinations. [`Connection::admin`](crate::Connection::admin)
 /// gives one. On `multicast://` it acts on what this peer holds.
@@ -39,6 +39,11 @@ pub trait Admin: Debug + Send + Sync {
     /// Every subscription, and every queue that has messages or consumers or is paused, sorted by
     /// destination. The entries need not be of one instant.
     async fn stats(&self) -> Result<Vec<Stats>>;
+
+    /// The policies and bounds that the store keeps.
+    async fn settings(&self) -> Result<StoreSettings> {
+        Err(Error::new(ErrorKind::Unsupported, "this Admin does not give its store's settings"))
+    }
 
     /// Discards a queue's messages.
     async fn purge(&self, queue: &Destination, selection: Selection) -> Result<Swept>;

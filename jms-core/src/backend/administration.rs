@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Progress, Result, Selector, Swept};
+use crate::{Destination, Progress, Result, Selector, StoreSettings, Swept};
 
 /// The body of a [`Command::Administer`](super::Command::Administer).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,13 +18,18 @@ pub enum Administer {
     SetPaused { destination: Destination, is_paused: bool },
     /// Does one step, atomically. Replies `Swept` once that is safe, or `AskAgain`.
     Sweep(Sweep),
+    /// Replies `Settings`.
+    Settings,
+    /// Replaces the store's settings, for a program that has opened it with its own. Replies once
+    /// that is safe.
+    SetSettings(StoreSettings),
 }
 
 impl Administer {
     /// The destinations that it names.
     pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
         let named = match self {
-            Self::Stats { .. } => [None, None],
+            Self::Stats { .. } | Self::Settings | Self::SetSettings(_) => [None, None],
             Self::SetPaused { destination, .. } => [Some(destination), None],
             Self::Sweep(Sweep { source, action: SweepAction::MoveTo(to), .. }) => {
                 [Some(source), Some(to)]

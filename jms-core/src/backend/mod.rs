@@ -8,17 +8,7 @@
 //! Applications reach a provider by adding it to a `jms_api::Registry`. The crate `jms-conformance`
 //! checks it. The repository has a whole small provider, in `conformance/tests/suite/outside`.
 //!
-//! # How the seam grows
-//!
-//! A provider that is written against one release compiles and works with every later one.
-//!
-//! - The traits gain only methods that have a default. A wrapper forwards all that it knows.
-//! - A variant of [`Command`] or [`Reply`] keeps the fields that it has. New needs become new
-//!   variants, or new fields of the `#[non_exhaustive]` structs, which are made with `new`.
-//! - A command, field or [`Outcome`] that a provider must not ignore comes with a new
-//!   [`Capability`](crate::Capability), and reaches only the providers that declare it.
-//! - The `serde` forms keep their names, and gain only variants and optional fields. So two releases
-//!   can meet over a format that has names, such as JSON, but not over one that goes by position.
+//! The seam is for providers, and can change between releases. The changelog gives the steps.
 
 mod administration;
 mod answer;
@@ -97,6 +87,9 @@ pub struct Hello {
     pub key: Option<u128>,
     /// Rises with each link that has the same key.
     pub attempt: u64,
+    /// Whether it goes on with the sessions, consumers and messages of the link that had this key,
+    /// which a [notice of move](Reconnection::notice_of_move) has ended. Refuse if they are gone.
+    pub resumes: bool,
     /// What an operator is shown of who holds a message, such as `billing (pid 4711)`.
     pub process: Option<String>,
 }

@@ -1,7 +1,9 @@
 //! The URL parameters that providers share.
 
 use super::ProviderUrl;
-use crate::{ConnectionOptions, DestinationPolicy, Result};
+use crate::{
+    ConnectionOptions, DestinationPolicy, Error, ErrorKind, Policies, Result, StoreSettings,
+};
 
 impl ProviderUrl {
     /// Takes the parameters that bound destinations and set their retries, over `base`. They are
@@ -33,6 +35,33 @@ impl ProviderUrl {
     pub fn take_durable_policy(&mut self, base: DestinationPolicy) -> Result<DestinationPolicy> {
         let max_stored_bytes = self.take_size("max-stored-size")?.or(base.max_stored_bytes);
         self.take_policy(DestinationPolicy { max_stored_bytes, ..base })
+    }
+
+    /// Takes the parameters of a store's settings, and those about its disk if it `is_durable`.
+    /// Gives nothing if there are none, and `policies` are the defaults.
+    pub fn take_store_settings(
+        &mut self,
+        policies: Policies,
+        is_durable: bool,
+    ) -> Result<Option<StoreSettings>> {
+        let (mut settings, before) = (StoreSettings::default(), self.parameters_left());
+        let has_policies = policies != settings.policies;
+        let take = if is_durable { Self::take_durable_policy } else { Self::take_policy };
+        let fallback = take(self, policies.fallback().clone())?;
+        settings.policies = policies.with_fallback(fallback)?;
+        settings.max_memory_bytes =
+            self.take_size("max-total-memory-size")?.unwrap_or(settings.max_memory_bytes);
+        if is_durable {
+            settings.max_stored_bytes = self.take_size("max-total-stored-size")?;
+            settings.cache_bytes = self.take_size("cache-size")?.unwrap_or(settings.cache_bytes);
+        }
+        if settings.max_memory_bytes == 0 || settings.max_stored_bytes == Some(0) {
+            return Err(Error::new(
+                ErrorKind::InvalidConfiguration,
+                "max-total-memory-size or max-total-stored-size is 0, so nothing fits; raise it",
+            ));
+        }
+        Ok((has_policies || self.parameters_left() < before).then_some(settings))
     }
 
     /// Checks and drops the parameters that every provider has, for opening a backend without

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Few, SweepStep, Tag};
-use crate::{Backlog, Destination, Envelope, Error, ErrorKind, Stats};
+use crate::{Backlog, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings};
 
 /// The success of a [`Command`](super::Command).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub enum Reply {
     },
     /// What a step of a sweep did.
     Swept(SweepStep),
+    /// The store's policies and bounds.
+    Settings(Box<StoreSettings>),
 }
 
 impl Reply {

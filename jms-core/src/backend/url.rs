@@ -31,6 +31,7 @@ pub struct ProviderUrl {
     location: String,
     parameters: Vec<(String, String)>,
     known: Vec<&'static str>,
+    is_read_only: bool,
 }
 
 fn invalid(description: String) -> Error {
@@ -73,7 +74,7 @@ impl FromStr for ProviderUrl {
             parameters.push((name.to_owned(), value.into_owned()));
         }
         let (scheme, location) = (scheme.to_ascii_lowercase(), location.to_owned());
-        Ok(Self { scheme, location, parameters, known: Vec::new() })
+        Ok(Self { scheme, location, parameters, known: Vec::new(), is_read_only: false })
     }
 }
 
@@ -91,6 +92,27 @@ impl ProviderUrl {
     /// Everything between the scheme's colon and the `?`, with its escapes.
     pub fn location(&self) -> &str {
         &self.location
+    }
+
+    /// Whether the caller only looks. The provider should then create and change nothing, and keep
+    /// nobody else from what it opens. It will be given no command that changes anything.
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    /// As if the URL had `read-only=true`.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
+    }
+
+    pub(crate) fn take_read_only(&mut self) -> Result<bool> {
+        self.is_read_only |= self.take("read-only")?.unwrap_or(false);
+        Ok(self.is_read_only)
+    }
+
+    pub(super) fn parameters_left(&self) -> usize {
+        self.parameters.len()
     }
 
     /// Takes a parameter, and reads it with `parse`. An error shows the value, so read a secret

@@ -6,6 +6,7 @@ mod limits;
 mod policy;
 mod send;
 mod source;
+mod store;
 
 pub use capabilities::{Capabilities, Capability};
 pub use connection::ConnectionOptions;
@@ -13,3 +14,4 @@ pub use limits::Limits;
 pub use policy::{DestinationPolicy, Overflow, Policies, RedeliveryPolicy};
 pub use send::{Dedup, SendOptions};
 pub use source::{Source, Subscription};
+pub use store::StoreSettings;

@@ -277,6 +277,11 @@ impl Policies {
         &self.fallback
     }
 
+    /// Each rule's pattern and policy, in order.
+    pub fn rules(&self) -> impl Iterator<Item = (&Destination, &DestinationPolicy)> {
+        self.rules.iter().map(|(pattern, policy)| (pattern, policy))
+    }
+
     /// Every rule's policy, and the fallback.
     pub fn iter(&self) -> impl Iterator<Item = &DestinationPolicy> {
         self.rules.iter().map(|(_, policy)| policy).chain([&self.fallback])

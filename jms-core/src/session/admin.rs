@@ -10,7 +10,8 @@ use super::settlement::confirmed;
 use crate::backend::{Administer, Answer, Command, Reply, Sweep, SweepAction};
 use crate::runtime::current_runtime;
 use crate::{
-    Admin, Destination, Error, ErrorKind, Progress, Result, Selection, Stats, Subscription, Swept,
+    Admin, Destination, Error, ErrorKind, Progress, Result, Selection, Stats, StoreSettings,
+    Subscription, Swept,
 };
 
 pub(super) struct AdminHandle(pub(super) Arc<ConnectionCore>);
@@ -95,6 +96,13 @@ impl Admin for AdminHandle {
         }
         all.sort_by(|one, other| sort_key(one).cmp(&sort_key(other)));
         Ok(all)
+    }
+
+    async fn settings(&self) -> Result<StoreSettings> {
+        match self.call(Administer::Settings).await?.await? {
+            Reply::Settings(settings) => Ok(*settings),
+            _ => Err(Reply::unexpected("a request for settings")),
+        }
     }
 
     async fn purge(&self, queue: &Destination, selection: Selection) -> Result<Swept> {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::connection::ConnectionHandle;
 use super::lifecycle::closed;
+use super::read_only::ReadOnly;
 use super::vetting::Vetted;
 use crate::backend::{Backend, Provider, ProviderUrl};
 use crate::{Connection, ConnectionFactory, ConnectionOptions, Policies, Result};
@@ -28,7 +29,9 @@ pub async fn open_factory(
     policies: Policies,
 ) -> Result<Arc<dyn ConnectionFactory>> {
     let options = url.take_connection_options(options)?;
-    Ok(factory(provider.open(url, policies).await?, options))
+    let is_read_only = url.take_read_only()?;
+    let backend = provider.open(url, policies).await?;
+    Ok(factory(if is_read_only { Arc::new(ReadOnly(backend)) } else { backend }, options))
 }
 
 struct Factory {

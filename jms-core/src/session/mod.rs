@@ -17,6 +17,7 @@ mod lifecycle;
 mod listener;
 mod pipeline;
 mod producer;
+mod read_only;
 mod receive;
 mod rules;
 mod send;

@@ -1,138 +1,227 @@
 //! The owner's end of the socket.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net;
-use std::path::Path;
-use std::pin::pin;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{sink, stream};
-use jms_core::Result;
+use futures::{FutureExt, sink, stream};
 use jms_core::backend::remote::{self, Liveness};
-use jms_engine::{Broker, Settings, Shareable};
+use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::{Error, ErrorKind, Metadata, Result, async_trait};
+use jms_engine::disk::FsDisk;
+use jms_engine::{Broker, Settings, Shareable, Syncing};
 use parking_lot::Mutex;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::runtime::Handle;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::claims::Claims;
-use super::guest::Guest;
-use super::socket;
-use super::terms::Terms;
-use super::wire::{self, FromOwner, Introduction, MOST_FRAME_BYTES, MOST_GREETING_BYTES};
+use super::process::Process;
+use super::wire::{self, FromOwner, Introduction, MOST_FRAME_BYTES, MOST_GREETING_BYTES, Needs};
+use super::{handover, presence, socket};
+use crate::metadata;
 
 /// After a failure to accept, such as for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For the last replies to leave. Only a stopped guest whose socket is full needs any of it.
+const TIME_TO_FLUSH: Duration = Duration::from_secs(3);
+/// Between looks for the last owner's guests that have died before they could resume.
+const ROLL_CALL_PAUSE: Duration = Duration::from_millis(50);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
+/// The number of this process's own claim.
+const OWN: u64 = 0;
 
 /// A broker, and the task that serves it to other processes.
 pub(super) struct Host {
     house: Arc<House>,
-    /// Dropping it begins the hand-over.
-    staying: oneshot::Sender<()>,
+    broker: Arc<Broker>,
+    disk: FsDisk,
     serving: Option<JoinHandle<()>>,
 }
 
 struct House {
-    broker: Arc<Broker>,
-    claims: Claims,
-    is_leaving: watch::Sender<bool>,
+    directory: PathBuf,
+    phase: watch::Sender<Phase>,
+    /// The weakest syncing that each connected process accepts. The store keeps the safest of them.
+    claims: Mutex<BTreeMap<u64, Syncing>>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    /// The store is being recovered or closed, and guests wait.
+    Busy,
+    Serving(Arc<Broker>),
+    /// The store is unlocked.
+    Gone,
 }
 
 impl Host {
     pub(super) fn open_blocking(
         directory: &Path,
         settings: Settings,
-        asked: &Settings,
         runtime: &Handle,
     ) -> Result<Self> {
-        let listening = Arc::new(Mutex::new(None));
-        let (path, slot) = (directory.to_owned(), listening.clone());
-        // Guests that come during recovery wait in the socket's backlog.
-        let broker = Broker::open_announced(directory, settings, move |locked| {
-            let bound =
-                socket::bind(&path, locked).inspect_err(|error| cannot_listen(&path, error));
-            let (bound, listener) = bound.ok().unzip();
-            *slot.lock() = listener;
-            Box::new(bound)
-        })?;
-        let claims = Claims::new(directory, broker.settings(), asked);
-        let house = Arc::new(House { broker, claims, is_leaving: watch::Sender::new(false) });
-        let (staying, left) = oneshot::channel();
-        let _entered = runtime.enter();
-        let listener = listening.lock().take().and_then(|listener: net::UnixListener| {
-            UnixListener::from_std(listener).inspect_err(|e| cannot_listen(directory, e)).ok()
+        let house = Arc::new(House {
+            directory: directory.to_owned(),
+            phase: watch::Sender::new(Phase::Busy),
+            claims: Mutex::new([(OWN, settings.syncing())].into()),
         });
-        let serving = listener.map(|listener| runtime.spawn(house.clone().serve(listener, left)));
-        Ok(Self { house, staying, serving })
+        let (disk, serving) = (FsDisk::new(directory), Arc::new(Mutex::new(None)));
+        let (announced, slot, handle) = (house.clone(), serving.clone(), runtime.clone());
+        let announce = move |locked: &FsDisk| {
+            let bound = socket::bind(&announced.directory, locked);
+            let (bound, listener) =
+                bound.inspect_err(|error| announced.cannot_listen(error)).ok().unzip();
+            *slot.lock() = listener.map(|listener| handle.spawn(announced.clone().serve(listener)));
+            Box::new(bound) as _
+        };
+        let inherit = |locked: &FsDisk| {
+            presence::take_roll(directory);
+            handover::take(locked, directory)
+        };
+        let broker = Broker::open_shared(disk.clone(), settings, announce, inherit)
+            .inspect_err(|_| drop(house.phase.send_replace(Phase::Gone)))?;
+
+        house.phase.send_replace(Phase::Serving(broker.clone()));
+        let ended = house.clone();
+        broker.exit().answer().on_reply(move |_| drop(ended.phase.send_replace(Phase::Gone)));
+        if house.call_roll() {
+            let house = house.clone();
+            runtime.spawn(async move {
+                while house.call_roll() {
+                    sleep(ROLL_CALL_PAUSE).await;
+                }
+            });
+        }
+        let serving = serving.lock().take();
+        Ok(Self { house, broker, disk, serving })
     }
 
     pub(super) fn broker(&self) -> &Arc<Broker> {
-        &self.house.broker
+        &self.broker
     }
 
-    pub(super) fn terms(&self) -> Terms {
-        self.house.claims.in_force()
+    /// Syncs at least this well from now on.
+    pub(super) fn require(&self, syncing: Syncing) {
+        self.house.set_claim(OWN, Some(syncing));
     }
 
-    /// Returns once the guests have gone, which takes a bounded time.
-    pub(super) async fn hand_over(self) -> Arc<Broker> {
-        drop(self.staying);
-        if let Some(serving) = self.serving {
+    /// Closes the store, and leaves what is in memory for the guests, if there are any. It waits
+    /// for none of them to settle or finish anything.
+    pub(super) async fn hand_over(self) -> Result<()> {
+        let Self { house, broker, disk, serving } = self;
+        house.phase.send_if_modified(|phase| {
+            let is_serving = matches!(phase, Phase::Serving(_));
+            if is_serving {
+                *phase = Phase::Busy;
+            }
+            is_serving
+        });
+        let guests = presence::take_roll(&house.directory);
+        let has_guests = !guests.is_empty();
+        broker.hand_over(has_guests.then_some(move |all| handover::save(&disk, &guests, &all)));
+        let closed = broker.exit().answer().await.map(drop);
+        if let Some(serving) = serving {
             // A task that has failed serves nobody either.
             let _ = serving.await;
         }
-        self.house.broker.clone()
+        closed
     }
-}
-
-fn cannot_listen(directory: &Path, error: &io::Error) {
-    let directory = directory.display();
-    tracing::warn!(%error, %directory, "no socket can be made, so no other process can open the store");
 }
 
 impl House {
-    async fn serve(self: Arc<Self>, listener: UnixListener, mut left: oneshot::Receiver<()>) {
-        let mut failed = pin!(self.broker.exit().answer().into_future());
-        let mut guests = JoinSet::new();
+    fn broker(&self) -> Option<Arc<Broker>> {
+        match &*self.phase.borrow() {
+            Phase::Serving(broker) => Some(broker.clone()),
+            Phase::Busy | Phase::Gone => None,
+        }
+    }
+
+    /// Gives whether any of the last owner's guests is still to resume.
+    fn call_roll(&self) -> bool {
+        let is_alive = |key| presence::is_shown(&self.directory, key);
+        self.broker().is_some_and(|broker| broker.await_only(is_alive))
+    }
+
+    fn set_claim(&self, id: u64, syncing: Option<Syncing>) {
+        let mut claims = self.claims.lock();
+        match syncing {
+            Some(syncing) => claims.insert(id, syncing),
+            None => claims.remove(&id),
+        };
+        if let Some((broker, safest)) = self.broker().zip(claims.values().min()) {
+            broker.set_syncing(*safest);
+        }
+    }
+
+    fn cannot_listen(&self, error: &io::Error) {
+        let directory = self.directory.display();
+        tracing::warn!(%error, %directory, "no socket can be made, so no other process can open the store");
+    }
+
+    async fn serve(self: Arc<Self>, listener: net::UnixListener) {
+        // A descriptor to give up when there is no other, so that a guest can be told so.
+        let mut spare = listener.try_clone().map(Into::into).ok();
+        let listener = match UnixListener::from_std(listener) {
+            Ok(listener) => listener,
+            Err(error) => return self.cannot_listen(&error),
+        };
+        let (mut guests, mut phase, mut last_id) = (JoinSet::new(), self.phase.subscribe(), OWN);
         loop {
-            tokio::select! {
+            let accepted = tokio::select! {
                 biased;
-                _ = &mut left => break,
-                _ = &mut failed => break,
-                Some(_) = guests.join_next() => {}
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => drop(guests.spawn(self.clone().receive(stream))),
-                    Err(error) => {
-                        tracing::warn!(%error, "another process cannot be let in to the store");
-                        sleep(ACCEPT_PAUSE).await;
-                    }
-                },
+                () = phase.wait_for(|phase| matches!(phase, Phase::Gone)).map(drop) => break,
+                Some(_) = guests.join_next() => continue,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, _)) => {
+                    last_id += 1;
+                    guests.spawn(self.clone().receive(stream, last_id));
+                }
+                Err(error) => self.turn_away(&listener, &mut spare, &error).await,
             }
         }
-        drop(listener);
-        self.claims.freeze();
-        self.is_leaving.send_replace(true);
-        while guests.join_next().await.is_some() {}
+        drop((listener, spare));
+        let _ = timeout(TIME_TO_FLUSH, async { while guests.join_next().await.is_some() {} }).await;
     }
 
-    async fn receive(self: Arc<Self>, stream: UnixStream) {
-        let (guest, mut is_leaving) = (Guest::new(&self.broker), self.is_leaving.subscribe());
-        let see_off = async {
-            drop(is_leaving.wait_for(|is_leaving| *is_leaving).await);
-            guest.see_off().await;
-        };
-        tokio::select! {
-            ended = self.converse(stream, &guest) => if let Err(error) = ended {
-                tracing::debug!(%error, "another process has left the store");
-            },
-            () = see_off => {}
+    async fn turn_away(
+        &self,
+        listener: &UnixListener,
+        spare: &mut Option<std::os::fd::OwnedFd>,
+        cause: &io::Error,
+    ) {
+        *spare = None;
+        if let Some(Ok((stream, _))) = listener.accept().now_or_never() {
+            tracing::warn!(error = %cause, "another process cannot be let in to the store");
+            let description = format!(
+                "the store {} is owned by {}, which cannot take another connection: {cause}; raise \
+                 its limits",
+                self.directory.display(),
+                Process(Some(std::process::id())),
+            );
+            let refusal =
+                FromOwner::Refused(Error::new(ErrorKind::ResourceAllocation, description));
+            let (_, mut writer) = wire::split(stream);
+            let _ = writer.write(Introduction::own()).await.and(writer.write(refusal).await);
         }
+        *spare = std::os::fd::AsFd::as_fd(listener).try_clone_to_owned().ok();
+        sleep(ACCEPT_PAUSE).await;
     }
 
-    async fn converse(&self, stream: UnixStream, guest: &Guest) -> io::Result<()> {
+    async fn receive(self: Arc<Self>, stream: UnixStream, id: u64) {
+        if let Err(error) = self.converse(stream, id).await {
+            tracing::debug!(%error, "another process has left the store");
+        }
+        self.set_claim(id, None);
+    }
+
+    async fn converse(&self, stream: UnixStream, id: u64) -> io::Result<()> {
         if let Some(user) = socket::other_user(&stream)? {
             tracing::warn!(user, "a process of another user was refused the store");
             return Ok(());
@@ -143,37 +232,79 @@ impl House {
         if !own.shares_a_version_with(&other) {
             return Ok(());
         }
-        let claim = match self.claims.admit(reader.read(MOST_GREETING_BYTES).await?, &self.broker) {
-            Ok(claim) => claim,
-            Err(refusal) => return writer.write(Err::<Terms, _>(refusal)).await,
-        };
-        let mut bequest = claim.bequest();
-        let first: Result<Terms> = Ok(bequest.borrow_and_update().clone());
-        writer.write(first).await?;
-
+        let needs: Needs = reader.read(MOST_GREETING_BYTES).await?;
         let writer = Arc::new(tokio::sync::Mutex::new(writer));
-        let responses = sink::unfold(writer.clone(), |writer, frame| async {
-            let written = writer.lock().await.write(FromOwner::Frame(frame)).await;
-            written.map(|()| writer)
-        });
-        let bequeath = async {
-            while bequest.changed().await.is_ok() {
-                let terms = bequest.borrow_and_update().clone();
-                writer.lock().await.write(FromOwner::Bequest(terms)).await?;
+        let beat = async {
+            let pause = needs.heartbeat.max(SHORTEST_HEARTBEAT);
+            loop {
+                sleep(pause).await;
+                // The end of the socket is for the reader to find, after the calls before it.
+                let _ = writer.lock().await.write(FromOwner::Heartbeat).await;
             }
-            Ok(())
         };
-        let requests = stream::unfold(reader, |mut reader| async {
-            Some((wire::unless_ended(reader.read(MOST_FRAME_BYTES).await)?, reader))
-        });
-        let (responses, requests) = (Box::pin(responses), Box::pin(requests));
+        let serve = async {
+            let mut phase = self.phase.subscribe();
+            drop(phase.wait_for(|phase| !matches!(phase, Phase::Busy)).await);
+            let Some(broker) = self.broker() else { return Ok(()) };
+            self.set_claim(id, Some(needs.syncing));
+            writer.lock().await.write(FromOwner::Admitted).await?;
+            let responses = sink::unfold(writer.clone(), |writer, frame| async {
+                let written = writer.lock().await.write(FromOwner::Frame(frame)).await;
+                written.map(|()| writer)
+            });
+            let requests = stream::unfold(reader, |mut reader| async {
+                Some((wire::unless_ended(reader.read(MOST_FRAME_BYTES).await)?, reader))
+            });
+            let (responses, requests) = (Box::pin(responses), Box::pin(requests));
+            let served =
+                remote::serve(&Served(broker), responses, requests, Liveness::unlimited()).await;
+            served.map_err(io::Error::other)
+        };
         tokio::select! {
-            // So that no reply is ahead of a change that came before it.
-            biased;
-            failed = bequeath => failed,
-            ended = remote::serve(guest, responses, requests, Liveness::unlimited()) => {
-                ended.map_err(io::Error::other)
-            }
+            ended = serve => ended,
+            never = beat => never,
         }
+    }
+}
+
+/// Makes links to a broker. One that has just failed counts as a lost connection, since the next
+/// attempt recovers its store.
+pub(super) struct Served(pub(super) Arc<Broker>);
+
+#[async_trait]
+impl Backend for Served {
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+        match self.0.connect(hello, events) {
+            Ok(link) => Ok((link, metadata(true))),
+            Err(error) if self.0.is_healthy() => Err(error),
+            Err(error) => Err(Error::new(ErrorKind::ConnectionLost, error.to_string())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jms_engine::SyncMode;
+
+    use super::super::attach::attach;
+    use super::*;
+
+    #[tokio::test]
+    async fn the_store_syncs_as_well_as_its_most_careful_process_asks() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut careless, careful) = (Settings::default(), Settings::default().syncing());
+        careless.sync = SyncMode::Never;
+        let host = Host::open_blocking(directory.path(), careless.clone(), &Handle::current());
+        let (host, patience) = (host.unwrap(), Duration::from_secs(600));
+
+        let reader = attach(directory.path(), Syncing::WEAKEST, patience).await.ok().unwrap();
+        assert_eq!(host.broker().syncing(), careless.syncing());
+        let guest = attach(directory.path(), careful, patience).await.ok().unwrap();
+        assert_eq!(host.broker().syncing(), careful);
+        drop((guest, reader));
+        while host.broker().syncing() != careless.syncing() {
+            tokio::task::yield_now().await;
+        }
+        host.hand_over().await.unwrap();
     }
 }

@@ -2,40 +2,48 @@
 //!
 //! Whoever holds the directory's lock is its *owner*: it runs the broker, and serves a socket in the
 //! directory. The others are its *guests*. When a guest's socket ends it looks for the owner again,
-//! and takes the lock itself if it can. Only the lock decides who writes.
+//! and takes the lock itself if it can. Only the lock decides who writes. An owner that closes leaves
+//! what it had in memory in a file, and the guests resume their connections at the next.
 
 mod attach;
-mod claims;
-mod guest;
+mod handover;
 mod host;
+mod presence;
+mod process;
 mod site;
 mod socket;
 mod store;
-mod terms;
 mod wire;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use jms_core::backend::{Backend, Backups, EventSink, Hello, Link};
 use jms_core::{Metadata, Result, async_trait};
+use jms_engine::OpenStores;
 use jms_engine::maintenance::StoreBackups;
-use jms_engine::{OpenStores, Settings};
 use parking_lot::Mutex;
 
 use self::store::Store;
-use crate::brokers::check_compatible;
 use crate::factory_closed;
+use crate::opening::Opening;
 
 static STORES: OpenStores<Store> = OpenStores::new();
 
-pub(crate) async fn open(path: PathBuf, settings: Settings) -> Result<Arc<dyn Backend>> {
-    let (described, wanted) = (path.display().to_string(), settings.clone());
-    let backups = Arc::new(StoreBackups::new(&path));
-    let open = |directory: &Path| Store::open_blocking(directory, settings);
-    let store = STORES.get_or_open(path, open).await?;
-    check_compatible(store.settings(), &wanted, described)?;
-    store.reach().await?;
+pub(crate) async fn open(opening: Opening) -> Result<Arc<dyn Backend>> {
+    let backups = Arc::new(StoreBackups::new(&opening.path));
+    let store = if opening.is_read_only {
+        // It has a hold of its own, so that it keeps no store open that this process owns.
+        OpenStores::on_a_thread(|| Store::start(opening)).await?
+    } else {
+        let (path, syncing) = (opening.path.clone(), opening.settings.syncing());
+        let open =
+            move |path: &Path| Store::open_blocking(Opening { path: path.into(), ..opening });
+        let store = STORES.get_or_open(path, open).await?;
+        store.require(syncing);
+        store.reach().await?;
+        store
+    };
     Ok(Arc::new(Directory { store: Mutex::new(Some(store)), backups }))
 }
 

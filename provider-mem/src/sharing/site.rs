@@ -1,22 +1,27 @@
 //! Finding a directory's owner, or becoming it.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result, async_trait};
+use jms_engine::disk::FsDisk;
 use jms_engine::journal::STORE_FILE;
-use jms_engine::{Broker, Settings, Shareable};
+use jms_engine::{Broker, Shareable, Syncing};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-use super::attach::{Attachment, Miss, attach};
-use super::host::Host;
-use super::terms::Terms;
-use crate::metadata;
+use super::attach::{Attachment, Miss, attach, silence};
+use super::handover;
+use super::host::{Host, Served};
+use super::presence::Presence;
+use super::process::Process;
+use crate::opening::Opening;
 
 /// An owner has a socket for all but an instant at each end of its time. Whoever holds the lock
 /// for this long without one is not going to share.
@@ -24,36 +29,51 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Owners that may end, one after another, between admitting a guest and opening its link.
-const MOST_OWNERS: usize = 16;
+const MOST_OWNERS: usize = 64;
 
 pub(super) struct Site {
-    directory: PathBuf,
-    asked: Settings,
+    opening: Opening,
     runtime: Handle,
+    /// The safest that any URL in this process has asked for.
+    syncing: Mutex<Syncing>,
     host: Mutex<Option<Host>>,
-    /// What the last owner said that the next should have.
-    pub(super) bequest: Arc<Mutex<Option<Terms>>>,
+    /// Whether an owner has admitted this process, or it has been one.
+    has_met_the_store: AtomicBool,
+    /// This process's own, and those of its connections as a guest.
+    presences: Mutex<BTreeMap<u128, Presence>>,
+    key: u128,
     /// One search at a time, or this process could become its own guest.
     search: Arc<tokio::sync::Mutex<()>>,
 }
 
 pub(super) enum Found {
+    /// This process's own broker or, for a reader, its view of a store that has no owner.
     Here(Arc<Broker>),
     There(Attachment),
 }
 
 impl Site {
-    pub(super) fn new(directory: &Path, asked: Settings, runtime: Handle) -> Self {
-        let (host, bequest, search) = Default::default();
-        Self { directory: directory.to_owned(), asked, runtime, host, bequest, search }
-    }
-
-    pub(super) fn asked(&self) -> &Settings {
-        &self.asked
+    pub(super) fn new(opening: Opening, runtime: Handle) -> Result<Self> {
+        let syncing =
+            if opening.is_read_only { Syncing::WEAKEST } else { opening.settings.syncing() };
+        let (host, has_met_the_store, presences, search) = Default::default();
+        let (syncing, key) = (Mutex::new(syncing), u128::from_le_bytes(random_bytes()?));
+        Ok(Self { opening, runtime, syncing, host, has_met_the_store, presences, key, search })
     }
 
     pub(super) fn runtime(&self) -> &Handle {
         &self.runtime
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.opening.is_read_only
+    }
+
+    /// Has the store sync at least this well, for the connections that are made from now on.
+    pub(super) fn require(&self, wanted: Syncing) {
+        let mut syncing = self.syncing.lock();
+        *syncing = wanted.min(*syncing);
+        self.host.lock().iter().for_each(|host| host.require(*syncing));
     }
 
     /// The broker, if this process is the owner and the store has not failed.
@@ -63,14 +83,12 @@ impl Site {
     }
 
     pub(super) fn own_blocking(&self) -> Result<Arc<Broker>> {
-        let bequest = self.bequest.lock().clone();
-        let settings = match bequest {
-            Some(bequest) => bequest.inherited_by(&self.asked),
-            None => self.asked.clone(),
-        };
-        let host = Host::open_blocking(&self.directory, settings, &self.asked, &self.runtime)?;
+        let Opening { path, settings, .. } = &self.opening;
+        let host = Host::open_blocking(path, settings.clone(), &self.runtime)?;
         let broker = host.broker().clone();
+        self.has_met_the_store.store(true, SeqCst);
         *self.host.lock() = Some(host);
+        self.require(Syncing::WEAKEST);
         Ok(broker)
     }
 
@@ -81,36 +99,40 @@ impl Site {
             return Ok(Found::Here(broker));
         }
         self.clear_failed_host().await;
-        let (mut pause, mut absent_since) = (FIRST_PAUSE, None);
+        let Opening { path, owner_timeout, is_read_only, .. } = &self.opening;
+        let (mut pause, mut locked_out_since) = (FIRST_PAUSE, None);
         loop {
-            let absence = match attach(&self.directory, &Terms::of(&self.asked)).await {
-                Ok((attachment, bequest)) => {
-                    *self.bequest.lock() = Some(bequest);
+            let syncing = *self.syncing.lock();
+            let miss = match attach(path, syncing, *owner_timeout).await {
+                Ok(attachment) => {
+                    self.has_met_the_store.store(true, SeqCst);
+                    self.show(self.key);
                     return Ok(Found::There(attachment));
                 }
                 Err(Miss::Refused(error)) => return Err(error),
-                Err(Miss::Absent(cause)) => Some(cause),
-                Err(Miss::Ended) => None,
+                Err(miss) => miss,
             };
-            let (site, turn) = (self.clone(), turn.clone());
-            let owned = self.runtime.spawn_blocking(move || {
-                let _turn = turn;
-                site.take_over_blocking()
-            });
-            let fault =
-                |_| Error::new(ErrorKind::Storage, "opening the store met an internal fault");
-            match owned.await.map_err(fault)? {
-                Err(error) if error.kind() == ErrorKind::StoreLocked => {}
-                owned => return owned.map(Found::Here),
-            }
-            match absence {
-                Some(cause)
-                    if absent_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE =>
-                {
-                    return Err(self.not_shared(cause));
+            if !is_read_only || matches!(miss, Miss::Absent(_)) {
+                let (site, turn) = (self.clone(), turn.clone());
+                let opened = self.runtime.spawn_blocking(move || {
+                    let _turn = turn;
+                    site.open_here_blocking()
+                });
+                let fault =
+                    |_| Error::new(ErrorKind::Storage, "opening the store met an internal fault");
+                match opened.await.map_err(fault)? {
+                    Err(error) if error.kind() == ErrorKind::StoreLocked => {}
+                    opened => return opened.map(Found::Here),
                 }
-                Some(_) => {}
-                None => absent_since = None,
+            }
+            let waited = locked_out_since.get_or_insert_with(Instant::now).elapsed();
+            match miss {
+                Miss::Absent(cause) if waited > PATIENCE => return Err(self.not_shared(cause)),
+                Miss::Crowded if waited > *owner_timeout => {
+                    return Err(silence(ErrorKind::StoreLocked, path, self.locker()));
+                }
+                Miss::Ended => locked_out_since = None,
+                _ => {}
             }
             sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
@@ -119,44 +141,84 @@ impl Site {
 
     async fn clear_failed_host(&self) {
         let Some(host) = self.host.lock().take() else { return };
-        *self.bequest.lock() = Some(host.terms());
         // The failure has been reported to the connections that met it.
         let _ = host.broker().exit().answer().await;
     }
 
     /// An empty store in the place of one that was there a moment ago would hide a loss.
-    fn take_over_blocking(&self) -> Result<Arc<Broker>> {
-        // With no bequest, the first owner may still be making the store's files.
-        let sign = if self.bequest.lock().is_some() { STORE_FILE } else { "" };
-        if self.directory.join(sign).try_exists().is_ok_and(|exists| !exists) {
-            let path = self.directory.display();
+    fn open_here_blocking(&self) -> Result<Arc<Broker>> {
+        let path = &self.opening.path;
+        // Until then, the first owner may still be making the store's files.
+        let sign = if self.has_met_the_store.load(SeqCst) { STORE_FILE } else { "" };
+        if path.join(sign).try_exists().is_ok_and(|exists| !exists) {
+            let path = path.display();
             let description =
                 format!("the store {path} was moved or deleted while it was open; open it again");
             return Err(Error::new(ErrorKind::Storage, description));
         }
-        self.own_blocking()
+        if !self.opening.is_read_only {
+            return self.own_blocking();
+        }
+        let disk = FsDisk::new(path);
+        // One that cannot be read is still being written, or will be lost to the next owner too.
+        let handover = handover::peek(&disk, path).unwrap_or_default();
+        Broker::view_blocking(disk, handover)
+    }
+
+    fn locker(&self) -> Process {
+        Process(FsDisk::new(&self.opening.path).last_locker())
     }
 
     fn not_shared(&self, cause: io::Error) -> Error {
         let description = format!(
-            "the store {} is locked by a process that does not share it, such as a repair, a \
-             multicast peer, or one that could not make a socket there (no socket answers: \
-             {cause}); wait for it to end, or use another directory",
-            self.directory.display()
+            "the store {} is locked by {}, which does not share it: it is a repair or a multicast \
+             peer, or could not make a socket there (no socket answers: {cause}); wait for it to \
+             end, or use another directory",
+            self.opening.path.display(),
+            self.locker()
         );
         Error::new(ErrorKind::StoreLocked, description).with_source(cause)
     }
 
-    /// Sees the guests off, if this process is the owner, and gives the broker.
-    pub(super) async fn leave(&self) -> Option<Arc<Broker>> {
+    /// Lets owners see that whatever has this key is alive. A reader leaves no trace, and has
+    /// nothing to be handed over.
+    fn show(&self, key: u128) {
+        let mut presences = self.presences.lock();
+        if self.opening.is_read_only || presences.contains_key(&key) {
+            return;
+        }
+        match Presence::show(&self.opening.path, key) {
+            Ok(presence) => drop(presences.insert(key, presence)),
+            // It may be here to drain a store that has filled its disk.
+            Err(error) => {
+                tracing::warn!(%error, "a change of the store's owner will interrupt this process")
+            }
+        }
+    }
+
+    /// Lets go of the directory, and hands the store over if this process is its owner.
+    pub(super) async fn leave(&self) -> Result<()> {
         let _turn = self.search.lock().await;
-        let host = self.host.lock().take()?;
-        Some(host.hand_over().await)
+        self.presences.lock().clear();
+        let host = self.host.lock().take();
+        match host {
+            Some(host) => host.hand_over().await,
+            None => Ok(()),
+        }
     }
 }
 
-/// Makes links to whichever process is the owner at the time, this one included.
-pub(super) struct Visitor(pub(super) Arc<Site>);
+/// Makes one connection's links, to whichever process is the owner at the time, this one included.
+pub(super) struct Visitor {
+    site: Arc<Site>,
+    key: OnceLock<u128>,
+}
+
+impl Visitor {
+    pub(super) fn new(site: Arc<Site>) -> Self {
+        Self { site, key: OnceLock::new() }
+    }
+}
 
 #[async_trait]
 impl Backend for Visitor {
@@ -164,11 +226,12 @@ impl Backend for Visitor {
         let mut owners = 0;
         loop {
             let (hello, events) = (hello.clone(), events.clone());
-            let connected = match self.0.clone().find_owner().await? {
-                Found::Here(broker) => {
-                    link_to(&broker, hello, events).map(|link| (link, metadata(true)))
+            let connected = match self.site.clone().find_owner().await? {
+                Found::Here(broker) => Served(broker).connect(hello, events).await,
+                Found::There(owner) => {
+                    hello.key.iter().for_each(|key| self.site.show(*self.key.get_or_init(|| *key)));
+                    owner.connect(hello, events).await
                 }
-                Found::There(owner) => owner.connect(hello, events, self.0.bequest.clone()).await,
             };
             owners += 1;
             match connected {
@@ -180,14 +243,8 @@ impl Backend for Visitor {
     }
 }
 
-/// A store that has just failed counts as a lost connection, since the next attempt recovers it.
-pub(super) fn link_to(
-    broker: &Arc<Broker>,
-    hello: Hello,
-    events: EventSink,
-) -> Result<Arc<dyn Link>> {
-    broker.connect(hello, events).map_err(|error| match broker.is_healthy() {
-        true => error,
-        false => Error::new(ErrorKind::ConnectionLost, error.to_string()),
-    })
+impl Drop for Visitor {
+    fn drop(&mut self) {
+        self.key.get().and_then(|key| self.site.presences.lock().remove(key));
+    }
 }

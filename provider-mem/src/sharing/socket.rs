@@ -58,9 +58,8 @@ pub(super) async fn connect(directory: &Path) -> io::Result<UnixStream> {
 
 /// The user at the other end, if that is not this process's.
 pub(super) fn other_user(stream: &UnixStream) -> io::Result<Option<u32>> {
-    let (own, _other_end) = UnixStream::pair()?;
     let peer = stream.peer_cred()?.uid();
-    Ok((peer != own.peer_cred()?.uid()).then_some(peer))
+    Ok((peer != rustix::process::geteuid().as_raw()).then_some(peer))
 }
 
 /// A path to the socket that fits an address.

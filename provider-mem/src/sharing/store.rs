@@ -4,7 +4,6 @@
 //! An owner's own connections never touch it.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
@@ -14,7 +13,7 @@ use jms_core::backend::{
     TakeShortcut,
 };
 use jms_core::{Envelope, Error, ErrorKind, Metadata, Result};
-use jms_engine::{Broker, Exit, Settings, Shareable};
+use jms_engine::{Broker, Exit, Shareable, Syncing};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
@@ -22,6 +21,7 @@ use tokio::task::JoinSet;
 
 use super::site::{Found, Site, Visitor};
 use crate::metadata;
+use crate::opening::Opening;
 
 /// The thread runs until the last of these is dropped.
 type Tenure = mpsc::Sender<()>;
@@ -34,25 +34,30 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Becomes the owner if there is none.
-    pub(super) fn open_blocking(directory: &Path, settings: Settings) -> Result<Arc<Self>> {
+    pub(super) fn start(opening: Opening) -> Result<Arc<Self>> {
         let runtime = Builder::new_current_thread().thread_name("jms-open").enable_all().build();
         let runtime = runtime.map_err(cannot_start)?;
-        let site = Arc::new(Site::new(directory, settings, runtime.handle().clone()));
+        let site = Arc::new(Site::new(opening, runtime.handle().clone())?);
         let (tenure, ended) = mpsc::channel(1);
         let store = Self { site: site.clone(), exit: Arc::default(), tenure };
         let exit = store.exit.clone();
-        let work = move || share(runtime, &site, ended, exit);
+        let work = move || exit.announce(share(runtime, &site, ended));
         thread::Builder::new().name("jms-share".into()).spawn(work).map_err(cannot_start)?;
+        Ok(Arc::new(store))
+    }
+
+    /// Becomes the owner if there is none.
+    pub(super) fn open_blocking(opening: Opening) -> Result<Arc<Self>> {
+        let store = Self::start(opening)?;
         match store.site.own_blocking() {
             Err(error) if error.kind() != ErrorKind::StoreLocked => Err(error),
-            _ => Ok(Arc::new(store)),
+            _ => Ok(store),
         }
     }
 
-    /// What this process asked for.
-    pub(super) fn settings(&self) -> &Settings {
-        self.site.asked()
+    /// Has the store sync at least this well.
+    pub(super) fn require(&self, syncing: Syncing) {
+        self.site.require(syncing);
     }
 
     /// Makes sure that the store has an owner that admits this process. Gives its broker if that is
@@ -73,10 +78,12 @@ impl Store {
         hello: Hello,
         events: EventSink,
     ) -> Result<(Arc<dyn Link>, Metadata)> {
-        let (link, metadata) = match self.reach().await? {
+        let broker = if self.site.is_read_only() { None } else { self.reach().await? };
+        let (link, metadata) = match broker {
             Some(broker) => (broker.connect(hello, events)?, metadata(true)),
             None => {
-                let backend = Reconnection::default().wrap(Arc::new(Visitor(self.site.clone())));
+                let backend =
+                    Reconnection::default().wrap(Arc::new(Visitor::new(self.site.clone())));
                 self.on_thread(async move { backend.connect(hello, events).await }).await?
             }
         };
@@ -119,17 +126,12 @@ fn cannot_start(error: io::Error) -> Error {
     Error::new(ErrorKind::ResourceAllocation, description).with_source(error)
 }
 
-fn share(runtime: Runtime, site: &Site, mut ended: mpsc::Receiver<()>, exit: Arc<Exit>) {
-    let broker = runtime.block_on(async {
+/// Returns once the directory is let go, and the runtime's tasks have ended.
+fn share(runtime: Runtime, site: &Site, mut ended: mpsc::Receiver<()>) -> Result<()> {
+    runtime.block_on(async {
         ended.recv().await;
         site.leave().await
-    });
-    // With its tasks go all other holds on the broker.
-    drop(runtime);
-    match broker {
-        Some(broker) => broker.exit().answer().on_reply(move |end| exit.announce(end.map(drop))),
-        None => exit.announce(Ok(())),
-    }
+    })
 }
 
 /// A link that holds the store until it is closed.

@@ -1,24 +1,23 @@
 //! What crosses the socket. `docs/sharing.md` describes it.
 //!
-//! Fields and variants travel by name, so a release can add an optional field, or a command behind a
-//! capability, and still meet older ones. Any other change needs a new version.
+//! A change to it, or to the handover's file, needs a new version.
 
 use std::io;
+use std::time::Duration;
 
+use jms_core::Error;
 use jms_core::backend::remote::{Frame, Response};
+use jms_engine::Syncing;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::terms::Terms;
+const OLDEST_VERSION: u32 = 2;
+pub(super) const NEWEST_VERSION: u32 = 2;
 
-const OLDEST_VERSION: u32 = 1;
-const NEWEST_VERSION: u32 = 1;
-
-/// Room for policies by the ten thousand.
-pub(super) const MOST_GREETING_BYTES: u32 = 16 << 20;
+pub(super) const MOST_GREETING_BYTES: u32 = 64 << 10;
 /// Four times the largest transaction that a connection can be allowed.
 pub(super) const MOST_FRAME_BYTES: u32 = 2 << 30;
 /// A buffer that a large frame has grown is cut back to this.
@@ -57,12 +56,22 @@ impl std::fmt::Display for Introduction {
     }
 }
 
-/// What an owner sends once it has admitted a guest.
+/// What a guest needs of the owner. It follows the introductions.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Needs {
+    /// The weakest syncing that it accepts.
+    pub(super) syncing: Syncing,
+    /// How often the owner is to show that it is running.
+    pub(super) heartbeat: Duration,
+}
+
+/// What an owner sends after the introductions.
 #[derive(Serialize, Deserialize)]
 pub(super) enum FromOwner {
+    Heartbeat,
+    Admitted,
+    Refused(Error),
     Frame(Frame<Response>),
-    /// What a guest that takes over should open the store with.
-    Bequest(Terms),
 }
 
 pub(super) fn split(stream: UnixStream) -> (Reader, Writer) {

@@ -45,10 +45,11 @@ fn layout(random: &mut Rng, removed: Option<Safeguard>) -> Layout {
     if random.u8(0..4) == 0 {
         let bounded =
             DestinationPolicy::new().max_messages(12).send_timeout(Duration::from_millis(300));
-        layout.engine.policies = Policies::new().with_fallback(bounded).unwrap();
+        layout.engine.store.get_or_insert_default().policies =
+            Policies::new().with_fallback(bounded).unwrap();
     }
     if random.bool() {
-        layout.engine.cache_bytes = 4 << 10;
+        layout.engine.store.get_or_insert_default().cache_bytes = 4 << 10;
     }
     layout
 }

@@ -126,7 +126,8 @@ fn a_subscriber_that_stops_delays_the_others_by_the_stall_limit_and_then_catches
     for whole_host_stops in [true, false] {
         let mut layout = Layout::plain(4);
         let policy = DestinationPolicy::new().max_memory_bytes(8 << 20);
-        layout.engine.policies = Policies::new().with_fallback(policy).unwrap();
+        layout.engine.store.get_or_insert_default().policies =
+            Policies::new().with_fallback(policy).unwrap();
         let mut simulation = Simulation::new(2, layout, false);
         let [quick, other, stopped] = simulation.run(MINUTE, async |world| {
             let clients = [
@@ -173,7 +174,7 @@ fn a_subscriber_that_stops_delays_the_others_by_the_stall_limit_and_then_catches
 fn a_stalled_subscriber_blocks_its_publisher_at_twice_the_bound() {
     const BOUND: u64 = 1 << 20;
     let mut layout = Layout::plain(2);
-    layout.engine.policies =
+    layout.engine.store.get_or_insert_default().policies =
         Policies::new().with_fallback(DestinationPolicy::new().max_memory_bytes(BOUND)).unwrap();
     Simulation::new(3, layout, false).run(MINUTE, async |world| {
         let (stalled, publisher) =
@@ -389,7 +390,8 @@ fn a_keeper_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met
 fn a_sender_whose_keeper_is_full_can_move_the_older_messages_that_another_peer_holds() {
     let mut layout = Layout { via: Some(1), ..Layout::plain(3) };
     let bounded = DestinationPolicy::new().max_messages(4).send_timeout(Duration::from_millis(300));
-    layout.engine.policies = Policies::new().with_fallback(bounded).unwrap();
+    layout.engine.store.get_or_insert_default().policies =
+        Policies::new().with_fallback(bounded).unwrap();
     Simulation::new(12, layout, false).run(MINUTE, async |world| {
         let [input, output] = ["input", "output"].map(|name| Destination::queue(name).unwrap());
         let message = |to| envelope(world.next_number(), to, Priority::DEFAULT, true, SIZE);

@@ -16,6 +16,7 @@ pub(super) fn write_request<'w>(
     let open = |w: &'w mut Writer, name| w.open(name).attribute("id", id);
     Some(match request {
         Administer::Stats { from } => open(w, "GetStats").attribute("from", from),
+        Administer::Settings => open(w, "GetSettings"),
         Administer::SetPaused { destination, is_paused } => open(w, "SetPaused")
             .attribute("destination", Exact(destination))
             .optional("paused", flag(*is_paused)),
@@ -44,6 +45,7 @@ pub(super) fn read_request(element: Node<'_, '_>) -> Read<Option<Administer>> {
     let given = Attributes(element);
     Ok(Some(match element.local() {
         "GetStats" => Administer::Stats { from: given.get("from")? },
+        "GetSettings" => Administer::Settings,
         "SetPaused" => Administer::SetPaused {
             destination: given.get("destination")?,
             is_paused: given.flag("paused")?,

@@ -101,6 +101,7 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
     let open = |w: &'w mut Writer, name| w.open(name).attribute("id", id);
     match reply {
         Reply::Done => open(w, "Done"),
+        Reply::Settings(settings) => open(w, "Settings").attribute("text", Exact(settings)),
         Reply::Duplicate => open(w, "Duplicate"),
         Reply::AskAgain => open(w, "AskAgain"),
         Reply::Taken(offers) => open(w, "Taken").each(offers.iter(), |w, offer| {
@@ -185,6 +186,7 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
     let given = Attributes(element);
     Ok(match element.local() {
         "Done" => Reply::Done,
+        "Settings" => Reply::Settings(Box::new(given.get("text")?)),
         "Duplicate" => Reply::Duplicate,
         "AskAgain" => Reply::AskAgain,
         "Taken" => Reply::Taken(element.elements().map(offer).collect::<Read<_>>()?),

@@ -1,5 +1,6 @@
 //! An operator's commands.
 
+mod settings;
 mod stats;
 mod sweep;
 
@@ -10,6 +11,7 @@ use jms_api::Progress;
 use jms_api::backend::Backups;
 use jms_engine::maintenance::StoreBackups;
 
+pub(super) use self::stats::describe_backoff;
 use self::sweep::{Action, Selecting};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
@@ -19,7 +21,7 @@ use crate::provider::{Provider, opening_failure};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show each queue and subscription: depth, in flight, consumers and oldest age
+    /// Show each queue and subscription: depth, in flight, retries, consumers and settings
     Stats(stats::Arguments),
     /// Discard a queue's messages
     Purge {

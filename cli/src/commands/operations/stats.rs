@@ -1,13 +1,14 @@
 //! `jms stats`.
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use jms_api::{Admin, Stats, Subscription};
+use jms_api::{Admin, Connection, ConnectionFactory, Stats, StoreSettings, Subscription};
 use serde_json::{Value, json};
 
-use super::with_admin;
+use super::settings;
 use crate::failure::Result;
 use crate::interrupt::Interrupt;
 use crate::options;
@@ -15,23 +16,28 @@ use crate::output::{Output, Unwritten};
 use crate::provider::Provider;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
-const HEADINGS: [&str; 8] = [
+const HEADINGS: [&str; 9] = [
     "DESTINATION",
     "SUBSCRIPTION",
     "DEPTH",
     "DELAYED",
+    "BACKING OFF",
     "IN FLIGHT",
     "CONSUMERS",
     "OLDEST",
     "STATE",
 ];
-const NUMBER_COLUMNS: std::ops::Range<usize> = 2..7;
+const NUMBER_COLUMNS: std::ops::Range<usize> = 2..8;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// Print one line of JSON: an array with an object for each queue and subscription
     #[arg(long)]
     json: bool,
+
+    /// Print only the store's settings, with those that are the defaults
+    #[arg(long, conflicts_with = "watch")]
+    settings: bool,
 
     /// Print again at each interval, until Ctrl-C
     #[arg(long)]
@@ -47,32 +53,49 @@ pub(super) async fn run(
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
-    with_admin(provider, async |admin| {
-        interrupt
-            .unless_requested(show(admin, &arguments, Output::new(interrupt)))
-            .await
-            .unwrap_or(Ok(()))
-    })
-    .await
+    let (provider, mut output) = (provider.looking_at_the_store()?, Output::new(interrupt));
+    // A connection shows a store that nobody has open as it was when that connection was made.
+    let reconnects = provider.directory().is_ok();
+    let watch = async |factory: &Arc<dyn ConnectionFactory>| {
+        let mut goes_on = true;
+        while goes_on {
+            let show_some = async |connection: &dyn Connection| loop {
+                let admin = connection.admin();
+                match interrupt.unless_requested(show(&*admin, &arguments, &mut output)).await {
+                    Some(Ok(true)) if !reconnects => {}
+                    shown => return shown.unwrap_or(Ok(false)),
+                }
+            };
+            goes_on = provider.connected(factory, None, show_some).await?;
+        }
+        Ok(())
+    };
+    provider.with_factory(watch).await
 }
 
-async fn show(admin: &dyn Admin, arguments: &Arguments, mut output: Output) -> Result<()> {
-    let redraws = arguments.watch && std::io::stdout().is_terminal();
-    loop {
-        let all = admin.stats().await?;
-        if arguments.json {
-            output.line(all.iter().map(as_json).collect::<Value>());
-        } else {
-            output.line(format_args!("{}{}", if redraws { CLEAR_SCREEN } else { "" }, table(&all)));
+/// Prints once. Gives whether to print again, after it has waited for that.
+async fn show(admin: &dyn Admin, arguments: &Arguments, output: &mut Output) -> Result<bool> {
+    let settings = admin.settings().await?;
+    let clear = if arguments.watch && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+    match (arguments.settings, arguments.json) {
+        (true, true) => output.line(settings::as_json(&settings)),
+        (true, false) => output.line(settings::lines(&settings, true).join("\n")),
+        (false, true) => {
+            let all = admin.stats().await?;
+            output.line(all.iter().map(|one| as_json(one, &settings)).collect::<Value>());
         }
-        match output.flush().await {
-            Ok(()) if arguments.watch => tokio::time::sleep(arguments.interval).await,
-            flushed => return flushed.or_else(Unwritten::unless_unwanted),
+        (false, false) => {
+            output.line(format_args!("{clear}{}", table(&admin.stats().await?, &settings)));
         }
     }
+    match output.flush().await {
+        Ok(()) if arguments.watch => tokio::time::sleep(arguments.interval).await,
+        flushed => return flushed.or_else(Unwritten::unless_unwanted).map(|()| false),
+    }
+    Ok(true)
 }
 
-fn as_json(stats: &Stats) -> Value {
+fn as_json(stats: &Stats, settings: &StoreSettings) -> Value {
     let subscription = stats.subscription.as_ref().map(|kind| {
         json!({
             "name": kind.name(),
@@ -90,6 +113,9 @@ fn as_json(stats: &Stats) -> Value {
         "subscription": subscription,
         "depth": stats.depth,
         "delayed": stats.delayed,
+        "backing_off": stats.backing_off,
+        "next_attempt_seconds": stats.next_attempt.map(|wait| wait.as_secs_f64()),
+        "last_error": stats.last_error,
         "in_flight": stats.in_flight,
         "bytes": stats.bytes,
         "consumers": stats.consumers.len(),
@@ -97,10 +123,11 @@ fn as_json(stats: &Stats) -> Value {
         "oldest_age_seconds": stats.oldest_age.map(|age| age.as_secs_f64()),
         "paused": stats.is_paused,
         "outbound": stats.is_outbound,
+        "settings": settings::of_destination(settings, &stats.destination),
     })
 }
 
-fn table(all: &[Stats]) -> String {
+fn table(all: &[Stats], settings: &StoreSettings) -> String {
     let rows: Vec<_> =
         std::iter::once(HEADINGS.map(String::from)).chain(all.iter().map(row)).collect();
     let width =
@@ -114,10 +141,14 @@ fn table(all: &[Stats]) -> String {
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     let mut lines: Vec<_> = rows.iter().map(line).collect();
-    let holders: Vec<_> = all.iter().flat_map(holder_lines).collect();
-    if !holders.is_empty() {
+    let notes = [
+        all.iter().flat_map(holder_lines).collect(),
+        all.iter().filter_map(backoff_line).collect(),
+        settings::lines(settings, false),
+    ];
+    for paragraph in notes.into_iter().filter(|paragraph| !paragraph.is_empty()) {
         lines.push(String::new());
-        lines.extend(holders);
+        lines.extend(paragraph);
     }
     lines.join("\n")
 }
@@ -129,6 +160,7 @@ fn row(stats: &Stats) -> [String; HEADINGS.len()] {
         subscription(stats).unwrap_or_else(|| "-".into()),
         stats.depth.to_string(),
         stats.delayed.to_string(),
+        stats.backing_off.to_string(),
         stats.in_flight.to_string(),
         stats.consumers.len().to_string(),
         stats.oldest_age.map_or_else(|| "-".into(), roughly),
@@ -144,11 +176,25 @@ fn subscription(stats: &Stats) -> Option<String> {
 }
 
 fn holder_lines(stats: &Stats) -> impl Iterator<Item = String> {
-    let of = subscription(stats).map(|name| format!(" for {name}")).unwrap_or_default();
     let holding = stats.consumers.iter().filter(|one| one.in_flight > 0);
-    holding.map(move |one| {
-        printable(&format!("{} holds {} of {}{of}", one.holder, one.in_flight, stats.destination))
-    })
+    holding
+        .map(|one| printable(&format!("{} holds {} of {}", one.holder, one.in_flight, name(stats))))
+}
+
+fn name(stats: &Stats) -> String {
+    let of = subscription(stats).map(|name| format!(" for {name}")).unwrap_or_default();
+    format!("{}{of}", stats.destination)
+}
+
+fn backoff_line(stats: &Stats) -> Option<String> {
+    let backoff = describe_backoff(stats.next_attempt?, stats.last_error.as_deref());
+    Some(format!("{} has {} backing off; {backoff}", printable(&name(stats)), stats.backing_off))
+}
+
+pub(in crate::commands) fn describe_backoff(wait: Duration, error: Option<&str>) -> String {
+    let error = error.map(|error| format!("; last error: {}", printable(error)));
+    let wait = wait.saturating_add(Duration::from_millis(999));
+    format!("next attempt in {}{}", roughly(wait), error.unwrap_or_default())
 }
 
 /// Names come from any client, and must not steer the operator's terminal.

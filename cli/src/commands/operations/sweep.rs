@@ -64,6 +64,10 @@ impl Action {
         }
     }
 
+    fn is_dry_run(&self) -> bool {
+        matches!(self, Self::Purge(which) | Self::Move(_, which) | Self::Redrive(which) if which.dry_run)
+    }
+
     fn describe(&self, source: &Destination, count: u64) -> String {
         let verb = |which: &Selecting, would, did| if which.dry_run { would } else { did };
         let (verb, to) = match self {
@@ -83,7 +87,8 @@ pub(super) async fn run(
     interrupt: &Interrupt,
 ) -> Result<()> {
     let progress = Progress::new();
-    with_admin(provider, async |admin| {
+    let looking = action.is_dry_run().then(|| provider.looking_at_the_store()).transpose()?;
+    with_admin(looking.as_ref().unwrap_or(provider), async |admin| {
         let sweeping = shown(&progress, Gauge::Messages, action.apply(admin, source, &progress));
         let swept = interrupt.relayed(&progress, sweeping).await?;
         print(action.describe(source, swept.messages), interrupt).await?;

@@ -4,7 +4,7 @@ mod pauses;
 mod stats;
 mod sweep;
 
-use jms_core::backend::{Administer, Answer};
+use jms_core::backend::{Administer, Answer, Reply};
 use jms_core::{Error, ErrorKind, Result};
 
 use super::Engine;
@@ -17,6 +17,13 @@ impl Engine {
                 self.set_paused(&destination, is_paused)
             }
             Administer::Sweep(sweep) => self.sweep(&sweep),
+            Administer::Settings => {
+                Ok(Answer::Now(Ok(Reply::Settings(Box::new(self.settings.clone())))))
+            }
+            Administer::SetSettings(settings) => {
+                self.configure(&settings)?;
+                Ok(self.log.answer_when_safe(Ok(Reply::Done)))
+            }
             _ => Err(unknown_request()),
         }
     }

@@ -124,7 +124,7 @@ impl Engine {
                 .min(left(Some(policy.max_memory_bytes), usage.memory_bytes))
                 .min(left(policy.max_stored_bytes, usage.stored_bytes)),
         };
-        let quota = self.settings.quota_bytes.filter(|_| lane.is_lasting());
+        let quota = self.settings.max_stored_bytes.filter(|_| lane.is_lasting());
         own.min(left(Some(self.settings.max_memory_bytes), self.usage.memory_bytes))
             .min(left(quota, self.usage.stored_bytes))
     }

@@ -15,8 +15,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::*;
+use crate::Now;
 use crate::broker::backlog::Usage;
-use crate::{Now, Settings};
 
 const SESSION: SessionId = SessionId(1);
 const DESTINATIONS: [&str; 5] = ["open", "bounded", "lossy", "topic:open", "topic:bounded"];
@@ -77,8 +77,8 @@ impl Client {
         let policies = (Policies::new().with("bounded", bounded.clone()))
             .and_then(|all| all.with("topic:bounded", bounded.clone()))
             .and_then(|all| all.with("lossy", bounded.overflow(Overflow::DropOldest)));
-        let settings =
-            Settings { policies: policies.unwrap(), max_memory_bytes: 8000, ..Settings::default() };
+        let mut settings = jms_core::StoreSettings::default();
+        (settings.policies, settings.max_memory_bytes) = (policies.unwrap(), 8000);
         let mut engine = Engine::new(settings);
         let link = engine.connect(Hello::default(), EventSink::default()).unwrap();
         engine.handle(link, Command::OpenSession { session: SESSION });

@@ -5,7 +5,7 @@
 mod system;
 
 use std::fs::{DirBuilder, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -67,6 +67,13 @@ impl FsDisk {
         announce: impl Fn(&FsDisk) -> DirectoryLock + Send + Sync + 'static,
     ) -> Self {
         Self { announcer: Some(Announcer(Arc::new(announce))), ..self }
+    }
+
+    /// The id of the process that last locked the directory to write.
+    pub fn last_locker(&self) -> Option<u32> {
+        let text =
+            io::read_to_string(self.directory().ok()?.open_file(LOCK_FILE, Opening::Read).ok()?);
+        text.ok()?.trim().parse().ok()
     }
 
     fn directory(&self) -> io::Result<&Directory> {
@@ -144,7 +151,14 @@ impl Disk for FsDisk {
         }
         let opening = if access == Access::Write { Opening::Lock } else { Opening::Read };
         match directory.open_file(LOCK_FILE, opening) {
-            Ok(file) => held.push(Locked::take(file, access)?),
+            Ok(file) => {
+                let locked = Locked::take(file, access)?;
+                if access == Access::Write {
+                    // It is only for another process's error, so a full disk may prevent it.
+                    let _ = (&locked.0).write_all(format!("{:10}", std::process::id()).as_bytes());
+                }
+                held.push(locked);
+            }
             Err(error) if access == Access::Read && error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }

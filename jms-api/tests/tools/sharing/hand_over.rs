@@ -1,117 +1,291 @@
-//! What a guest can finish while an owner closes.
-//!
-//! An owner waits only so long, so a guest that a busy machine starves is cut off, and rightly. A
-//! round that took that long is void if it fails. One that fails any sooner fails the test.
+//! An owner that closes hands everything over, and its guests notice nothing.
 
-use std::time::{Duration, Instant};
+use std::fs;
+use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use jms_api::prelude::*;
-use jms_api::{ConnectionEvent, ErrorKind, file_url};
+use jms_api::{ErrorKind, Events, file_url};
 use tempfile::TempDir;
 
 use super::process::Process;
-use super::{connect, drain, producer, queue};
+use super::{connect, drain, producer, queue, restored, send};
 
-const TIME_TO_SETTLE: Duration = Duration::from_millis(250);
-const TIME_TO_CLOSE: Duration = Duration::from_millis(750);
-/// Only a test that fails uses them all.
-const MOST_ROUNDS: usize = 200;
+const AN_HOUR: Duration = Duration::from_secs(3600);
 
-/// When the owner was told to close, and what went wrong after that.
-type Round = Result<(), (Instant, Box<dyn std::error::Error>)>;
+#[track_caller]
+fn assert_quiet(events: &mut Events) {
+    let event = events.next().now_or_never();
+    assert!(event.is_none(), "{event:?}");
+}
 
-async fn holds_unless_starved(allowance: Duration, round: impl AsyncFn() -> Round) {
-    for _ in 0..MOST_ROUNDS {
-        let Err((told, fault)) = round().await else { return };
-        assert!(told.elapsed() >= allowance, "{fault}");
-        eprintln!("a round is void: {fault}");
-    }
-    panic!("no round succeeded");
+async fn next(consumer: &mut dyn Consumer) -> Delivery {
+    consumer.receive().await.unwrap().unwrap()
+}
+
+fn seen(delivery: &Delivery) -> (&str, u32) {
+    (delivery.text().unwrap(), delivery.delivery_count())
+}
+
+async fn is_empty(consumer: &mut dyn Consumer) -> bool {
+    consumer.try_receive().await.unwrap().into_delivery().is_none()
+}
+
+fn hidden_files(directory: &TempDir) -> Vec<String> {
+    let entries = fs::read_dir(directory).unwrap();
+    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    names.filter(|name| name.starts_with('.')).collect()
 }
 
 #[tokio::test]
-async fn calls_across_a_hand_over_are_all_answered() {
-    holds_unless_starved(TIME_TO_CLOSE, keep_calling).await;
-}
-
-async fn keep_calling() -> Round {
+async fn what_only_memory_holds_is_kept_in_its_order() {
     let directory = TempDir::new().unwrap();
     let mut owner = Process::open(&file_url(&directory));
     let guest = connect(&file_url(&directory)).await;
-    let mut events = guest.events();
+    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let replies = session.create_temporary_queue().await.unwrap();
+    let mut consumers = Vec::new();
+    for source in [Source::topic("t"), Source::shared("t", "pool"), Ok(replies.clone().into())] {
+        consumers.push(session.create_consumer(source.unwrap()).await.unwrap());
+    }
+    for destination in ["topic:t".to_owned(), replies.to_string()] {
+        assert_eq!(owner.ask(&format!("send {destination} before")), "sent");
+    }
+    let in_memory = SendOptions::new().non_persistent();
+    for (text, options) in [
+        ("b", in_memory.clone()),
+        ("c", SendOptions::new()),
+        ("d", in_memory.clone().time_to_live(AN_HOUR)),
+        ("late", in_memory.clone().delivery_delay(AN_HOUR)),
+        ("a", in_memory.clone().priority(Priority::HIGHEST)),
+    ] {
+        producer.send_with(Message::text(text), options).await.unwrap();
+    }
+    owner.close();
+
+    let mut newcomer = Process::open(&file_url(&directory));
+    for destination in ["topic:t".to_owned(), replies.to_string(), "q".into()] {
+        assert_eq!(newcomer.ask(&format!("send {destination} after")), "sent");
+    }
+    for consumer in &mut consumers {
+        assert_eq!(seen(&next(consumer).await), ("before", 1));
+        assert_eq!(seen(&next(consumer).await), ("after", 1));
+    }
+    assert_eq!(drain(&*guest).await, ["a", "b", "c", "d", "after"]);
+    let stats = guest.admin().stats().await.unwrap();
+    assert_eq!((stats[0].depth, stats[0].delayed), (1, 1), "{stats:?}");
+    assert_quiet(&mut events);
+    newcomer.close();
+    guest.close().await.unwrap();
+    assert_eq!(hidden_files(&directory), [""; 0]);
+}
+
+#[tokio::test]
+async fn work_in_progress_outlasts_any_number_of_owners() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let owner = Process::open(&url);
+    let (mut worker, mut idle) =
+        (Process::open(&format!("{url}?client-id=w")), Process::open(&url));
+    for text in ["first", "second"] {
+        assert_eq!(worker.ask(&format!("send q {text}")), "sent");
+    }
+    assert_eq!(worker.ask("hold"), "first");
+    // Stopped, it can neither resume nor take over, and must be waited for.
+    worker.stop();
+    owner.close();
+    assert_eq!(idle.ask("send q third"), "sent");
+    idle.close();
+
+    let last = connect(&url).await;
+    let rival = jms_api::connect(&format!("{url}?client-id=w")).await.unwrap_err();
+    assert_eq!(rival.kind(), ErrorKind::InvalidClientId);
+    assert_eq!(drain(&*last).await, ["second", "third"]);
+    worker.signal("CONT");
+    assert_eq!(worker.ask("acknowledge"), "acknowledged");
+    worker.close();
+    last.close().await.unwrap();
+    assert_eq!(drain(&*connect(&url).await).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn an_open_transaction_commits_and_a_release_spends_no_attempt() {
+    let directory = TempDir::new().unwrap();
+    let owner = Process::open(&file_url(&directory));
+    let guest = connect(&file_url(&directory)).await;
+    for text in ["order", "unseen"] {
+        send(&*guest, text).await;
+    }
     let mut session = guest.create_session(AckMode::Transacted).await.unwrap();
-    let transacted = session.create_producer(&queue()).await.unwrap();
-    let mut open = guest.create_session(AckMode::Transacted).await.unwrap();
-    open.create_producer(&queue()).await.unwrap().send(Message::text("open")).await.unwrap();
-    let (plain, elsewhere) = (producer(&*guest).await, Destination::queue("other").unwrap());
-    let unnumbered = plain.0.create_producer(&elsewhere).await.unwrap();
+    let mut orders = session.create_consumer(queue().into()).await.unwrap();
+    assert_eq!(seen(&next(&mut orders).await), ("order", 1));
+    session.create_producer(&queue()).await.unwrap().send(Message::text("bill")).await.unwrap();
+    let other = guest.create_session(AckMode::Individual).await.unwrap();
+    let mut consumer = other.create_consumer(queue().into()).await.unwrap();
+    let unseen = next(&mut consumer).await;
+    owner.close();
 
-    // Neither a commit nor a non-persistent send can be repeated, so each needs its answer.
-    let (mut expected, mut told, mut has_moved) = (Vec::new(), None, false);
-    while !has_moved {
-        if expected.len() == 20 && told.is_none() {
-            told = Some(Instant::now());
-            owner.tell("close");
-        }
-        expected.push(expected.len().to_string());
-        transacted.send(Message::text(&expected[expected.len() - 1])).await.unwrap();
-        let sending = unnumbered.send_with(Message::text("x"), SendOptions::new().non_persistent());
-        let (committed, sent) = tokio::join!(session.commit(), sending);
-        if committed.is_err() {
-            expected.pop();
-        }
-        // Only a very slow disk keeps one waiting for the journal to grow.
-        let mut refusals = committed.err().into_iter().chain(sent.err());
-        if let Some(fault) = refusals.find(|one| !one.to_string().contains("nothing was sent")) {
-            return Err((told.unwrap(), fault.into()));
-        }
-        has_moved = matches!(events.next().now_or_never(), Some(Some(ConnectionEvent::Restored)));
+    session.commit().await.unwrap();
+    unseen.release().await.unwrap();
+    guest.close().await.unwrap();
+    let (session, _) = producer(&*connect(&file_url(&directory)).await).await;
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    for expected in ["unseen", "bill"] {
+        assert_eq!(seen(&next(&mut consumer).await), (expected, 1));
     }
-    assert_eq!(owner.report(), "closed");
-    if let Err(fault) = open.commit().await {
-        assert_eq!(fault.kind(), ErrorKind::TransactionRolledBack);
-        return Err((told.unwrap(), fault.into()));
-    }
-    expected.push("open".into());
-    assert_eq!(drain(&*guest).await, expected);
-    Ok(())
+    assert!(is_empty(&mut consumer).await);
 }
 
 #[tokio::test]
-async fn a_guest_has_a_moment_to_settle_and_to_take_what_would_be_lost() {
-    holds_unless_starved(TIME_TO_SETTLE, dawdle).await;
+async fn backoffs_counts_groups_and_deadlines_are_kept() {
+    let directory = TempDir::new().unwrap();
+    let owner = Process::open(&file_url(&directory));
+    let guest = connect(&file_url(&directory)).await;
+    let (_session, producer) = producer(&*guest).await;
+    for text in ["a1", "a2", "b1", "b2", "c1"] {
+        let message = Message::text(text).with_group(&text[..1]);
+        producer.send_with(message, SendOptions::new().non_persistent()).await.unwrap();
+    }
+    let session = guest.create_session(AckMode::Individual).await.unwrap();
+    let source = Source::from(queue()).processing_deadline(AN_HOUR);
+    let mut first = session.create_consumer(source.clone()).await.unwrap();
+    let mut second = session.create_consumer(source).await.unwrap();
+    next(&mut first).await.retry_after(AN_HOUR).await.unwrap();
+    next(&mut first).await.fail("once").await.unwrap();
+    let held = next(&mut first).await;
+    assert_eq!(seen(&held), ("b1", 2));
+    owner.close();
+
+    assert_eq!(seen(&next(&mut second).await).0, "c1");
+    held.extend_deadline(Duration::from_millis(1)).await.unwrap();
+    let mut texts = Vec::new();
+    while !texts.contains(&("b1".to_owned(), 3)) || texts.len() < 2 {
+        let delivery = next(&mut first).await;
+        texts.push((delivery.text().unwrap().to_owned(), delivery.delivery_count()));
+        delivery.ack().await.unwrap();
+    }
+    assert!(texts.contains(&("b2".to_owned(), 1)) && texts.len() == 2, "{texts:?}");
+    assert!(is_empty(&mut first).await);
+    assert_eq!(guest.admin().stats().await.unwrap()[0].backing_off, 1);
 }
 
-/// The guest finishes its work only once it gets no more from the queue.
-async fn dawdle() -> Round {
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_across_hand_overs_each_take_effect_once() {
+    const OWNERS: usize = 4;
     let directory = TempDir::new().unwrap();
-    let mut owner = Process::open(&file_url(&directory));
+    let url = format!("{}?max-messages=20&send-timeout=1h", file_url(&directory));
+    let mut owners: Vec<_> = (0..OWNERS).map(|_| Process::open(&url)).collect();
+    let guest = connect(&url).await;
+    let ((session, plain), mut events) = (producer(&*guest).await, guest.events());
+    let mut transacted = guest.create_session(AckMode::Transacted).await.unwrap();
+    let other = Destination::queue("other").unwrap();
+    let committing = transacted.create_producer(&other).await.unwrap();
+    let closing = tokio::task::spawn_blocking(move || owners.drain(..).for_each(Process::close));
+
+    // Neither a commit nor a non-persistent send can be repeated blindly, and some wait for room.
+    let sending = async {
+        let mut count = 0;
+        while !closing.is_finished() || count < 200 {
+            let message = Message::text(count.to_string());
+            let in_memory = SendOptions::new().non_persistent();
+            drop(plain.start_send_with(message.clone(), in_memory).await.unwrap());
+            committing.send(message).await.unwrap();
+            transacted.commit().await.unwrap();
+            count += 1;
+        }
+        plain.flush().await.unwrap();
+        for destination in [queue(), other.clone()] {
+            let last = session.create_producer(&destination).await.unwrap();
+            last.send(Message::text("end")).await.unwrap();
+        }
+        count
+    };
+    let receiving = async |source: Destination| {
+        let (mut consumer, mut count) = (session.create_consumer(source.into()).await.unwrap(), 0);
+        loop {
+            let delivery = next(&mut consumer).await;
+            if delivery.text().unwrap() == "end" {
+                return count;
+            }
+            assert_eq!(seen(&delivery), (&*count.to_string(), 1));
+            count += 1;
+        }
+    };
+    let (sent, first, second) = tokio::join!(sending, receiving(queue()), receiving(other.clone()));
+    assert_eq!((first, second), (sent, sent));
+    closing.await.unwrap();
+    assert_quiet(&mut events);
+}
+
+#[tokio::test]
+async fn a_guest_that_dies_before_it_resumes_lets_go_of_its_message() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let (owner, mut doomed) = (Process::open(&url), Process::open(&url));
+    let guest = connect(&url).await;
+    send(&*guest, "held").await;
+    assert_eq!(doomed.ask("hold"), "held");
+    doomed.stop();
+    owner.close();
+    let (session, _) = producer(&*guest).await;
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    assert!(is_empty(&mut consumer).await);
+    drop(doomed);
+    assert_eq!(seen(&next(&mut consumer).await), ("held", 2));
+}
+
+#[tokio::test]
+async fn a_factory_with_no_connection_keeps_the_store_open() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let owner = Process::open(&url);
+    let factory = jms_api::factory(&url).await.unwrap();
+    let early = factory.connect().await.unwrap();
+    let in_memory = SendOptions::new().non_persistent();
+    producer(&*early).await.1.send_with(Message::text("kept"), in_memory).await.unwrap();
+    early.close().await.unwrap();
+    owner.close();
+    let reader = connect(&format!("{url}?read-only=true")).await;
+    assert_eq!(reader.admin().stats().await.unwrap()[0].depth, 1);
+    assert_eq!(drain(&*factory.connect().await.unwrap()).await, ["kept"]);
+}
+
+#[tokio::test]
+async fn the_journal_is_right_without_the_handover() {
+    let directory = TempDir::new().unwrap();
+    let url = file_url(&directory);
+    let owner = connect(&url).await;
+    let in_memory = SendOptions::new().non_persistent();
+    for (text, options) in [("held", SendOptions::new()), ("lost", in_memory)] {
+        producer(&*owner).await.1.send_with(Message::text(text), options).await.unwrap();
+    }
+    send(&*owner, "fresh").await;
+    let mut guest = Process::open(&url);
+    assert_eq!(guest.ask("hold"), "held");
+    guest.stop();
+    owner.close().await.unwrap();
+    drop(guest);
+
+    let next_run = connect(&url).await;
+    let (session, _) = producer(&*next_run).await;
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    assert_eq!(seen(&next(&mut consumer).await), ("held", 2));
+    assert_eq!(seen(&next(&mut consumer).await).0, "fresh");
+    assert_eq!(hidden_files(&directory), [".socket"]);
+}
+
+#[tokio::test]
+async fn a_handover_that_cannot_be_written_is_an_interruption() {
+    let directory = TempDir::new().unwrap();
+    let owner = Process::open(&file_url(&directory));
     let guest = connect(&file_url(&directory)).await;
+    send(&*guest, "held").await;
     let session = guest.create_session(AckMode::Individual).await.unwrap();
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
-    let mut subscriber = session.create_consumer(Source::topic("t").unwrap()).await.unwrap();
-    for order in ["send q held", "send q withheld", "send topic:t fleeting"] {
-        assert_eq!(owner.ask(order), "sent");
-    }
-    let held = consumer.receive().await.unwrap().unwrap();
-    let ((prober, refill), mut events) = (producer(&*guest).await, guest.events());
-    let mut probe = prober.create_consumer(queue().into()).await.unwrap();
-
-    let told = Instant::now();
-    owner.tell("close");
-    let finishing = async {
-        while let Ok(taken) = tokio::time::timeout(Duration::from_millis(30), probe.receive()).await
-        {
-            drop(taken?);
-            refill.send(Message::text("withheld")).await?;
-            if events.next().now_or_never().is_some() {
-                return Err("the owner did not wait".into());
-            }
-        }
-        held.ack().await?;
-        subscriber.try_receive().await?.into_delivery().ok_or("the topic's message is lost")?;
-        Ok(())
-    };
-    finishing.await.map_err(|fault| (told, fault))
+    let (held, mut events) = (next(&mut consumer).await, guest.events());
+    std::os::unix::fs::symlink("missing/file", directory.path().join(".handover")).unwrap();
+    owner.close();
+    restored(&mut events).await;
+    assert_eq!(held.ack().await.unwrap_err().kind(), ErrorKind::Interrupted);
+    assert_eq!(seen(&next(&mut consumer).await), ("held", 2));
 }

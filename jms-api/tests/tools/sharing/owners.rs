@@ -41,7 +41,7 @@ async fn a_guest_that_has_taken_over_passes_messages_with_no_other_thread() {
     let guest = connect(&file_url(&directory)).await;
     let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
-    owner.close();
+    drop(owner);
     restored(&mut events).await;
     let options = SendOptions::new().delivery_mode(DeliveryMode::NonPersistent);
     producer.send_with(Message::text("a"), options).now_or_never().unwrap().unwrap();
@@ -98,11 +98,10 @@ async fn a_send_that_waits_for_room_goes_on_waiting_at_the_next_owner() {
     let directory = TempDir::new().unwrap();
     let owner = Process::open(&format!("{}?max-messages=1&send-timeout=1h", file_url(&directory)));
     let guest = connect(&file_url(&directory)).await;
-    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let (session, producer) = producer(&*guest).await;
     producer.send(Message::text("a")).await.unwrap();
     let waiting = producer.start_send(Message::text("b")).await.unwrap();
     owner.close();
-    restored(&mut events).await;
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     for expected in ["a", "b"] {
         assert_eq!(consumer.receive().await.unwrap().unwrap().text().unwrap(), expected);
@@ -111,19 +110,42 @@ async fn a_send_that_waits_for_room_goes_on_waiting_at_the_next_owner() {
 }
 
 #[tokio::test]
-async fn an_owner_closes_while_a_guest_is_stopped_and_holds_a_message() {
+async fn a_stopped_owner_is_named_and_calls_fail_until_it_continues() {
+    let directory = TempDir::new().unwrap();
+    let mut owner = Process::open(&file_url(&directory));
+    let url = format!("{}?owner-timeout=4s", file_url(&directory));
+    let guest = connect(&url).await;
+    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let mut consumer = session.create_consumer(queue().into()).await.unwrap();
+    let elsewhere = session.create_producer(&Destination::queue("other").unwrap()).await.unwrap();
+    owner.stop();
+
+    let (process, sending) = (owner.to_string(), elsewhere.send(Message::text("in doubt")));
+    let mut newcomer = Process::start(&mut Process::command(&url)).unwrap();
+    let (in_doubt, refused) = (sending.await.unwrap_err(), producer.send(Message::empty()).await);
+    assert_eq!(in_doubt.kind(), ErrorKind::OutcomeUnknown);
+    assert_mentions(&in_doubt, &[&process, "stopped"]);
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::PeerUnavailable);
+    let refusal = newcomer.report();
+    assert!(refusal.starts_with("StoreLocked") && refusal.contains(&process), "{refusal}");
+
+    let waiting = consumer.receive();
+    owner.signal("CONT");
+    restored(&mut events).await;
+    assert_eq!(owner.ask("send q later"), "sent");
+    assert_eq!(waiting.await.unwrap().unwrap().text().unwrap(), "later");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_owner_that_has_no_descriptor_left_says_so() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
-    let owner = connect(&url).await;
-    send(&*owner, "held").await;
-    let mut guest = Process::open(&url);
-    assert_eq!(guest.ask("hold"), "held");
-    guest.stop();
-    owner.close().await.unwrap();
-    let next = connect(&url).await;
-    guest.signal("CONT");
-    assert_eq!(guest.ask("send q resumed"), "sent");
-    assert_eq!(drain(&*next).await, ["held", "resumed"]);
+    let mut owner = Process::open(&url);
+    assert_eq!(owner.ask("use-up-descriptors"), "used up");
+    let refusal = jms_api::connect(&url).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::ResourceAllocation);
+    assert_mentions(&refusal, &[&owner.to_string(), "open files"]);
 }
 
 #[tokio::test]

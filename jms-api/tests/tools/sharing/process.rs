@@ -1,5 +1,6 @@
 //! Another process, which opens a URL and does as it is told.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::{env, io};
@@ -78,6 +79,13 @@ impl Process {
     }
 }
 
+/// As an error names it.
+impl std::fmt::Display for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "process {}", self.child.id())
+    }
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
@@ -99,7 +107,7 @@ fn obey(url: &str) {
         Ok(connection) => connection,
         Err(error) => return report(Err(error)),
     };
-    let session = run(connection.create_session(AckMode::Client)).unwrap();
+    let mut session = run(connection.create_session(AckMode::Client)).unwrap();
     report(Ok("open".into()));
     for order in io::stdin().lines().map(io::Result::unwrap) {
         report(run(async {
@@ -111,6 +119,12 @@ fn obey(url: &str) {
                 ["hold"] => {
                     let mut consumer = session.create_consumer(queue().into()).await?;
                     Ok(consumer.receive().await?.unwrap().text()?.to_owned())
+                }
+                ["acknowledge"] => session.acknowledge().await.map(|()| "acknowledged".into()),
+                ["use-up-descriptors"] => {
+                    rlimit::Resource::NOFILE.set(64, 64).unwrap();
+                    std::iter::from_fn(|| File::open("/dev/null").ok()).for_each(std::mem::forget);
+                    Ok("used up".into())
                 }
                 ["temporary"] => Ok(session.create_temporary_queue().await?.to_string()),
                 ["close"] => connection.close().await.map(|()| "closed".into()),

@@ -1,13 +1,13 @@
-//! Whose settings hold.
+//! A store keeps its policies and bounds, whoever has it open.
 
 use std::time::Duration;
 
 use jms_api::prelude::*;
-use jms_api::{DestinationPolicy, ErrorKind, FactoryOptions, Policies, file_url};
+use jms_api::{DestinationPolicy, ErrorKind, FactoryOptions, Policies, StoreSettings, file_url};
 use tempfile::TempDir;
 
 use super::process::Process;
-use super::{assert_mentions, connect, producer, queue, restored, send};
+use super::{connect, drain, producer, queue, restored, send};
 
 const ONE_MESSAGE: &str = "max-messages=1&send-timeout=0s";
 
@@ -16,20 +16,41 @@ async fn assert_full(connection: &dyn Connection) {
     assert_eq!(refusal.kind(), ErrorKind::ResourceAllocation);
 }
 
+async fn settings_of(url: &str) -> StoreSettings {
+    let connection = connect(url).await;
+    let settings = connection.admin().settings().await.unwrap();
+    connection.close().await.map(|()| settings).unwrap()
+}
+
 #[tokio::test]
-async fn a_guest_with_no_settings_takes_the_owners_and_keeps_them() {
+async fn settings_outlast_the_program_that_gave_them_even_if_it_is_killed() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
-    let service = Process::open(&format!("{url}?{ONE_MESSAGE}"));
+    drop(Process::open(&format!("{url}?{ONE_MESSAGE}")));
     let tool = connect(&url).await;
-    let mut events = tool.events();
     send(&*tool, "a").await;
     assert_full(&*tool).await;
-    drop(service);
-    restored(&mut events).await;
-    assert_full(&*tool).await;
-    let mut restarted = Process::open(&format!("{url}?{ONE_MESSAGE}"));
-    assert!(restarted.ask("send q b").starts_with("ResourceAllocation"));
+}
+
+#[tokio::test]
+async fn settings_outlast_compaction_a_repair_and_a_backup() {
+    let (directory, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let url = file_url(&directory);
+    let service = connect(&format!("{url}?max-messages=7&cache-size=1MiB")).await;
+    let given = service.admin().settings().await.unwrap();
+    assert_eq!((given.policies.fallback().max_messages, given.cache_bytes), (Some(7), 1 << 20));
+    let filler = "x".repeat(4 << 20);
+    while directory.path().join("0000000001.journal").exists() {
+        send(&*service, &filler).await;
+        drain(&*service).await;
+    }
+    service.admin().backup(copy.path(), Default::default()).await.unwrap();
+    service.close().await.unwrap();
+    assert_eq!(settings_of(&url).await, given);
+
+    std::fs::write(copy.path().join("store"), "damaged").unwrap();
+    jms_engine::maintenance::repair(copy.path()).unwrap();
+    assert_eq!(settings_of(&file_url(&copy)).await, given);
 }
 
 #[tokio::test]
@@ -51,86 +72,43 @@ async fn policies_by_pattern_reach_an_owner_and_then_its_heir() {
 }
 
 #[tokio::test]
-async fn a_service_gets_its_settings_from_an_owner_that_gave_none() {
+async fn new_settings_reach_the_consumers_that_are_running() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
-    let tool = connect(&url).await;
-    let session = tool.create_session(AckMode::Individual).await.unwrap();
+    let old = connect(&format!("{url}?max-deliveries=5")).await;
+    let session = old.create_session(AckMode::Individual).await.unwrap();
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     let in_memory = SendOptions::new().non_persistent();
-    producer(&*tool).await.1.send_with(Message::text("a"), in_memory).await.unwrap();
+    producer(&*old).await.1.send_with(Message::text("a"), in_memory).await.unwrap();
 
-    let service = Process::open(&format!("{url}?{ONE_MESSAGE}&max-deliveries=1"));
-    assert_full(&*tool).await;
+    let _new = Process::open(&format!("{url}?{ONE_MESSAGE}&max-deliveries=1"));
+    assert_full(&*old).await;
     consumer.receive().await.unwrap().unwrap().retry().await.unwrap();
     let mut dead = session.create_consumer(queue().dead_letter_queue().into()).await.unwrap();
     assert!(dead.try_receive().await.unwrap().into_delivery().is_some());
-
-    let upgraded = || {
-        Process::start(&mut Process::command(&format!("{url}?max-messages=2"))).unwrap().report()
-    };
-    assert!(upgraded().starts_with("InvalidConfiguration"));
-    service.close();
-    // The owner may see the new one before it sees that the old one has gone.
-    assert!((0..100).any(|_| upgraded() == "open"));
-    send(&*tool, "b").await;
-    send(&*tool, "c").await;
 }
 
 #[tokio::test]
-async fn conflicting_settings_are_named() {
-    let directory = TempDir::new().unwrap();
-    let url = file_url(&directory);
-    let _service =
-        Process::open(&format!("{url}?max-messages=5&max-total-stored-size=1GB&backoff=1s"));
-    let error = jms_api::connect(&format!("{url}?max-messages=6&backoff=1s")).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
-    assert_mentions(&error, &["open in process", "(max-total-stored-size, max-messages)"]);
-    connect(&format!("{url}?max-messages=5&max-total-stored-size=1GB&backoff=1s")).await;
-}
-
-#[tokio::test]
-async fn weaker_syncing_has_to_be_accepted() {
-    let directory = TempDir::new().unwrap();
-    let url = file_url(&directory);
-    let _service = Process::open(&format!("{url}?sync=interval&sync-interval=2s&max-messages=5"));
-    let remedy = "sync=interval&sync-interval=2000ms";
-    for safer in [url.clone(), format!("{url}?max-messages=5"), format!("{url}?sync=interval")] {
-        let error = jms_api::connect(&safer).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
-        assert_mentions(&error, &["power cut", &format!("add {remedy}")]);
-    }
-    for accepting in [remedy, "sync=never"] {
-        connect(&format!("{url}?{accepting}")).await.close().await.unwrap();
-    }
-}
-
-#[tokio::test]
-async fn a_new_owner_syncs_well_enough_for_every_guest() {
+async fn an_older_program_that_takes_over_does_not_undo_a_deploy() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
     let owner = Process::open(&url);
-    let careless = connect(&format!("{url}?sync=never")).await;
-    let mut events = careless.events();
-    let mut careful = Process::open(&url);
-    careful.stop();
-    // Its answer comes behind the news of the other guest.
-    send(&*careless, "a").await;
+    let old = connect(&format!("{url}?max-messages=5&backoff=1s")).await;
+    Process::open(&format!("{url}?{ONE_MESSAGE}")).close();
+    let mut events = old.events();
     drop(owner);
     restored(&mut events).await;
-    careful.signal("CONT");
-    assert_eq!(careful.ask("send q b"), "sent");
+    let settings = old.admin().settings().await.unwrap();
+    let expected = DestinationPolicy::new().max_messages(1).send_timeout(Duration::ZERO);
+    assert_eq!(settings.policies.fallback(), &expected);
 }
 
 #[tokio::test]
-async fn a_guest_gets_its_own_syncing_when_it_takes_over_alone() {
+async fn a_default_that_is_spelt_out_replaces_the_settings_too() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
-    let tool = Process::open(&url);
-    let service = connect(&format!("{url}?sync=never")).await;
-    let mut events = service.events();
-    tool.close();
-    restored(&mut events).await;
-    let refusal = Process::start(&mut Process::command(&url)).unwrap().report();
-    assert!(refusal.contains("add sync=never"), "{refusal}");
+    let bounded = settings_of(&format!("{url}?{ONE_MESSAGE}")).await;
+    assert_eq!(settings_of(&format!("{url}?client-id=c&sync=never")).await, bounded);
+    assert_eq!(settings_of(&format!("{url}?max-deliveries=10")).await, StoreSettings::default());
+    assert_eq!(settings_of(&url).await, StoreSettings::default());
 }

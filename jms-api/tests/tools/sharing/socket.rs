@@ -51,7 +51,7 @@ async fn an_owner_that_can_make_no_socket_works_alone() {
     assert_eq!(owner.ask("send q a"), "sent");
     let error = jms_api::connect(&file_url(&directory)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::StoreLocked);
-    assert_mentions(&error, &["could not make a socket"]);
+    assert_mentions(&error, &[&owner.to_string(), "could not make a socket"]);
     owner.close();
     assert_eq!(drain(&*connect(&file_url(&directory)).await).await, ["a"]);
     assert!(!directory.path().join(".socket.new").exists());
@@ -88,7 +88,7 @@ async fn the_socket_is_for_its_user_alone() {
     let mut owner = Process::start(Process::command(&file_url(&theirs)).uid(NOBODY)).unwrap();
     assert_eq!(owner.report(), "open");
     let mut stream = UnixStream::connect(theirs.path().join(".socket")).unwrap();
-    let answered = stream.write_all(&introduction(1, 1)).and_then(|()| stream.read_exact(&mut [0]));
+    let answered = stream.write_all(&introduction(2, 2)).and_then(|()| stream.read_exact(&mut [0]));
     assert!(answered.is_err());
 }
 
@@ -105,7 +105,7 @@ async fn an_owner_of_another_release_is_named() {
             let _ = guest.read_to_end(&mut Vec::new());
         }
     });
-    let named = ["process 42", "release 9.9.9, with wire version 7 to 8", "wire version 1;"];
+    let named = ["process 42", "release 9.9.9, with wire version 7 to 8", "wire version 2;"];
     for words in [&named[..], &["cannot be understood"]] {
         let error = jms_api::connect(&file_url(&directory)).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
@@ -118,9 +118,9 @@ async fn an_owner_of_another_release_is_named() {
 async fn an_owner_hangs_up_on_what_it_cannot_read_and_goes_on() {
     let directory = TempDir::new().unwrap();
     let mut owner = Process::open(&file_url(&directory));
-    let not_terms = [introduction(1, 2), b"\x01\0\0\0\xc1".to_vec()].concat();
+    let not_needs = [introduction(1, 2), b"\x01\0\0\0\xc1".to_vec()].concat();
     let too_long = u32::MAX.to_le_bytes().to_vec();
-    for (said, is_answered) in [(introduction(7, 8), true), (not_terms, true), (too_long, false)] {
+    for (said, is_answered) in [(introduction(7, 8), true), (not_needs, true), (too_long, false)] {
         let mut stream = UnixStream::connect(directory.path().join(".socket")).unwrap();
         stream.write_all(&said).unwrap();
         let mut answer = Vec::new();

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
+use super::is_notice_of_silence;
 use crate::backend::{
     Administer, Attach, Command, ConsumerId, Dedup, Few, Outcome, Outgoing, Presettle, Reply,
     Responder, SessionId, Tag,
@@ -64,6 +65,8 @@ pub(super) struct Calls {
     /// Consumers that could not be made again.
     broken: FxHashMap<ConsumerId, Error>,
     last_cause: String,
+    /// Whether the provider has let calls wait as long as they may.
+    is_silent: bool,
 }
 
 pub(super) fn interrupted() -> Error {
@@ -305,8 +308,21 @@ impl Calls {
 
     /// The link is gone, and with it every tag.
     pub(super) fn interrupt(&mut self, cause: &Error, answers: &mut Answers) {
-        self.last_cause = cause.to_string();
         (self.handed, self.tag_base) = (0, self.next_tag_base);
+        self.note_cause(cause, answers);
+    }
+
+    /// The link has moved, and has carried out none of the calls that it left unanswered.
+    pub(super) fn take_back(&mut self) {
+        for (_, call) in self.waiting.range_mut(..=std::mem::take(&mut self.handed)) {
+            call.links = call.links.saturating_sub(1);
+            call.sent.take_if(|_| call.links == 0);
+        }
+    }
+
+    /// Notes why there is no link, and answers the calls that need not wait for one.
+    pub(super) fn note_cause(&mut self, cause: &Error, answers: &mut Answers) {
+        (self.last_cause, self.is_silent) = (cause.to_string(), is_notice_of_silence(cause));
         for id in self.waiting.keys().copied().collect::<Vec<_>>() {
             self.answer_without_a_link(id, answers);
         }
@@ -334,7 +350,10 @@ impl Calls {
                 }
                 Ok(Reply::Done)
             }
-            _ => return,
+            Command::Take(take) if take.wait => return,
+            _ if !self.is_silent => return,
+            _ if call.sent.is_some() => Err(in_doubt(&self.last_cause)),
+            _ => Err(Error::new(ErrorKind::PeerUnavailable, self.last_cause.clone())),
         };
         self.answer(id, reply, answers);
     }

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::calls::{Answers, Calls, Numbering};
 use super::shortcut::Following;
-use super::{Reconnection, is_notice_of_move};
+use super::{Reconnection, is_notice_of_move, is_notice_of_silence};
 use crate::backend::{
     Answer, Command, ConsumerId, Link, Reply, Responder, SessionId, TakeShortcut,
 };
@@ -23,7 +23,7 @@ pub(super) struct Shared {
     state: Mutex<State>,
     /// Counts the links that have ended, under the lock. A reply from one of those is ignored.
     era: AtomicU64,
-    /// Counts those that did not end in order.
+    /// Counts those that broke.
     interruptions: AtomicU64,
     /// Tells the supervisor that the condition has changed.
     pub(super) changed: Notify,
@@ -35,43 +35,14 @@ struct State {
     is_closing: bool,
     /// One thread at a time hands calls over, with no lock held, since replies can come on it.
     is_sending: bool,
-    /// The calls that the present link has yet to answer.
-    unanswered: usize,
-    moving: Moving,
 }
-
-/// How far an orderly end of the present link has come.
-enum Moving {
-    No,
-    Asked(Error),
-    Closing(Error),
-}
-
-/// What a reply means beyond its own call.
-#[derive(Clone, Copy)]
-enum Role {
-    Close,
-    NumberedSend,
-    Other,
-}
-
-impl Role {
-    fn of(command: &Command) -> Self {
-        match command {
-            Command::Close => Self::Close,
-            Command::Send { outgoing, .. } if outgoing.dedup.is_some() => Self::NumberedSend,
-            _ => Self::Other,
-        }
-    }
-}
-
-/// No call has this id.
-const OWN_CLOSE: u64 = 0;
 
 #[derive(Clone)]
 pub(super) enum Condition {
     Linked(Arc<dyn Link>),
-    Interrupted { cause: Error, is_orderly: bool },
+    /// The next link will go on where the last one stopped, so every call waits for it.
+    Moving,
+    Interrupted(Error),
     Closed,
     Lost(Error),
 }
@@ -93,8 +64,7 @@ impl Shared {
         calls.numbering = (metadata.capabilities().has(Capability::DuplicateDetection))
             .then(|| Numbering { prefix, window, opened: 0, streams: Default::default() });
         let condition = Condition::Linked(link);
-        let (is_closing, is_sending, unanswered, moving) = (false, false, 0, Moving::No);
-        let state = State { condition, calls, is_closing, is_sending, unanswered, moving };
+        let state = State { condition, calls, is_closing: false, is_sending: false };
         let (era, interruptions, changed) = Default::default();
         Arc::new(Self { state: state.into(), era, interruptions, changed })
     }
@@ -110,10 +80,8 @@ impl Shared {
     /// The present link and its era, if it has been handed every call so far.
     pub(super) fn idle_link(&self) -> Option<(Arc<dyn Link>, u64)> {
         let state = self.state.lock();
-        match (&state.condition, &state.moving) {
-            (Condition::Linked(link), Moving::No) if !state.is_sending => {
-                Some((link.clone(), self.era()))
-            }
+        match &state.condition {
+            Condition::Linked(link) if !state.is_sending => Some((link.clone(), self.era())),
             _ => None,
         }
     }
@@ -124,53 +92,42 @@ impl Shared {
         }
         while let Condition::Linked(link) = &state.condition {
             let (link, era, mut answers) = (link.clone(), self.era(), Answers::new());
-            let next = match &state.moving {
-                Moving::No => (state.calls.next_to_send(&mut answers))
-                    .map(|(id, command)| (id, Role::of(&command), command)),
-                Moving::Asked(cause) => {
-                    state.moving = Moving::Closing(cause.clone());
-                    Some((OWN_CLOSE, Role::Other, Command::Close))
-                }
-                Moving::Closing(_) => None,
-            };
+            let next = state.calls.next_to_send(&mut answers);
             if next.is_none() && answers.is_empty() {
                 break;
             }
-            state.unanswered += usize::from(next.is_some());
             MutexGuard::unlocked(&mut state, || {
                 respond(answers);
-                if let Some((id, role, command)) = next {
-                    let shared = self.clone();
-                    link.call(command).on_reply(move |reply| shared.replied(era, id, role, reply));
+                if let Some((id, command)) = next {
+                    let (shared, closes) = (self.clone(), matches!(command, Command::Close));
+                    link.call(command)
+                        .on_reply(move |reply| shared.replied(era, id, closes, reply));
                 }
             });
         }
         state.is_sending = false;
     }
 
-    fn replied(&self, era: u64, id: u64, role: Role, reply: Result<Reply>) {
+    fn replied(&self, era: u64, id: u64, closes: bool, reply: Result<Reply>) {
         if let Err(cause) = &reply
             && cause.kind() == ErrorKind::ConnectionLost
         {
-            return self.interrupt(era, cause.clone());
+            return self.end_era(era, cause);
         }
-        let (mut state, mut answers) = (self.state.lock(), Answers::new());
-        if era == self.era() {
-            state.unanswered -= 1;
-            let is_for_the_next_link = matches!(role, Role::NumberedSend)
-                && matches!(state.moving, Moving::Closing(_))
-                && reply.as_ref().is_err_and(is_notice_of_move);
-            if !is_for_the_next_link {
-                state.calls.answer(id, reply, &mut answers);
+        self.answering(|state, answers| {
+            if era == self.era() {
+                state.calls.answer(id, reply, answers);
+                if closes {
+                    self.enter(state, Condition::Closed);
+                }
             }
-            if matches!(role, Role::Close) {
-                self.enter(&mut state, Condition::Closed);
-            } else if let (Moving::Closing(cause), 0) = (&state.moving, state.unanswered) {
-                let cause = cause.clone();
-                self.end_era(&mut state, cause, true, &mut answers);
-            }
-        }
-        drop(state);
+        });
+    }
+
+    /// Runs `act` under the lock, and then gives its answers.
+    fn answering(&self, act: impl FnOnce(&mut State, &mut Answers)) {
+        let mut answers = Answers::new();
+        act(&mut self.state.lock(), &mut answers);
         respond(answers);
     }
 
@@ -179,36 +136,38 @@ impl Shared {
         self.changed.notify_one();
     }
 
-    /// The link of this era has broken.
-    pub(super) fn interrupt(&self, era: u64, cause: Error) {
-        let (mut state, mut answers) = (self.state.lock(), Answers::new());
-        if era == self.era() {
-            self.end_era(&mut state, cause, false, &mut answers);
-        }
-        drop(state);
-        respond(answers);
+    /// The link of this era has broken, or has moved.
+    pub(super) fn end_era(&self, era: u64, cause: &Error) {
+        self.answering(|state, answers| {
+            if era != self.era() || !matches!(state.condition, Condition::Linked(_)) {
+                return;
+            }
+            self.era.fetch_add(1, SeqCst);
+            if is_notice_of_move(cause) {
+                state.calls.take_back();
+                self.enter(state, Condition::Moving);
+            } else {
+                self.interrupt(state, cause, answers);
+            }
+        });
     }
 
-    /// The link of this era asks to be closed, and another made.
-    pub(super) fn begin_move(self: &Arc<Self>, era: u64, notice: &Error) {
-        let mut state = self.state.lock();
-        if era == self.era() && !state.is_closing && matches!(state.moving, Moving::No) {
-            // Without the mark, which is not for whoever this connection passes its events to.
-            state.moving = Moving::Asked(Error::new(notice.kind(), notice.to_string()));
-            self.send_waiting(state);
-        }
-    }
-
-    fn end_era(&self, state: &mut State, cause: Error, is_orderly: bool, answers: &mut Answers) {
-        if !matches!(state.condition, Condition::Linked(_)) {
-            return;
-        }
-        self.era.fetch_add(1, SeqCst);
-        self.interruptions.fetch_add(u64::from(!is_orderly), SeqCst);
-        (state.unanswered, state.moving) = (0, Moving::No);
-        state.calls.interrupt(&cause, answers);
-        let interrupted = Condition::Interrupted { cause, is_orderly };
+    fn interrupt(&self, state: &mut State, cause: &Error, answers: &mut Answers) {
+        self.interruptions.fetch_add(1, SeqCst);
+        state.calls.interrupt(cause, answers);
+        let interrupted = Condition::Interrupted(cause.clone());
         self.enter(state, if state.is_closing { Condition::Closed } else { interrupted });
+    }
+
+    /// An attempt to make the next link has failed. A move that fails is a break.
+    pub(super) fn note_failed_attempt(&self, cause: &Error) {
+        self.answering(|state, answers| match &state.condition {
+            Condition::Moving => self.interrupt(state, cause, answers),
+            Condition::Interrupted(_) if is_notice_of_silence(cause) => {
+                state.calls.note_cause(cause, answers);
+            }
+            _ => {}
+        });
     }
 
     pub(super) fn restoration(&self) -> Vec<Command> {
@@ -222,7 +181,7 @@ impl Shared {
         outcomes: Vec<(Command, Option<Error>)>,
     ) {
         let mut state = self.state.lock();
-        if !matches!(state.condition, Condition::Interrupted { .. }) {
+        if !matches!(state.condition, Condition::Moving | Condition::Interrupted(_)) {
             return;
         }
         let undoing: Vec<_> = (outcomes.into_iter())
@@ -272,7 +231,7 @@ impl Link for Reconnecting {
         };
         if matches!(state.condition, Condition::Linked(_)) {
             self.0.send_waiting(state);
-        } else {
+        } else if !matches!(state.condition, Condition::Moving) {
             let mut answers = Answers::new();
             state.calls.answer_without_a_link(id, &mut answers);
             if state.is_closing {

@@ -2,7 +2,7 @@
 //!
 //! Calls are kept until they are answered. When the inner link breaks, those that are safe to
 //! repeat wait for a new one, on which the sessions, temporary destinations and consumers are first
-//! made again.
+//! made again. A backend that moves its links to another keeps all of those, and no call is lost.
 
 mod calls;
 mod link;
@@ -17,13 +17,20 @@ use async_trait::async_trait;
 use self::link::{Reconnecting, Shared};
 use super::{Backend, Backups, EventSink, Hello, Link, ProviderUrl};
 use crate::runtime::{current_runtime, random_bytes};
-use crate::{Error, Metadata, Result};
+use crate::{Error, ErrorKind, Metadata, Result};
 
 /// The code of an error that [`Reconnection::notice_of_move`] has marked.
 const MOVING: &str = "moving";
 
-fn is_notice_of_move(error: &Error) -> bool {
+/// The code of an error that [`Reconnection::notice_of_silence`] has marked.
+const SILENT: &str = "silent";
+
+pub(super) fn is_notice_of_move(error: &Error) -> bool {
     error.code() == Some(MOVING)
+}
+
+fn is_notice_of_silence(error: &Error) -> bool {
+    error.code() == Some(SILENT)
 }
 
 /// How long a broken connection is tried again.
@@ -57,14 +64,24 @@ impl Reconnection {
         })
     }
 
-    /// Marks an error as a backend's notice that it is ending in order, and that another follows.
+    /// A backend's notice that it is handing its links to another, with all that they hold.
     ///
-    /// Publish it as [`Interrupted`](crate::ConnectionEvent::Interrupted). The link then holds back
-    /// new calls, closes, and reconnects once every call has its answer. Open transactions go on,
-    /// unless they have received something. A send that the close refuses with such an error is
-    /// repeated, if it is numbered.
-    pub fn notice_of_move(cause: Error) -> Error {
-        cause.with_code(MOVING)
+    /// Publish it as [`Lost`](crate::ConnectionEvent::Lost) behind [`remote::serve`], and answer
+    /// with it every command that is not carried out. The connection then makes a link that
+    /// [resumes](Hello::resumes) this one, and gives it those commands. The application sees none
+    /// of that, unless the new link is refused.
+    ///
+    /// [`remote::serve`]: super::remote::serve
+    pub fn notice_of_move() -> Error {
+        let description = "the provider is handing its connections to another";
+        Error::new(ErrorKind::ConnectionLost, description).with_code(MOVING)
+    }
+
+    /// Marks the cause of a break, or of a failure to connect, as a provider that has left calls
+    /// unanswered for as long as they may wait. Until the connection is restored, calls then fail
+    /// with this cause. Only a receive that waits for a message goes on waiting.
+    pub fn notice_of_silence(cause: Error) -> Error {
+        cause.with_code(SILENT).with_retryable(true)
     }
 
     /// Repeats an unconfirmed persistent send, under the same session and operation, even if the
@@ -90,7 +107,7 @@ impl Backend for Wrapped {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
         let runtime = current_runtime()?;
         let hello = Hello { key: Some(u128::from_le_bytes(random_bytes()?)), attempt: 0, ..hello };
-        let (first, metadata) = supervisor::connect(&*self.backend, hello.clone()).await?;
+        let (first, metadata) = supervisor::connect(&*self.backend, hello.clone(), 0).await?;
         let streams = u128::from_le_bytes(random_bytes()?);
         let shared = Shared::new(first.link.clone(), &metadata, streams, self.settings);
         let supervisor = supervisor::Supervisor {

@@ -8,8 +8,8 @@ use futures::StreamExt;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use super::Reconnection;
 use super::link::{Condition, Shared};
-use super::{Reconnection, is_notice_of_move};
 use crate::backend::{Answer, Backend, Command, ConsumerId, EventSink, Hello, Link};
 use crate::runtime::random_bytes;
 use crate::{ConnectionEvent, Error, ErrorKind, Events, Metadata, Result};
@@ -31,6 +31,7 @@ fn consumer_of(command: &Command) -> Option<ConsumerId> {
 pub(super) struct Inner {
     pub(super) link: Arc<dyn Link>,
     events: Events,
+    era: u64,
 }
 
 impl Drop for Inner {
@@ -39,11 +40,15 @@ impl Drop for Inner {
     }
 }
 
-pub(super) async fn connect(backend: &dyn Backend, hello: Hello) -> Result<(Inner, Metadata)> {
+pub(super) async fn connect(
+    backend: &dyn Backend,
+    hello: Hello,
+    era: u64,
+) -> Result<(Inner, Metadata)> {
     let sink = EventSink::default();
     let events = sink.subscribe();
     let (link, metadata) = backend.connect(hello, sink).await?;
-    Ok((Inner { link, events }, metadata))
+    Ok((Inner { link, events, era }, metadata))
 }
 
 pub(super) struct Supervisor {
@@ -57,17 +62,11 @@ pub(super) struct Supervisor {
 impl Supervisor {
     pub(super) async fn run(mut self, mut inner: Inner) {
         let (shared, limit) = (self.shared.clone(), self.settings.timeout);
-        let mut era = 0;
-        while let Some((mut cause, is_orderly)) = self.watch(era, inner).await {
-            if is_orderly {
-                tracing::info!(%cause, "reconnecting");
-            } else {
-                tracing::warn!(error = %cause, "the connection is interrupted; reconnecting");
-            }
+        while let Some(mut cause) = self.watch(inner).await {
+            tracing::warn!(error = %cause, "the connection is interrupted; reconnecting");
             self.events.publish(ConnectionEvent::Interrupted(cause.clone()));
-            era = shared.era();
             let restored = tokio::select! {
-                restored = timeout(limit, self.reconnect(&mut cause, is_orderly)) => restored,
+                restored = timeout(limit, self.reconnect(&mut cause)) => restored,
                 () = until_closed(&shared) => return,
             };
             inner = match restored {
@@ -84,21 +83,25 @@ impl Supervisor {
         }
     }
 
-    /// Passes events on until the link ends, and gives the cause and whether it ended in order; or
-    /// until it is closed.
-    async fn watch(&self, era: u64, mut inner: Inner) -> Option<(Error, bool)> {
+    /// Passes events on and follows moves, until the link breaks or is closed. Gives the cause of
+    /// a break.
+    async fn watch(&mut self, mut inner: Inner) -> Option<Error> {
         loop {
             match self.shared.condition() {
                 Condition::Linked(_) => {}
-                Condition::Interrupted { cause, is_orderly } => return Some((cause, is_orderly)),
+                Condition::Moving => {
+                    match self.follow_move().await {
+                        Ok(next) => inner = next,
+                        Err(error) => self.shared.note_failed_attempt(&error),
+                    }
+                    continue;
+                }
+                Condition::Interrupted(cause) => return Some(cause),
                 Condition::Closed | Condition::Lost(_) => return None,
             }
             tokio::select! {
                 Some(event) = inner.events.next() => match event {
-                    ConnectionEvent::Lost(cause) => self.shared.interrupt(era, cause),
-                    ConnectionEvent::Interrupted(notice) if is_notice_of_move(&notice) => {
-                        self.shared.begin_move(era, &notice);
-                    }
+                    ConnectionEvent::Lost(cause) => self.shared.end_era(inner.era, &cause),
                     other => self.events.publish(other),
                 },
                 () = self.shared.changed.notified() => {}
@@ -106,20 +109,27 @@ impl Supervisor {
         }
     }
 
+    async fn follow_move(&mut self) -> Result<Inner> {
+        self.hello.attempt += 1;
+        let hello = Hello { resumes: true, ..self.hello.clone() };
+        let (inner, _) = connect(&*self.backend, hello, self.shared.era()).await?;
+        self.shared.resume(&inner.link, Vec::new());
+        Ok(inner)
+    }
+
     /// Keeps the latest failure in `cause`, and gives nothing if trying again cannot help.
-    async fn reconnect(&mut self, cause: &mut Error, mut is_awaited: bool) -> Option<Inner> {
+    async fn reconnect(&mut self, cause: &mut Error) -> Option<Inner> {
         let (mut wait, mut refusals) = (FIRST_WAIT, Refusals::new());
         loop {
-            if !std::mem::take(&mut is_awaited) {
-                // Clients that one outage has cut off should not all return at once.
-                let [chance] = random_bytes().unwrap_or([0]);
-                sleep(wait - wait / 512 * u32::from(chance)).await;
-            }
+            // Clients that one outage has cut off should not all return at once.
+            let [chance] = random_bytes().unwrap_or([0]);
+            sleep(wait - wait / 512 * u32::from(chance)).await;
             self.hello.attempt += 1;
             match self.restore(&mut refusals).await {
                 Ok(inner) => return Some(inner),
                 Err(error) => *cause = error,
             }
+            self.shared.note_failed_attempt(cause);
             // The provider may not have noticed yet that the old link is dead.
             if !cause.is_retryable() && cause.kind() != ErrorKind::InvalidClientId {
                 return None;
@@ -129,7 +139,7 @@ impl Supervisor {
     }
 
     async fn restore(&self, refusals: &mut Refusals) -> Result<Inner> {
-        let (inner, _) = connect(&*self.backend, self.hello.clone()).await?;
+        let (inner, _) = connect(&*self.backend, self.hello.clone(), self.shared.era()).await?;
         let commands = self.shared.restoration();
         let replies = commands.iter().map(|command| {
             let refusal = consumer_of(command).and_then(|consumer| refusals.get(&consumer));

@@ -9,18 +9,22 @@ use tokio::sync::oneshot;
 use super::calls::{Inbox, link_after};
 use super::pump::{self, Reader, lost};
 use super::{Frame, Liveness, Request, Response};
+use crate::backend::reconnect::is_notice_of_move;
 use crate::backend::{EventSink, Hello, Link};
 use crate::runtime::{current_runtime, random_bytes};
-use crate::{Metadata, Result};
+use crate::{ConnectionEvent, Metadata, Result};
 
 type Welcome = Option<oneshot::Sender<Result<Metadata>>>;
 
 /// Opens a link to a [`serve`](super::serve) at the other end of `sink` and `stream`. This is all
 /// that a remote [`Backend::connect`](crate::backend::Backend::connect) has to do. If it
 /// fails, it has published nothing, so `events` can serve another attempt.
+///
+/// `stream` gives frames, or results. An error of the kind `ConnectionLost` breaks the link, and is
+/// what its calls fail with.
 pub async fn connect(
     sink: impl Sink<Frame<Request>, Error: Display> + Unpin + Send + 'static,
-    stream: impl Stream<Item = Frame<Response>> + Unpin + Send + 'static,
+    stream: impl Stream<Item: Into<Result<Frame<Response>>>> + Unpin + Send + 'static,
     hello: Hello,
     events: EventSink,
     liveness: Liveness,
@@ -43,7 +47,7 @@ pub async fn connect(
 }
 
 async fn read(
-    mut reader: Reader<impl Stream<Item = Frame<Response>> + Unpin>,
+    mut reader: Reader<impl Stream<Item: Into<Result<Frame<Response>>>> + Unpin>,
     inbox: &Inbox,
     welcome: &mut Welcome,
 ) -> Result<()> {
@@ -60,6 +64,10 @@ async fn read(
                     if !inbox.reply(id, reply) {
                         return Err(lost("a reply matches no call"));
                     }
+                }
+                // It comes after the last reply, so it is what the other calls are answered with.
+                Response::Event(ConnectionEvent::Lost(notice)) if is_notice_of_move(&notice) => {
+                    return Err(notice);
                 }
                 Response::Event(event) => inbox.publish(event),
             }

@@ -38,6 +38,13 @@ pub struct Frame<T> {
     pub items: Vec<T>,
 }
 
+/// For a transport that never has a reason to give for its end.
+impl<T> From<Frame<T>> for Result<Frame<T>> {
+    fn from(frame: Frame<T>) -> Self {
+        Ok(frame)
+    }
+}
+
 /// From the client.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

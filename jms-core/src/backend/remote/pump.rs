@@ -73,13 +73,14 @@ impl<S> Reader<S> {
 
     pub(super) async fn next<T>(&mut self) -> Result<Vec<T>>
     where
-        S: Stream<Item = Frame<T>> + Unpin,
+        S: Stream<Item: Into<Result<Frame<T>>>> + Unpin,
     {
         loop {
             let frame = within(self.liveness.timeout, self.stream.next())
                 .await
                 .map_err(|_| lost("the other end is silent"))?
-                .ok_or_else(|| lost("the other end has gone"))?;
+                .ok_or_else(|| lost("the other end has gone"))?
+                .into()?;
             if *self.epoch.get_or_insert(frame.epoch) != frame.epoch || frame.number < self.expected
             {
                 continue;

@@ -1,8 +1,8 @@
 //! The end of a remote link that carries out the commands.
 
 use std::fmt::Display;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use futures::{Sink, Stream, StreamExt};
 use tokio::sync::Notify;
@@ -11,9 +11,10 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 use super::pump::{self, Reader, lost};
 use super::weight::Weight;
 use super::{Frame, Liveness, Request, Response};
+use crate::backend::reconnect::is_notice_of_move;
 use crate::backend::{Backend, Command, EventSink, Link, Presettle};
 use crate::runtime::current_runtime;
-use crate::{Events, Result};
+use crate::{ConnectionEvent, Error, Events, Result};
 
 /// Far more than the windows of a client allow, so only one that ignores its replies gets here.
 const MOST_UNSENT_RESPONSES: usize = 1 << 20;
@@ -32,7 +33,7 @@ pub async fn serve(
 ) -> Result<()> {
     current_runtime()?;
     let mut reader = Reader::new(stream, None, liveness);
-    let mut first = reader.next().await?.into_iter();
+    let mut first = reader.next::<Request>().await?.into_iter();
     let (Some(Request::Hello(hello)), Some(epoch)) = (first.next(), reader.epoch) else {
         return Err(lost("the client did not begin with a hello"));
     };
@@ -56,10 +57,18 @@ pub async fn serve(
     let link = CloseOnDrop(link);
     let read = async move {
         let calls = carry_out(first.collect(), reader, &link, &outbox);
-        tokio::select! {
-            closed = calls => closed,
-            failed = forward(published, &outbox) => failed,
+        let notice = tokio::select! {
+            closed = calls => closed.map(|()| None)?,
+            notice = forward(published, &outbox) => Some(notice?),
+        };
+        while outbox.unsent.unanswered.load(SeqCst) > 0 {
+            outbox.unsent.answered.notified().await;
         }
+        // The client takes this to mean that no call without a reply was carried out.
+        if let Some(notice) = notice.or_else(|| outbox.unsent.refusal.get().cloned()) {
+            outbox.reserve()?.fill(Response::Event(ConnectionEvent::Lost(notice)));
+        }
+        Ok(())
     };
     tokio::try_join!(read, write).map(drop)
 }
@@ -85,7 +94,10 @@ async fn carry_out(
                 outbox.unsent.shrunk.notified().await;
             }
             let place = outbox.reserve()?;
-            link.0.call(command).on_reply(move |reply| place.fill(Response::Reply { id, reply }));
+            link.0.call(command).on_reply(move |reply| match reply {
+                Err(notice) if is_notice_of_move(&notice) => place.leave_empty(notice),
+                reply => place.fill(Response::Reply { id, reply }),
+            });
             if closes {
                 return Ok(());
             }
@@ -94,9 +106,13 @@ async fn carry_out(
     }
 }
 
-async fn forward(mut events: Events, outbox: &Outbox) -> Result<()> {
+/// Passes events on. Returns only with a notice of move.
+async fn forward(mut events: Events, outbox: &Outbox) -> Result<Error> {
     while let Some(event) = events.next().await {
-        outbox.reserve()?.fill(Response::Event(event));
+        match event {
+            ConnectionEvent::Lost(notice) if is_notice_of_move(&notice) => return Ok(notice),
+            event => outbox.reserve()?.fill(Response::Event(event)),
+        }
     }
     std::future::pending().await
 }
@@ -107,6 +123,11 @@ struct Unsent {
     count: AtomicUsize,
     bytes: AtomicUsize,
     shrunk: Notify,
+    /// The places that are not yet filled.
+    unanswered: AtomicUsize,
+    answered: Notify,
+    /// The notice of move with which the backend has declined a call, if it has.
+    refusal: OnceLock<Error>,
 }
 
 #[derive(Clone)]
@@ -122,6 +143,7 @@ impl Outbox {
         if self.unsent.count.fetch_add(1, Relaxed) >= MOST_UNSENT_RESPONSES {
             return Err(lost("the client has too many calls in progress"));
         }
+        self.unsent.unanswered.fetch_add(1, SeqCst);
         Ok(Place(self.clone()))
     }
 }
@@ -131,6 +153,19 @@ impl Place {
         self.0.unsent.bytes.fetch_add(response.weight(), Relaxed);
         // An error only means that the link has ended, which the client finds out for itself.
         let _ = self.0.responses.send(response);
+    }
+
+    fn leave_empty(self, notice: Error) {
+        self.0.unsent.count.fetch_sub(1, Relaxed);
+        self.0.unsent.refusal.get_or_init(|| notice);
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if self.0.unsent.unanswered.fetch_sub(1, SeqCst) == 1 {
+            self.0.unsent.answered.notify_one();
+        }
     }
 }
 

@@ -10,9 +10,10 @@ const MOST_SERIES: usize = 10_000;
 /// The end of a name, its help, and its value for the entries that share their labels.
 type Gauge = (&'static str, &'static str, fn(&[&Stats]) -> f64);
 
-const GAUGES: [Gauge; 7] = [
+const GAUGES: [Gauge; 8] = [
     ("depth", "Messages that are not yet acknowledged", |all| sum(all, |one| one.depth)),
     ("delayed", "Messages that wait for their time", |all| sum(all, |one| one.delayed)),
+    ("backing_off", "Messages that wait for a retry", |all| sum(all, |one| one.backing_off)),
     ("in_flight", "Messages that consumers hold", |all| sum(all, |one| one.in_flight)),
     ("size_bytes", "The room that the messages take", |all| sum(all, |one| one.bytes)),
     ("consumers", "Consumers", |all| sum(all, |one| one.consumers.len() as u64)),

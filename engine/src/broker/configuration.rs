@@ -1,0 +1,52 @@
+//! The store's policies and bounds, which its journal keeps.
+
+use jms_core::{Result, StoreSettings};
+
+use super::Engine;
+use crate::format::Record;
+
+/// The record of the settings, if the store was ever given any.
+pub(super) struct SettingsRecord {
+    pub(super) text: String,
+    pub(super) segment: u32,
+}
+
+impl Engine {
+    /// Replaces the settings. What is over a new bound stays.
+    pub(crate) fn configure(&mut self, settings: &StoreSettings) -> Result<()> {
+        let text = settings.to_string();
+        // What comes into force is what the next opening will read.
+        let settings: StoreSettings = text.parse()?;
+        if settings != self.settings {
+            if self.settings != StoreSettings::default() {
+                tracing::warn!(old = ?self.settings.to_string(), new = ?text, "the store's settings are replaced");
+            }
+            self.write_settings(text);
+            self.log.hurry();
+            self.apply_settings(settings);
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_settings(&mut self, text: String) {
+        self.log.write(&Record::Settings { text: &text });
+        self.settings_record = Some(SettingsRecord { text, segment: self.log.segment });
+    }
+
+    pub(super) fn apply_settings(&mut self, settings: StoreSettings) {
+        self.lanes.values_mut().for_each(|lane| lane.follow(&settings.policies));
+        for consumer in self.consumers.values_mut().filter(|one| !one.has_own_redelivery) {
+            if let Some(lane) = self.lanes.get(&consumer.lane) {
+                consumer.redelivery = lane.policy.redelivery;
+            }
+        }
+        for id in self.lane_ids() {
+            if self.lanes.get(&id).is_some_and(|lane| !lane.backlog.failures.is_empty()) {
+                self.rescan(id);
+            }
+        }
+        self.store.set_cache_bytes(settings.cache_bytes);
+        self.settings = settings;
+        self.room_was_freed = true;
+    }
+}

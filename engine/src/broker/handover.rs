@@ -1,0 +1,286 @@
+//! Passing on what an engine holds only in memory, when another process takes over its store.
+//!
+//! The journal is right without the handover: a message that is still held stays marked, as after
+//! a crash. The next engine replays it, and then adds what is here: the clients with their sessions,
+//! consumers and unacknowledged messages, and the messages and subscriptions that are not stored.
+//! Each client then resumes its link, under the numbers that it had.
+
+use jms_core::backend::{EventSink, Hello, Reconnection};
+use jms_core::{ConnectionEvent, Destination, Envelope, Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use super::backlog::{Aside, Entry, Mark};
+use super::backoff::Failure;
+use super::browse::visible;
+use super::clients::{Client, Consumer, Held, Session};
+use super::ids::{ConsumerRef, LaneId, LinkId, PRIORITIES, Place, SessionRef};
+use super::lane::{Groups, Lane, Subscriber};
+use super::timers::Timer;
+use crate::Now;
+
+/// All that an engine had beside its journal.
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    last_number: u64,
+    last_seq: u64,
+    /// The steady time of the handover. Deadlines do not run until the next engine has it.
+    steady: u64,
+    clients: Vec<(LinkId, Client)>,
+    sessions: Vec<(SessionRef, Session)>,
+    consumers: Vec<(ConsumerRef, Consumer)>,
+    lanes: Vec<LaneState>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LaneState {
+    id: LaneId,
+    destination: Destination,
+    subscriber: Option<Subscriber>,
+    /// It only waits for its consumers, or for its backlog to be dead-lettered.
+    is_unlisted: bool,
+    /// Those that are not stored, and that no consumer holds.
+    messages: Vec<(Place, Envelope)>,
+    /// The deliveries that have ended, of each message that has had one or is held.
+    deliveries: Vec<(Place, u32)>,
+    /// The end, the length and the error of each backoff.
+    failures: Vec<(Place, u64, u64, Option<Box<str>>)>,
+    groups: Vec<(u16, ConsumerRef)>,
+    /// Its marks, if the journal has kept them for a message that is held.
+    marks: Option<Box<[Mark; PRIORITIES]>>,
+}
+
+impl std::fmt::Debug for Handover {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Handover").field("clients", &self.clients.len()).finish_non_exhaustive()
+    }
+}
+
+impl LaneState {
+    fn of(id: LaneId, lane: &Lane) -> Self {
+        let backlog = &lane.backlog;
+        let is_held = |place: Place| backlog.aside.get(place.0).is_some_and(|aside| aside.held);
+        let messages = visible(backlog, Place::default(), true)
+            .filter_map(|(entry, _)| Some((entry.place, entry.in_memory.clone()?)))
+            .filter(|(place, _)| !is_held(*place));
+        let held = backlog.aside.iter_from(0).filter(|aside| aside.held);
+        let counted = backlog.history.keys().copied().chain(held.map(|aside| aside.entry.place));
+        let failure =
+            |(place, one): (&Place, &Failure)| (*place, one.retry_at, one.wait, one.error.clone());
+        Self {
+            id,
+            destination: lane.destination.clone(),
+            subscriber: lane.subscriber.as_deref().cloned(),
+            is_unlisted: lane.ended || lane.replacement.is_some(),
+            messages: messages.collect(),
+            deliveries: counted
+                .map(|place| (place, backlog.history_of(place).deliveries))
+                .collect(),
+            failures: backlog.failures.iter().map(failure).collect(),
+            groups: lane.groups.claims().collect(),
+            marks: None,
+        }
+    }
+}
+
+impl Engine {
+    /// Stops carrying out commands, and tells the clients to take theirs to the next engine. Those
+    /// that wait for the journal are still answered.
+    pub fn begin_handover(&mut self) {
+        let notice = Reconnection::notice_of_move();
+        self.is_handing_over = true;
+        self.decline_parked(&notice);
+        self.wake_disk_waiters();
+        for id in self.lane_ids() {
+            self.wake_all(id);
+            self.confirm_replacement(id);
+        }
+        for client in self.clients.values() {
+            client.events.publish(ConnectionEvent::Lost(notice.clone()));
+        }
+    }
+
+    /// Gives up the clients, once nothing waits for the journal.
+    pub(crate) fn finish_handover(&mut self) -> Handover {
+        let lanes = self.lane_ids().into_iter();
+        let mut lanes: Vec<_> =
+            lanes.filter_map(|id| Some(LaneState::of(id, self.lanes.get(&id)?))).collect();
+        for state in &mut lanes {
+            let Some(lane) = self.lanes.get_mut(&state.id) else { continue };
+            // The close withdraws the marks and counts that the lane still has after this.
+            let backlog = &mut lane.backlog;
+            for aside in backlog.aside.iter_from(0).filter(|one| one.held && one.entry.is_stored())
+            {
+                backlog.history.remove(&aside.entry.place);
+                state.marks = state.marks.take().or(backlog.marks.take());
+            }
+        }
+        Handover {
+            last_number: self.last_number,
+            last_seq: self.last_seq,
+            steady: self.now.steady,
+            clients: self.clients.drain().collect(),
+            consumers: self.consumers.drain().collect(),
+            sessions: self.sessions.drain().collect(),
+            lanes,
+        }
+    }
+
+    /// Takes over, straight after the journal's replay. If the two do not fit, as after a repair,
+    /// it fails and changes nothing.
+    pub fn take_over(&mut self, handover: Handover, now: Now) -> Result<()> {
+        self.now = now;
+        let Handover { last_number, last_seq, steady, clients, sessions, consumers, lanes } =
+            handover;
+        if self.last_number > last_number || !lanes.iter().all(|lane| self.fits(lane)) {
+            let description = "the store has changed since it was handed over";
+            return Err(Error::new(ErrorKind::Storage, description));
+        }
+        (self.last_number, self.last_seq) = (last_number, self.last_seq.max(last_seq));
+        self.consumers.extend(consumers);
+        lanes.into_iter().for_each(|lane| self.restore_lane(lane));
+        let mut consumers: Vec<_> = self.consumers.iter().collect();
+        consumers.sort_unstable_by_key(|(id, _)| **id);
+        for (id, consumer) in consumers {
+            if let Some(lane) = self.lanes.get_mut(&consumer.lane) {
+                lane.consumers.push(*id);
+                lane.open_consumers += usize::from(!consumer.closed);
+            }
+        }
+        for (id, mut session) in sessions {
+            for (tag, held) in &mut session.held {
+                self.restore_held(held);
+                if let Some(deadline) = &mut held.deadline {
+                    *deadline = deadline.saturating_sub(steady).saturating_add(self.now.steady);
+                    self.timers.steady.add(*deadline, Timer::Deadline(id, *tag));
+                }
+            }
+            self.sessions.insert(id, session);
+        }
+        for (link, client) in clients {
+            self.client_ids.extend(client.client_id.clone());
+            self.temporaries.extend(client.temporaries.iter().map(|one| (one.clone(), link)));
+            let key = client.key;
+            self.clients.insert(link, client);
+            match key {
+                Some(key) => drop(self.awaited.insert(key, link)),
+                None => drop(self.disconnect(link)),
+            }
+        }
+        self.unused_lanes = self.lane_ids();
+        Ok(())
+    }
+
+    fn fits(&self, state: &LaneState) -> bool {
+        let name = state.subscriber.as_ref().and_then(Subscriber::name);
+        match self.lanes.get(&state.id) {
+            Some(lane) => lane.destination == state.destination,
+            None if state.is_unlisted => true,
+            None => {
+                !self.queues.contains_key(&state.destination)
+                    && name.is_none_or(|name| !name.durable)
+            }
+        }
+    }
+
+    fn restore_lane(&mut self, state: LaneState) {
+        let LaneState { id, destination, subscriber, is_unlisted, .. } = state;
+        if !self.lanes.contains_key(&id) {
+            let mut lane = Lane::new(destination, subscriber, &self.settings.policies);
+            if is_unlisted {
+                lane.ended = true;
+                self.lanes.insert(id, lane);
+            } else {
+                self.add_lane(id, lane);
+            }
+        }
+        for (place, envelope) in state.messages {
+            let headers = envelope.headers();
+            let is_delayed = headers.delivery_time > headers.timestamp.max(self.now.wall);
+            if is_delayed {
+                self.timers.delays.add(headers.delivery_time, (id, place));
+            }
+            let entry = self.restored_entry(id, place, envelope);
+            match self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) {
+                Some(backlog) if is_delayed => backlog.aside.insert(Aside { entry, held: false }),
+                Some(backlog) => backlog.ready.insert(entry),
+                None => {}
+            }
+        }
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        lane.newest_seq = self.last_seq;
+        lane.backlog.marks = state.marks.or(lane.backlog.marks.take());
+        for (place, deliveries) in state.deliveries {
+            lane.backlog.history.entry(place).or_default().deliveries = deliveries;
+        }
+        for (group, owner) in state.groups {
+            let selector = self.consumers.get(&owner).and_then(|one| one.selector.as_ref());
+            lane.groups.claim(group, owner, selector);
+        }
+        // Those of stored messages have come from the journal.
+        let mut failures = state.failures;
+        failures.retain(|(place, ..)| !lane.backlog.failures.contains_key(place));
+        for (place, retry_at, wait, error) in failures {
+            let failure = Failure::recalled(retry_at, wait, error.as_deref(), self.now);
+            self.remember_failure(id, place, false, failure);
+        }
+    }
+
+    /// Accounts for a message that only memory holds.
+    fn restored_entry(&mut self, id: LaneId, place: Place, envelope: Envelope) -> Entry {
+        let footprint = u32::try_from(envelope.footprint()).unwrap_or(u32::MAX);
+        let (group, expiration) = (Groups::hash_of(&envelope), envelope.headers().expiration);
+        if let Some(lane) = self.lanes.get_mut(&id) {
+            lane.backlog.usage.add(footprint, false);
+            lane.backlog.has_groups |= group != 0;
+            self.usage.add(footprint, false);
+        }
+        if expiration != 0 {
+            self.timers.expiries.add(expiration, (id, place));
+        }
+        Entry { place, in_memory: Some(envelope), footprint, group }
+    }
+
+    fn restore_held(&mut self, held: &Held) {
+        let backlog = self.lanes.get_mut(&held.lane).map(|lane| &mut lane.backlog);
+        let stored = backlog.and_then(|backlog| backlog.remove_unheld(held.place));
+        let entry = stored
+            .unwrap_or_else(|| self.restored_entry(held.lane, held.place, held.envelope.clone()));
+        if let Some(lane) = self.lanes.get_mut(&held.lane) {
+            lane.backlog.aside.insert(Aside { entry, held: true });
+        }
+    }
+
+    /// Gives the link that `hello` resumes, if it does. A client that begins afresh has given up
+    /// what it had.
+    pub(super) fn resume(&mut self, hello: &Hello, events: &EventSink) -> Result<Option<LinkId>> {
+        if self.is_handing_over {
+            return Err(Reconnection::notice_of_move());
+        }
+        if !hello.resumes {
+            hello.key.into_iter().for_each(|key| self.stop_awaiting(key));
+            return Ok(None);
+        }
+        let link = hello.key.and_then(|key| self.awaited.remove(&key));
+        let client = link.and_then(|link| self.clients.get_mut(&link)).ok_or_else(|| {
+            let description = "the store's last owner could not hand this connection over";
+            Error::new(ErrorKind::Interrupted, description)
+        })?;
+        client.events = events.clone();
+        Ok(link)
+    }
+
+    /// The keys of the clients that were handed over, and have not resumed yet.
+    pub fn awaited(&self) -> Vec<u128> {
+        self.awaited.keys().copied().collect()
+    }
+
+    /// Disconnects a client that will not resume.
+    pub fn stop_awaiting(&mut self, key: u128) {
+        if !self.is_handing_over
+            && let Some(link) = self.awaited.remove(&key)
+        {
+            drop(self.disconnect(link));
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Shows a store as it is at one instant. It takes no lock and writes nothing, so it keeps no
+//! other process from the store.
+
+use jms_core::{Envelope, Error, ErrorKind, Result};
+
+use crate::broker::Replay;
+use crate::disk::{Disk, FsDisk};
+use crate::format::{MessageRecord, read_message};
+use crate::journal::view::{self, Rereader};
+use crate::journal::{Location, with_snapshot};
+use crate::{Engine, EngineAccess, Now};
+
+/// Loads the messages that its engine asks for.
+pub(crate) struct Viewer {
+    disk: FsDisk,
+    reader: Rereader,
+}
+
+impl Viewer {
+    pub(crate) fn open(disk: FsDisk, now: Now) -> Result<(Self, Engine)> {
+        let engine = with_snapshot(&disk, |snapshot| {
+            let mut replay = Replay::new(now);
+            view::replay(snapshot, &mut |location, payload| replay.apply(location, payload))?;
+            replay.finish()
+        })?;
+        Ok((Self { disk, reader: Rereader::default() }, engine))
+    }
+
+    /// If an owner has since moved a message, the engine's connections are lost, and the next ones
+    /// find the store as it is by then.
+    pub(crate) fn work(&mut self, engine: &mut impl EngineAccess) {
+        let wanted = engine.step(Engine::take_wanted_messages).unwrap_or_default();
+        let loaded = wanted.into_iter().map(|(seq, at)| Some((seq, self.load(seq, at)?)));
+        match loaded.collect() {
+            Some(loaded) => engine.step(|engine| engine.add_loaded(loaded)),
+            None => {
+                let description =
+                    format!("the store {} changed while it was read", self.disk.display_name());
+                engine.step(|engine| {
+                    engine.fail(&Error::new(ErrorKind::ConnectionLost, description))
+                });
+            }
+        }
+    }
+
+    fn load(&mut self, seq: u64, location: Location) -> Option<Envelope> {
+        let payload = self.reader.payload(&self.disk, location).ok()?;
+        let record = MessageRecord::read(&payload).ok().filter(|one| one.placement.seq == seq)?;
+        read_message(record.message).ok()
+    }
+}
