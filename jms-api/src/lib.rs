@@ -48,16 +48,16 @@
 //!
 //! # Stability
 //!
-//! What these pages show keeps working in later releases, and so does what `jms-core`,
-//! `jms-conformance` and the provider crates show. Within that:
+//! What these pages show keeps working in later releases, unless users gain by a change, and the
+//! changelog then gives the upgrade step. The provider seam in [`backend`] can change in any release.
 //!
 //! - `#[non_exhaustive]` types gain fields and variants, and the [`prelude`] gains names.
 //! - The traits are open, so that you can wrap them, and gain only methods that have a default. A
 //!   wrapper need implement only the required ones. A new provider implements those in [`backend`]
 //!   instead, and a test needs no fake, since it has `mem://`.
 //! - The wording of errors, logs, `Debug` output and dead letters' reasons may change.
-//! - `#[doc(hidden)]` items and the crate `jms-engine` are for this project's own crates, and may
-//!   change in any release.
+//! - `#[doc(hidden)]` items and the crates `jms-engine` and `jms-net` are for this project's own
+//!   crates, and may change in any release.
 //! - The signatures here name no other crate's types but those of `bytes` 1, `serde` 1 and
 //!   `futures` 0.3. The one exception is the SOAP server's `router`, which is for `axum` 0.8.
 
