@@ -1,4 +1,5 @@
-//! Reads any bytes as a directory, a provider's URL, a destination, a message id and a trace context.
+//! Reads any bytes as a directory, a provider's URL, a store's settings, a destination, a message id
+//! and a trace context.
 
 #![no_main]
 
@@ -7,7 +8,7 @@ use std::sync::LazyLock;
 use jms_api::directory::Loader;
 use jms_core::internal::{Passwords, without_passwords};
 use jms_core::property_names::TRACEPARENT;
-use jms_core::{Destination, Message, MessageId};
+use jms_core::{Destination, Message, MessageId, StoreSettings};
 use tempfile::NamedTempFile;
 use tokio::runtime::{Builder, Runtime};
 
@@ -26,6 +27,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(text) = str::from_utf8(bytes) else { return };
     load(b"", Loader::new().factory("any", text));
     Passwords::of([text]).hide(&format!("{text} {text:?} {}", without_passwords(text)));
+    if let Ok(settings) = text.parse::<StoreSettings>() {
+        // As text, since the longest waits are written shorter.
+        let written = settings.to_string();
+        assert_eq!(written.parse::<StoreSettings>().unwrap().to_string(), written);
+    }
     if let Ok(destination) = text.parse::<Destination>() {
         for one in [destination.dead_letter_queue(), destination] {
             assert_eq!(one.to_string().parse::<Destination>().unwrap(), one);
