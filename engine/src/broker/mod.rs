@@ -167,8 +167,13 @@ impl Engine {
         if self.timers.is_empty() || self.is_handing_over {
             None
         } else {
-            self.timers.next(self.now)
+            self.timers.next(self.now, timers::LONGEST_WALL_WAIT_MILLIS)
         }
+    }
+
+    /// As [`next_timer`](Self::next_timer), for a wall clock that moves only with the steady one.
+    pub(crate) fn next_timer_unless_the_clock_is_set(&self) -> Option<u64> {
+        self.timers.next(self.now, u64::MAX)
     }
 
     /// Carries out a link's command, or starts to.

@@ -11,7 +11,7 @@ use super::take::SCAN_LIMIT;
 use crate::time::Now;
 
 /// The wall clock can be set, so a wait on it is cut into pieces this long.
-const LONGEST_WALL_WAIT_MILLIS: u64 = 1000;
+pub(super) const LONGEST_WALL_WAIT_MILLIS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
@@ -74,10 +74,10 @@ impl Timers {
     }
 
     /// The steady time of the next timer.
-    pub(super) fn next(&self, now: Now) -> Option<u64> {
+    pub(super) fn next(&self, now: Now, longest_wall_wait: u64) -> Option<u64> {
         let wall = self.delays.next().into_iter().chain(self.expiries.next()).min();
-        let wait = wall.map(|at| at.saturating_sub(now.wall).min(LONGEST_WALL_WAIT_MILLIS));
-        wait.map(|wait| now.steady + wait).into_iter().chain(self.steady.next()).min()
+        let wait = wall.map(|at| at.saturating_sub(now.wall).min(longest_wall_wait));
+        wait.map(|wait| now.steady.saturating_add(wait)).into_iter().chain(self.steady.next()).min()
     }
 }
 

@@ -67,6 +67,10 @@ impl Link for BrokerLink {
         Some(Box::new(Borrower { link, consumer, shared, loan }))
     }
 
+    fn wall_clock(&self) -> u64 {
+        self.shared.wall_clock()
+    }
+
     fn is_in_process(&self) -> bool {
         true
     }

@@ -36,9 +36,9 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// A broker that keeps nothing.
+    /// A broker that keeps nothing. If the caller's Tokio clock is paused, it follows that clock.
     pub fn in_memory(settings: StoreSettings) -> Arc<Self> {
-        let shared = Shared::new(Engine::new(settings), Clock::new());
+        let shared = Shared::in_memory(Engine::new(settings));
         shared.exit.announce(Ok(()));
         Arc::new(Self { shared })
     }

@@ -2,15 +2,18 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
+use jms_core::internal::epoch_millis;
 use jms_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use super::Save;
 use super::callers::{Callers, Gathering};
-use super::clock::Clock;
+use super::clock::{Clock, PausedClock};
 use super::exit::Exit;
 use crate::viewer::Viewer;
 use crate::{Engine, EngineAccess, Keeper};
@@ -26,6 +29,9 @@ pub(super) struct Shared {
     state: Mutex<State>,
     journal_bell: Condvar,
     timer_bell: Condvar,
+    /// While the clock is a paused one, a task of its runtime does the work of the timer thread.
+    is_paused: AtomicBool,
+    timer_task_bell: Notify,
     callers: Callers,
     pub(super) exit: Arc<Exit>,
 }
@@ -52,8 +58,38 @@ impl Shared {
             shutting_down: false,
             save: None,
         };
-        let (journal_bell, timer_bell, callers, exit) = Default::default();
-        Arc::new(Self { state: Mutex::new(state), journal_bell, timer_bell, callers, exit })
+        let (journal_bell, timer_bell, is_paused, timer_task_bell, callers, exit) =
+            Default::default();
+        let state = Mutex::new(state);
+        Arc::new(Self {
+            state,
+            journal_bell,
+            timer_bell,
+            is_paused,
+            timer_task_bell,
+            callers,
+            exit,
+        })
+    }
+
+    /// For an engine with no journal, which follows the caller's clock if that is paused.
+    pub(super) fn in_memory(engine: Engine) -> Arc<Self> {
+        let paused = PausedClock::current();
+        let shared = Self::new(engine, Clock::following(paused.clone()));
+        if let Some(clock) = paused {
+            shared.is_paused.store(true, Relaxed);
+            shared.state.lock().has_timer_thread = true;
+            clock.runtime().clone().spawn(TimerTask(shared.clone()).run(clock));
+        }
+        shared
+    }
+
+    pub(super) fn wall_clock(&self) -> u64 {
+        if self.is_paused.load(Relaxed) {
+            self.state.lock().clock.now().wall
+        } else {
+            epoch_millis()
+        }
     }
 
     pub(super) fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut Engine) -> T) -> T {
@@ -72,7 +108,7 @@ impl Shared {
         if spawn_timer {
             self.spawn_timer_thread();
         } else if wake_timer {
-            self.timer_bell.notify_one();
+            self.ring_timer();
         }
         replies.send();
         outcome
@@ -103,7 +139,12 @@ impl Shared {
         }
         drop(state);
         self.journal_bell.notify_one();
+        self.ring_timer();
+    }
+
+    fn ring_timer(&self) {
         self.timer_bell.notify_one();
+        self.timer_task_bell.notify_one();
     }
 
     /// Started at the first timer, since many brokers never have one.
@@ -192,6 +233,40 @@ impl Shared {
             wait(bell, &mut state, due);
         }
         false
+    }
+}
+
+/// Fires the timers of an engine that follows a paused clock.
+struct TimerTask(Arc<Shared>);
+
+impl TimerTask {
+    async fn run(self, clock: PausedClock) {
+        while let Some(due) = self.next_due() {
+            tokio::select! {
+                () = self.0.timer_task_bell.notified() => {}
+                () = clock.sleep_until(due) => self.0.step(|_| ()),
+            }
+        }
+    }
+
+    /// `None` at shutdown.
+    fn next_due(&self) -> Option<Option<u64>> {
+        let mut state = self.0.state.lock();
+        let due = state.engine.next_timer_unless_the_clock_is_set();
+        state.timer_wakes_at = due.unwrap_or(FOR_EVER);
+        (!state.shutting_down).then_some(due)
+    }
+}
+
+/// A broker can outlive the runtime, and its clock then must not stand still.
+impl Drop for TimerTask {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.clock.unpause();
+        self.0.is_paused.store(false, Relaxed);
+        (state.has_timer_thread, state.timer_wakes_at) = (state.shutting_down, FOR_EVER);
+        drop(state);
+        self.0.step(|_| ());
     }
 }
 

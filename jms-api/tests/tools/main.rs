@@ -7,6 +7,7 @@ mod auto_traits;
 mod bridge;
 mod container;
 mod directory;
+mod paused_clock;
 mod receiving;
 mod reconnection;
 mod request;

@@ -106,11 +106,11 @@ async fn a_request_times_out_and_its_late_reply_is_dropped() {
     let broker = Broker::new().await;
     let builder = Requestor::builder(&queue("in")).timeout(Duration::from_secs(600));
     let requestor = builder.clone().open(&*broker.direct).await.unwrap();
-    let error = ask(&requestor, "late").await.unwrap_err();
+    let (asked, late) = tokio::join!(ask(&requestor, "late"), broker.next("in"));
+    let error = asked.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::DeadlineExceeded);
     assert!(error.to_string().contains("queue:in within 10m"), "{error}");
 
-    let late = broker.next("in").await;
     assert_eq!(late.headers().expiration - late.headers().timestamp, 600_000);
     let next = ask_aside(&requestor, "next");
     echo(&broker, &late).await;

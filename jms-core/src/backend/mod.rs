@@ -123,6 +123,11 @@ pub trait Link: Send + Sync {
         false
     }
 
+    /// The time that messages are stamped with, in milliseconds since the Unix epoch.
+    fn wall_clock(&self) -> u64 {
+        crate::runtime::epoch_millis()
+    }
+
     /// How often the link has broken and gone on; see [`Reconnection`].
     fn interruptions(&self) -> u64 {
         0

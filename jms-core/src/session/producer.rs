@@ -12,7 +12,7 @@ use super::send::{SendFuture, StartSend};
 use super::shared::SessionCore;
 use crate::backend::{OperationId, Outgoing};
 use crate::property_names::{APP_ID, GROUP_SEQ, PRODUCER_TXID, USER_ID};
-use crate::runtime::{epoch_millis, millis_after};
+use crate::runtime::millis_after;
 use crate::{
     Capability, Destination, Envelope, Error, ErrorKind, Headers, Message, MessageId, Priority,
     Producer, Result, SendOptions, SessionKey,
@@ -102,7 +102,7 @@ impl ProducerHandle {
     fn assign_headers(&self, options: SendOptions, operation: OperationId) -> Result<Headers> {
         let connection = &*self.session.connection;
         let destination = self.destination_of(options.destination.as_ref())?.clone();
-        let now = epoch_millis();
+        let now = connection.link.wall_clock();
         let mut headers = match &options.forwarded {
             Some(original) => Headers { destination, ..Headers::clone(original) },
             None => {

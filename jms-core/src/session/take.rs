@@ -20,7 +20,6 @@ use crate::backend::{
     Reply, Responder, SessionId, Tag, Take, TakeShortcut,
 };
 use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
-use crate::runtime::epoch_millis;
 use crate::{AckMode, DeliveryMode, ReceivedMessage, Result};
 
 /// What a receive is after.
@@ -278,7 +277,7 @@ impl ConsumerCore {
     #[inline]
     fn deliver(&self, mut message: ReceivedMessage, tag: Option<Tag>) -> Delivery {
         if self.session.connection.options.receive_timestamps == Some(true) {
-            message.stamp(RCV_TIMESTAMP, epoch_millis().cast_signed());
+            message.stamp(RCV_TIMESTAMP, self.session.connection.link.wall_clock().cast_signed());
         }
         if let Some(label) = self.session.transaction_label() {
             message.stamp(CONSUMER_TXID, label);

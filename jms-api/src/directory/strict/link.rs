@@ -78,6 +78,10 @@ impl Link for StrictLink {
         Answer::Now(Err(refusal))
     }
 
+    fn wall_clock(&self) -> u64 {
+        self.inner.wall_clock()
+    }
+
     fn is_in_process(&self) -> bool {
         self.inner.is_in_process()
     }
