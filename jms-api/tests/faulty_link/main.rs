@@ -88,7 +88,8 @@ async fn a_receive_cancelled_with_its_message_on_the_way_counts_nothing_and_keep
         let network = Network::new().await;
         fill(&network, "in", ["a", "b"]).await;
         let (_session, mut consumer, _) = open(&network, mode).await.unwrap();
-        network.on_next_reply(has_messages, Fate::Delay(5 * MOMENT));
+        // Longer than a timed receive waits for a silent provider's last word.
+        network.on_next_reply(has_messages, Fate::Delay(50 * MOMENT));
         assert!(timeout(MOMENT, consumer.receive()).await.is_err());
         assert!(matches!(consumer.receive_timeout(MOMENT).await.unwrap(), Received::TimedOut));
         for text in ["a", "b"] {
