@@ -11,6 +11,7 @@ use jms_core::{
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+use super::batch::Batching;
 use super::handler::{Closure, Maker};
 use super::supervisor::{Control, Supervisor};
 use super::{Container, Context, Handler, HandlerResult};
@@ -33,6 +34,7 @@ pub struct ContainerBuilder {
     pub(super) concurrency: usize,
     pub(super) connection: ConnectionOptions,
     pub(super) max_backoff: Duration,
+    pub(super) batching: Option<Batching>,
 }
 
 impl ContainerBuilder {
@@ -44,6 +46,7 @@ impl ContainerBuilder {
             concurrency: 1,
             connection: ConnectionOptions::new(),
             max_backoff: Duration::from_secs(5),
+            batching: None,
         }
     }
 
@@ -126,6 +129,8 @@ impl ContainerBuilder {
         let is_exclusive = self.source.subscription_kind().is_some_and(|kind| !kind.is_shared());
         let problem = if !(1..=MOST_WORKERS).contains(&workers) {
             format!("a concurrency of {workers} is out of range; use 1 to {MOST_WORKERS}")
+        } else if self.batching.is_some_and(|batching| batching.max == 0) {
+            "a batch of 0 messages is always empty; ask for at least 1".to_owned()
         } else if workers > 1 && is_exclusive {
             format!(
                 "{workers} workers cannot share this subscription to {destination}; use \

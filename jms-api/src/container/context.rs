@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use jms_core::{
     Bytes, Delivery, Destination, Error, ErrorKind, ListenerContext, Message, Receipt,
     ReceivedMessage, Result, SendOptions,
@@ -24,6 +25,8 @@ struct Call {
     session: ListenerContext,
     message: ReceivedMessage,
     delivery: tokio::sync::Mutex<Option<Delivery>>,
+    /// The rest of a batch. The session settles them.
+    others: Vec<Delivery>,
     /// Gone once the handler has returned.
     work: Mutex<Option<Work>>,
 }
@@ -37,11 +40,12 @@ pub(super) struct Work {
 }
 
 impl Context {
-    pub(super) fn new(delivery: Delivery, session: ListenerContext) -> Self {
+    pub(super) fn new(delivery: Delivery, others: Vec<Delivery>, session: ListenerContext) -> Self {
         Self(Arc::new(Call {
             session,
             message: delivery.message().clone(),
             delivery: Some(delivery).into(),
+            others,
             work: Mutex::new(Some(Work::default())),
         }))
     }
@@ -60,6 +64,10 @@ impl Context {
     /// The message that is being handled, with its headers and properties.
     pub fn message(&self) -> &ReceivedMessage {
         &self.0.message
+    }
+
+    pub(super) fn messages(&self) -> impl Iterator<Item = &ReceivedMessage> {
+        std::iter::once(self.message()).chain(self.0.others.iter().map(Delivery::message))
     }
 
     /// Decodes an object body, or JSON in a text or bytes body. The error is a [`reject`], so `?`
@@ -121,7 +129,10 @@ impl Context {
     ///
     /// Cancel safety: if it is dropped, the deadline may or may not have moved.
     pub async fn extend_deadline(&self, from_now: Duration) -> Result<()> {
-        self.0.delivery.lock().await.as_ref().ok_or_else(ended)?.extend_deadline(from_now).await
+        let first = self.0.delivery.lock().await;
+        let all = std::iter::once(first.as_ref().ok_or_else(ended)?).chain(&self.0.others);
+        let extensions: Vec<_> = all.map(|delivery| delivery.extend_deadline(from_now)).collect();
+        try_join_all(extensions).await.map(drop)
     }
 }
 

@@ -32,6 +32,7 @@
 //! # }
 //! ```
 
+mod batch;
 mod builder;
 mod context;
 mod handler;
@@ -46,6 +47,7 @@ use std::time::Duration;
 use jms_core::{ConnectionFactory, Error, ErrorKind, Result, Source};
 use tokio::task::JoinHandle;
 
+pub use self::batch::BatchContext;
 pub use self::builder::ContainerBuilder;
 pub use self::context::Context;
 pub use self::handler::{Handler, HandlerError, HandlerResult, reject};

@@ -182,6 +182,8 @@ impl Supervisor {
             AckMode::Transacted if offered.has(Capability::Transactions) => {
                 (AckMode::Transacted, ListenOptions::new().manual_commit())
             }
+            // No other mode without a transaction settles a batch as one.
+            _ if pool.settings.batching.is_some() => (AckMode::Client, ListenOptions::new()),
             AckMode::Transacted => (AckMode::Auto, ListenOptions::new()),
             mode => (mode, ListenOptions::new()),
         };

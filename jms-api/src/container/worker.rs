@@ -62,7 +62,12 @@ impl Worker {
         if let Some(reason) = self.pool.rejected.remove(delivery.message_id()) {
             return self.dead_letter(delivery, &reason, false, session).await;
         }
-        let context = Context::new(delivery, session.clone());
+        let others = match self.pool.settings.batching {
+            Some(batching) => batching.fill(&delivery, session).await,
+            None => Vec::new(),
+        };
+        let is_alone = others.is_empty();
+        let context = Context::new(delivery, others, session.clone());
         let handled = self.call_handler(&context).await;
         let (delivery, mut work) = context.end().await?;
         let failure = match (handled, work.reply.take()) {
@@ -80,7 +85,8 @@ impl Worker {
                     Err(error) => error.into(),
                 }
             }
-            (Err(failure), _) => failure,
+            (Err(failure), _) if is_alone => failure,
+            (Err(failure), _) => return Err(failure),
         };
         match rejection_in(&failure) {
             Some(reason) => self.dead_letter(delivery, reason, work.has_effects, session).await,

@@ -10,11 +10,11 @@ use super::listener::{Listening, is_inside_listener_of};
 use super::receive::{ReceiveFuture, Taking, TimedReceiveFuture};
 use super::shared::SessionCore;
 use super::stream::Deliveries;
-use super::take::{ConsumerCore, Took, Want};
+use super::take::{ConsumerCore, Want};
 use crate::backend::{Attach, Command, Few, Outcome, Reply};
 use crate::{
-    AckMode, Backlog, Body, Capability, Consumer, Delivery, DeliveryMode, Error, ErrorKind,
-    ListenOptions, MessageListener, Result, SessionKey, Source,
+    AckMode, Backlog, Body, Capability, Consumer, Delivery, DeliveryMode, ListenOptions,
+    MessageListener, Result, SessionKey, Source,
 };
 
 pub(super) struct ConsumerHandle {
@@ -69,16 +69,7 @@ impl Consumer for ConsumerHandle {
         max: usize,
         timeout: Duration,
     ) -> Result<Option<Vec<Delivery>>> {
-        if max == 0 {
-            let description = "a batch of 0 messages is always empty; ask for at least 1";
-            return Err(Error::new(ErrorKind::InvalidArgument, description));
-        }
-        Ok(match Taking::timed(&self.core, max, timeout).observed(&self.source).await? {
-            Took::One(delivery) => Some(vec![delivery]),
-            Took::Several(deliveries) => Some(deliveries),
-            Took::Nothing => Some(Vec::new()),
-            Took::Closed => None,
-        })
+        self.core.receive_batch(&self.source, max, timeout).await
     }
 
     async fn receive_body_with(

@@ -1,14 +1,18 @@
 //! What a listener can do with its session.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::consumer::ConsumerHandle;
 use super::lifecycle::Phase;
 use super::producer::ProducerHandle;
 use super::send::SendFuture;
 use super::shared::SessionCore;
 use super::take::ConsumerCore;
 use crate::runtime::current_runtime;
-use crate::{Bytes, Destination, Message, Producer, Result, SendOptions};
+use crate::{
+    Bytes, Consumer, Delivery, Destination, Message, Producer, Result, SendOptions, Source,
+};
 
 /// What a listener can do with its session. A listener that captured the session itself would keep
 /// it alive for ever.
@@ -21,16 +25,29 @@ pub struct ListenerContext(Arc<Inner>);
 struct Inner {
     producer: ProducerHandle,
     consumer: Arc<ConsumerCore>,
+    source: Source,
 }
 
 impl ListenerContext {
-    pub(super) fn new(consumer: &Arc<ConsumerCore>) -> Self {
+    pub(super) fn new(handle: &ConsumerHandle) -> Self {
+        let (consumer, source) = (handle.core.clone(), handle.source().clone());
         let producer = ProducerHandle::of_session(&consumer.session);
-        Self(Arc::new(Inner { producer, consumer: consumer.clone() }))
+        Self(Arc::new(Inner { producer, consumer, source }))
     }
 
     fn session(&self) -> &SessionCore {
         &self.0.consumer.session
+    }
+
+    /// Receives more from the listener's own consumer, as [`Consumer::receive_batch`] does. It is for
+    /// the container's batches, in the modes that settle all of a session's messages at once.
+    #[doc(hidden)]
+    pub async fn receive_batch(
+        &self,
+        max: usize,
+        timeout: Duration,
+    ) -> Result<Option<Vec<Delivery>>> {
+        self.0.consumer.receive_batch(&self.0.source, max, timeout).await
     }
 
     /// Sends a message. In a transacted session it commits together with the listener's message.

@@ -63,7 +63,7 @@ impl Listening {
         let removed = Arc::new(AtomicBool::new(false));
         session.listeners.fetch_add(1, SeqCst);
         let dispatcher = Dispatcher {
-            context: ListenerContext::new(&consumer.core),
+            context: ListenerContext::new(&consumer),
             session,
             listener,
             manual_commit: options.manual_commit,

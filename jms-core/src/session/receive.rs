@@ -11,7 +11,7 @@ use tokio::time::Sleep;
 use super::take::{ConsumerCore, Took, Want};
 use crate::runtime::current_runtime;
 use crate::telemetry::{Kind, Operation};
-use crate::{Delivery, Received, Result, Source};
+use crate::{Delivery, Error, ErrorKind, Received, Result, Source};
 
 /// How long a remote provider may be silent during the last look of a receive that has timed out.
 const LAST_LOOK_SILENCE: Duration = Duration::from_secs(2);
@@ -52,6 +52,24 @@ impl<'a> Taking<'a> {
 }
 
 impl ConsumerCore {
+    pub(super) async fn receive_batch(
+        &self,
+        source: &Source,
+        max: usize,
+        timeout: Duration,
+    ) -> Result<Option<Vec<Delivery>>> {
+        if max == 0 {
+            let description = "a batch of 0 messages is always empty; ask for at least 1";
+            return Err(Error::new(ErrorKind::InvalidArgument, description));
+        }
+        Ok(match Taking::timed(self, max, timeout).observed(source).await? {
+            Took::One(delivery) => Some(vec![delivery]),
+            Took::Several(deliveries) => Some(deliveries),
+            Took::Nothing => Some(Vec::new()),
+            Took::Closed => None,
+        })
+    }
+
     #[inline]
     pub(super) fn begin_receiving(&self, source: &Source) -> Option<Operation> {
         let begin = || Operation::begin(Kind::Receive, self.session.subject_reading(source));

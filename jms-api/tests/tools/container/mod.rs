@@ -1,5 +1,6 @@
 //! The listener container.
 
+mod batches;
 mod connections;
 mod handling;
 mod life_cycle;
