@@ -215,10 +215,10 @@ impl Provider {
         Ok(())
     }
 
-    /// For a look at what other peers hold, by one that has no directory yet and is not to get one:
-    /// the same peer, in a directory that is removed when it is dropped.
+    /// For a look at what other multicast peers hold. It is a peer with a directory that is removed
+    /// when it is dropped, and it leaves this one's name and port to the service that they belong to.
     pub(crate) fn visiting_peer(&self) -> Result<Option<(Self, TempDir)>> {
-        if !self.has_scheme("multicast") || self.require_store().is_ok() {
+        if !self.has_scheme("multicast") {
             return Ok(None);
         }
         let directory = TempDir::new().map_err(|error| {
@@ -227,8 +227,14 @@ impl Provider {
         let path =
             percent_encode(directory.path().as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
         let (location, query) = self.url()?.split_once('?').unwrap_or_default();
-        let others: Vec<_> = query.split('&').filter(|pair| !pair.starts_with("dir=")).collect();
-        let visitor = self.other(format!("{location}?dir={path}&{}", others.join("&")));
+        let is_own =
+            |pair: &str| ["dir=", "name=", "listen="].iter().any(|key| pair.starts_with(key));
+        let listen: Option<String> = self.url()?.parse::<ProviderUrl>()?.take("listen")?;
+        let any_port =
+            listen.map(|own| format!("listen={}:0", own.split(':').next().unwrap_or(&own)));
+        let others: Vec<_> =
+            query.split('&').filter(|pair| !is_own(pair)).chain(any_port.as_deref()).collect();
+        let visitor = self.other(format!("{location}?dir={path}&{}", others.join("&"))).looking();
         Ok(Some((visitor, directory)))
     }
 

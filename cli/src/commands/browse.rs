@@ -1,10 +1,13 @@
 //! `jms browse`.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use clap::Args;
 use jms_api::property_names::{LAST_ERROR, NEXT_ATTEMPT};
-use jms_api::{AckMode, BrowseOptions, Browser, Connection, Destination, ReceivedMessage};
+use jms_api::{
+    AckMode, BrowseOptions, Browser, Connection, Destination, MessageId, ReceivedMessage,
+};
 use jms_core::internal::epoch_millis;
 
 use super::operations::describe_backoff;
@@ -45,49 +48,88 @@ pub(super) async fn run(
     let options = if all { options.operator_view() } else { options };
     let queue = provider.destination(&queue)?;
     let visitor = provider.visiting_peer()?;
-    let provider = visitor.as_ref().map_or(provider, |(visitor, _directory)| visitor);
-    visitor.is_none().then(|| provider.require_store()).transpose()?;
-    provider
-        .looking()
-        .with_connection(None, async |connection| {
-            let session = interrupt.or_give_up(connection.create_session(AckMode::Auto)).await??;
-            let mut browser =
-                interrupt.or_give_up(session.create_browser_with(&queue, options)).await??;
-            let mut output = Output::new(interrupt);
-            let scan = print_all(&mut *browser, &printing, &mut output, interrupt).await;
-            let flushed = output.flush().await;
-            if let (Ok(Some(shown)), Ok(()), false) = (&scan, &flushed, all) {
-                let telling = tell_what_is_left_out(&queue, *shown, connection);
-                interrupt.unless_requested(telling).await;
-            }
-            scan.and(flushed.or_else(unless_closed))
-        })
-        .await
+    let own = provider.looking_at_the_store();
+    let own = if visitor.is_some() { own.ok() } else { Some(own?) };
+    let left = printing.count.unwrap_or(usize::MAX);
+    let mut listing = Listing { queue, options, is_whole: all, printing, left, interrupt };
+
+    // A peer that is running shows what is in its directory a second time.
+    let mut stored = HashSet::new();
+    if let Some(own) = own {
+        let note = |id: &MessageId| {
+            stored.extend(visitor.is_some().then(|| id.clone()));
+            true
+        };
+        listing.show(&own, note).await?;
+    }
+    match visitor.filter(|_| listing.left > 0) {
+        Some((visitor, _directory)) => listing.show(&visitor, |id| !stored.contains(id)).await,
+        None => Ok(()),
+    }
 }
 
-/// Gives the number of messages, if it came to the queue's end.
-async fn print_all(
-    browser: &mut dyn Browser,
-    printing: &Printing,
-    output: &mut Output,
-    interrupt: &Interrupt,
-) -> Result<Option<u64>> {
-    for shown in 0..printing.count.unwrap_or(usize::MAX) {
-        let next = interrupt.unless_requested(browser.next());
-        match output.flush_unless_ready(next).await {
-            Ok(next) => match next.ok_or_else(Failure::interrupted)?? {
-                Some(message) => {
-                    if !printing.jsonl {
-                        tell_of_backoff(&message);
-                    }
-                    output.message(&message, printing.form())?;
+struct Listing<'a> {
+    queue: Destination,
+    options: BrowseOptions,
+    is_whole: bool,
+    printing: Printing,
+    /// How many more messages are wanted.
+    left: usize,
+    interrupt: &'a Interrupt,
+}
+
+impl Listing<'_> {
+    async fn show(
+        &mut self,
+        provider: &Provider,
+        is_new: impl FnMut(&MessageId) -> bool,
+    ) -> Result<()> {
+        let (interrupt, queue) = (self.interrupt, self.queue.clone());
+        let work = async |connection: &dyn Connection| {
+            let session = interrupt.or_give_up(connection.create_session(AckMode::Auto)).await??;
+            let opening = session.create_browser_with(&queue, self.options.clone());
+            let mut browser = interrupt.or_give_up(opening).await??;
+            let mut output = Output::new(interrupt);
+            let scan = self.print_all(&mut *browser, &mut output, is_new).await;
+            let flushed = output.flush().await;
+            match (&scan, &flushed) {
+                (Ok(Some(_)), Ok(())) if self.is_whole => {}
+                (Ok(Some(shown)), Ok(())) => {
+                    let telling = tell_what_is_left_out(&queue, *shown, connection);
+                    interrupt.unless_requested(telling).await;
                 }
-                None => return Ok(Some(shown as u64)),
-            },
-            Err(unwritten) => return unless_closed(unwritten).map(|()| None),
-        }
+                _ => self.left = 0,
+            }
+            scan.and(flushed.or_else(unless_closed))
+        };
+        provider.with_connection(None, work).await
     }
-    Ok(None)
+
+    /// Gives the number of messages, if it came to the queue's end.
+    async fn print_all(
+        &mut self,
+        browser: &mut dyn Browser,
+        output: &mut Output,
+        mut is_new: impl FnMut(&MessageId) -> bool,
+    ) -> Result<Option<u64>> {
+        let mut shown = 0;
+        while self.left > 0 {
+            let next = self.interrupt.unless_requested(browser.next());
+            let next = match output.flush_unless_ready(next).await {
+                Ok(next) => next.ok_or_else(Failure::interrupted)??,
+                Err(unwritten) => return unless_closed(unwritten).map(|()| None),
+            };
+            let Some(message) = next else { return Ok(Some(shown)) };
+            if is_new(message.message_id()) {
+                if !self.printing.jsonl {
+                    tell_of_backoff(&message);
+                }
+                output.message(&message, self.printing.form())?;
+                (shown, self.left) = (shown + 1, self.left - 1);
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// Only a browse with `--all` is told of one. Standard output has no room for it beside a bare body.

@@ -66,8 +66,15 @@ fn a_send_that_nobody_has_taken_exits_with_3_and_a_peer_delivers_it_later() {
         .exits(3, &["end with this process"]);
     assert!(shell.run(&format!("{} check", url("a", ""))).ok().contains("total: 2 messages"));
 
+    let journal = || std::fs::read(shell.path("a/0000000001.journal")).unwrap();
+    let before = journal();
+    assert_eq!(shell.run(&format!("{} browse orders", url("a", ""))).ok(), "x\ny\n");
+    assert!(journal() == before, "a look changed the peer's directory");
+
     let peer = shell.start(&format!("{} peer", url("a", ""))).when_ready();
     shell.run(&format!("{} send orders z", url("a", ""))).exits(2, &[]);
+    let beside_it = url("a", "require=a&stall-limit=60s");
+    assert_eq!(shell.run(&format!("{beside_it} browse orders")).ok(), "x\ny\n");
     assert_eq!(
         shell.run(&format!("{} browse orders", url("b", "require=a&stall-limit=60s"))).ok(),
         "x\ny\n"
