@@ -29,11 +29,12 @@ impl Viewer {
     /// If an owner has since moved a message, the engine's connections are lost, and the next ones
     /// find the store as it is by then.
     pub(crate) fn work(&mut self, engine: &mut impl EngineAccess) {
-        let wanted = engine.step(Engine::take_wanted_messages).unwrap_or_default();
-        let loaded = wanted.into_iter().map(|(seq, at)| Some((seq, self.load(seq, at)?)));
-        match loaded.collect() {
-            Some(loaded) => engine.step(|engine| engine.add_loaded(loaded)),
-            None => {
+        let Some(mut loading) = engine.step(Engine::begin_loading) else { return };
+        let mut locations = loading.locations().into_iter().enumerate();
+        let mut add = |(index, at)| loading.add(index, |seq| self.load(seq, at).ok_or(()));
+        match locations.try_for_each(&mut add) {
+            Ok(()) => engine.step(|engine| engine.end_loading(loading)),
+            Err(()) => {
                 let description =
                     format!("the store {} changed while it was read", self.disk.display_name());
                 engine.step(|engine| {

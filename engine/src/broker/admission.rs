@@ -1,6 +1,7 @@
 //! Whether a send or a commit can go in now: where it is routed, and what is full.
 
 use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, Tag};
+use jms_core::internal::Findings;
 use jms_core::{DeliveryMode, Destination, Envelope, Error, ErrorKind, Overflow, Result};
 use smallvec::SmallVec;
 
@@ -11,8 +12,9 @@ use super::hosting::HostsPart;
 use super::ids::{LaneId, LinkId, SessionRef};
 use super::keyed::KeyedRecords;
 use super::settle::deadline_exceeded;
+use super::sieve::Subject;
 
-/// More than a message's record adds to its footprint and destination.
+/// More than a message's record adds to its stored size and destination.
 const RECORD_BYTES: u64 = 64;
 /// More than a lane adds to a batch with one message: its number, a mark, an acknowledgement.
 const LANE_BYTES: u64 = 64;
@@ -23,6 +25,39 @@ pub(super) struct Operation {
     pub(super) id: OperationId,
     pub(super) sends: Few<Outgoing>,
     pub(super) transaction: Option<Box<Transaction>>,
+    /// What costly selectors have made of each send, as far as any has needed to be kept.
+    findings: Vec<Findings>,
+    /// The send at which the selectors last ran out of time.
+    unsifted: Option<usize>,
+}
+
+impl Operation {
+    pub(super) fn new(
+        session: SessionRef,
+        id: OperationId,
+        sends: Few<Outgoing>,
+        transaction: Option<Box<Transaction>>,
+    ) -> Self {
+        Self { session, id, sends, transaction, findings: Vec::new(), unsifted: None }
+    }
+}
+
+/// Runs `judge` with the findings of one send, and keeps them if there are any.
+fn with_findings<T>(
+    all: &mut Vec<Findings>,
+    send: usize,
+    judge: impl FnOnce(&mut Findings) -> T,
+) -> T {
+    if let Some(known) = all.get_mut(send) {
+        return judge(known);
+    }
+    let mut findings = Findings::default();
+    let verdict = judge(&mut findings);
+    if !findings.is_empty() {
+        all.resize_with(send, Findings::default);
+        all.push(findings);
+    }
+    verdict
 }
 
 pub(super) struct Transaction {
@@ -39,6 +74,7 @@ pub(super) struct Target {
 }
 
 pub(super) type Targets = SmallVec<[Target; 4]>;
+type Lanes = SmallVec<[LaneId; 8]>;
 
 /// What an operation has to wait for.
 #[derive(Clone, PartialEq, Eq)]
@@ -47,6 +83,10 @@ pub(super) enum Obstacle {
     Bound { of: Option<Destination>, name: &'static str },
     /// The journal has to allocate first.
     Journal,
+    /// The subscriptions' selectors need more steps.
+    Selectors,
+    /// There is no room for another queue or subscription.
+    Lanes,
 }
 
 pub(super) enum Admission {
@@ -57,7 +97,10 @@ pub(super) enum Admission {
 }
 
 impl Engine {
-    pub(super) fn admit(&mut self, operation: &Operation) -> Result<Admission> {
+    pub(super) fn admit(&mut self, operation: &mut Operation) -> Result<Admission> {
+        if let Some(blocked) = self.go_on_sifting(operation) {
+            return Ok(blocked);
+        }
         let freed = self.check_transaction(operation)?;
         let mut journal_bytes = operation
             .transaction
@@ -65,9 +108,16 @@ impl Engine {
             .map_or(0, |transaction| KeyedRecords::bytes_to_write(&transaction.records));
         let mut routes = Few::default();
         let mut refusal = None;
-        for outgoing in operation.sends.iter() {
-            let targets = match self.route_if_new(operation.session.0, outgoing) {
-                Ok(targets) => targets,
+        for (at, outgoing) in operation.sends.iter().enumerate() {
+            let route =
+                |findings: &mut _| self.route_if_new(operation.session.0, outgoing, findings);
+            let targets = match with_findings(&mut operation.findings, at, route) {
+                Ok(Some(targets)) => targets,
+                Ok(None) => {
+                    operation.unsifted = Some(at);
+                    refusal = Some(Ok(self.wait_for_selectors(outgoing)));
+                    break;
+                }
                 Err(error) => {
                     refusal = Some(Err(error));
                     break;
@@ -99,6 +149,27 @@ impl Engine {
         refusal
     }
 
+    /// Takes the selectors through the rest of the sends, so that the earlier ones of a long
+    /// transaction are not routed again at every step.
+    fn go_on_sifting(&mut self, operation: &mut Operation) -> Option<Admission> {
+        let first = operation.unsifted.take()?;
+        for (at, outgoing) in operation.sends.iter().enumerate().skip(first) {
+            let sift = |findings: &mut _| {
+                self.topics.for_each_match(
+                    &outgoing.envelope,
+                    &mut self.sieve.budget,
+                    findings,
+                    drop,
+                )
+            };
+            if with_findings(&mut operation.findings, at, sift).is_none() {
+                operation.unsifted = Some(at);
+                return Some(self.wait_for_selectors(outgoing));
+            }
+        }
+        None
+    }
+
     /// Gives the lanes in which the operation makes room.
     fn check_transaction(&self, operation: &Operation) -> Result<Targets> {
         let mut freed = Targets::new();
@@ -122,11 +193,17 @@ impl Engine {
         Ok(freed)
     }
 
-    /// A repeat has no targets, so nothing full can hold up its confirmation.
-    fn route_if_new(&mut self, sender: LinkId, outgoing: &Outgoing) -> Result<Targets> {
+    /// A repeat has no targets, so nothing full can hold up its confirmation. `None` if the
+    /// selectors need more steps.
+    fn route_if_new(
+        &mut self,
+        sender: LinkId,
+        outgoing: &Outgoing,
+        findings: &mut Findings,
+    ) -> Result<Option<Targets>> {
         if outgoing.dedup.is_some() {
             if self.seen.is_repeat(outgoing, self.now.wall) {
-                return Ok(Targets::new());
+                return Ok(Some(Targets::new()));
             }
             self.seen.check_room(self.now.wall)?;
         }
@@ -136,28 +213,40 @@ impl Engine {
             return Err(no_such_temporary(destination));
         }
         if let Some(uplink) = self.hosting.uplink.filter(|_| !destination.is_temporary()) {
-            return Ok(Targets::from_slice(&[self.target_in(uplink, envelope)]));
+            return Ok(Some(Targets::from_slice(&[self.target_in(uplink, envelope)])));
         }
-        Ok(self.route(envelope, |engine, lane| engine.is_left_out_as_local(lane, sender)))
+        let mut lanes = Lanes::new();
+        let visit = |lane| lanes.push(lane);
+        if destination.is_queue() {
+            lanes.push(self.queue_lane(destination));
+        } else if self
+            .topics
+            .for_each_match(envelope, &mut self.sieve.budget, findings, visit)
+            .is_none()
+        {
+            return Ok(None);
+        }
+        lanes.retain(|lane| !self.is_left_out_as_local(*lane, sender));
+        Ok(Some(lanes.into_iter().map(|lane| self.target_in(lane, envelope)).collect()))
     }
 
+    /// Routes a message that belongs to no operation. `None` if the selectors need more steps.
     pub(super) fn route(
         &mut self,
+        subject: Subject,
         envelope: &Envelope,
         is_left_out: impl Fn(&Self, LaneId) -> bool,
-    ) -> Targets {
-        let (destination, mut targets) = (&envelope.headers().destination, Targets::new());
+    ) -> Option<Targets> {
+        let (destination, mut lanes) = (&envelope.headers().destination, Lanes::new());
         if destination.is_queue() {
-            let lane = self.queue_lane(destination);
-            targets.push(self.target_in(lane, envelope));
+            lanes.push(self.queue_lane(destination));
         } else {
-            self.topics.for_each_match(envelope, |lane| {
-                if !is_left_out(self, lane) {
-                    targets.push(self.target_in(lane, envelope));
-                }
-            });
+            self.sieve.sift(subject, envelope, |budget, findings| {
+                self.topics.for_each_match(envelope, budget, findings, |lane| lanes.push(lane))
+            })?;
+            lanes.retain(|lane| !is_left_out(self, *lane));
         }
-        targets
+        Some(lanes.into_iter().map(|lane| self.target_in(lane, envelope)).collect())
     }
 
     pub(super) fn target_in(&self, lane: LaneId, envelope: &Envelope) -> Target {
@@ -180,9 +269,22 @@ impl Engine {
         }
     }
 
+    /// Whether this queue was made for a message that is being admitted, and has no room itself.
+    pub(super) fn is_one_lane_too_many(&self, id: LaneId) -> bool {
+        self.roster.is_over(self.settings.max_memory_bytes)
+            && self.lanes.get(&id).is_some_and(|lane| {
+                lane.subscriber.is_none()
+                    && lane.consumers.is_empty()
+                    && lane.backlog.usage.messages == 0
+            })
+    }
+
     /// A transaction passes a bound that its own acknowledgements relieve. Otherwise the consumers
     /// that could make room would wait for it.
     pub(super) fn obstacle_to(&mut self, target: Target, freed: &[Target]) -> Option<Obstacle> {
+        if self.is_one_lane_too_many(target.lane) {
+            return Some(Obstacle::Lanes);
+        }
         let lane = self.lanes.get(&target.lane)?;
         if let Some(name) = lane.reached_bound(target.stored)
             && !freed.iter().any(|freed| freed.lane == target.lane)
@@ -214,7 +316,7 @@ pub(super) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
         return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };
     }
     let envelope = &outgoing.envelope;
-    let named = envelope.footprint() + envelope.headers().destination.name().len();
+    let named = envelope.stored_size() + envelope.headers().destination.name().len();
     RECORD_BYTES + named as u64 + lanes * LANE_BYTES
 }
 
@@ -236,6 +338,10 @@ impl Obstacle {
             Self::Journal => {
                 "the store's disk is full; consume messages, or free some space".into()
             }
+            Self::Lanes => "the store is full of queues and subscriptions; empty or delete some, \
+                            or raise max-total-memory-size"
+                .into(),
+            Self::Selectors => "the subscriptions' selectors have not finished; try again".into(),
         };
         Error::new(ErrorKind::ResourceAllocation, description)
     }

@@ -4,6 +4,7 @@ use jms_core::backend::{Answer, Attach, Reply};
 use jms_core::{Destination, Error, ErrorKind, Result, Selector, Subscription};
 
 use super::Engine;
+use super::admission::Obstacle;
 use super::clients::{Consumer, gone};
 use super::cursor::Cursor;
 use super::hosting::LaneRole;
@@ -11,6 +12,9 @@ use super::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
 use super::lane::{Lane, Subscriber, SubscriptionName};
 use super::timers::Timer;
 use crate::format::Record;
+
+/// About a millisecond of work.
+const FREED_PER_STEP: usize = 8192;
 
 pub(super) fn in_use(description: String) -> Error {
     Error::new(ErrorKind::IllegalState, description)
@@ -63,7 +67,7 @@ impl Engine {
     pub(super) fn add_consumer(&mut self, link: LinkId, attach: Attach, to: LaneId) -> Result<()> {
         let (session, id) = (SessionRef(link, attach.session), ConsumerRef(link, attach.consumer));
         let lane = self.lanes.get_mut(&to).ok_or_else(|| gone("destination"))?;
-        lane.consumers.push(id);
+        lane.consumers.insert(id);
         lane.open_consumers += 1;
         let has_failures = !lane.backlog.failures.is_empty();
         let consumer = Consumer {
@@ -82,7 +86,7 @@ impl Engine {
         self.consumers.insert(id, consumer);
         self.sessions.entry(session).or_default().consumers.insert(id.1);
         if has_failures {
-            self.rescan(to);
+            self.reconsider_backoffs(to);
         }
         Ok(())
     }
@@ -105,6 +109,13 @@ impl Engine {
         let (topic, keep_existing) = (attach.destination.clone(), attach.keep_existing);
         let mut replacement = None;
         let existing = wanted.name().and_then(|name| self.subscriptions.get(&name)).copied();
+        // Any other kind ends with its consumers.
+        if existing.is_none()
+            && wanted.kind.is_durable()
+            && self.roster.is_over(self.settings.max_memory_bytes)
+        {
+            return Err(Obstacle::Lanes.into_error());
+        }
         if let Some(id) = existing
             && let Some(lane) = self.lanes.get(&id)
             && let Some(current) = lane.subscriber.as_deref()
@@ -172,6 +183,7 @@ impl Engine {
                 self.subscriptions.extend(subscriber.name().map(|name| (name, id)));
             }
         }
+        self.roster.add(id, &lane);
         self.lanes.insert(id, lane);
     }
 
@@ -219,16 +231,24 @@ impl Engine {
                 self.unsubscribed_in = self.log.open_batch();
             }
         }
-        let ready = std::mem::take(&mut lane.backlog.ready);
         let (held, delayed): (Vec<_>, Vec<_>) = std::mem::take(&mut lane.backlog.aside)
             .into_items()
             .partition(|aside| aside.held && !lane.is_feed);
         held.into_iter().for_each(|aside| lane.backlog.aside.insert(aside));
-        for entry in ready.into_items().chain(delayed.into_iter().map(|aside| aside.entry)) {
-            self.consume(id, &entry);
-        }
+        delayed.into_iter().for_each(|aside| self.consume(id, &aside.entry));
         self.wake_all(id);
-        self.forget_lane_if_unused(id);
+        self.free_backlog(id);
+    }
+
+    /// Frees some of an ended lane's messages, and sets a timer if more are left.
+    pub(super) fn free_backlog(&mut self, id: LaneId) {
+        for _ in 0..FREED_PER_STEP {
+            match self.lanes.get_mut(&id).and_then(|lane| lane.backlog.ready.pop_first()) {
+                Some(entry) => self.consume(id, &entry),
+                None => return self.forget_lane_if_unused(id),
+            }
+        }
+        self.timers.steady.add(self.now.steady + 1, Timer::Ended(id));
     }
 
     /// Names come from callers, so a lane with nothing in it must not stay.
@@ -238,6 +258,7 @@ impl Engine {
             return;
         }
         if lane.ended {
+            self.roster.remove(id, lane);
             self.lanes.remove(&id);
         } else if lane.subscriber.is_none() || lane.replacement.is_some() {
             self.end_lane(id);

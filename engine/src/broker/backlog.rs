@@ -13,9 +13,16 @@ pub(super) struct Entry {
     pub(super) place: Place,
     /// The message itself, unless it is in the journal.
     pub(super) in_memory: Option<Envelope>,
+    /// What it counts for against the bounds; see [`charge_for`].
     pub(super) footprint: u32,
     /// A hash of the message's group, or 0. Groups that collide merely share a consumer.
     pub(super) group: u16,
+}
+
+/// A map takes far less on disk than in memory.
+pub(super) fn charge_for(envelope: &Envelope, stored: bool) -> u32 {
+    let bytes = if stored { envelope.stored_size() } else { envelope.footprint() };
+    u32::try_from(bytes).unwrap_or(u32::MAX)
 }
 
 impl Entry {

@@ -12,6 +12,7 @@ use super::Engine;
 use super::clients::Consumer;
 use super::ids::{ConsumerRef, LaneId, Place};
 use super::lane::Lane;
+use super::sieve::Sieve;
 use super::timers::Timer;
 use crate::format::Record;
 use crate::time::{Now, millis};
@@ -58,29 +59,31 @@ pub(super) enum Holdup {
     Everything,
 }
 
-/// What waits for this message, as far as the consumer `id` is concerned.
+/// What waits for this message, as far as the consumer `id` is concerned. `None` if it takes more
+/// steps to tell.
 pub(super) fn holdup(
     id: ConsumerRef,
     consumers: &FxHashMap<ConsumerRef, Consumer>,
     lane: &Lane,
+    place: Place,
     envelope: &Envelope,
-) -> Holdup {
+    sieve: &mut Sieve,
+) -> Option<Holdup> {
     if envelope.message().group().is_some() {
-        return Holdup::ItsGroup;
+        return Some(Holdup::ItsGroup);
     }
-    let competes = |other: &ConsumerRef| {
-        let other = consumers.get(other).filter(|one| *other != id && !one.closed);
-        other.is_some_and(|other| other.selector.as_ref().is_none_or(|one| one.matches(envelope)))
-    };
     let keeps_order = consumers.get(&id).is_some_and(|own| own.redelivery.keep_order);
     // A dead letter is retried for ever, so whatever waited for it would too.
-    if !keeps_order || lane.takes_dead_letters || lane.consumers.iter().any(competes) {
-        Holdup::Nothing
-    } else if lane.backlog.has_groups {
-        Holdup::ItsGroup
-    } else {
-        Holdup::Everything
+    if !keeps_order || lane.takes_dead_letters {
+        return Some(Holdup::Nothing);
     }
+    let others = lane.consumers.iter().filter(|other| **other != id);
+    for other in others.filter_map(|other| consumers.get(other)).filter(|one| !one.closed) {
+        if sieve.selects(other.selector.as_ref(), place.seq(), envelope)? {
+            return Some(Holdup::Nothing);
+        }
+    }
+    Some(if lane.backlog.has_groups { Holdup::ItsGroup } else { Holdup::Everything })
 }
 
 impl Engine {

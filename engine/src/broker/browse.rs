@@ -10,7 +10,7 @@ use super::ids::{LinkId, Place};
 use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::waiting::ask_again_later;
 
-const PAGE_BYTES: u64 = 1 << 20;
+const PAGE_BYTES: usize = 1 << 20;
 
 impl Engine {
     pub(super) fn browse(&mut self, link: LinkId, browse: &Browse) -> Result<Answer> {
@@ -47,8 +47,16 @@ impl Engine {
             };
             let is_expired =
                 envelope.headers().is_expired_at(self.now.wall) && state != MessageState::Held;
-            if is_expired || browse.selector.as_ref().is_some_and(|one| !one.matches(envelope)) {
-                continue;
+            match self.sieve.selects(browse.selector.as_ref(), entry.place.seq(), envelope) {
+                Some(true) if !is_expired => {}
+                Some(_) => continue,
+                None if scanned == 0 => {
+                    return Progress::AskAgainAfter(Answer::Now(Ok(Reply::AskAgain)));
+                }
+                None => {
+                    next = Some(entry.place.0);
+                    break;
+                }
             }
             let mut one = Browsed::new(envelope.clone(), lane.backlog.delivery_count(entry), state);
             if let Some(backoff) = lane.backlog.backoff_of(entry.place, self.now.steady) {
@@ -57,7 +65,7 @@ impl Engine {
             let failure = lane.backlog.failures.get(&entry.place);
             one.last_error = failure.and_then(|failure| failure.error.as_deref()).map(Into::into);
             messages.push((entry.place.0, one));
-            bytes += u64::from(entry.footprint);
+            bytes += envelope.footprint();
         }
         if messages.iter().any(|(_, one)| one.state == MessageState::Held) {
             let holders = self.holders_in(id, lane);

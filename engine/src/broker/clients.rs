@@ -186,7 +186,7 @@ impl Engine {
             if lane.open_consumers == 0 && is_engines && !lane.is_lasting() {
                 self.end_lane(lane_id);
             } else if !lane.backlog.failures.is_empty() {
-                self.rescan(lane_id);
+                self.reconsider_backoffs(lane_id);
             }
         }
         self.forget_consumer_if_done(id);
@@ -200,20 +200,24 @@ impl Engine {
         }
         let Some(consumer) = self.consumers.remove(&id) else { return };
         let Some(lane) = self.lanes.get_mut(&consumer.lane) else { return };
-        lane.consumers.retain(|other| *other != id);
+        lane.consumers.remove(&id);
         if consumer.owns_groups {
             lane.groups.release_all_of(id);
-            self.rescan(consumer.lane);
+            self.reconsider(consumer.lane, Cursor::reconsider_groups);
         }
         self.forget_lane_if_unused(consumer.lane);
     }
 
-    /// Has the lane's consumers look again at what they have passed over. Who owns a group, and
-    /// what waits for a message that is backing off, depend on which consumers there are.
-    pub(super) fn rescan(&mut self, id: LaneId) {
+    /// What waits for a message that is backing off depends on which consumers there are.
+    pub(super) fn reconsider_backoffs(&mut self, id: LaneId) {
+        self.reconsider(id, Cursor::reconsider_backoffs);
+    }
+
+    /// Has the lane's consumers look again at some of what they have passed over.
+    fn reconsider(&mut self, id: LaneId, rewind: fn(&mut Cursor)) {
         for consumer in self.lanes.get(&id).into_iter().flat_map(|lane| &lane.consumers) {
             if let Some(consumer) = self.consumers.get_mut(consumer) {
-                consumer.cursor = Cursor::default();
+                rewind(&mut consumer.cursor);
             }
         }
         self.wake_all(id);

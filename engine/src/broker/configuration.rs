@@ -42,7 +42,7 @@ impl Engine {
         }
         for id in self.lane_ids() {
             if self.lanes.get(&id).is_some_and(|lane| !lane.backlog.failures.is_empty()) {
-                self.rescan(id);
+                self.reconsider_backoffs(id);
             }
         }
         self.store.set_cache_bytes(settings.cache_bytes);

@@ -21,6 +21,10 @@ struct Progress {
     next: [Place; PRIORITIES],
     /// Places before those that were filled later, by a redelivery or a delayed message.
     behind: BTreeSet<Place>,
+    /// For each priority, the first place that was passed over because another consumer owned it.
+    first_foreign: [Option<Place>; PRIORITIES],
+    /// The places that were passed over because they were backing off.
+    backing_off: BTreeSet<Place>,
     /// Each group that waits for a message that is backing off, and the place of that message.
     /// `None` stands for the messages that have no group.
     stalled: FxHashMap<Option<Box<str>>, Place>,
@@ -57,6 +61,19 @@ impl Cursor {
         }
     }
 
+    /// Passes over a message whose group another consumer owns.
+    pub(super) fn pass_foreign(&mut self, place: Place) {
+        let first = &mut self.0.get_or_insert_default().first_foreign[place.rank()];
+        *first = Some(first.map_or(place, |first| first.min(place)));
+        self.pass(place);
+    }
+
+    /// Passes over a message that is backing off.
+    pub(super) fn pass_backoff(&mut self, place: Place) {
+        self.0.get_or_insert_default().backing_off.insert(place);
+        self.pass(place);
+    }
+
     /// Passes over a message that is backing off. The later messages of its group wait for it.
     pub(super) fn stall(&mut self, place: Place, group: Option<&str>) {
         let (progress, group) = (self.0.get_or_insert_default(), group.map(Box::from));
@@ -69,7 +86,7 @@ impl Cursor {
             passed.push(later);
         }
         progress.stalls.insert(place, (group, passed));
-        self.pass(place);
+        self.pass_backoff(place);
     }
 
     /// Passes over a message if its group waits for an earlier one, and says whether it did.
@@ -89,12 +106,29 @@ impl Cursor {
     /// The message at this place has stopped backing off, or is gone.
     pub(super) fn resume_from(&mut self, place: Place) {
         let Some(progress) = &mut self.0 else { return };
+        progress.backing_off.remove(&place);
         let mut passed = Vec::new();
         if let Some((group, behind_it)) = progress.stalls.remove(&place) {
             progress.stalled.remove(&group);
             passed = behind_it;
         }
         passed.into_iter().chain([place]).for_each(|place| self.notice(place));
+    }
+
+    /// Goes back to the messages that are backing off, and those that wait for them.
+    pub(super) fn reconsider_backoffs(&mut self) {
+        let Some(progress) = &mut self.0 else { return };
+        std::mem::take(&mut progress.backing_off).into_iter().for_each(|one| self.resume_from(one));
+    }
+
+    /// Goes back to those too that another consumer owned.
+    pub(super) fn reconsider_groups(&mut self) {
+        self.reconsider_backoffs();
+        let Some(progress) = &mut self.0 else { return };
+        for first in std::mem::take(&mut progress.first_foreign).into_iter().flatten() {
+            progress.next[first.rank()] = progress.next[first.rank()].min(first);
+            progress.behind.retain(|place| *place < progress.next[place.rank()]);
+        }
     }
 
     /// Tells the cursor of an entry that did not go to the end of its priority.

@@ -12,8 +12,10 @@ use crate::time::millis;
 const STREAM_IDLE_MILLIS: u64 = 30 * 24 * 60 * 60 * 1000;
 const MOST_GAPS: usize = 1024;
 const MOST_BYTES: u64 = 256 << 20;
-/// The map's own cost for a key or a stream, which is also more than a record adds to it.
+/// The map's own cost for a key, which is also more than a record adds to it.
 const ENTRY_BYTES: u64 = 96;
+/// Likewise for a stream, with the first node of its ranges.
+const STREAM_BYTES: u64 = 288;
 const RANGE_BYTES: u64 = 48;
 const PRUNE_INTERVAL_MILLIS: u64 = 1000;
 
@@ -149,7 +151,7 @@ impl Stream {
     }
 
     fn bytes(&self, name: &str) -> u64 {
-        ENTRY_BYTES + (RANGE_BYTES + name.len() as u64) * self.ranges.len() as u64
+        STREAM_BYTES + (RANGE_BYTES + name.len() as u64) * self.ranges.len() as u64
     }
 
     fn add(&mut self, (mut first, mut last): (u64, u64)) {

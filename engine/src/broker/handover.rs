@@ -10,7 +10,7 @@ use jms_core::{ConnectionEvent, Destination, Envelope, Error, ErrorKind, Result}
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use super::backlog::{Aside, Entry, Mark};
+use super::backlog::{Aside, Entry, Mark, charge_for};
 use super::backoff::Failure;
 use super::browse::visible;
 use super::clients::{Client, Consumer, Held, Session};
@@ -62,7 +62,7 @@ impl LaneState {
         let is_held = |place: Place| backlog.aside.get(place.0).is_some_and(|aside| aside.held);
         let messages = visible(backlog, Place::default(), true)
             .filter_map(|(entry, _)| Some((entry.place, entry.in_memory.clone()?)))
-            .filter(|(place, _)| !is_held(*place));
+            .filter(|(place, _)| !lane.ended && !is_held(*place));
         let held = backlog.aside.iter_from(0).filter(|aside| aside.held);
         let counted = backlog.history.keys().copied().chain(held.map(|aside| aside.entry.place));
         let failure =
@@ -139,11 +139,9 @@ impl Engine {
         (self.last_number, self.last_seq) = (last_number, self.last_seq.max(last_seq));
         self.consumers.extend(consumers);
         lanes.into_iter().for_each(|lane| self.restore_lane(lane));
-        let mut consumers: Vec<_> = self.consumers.iter().collect();
-        consumers.sort_unstable_by_key(|(id, _)| **id);
-        for (id, consumer) in consumers {
+        for (id, consumer) in &self.consumers {
             if let Some(lane) = self.lanes.get_mut(&consumer.lane) {
-                lane.consumers.push(*id);
+                lane.consumers.insert(*id);
                 lane.open_consumers += usize::from(!consumer.closed);
             }
         }
@@ -189,6 +187,7 @@ impl Engine {
             let mut lane = Lane::new(destination, subscriber, &self.settings.policies);
             if is_unlisted {
                 lane.ended = true;
+                self.roster.add(id, &lane);
                 self.lanes.insert(id, lane);
             } else {
                 self.add_lane(id, lane);
@@ -228,7 +227,7 @@ impl Engine {
 
     /// Accounts for a message that only memory holds.
     fn restored_entry(&mut self, id: LaneId, place: Place, envelope: Envelope) -> Entry {
-        let footprint = u32::try_from(envelope.footprint()).unwrap_or(u32::MAX);
+        let footprint = charge_for(&envelope, false);
         let (group, expiration) = (Groups::hash_of(&envelope), envelope.headers().expiration);
         if let Some(lane) = self.lanes.get_mut(&id) {
             lane.backlog.usage.add(footprint, false);

@@ -1,6 +1,6 @@
 //! A queue or a subscription: a backlog, its bounds, and its consumers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use jms_core::{
@@ -10,11 +10,12 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Entry};
 use super::hosting::{LaneKey, LaneRole};
 use super::ids::{ConsumerRef, LaneId, LinkId};
 use super::replacement::Replacement;
 use super::shortcut::Loan;
+use super::sieve::Sieve;
 use crate::format::{HostedRecord, Record, SubscriptionRecord};
 
 pub(super) struct Lane {
@@ -37,7 +38,7 @@ pub(super) struct Lane {
     /// No entry has had a higher sequence number.
     pub(super) newest_seq: u64,
     /// Includes consumers that have closed but still hold messages.
-    pub(super) consumers: Vec<ConsumerRef>,
+    pub(super) consumers: BTreeSet<ConsumerRef>,
     pub(super) open_consumers: usize,
     pub(super) waiting: VecDeque<ConsumerRef>,
     pub(super) recheck_is_due: bool,
@@ -97,7 +98,7 @@ impl Lane {
             backlog: Backlog::default(),
             loan: None,
             newest_seq: 0,
-            consumers: Vec::new(),
+            consumers: BTreeSet::new(),
             open_consumers: 0,
             waiting: VecDeque::new(),
             recheck_is_due: false,
@@ -219,13 +220,22 @@ impl Groups {
         envelope.message().group().map_or(0, hash)
     }
 
-    pub(super) fn owner(&self, group: u16, envelope: &Envelope) -> Option<ConsumerRef> {
-        if group == 0 {
-            return None;
+    /// The outer `None` means that it takes more steps to tell.
+    pub(super) fn owner(
+        &self,
+        entry: &Entry,
+        envelope: &Envelope,
+        sieve: &mut Sieve,
+    ) -> Option<Option<ConsumerRef>> {
+        if entry.group == 0 {
+            return Some(None);
         }
-        let wants =
-            |owner: &&Owner| owner.selector.as_ref().is_none_or(|one| one.matches(envelope));
-        self.0.get(&group)?.iter().find(wants).map(|owner| owner.consumer)
+        for owner in self.0.get(&entry.group).into_iter().flatten() {
+            if sieve.selects(owner.selector.as_ref(), entry.place.seq(), envelope)? {
+                return Some(Some(owner.consumer));
+            }
+        }
+        Some(None)
     }
 
     pub(super) fn claim(&mut self, group: u16, consumer: ConsumerRef, selector: Option<&Selector>) {

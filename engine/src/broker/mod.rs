@@ -17,6 +17,7 @@ pub mod hosting;
 mod ids;
 mod keyed;
 mod lane;
+mod lines;
 mod log;
 mod marks;
 mod parking;
@@ -24,8 +25,10 @@ mod persistence;
 mod publish;
 mod replacement;
 mod replay;
+mod roster;
 mod settle;
 mod shortcut;
+mod sieve;
 mod sorted;
 mod store;
 mod take;
@@ -71,8 +74,10 @@ pub struct Engine {
     consumers: FxHashMap<ConsumerRef, clients::Consumer>,
 
     lanes: FxHashMap<LaneId, lane::Lane>,
+    roster: roster::Roster,
     queues: FxHashMap<Destination, LaneId>,
     topics: topics::Topics,
+    sieve: sieve::Sieve,
     subscriptions: FxHashMap<lane::SubscriptionName, LaneId>,
     temporaries: FxHashMap<Destination, LinkId>,
     usage: backlog::Usage,
@@ -92,11 +97,16 @@ pub struct Engine {
     /// The batch that ends the latest durable subscription to end.
     unsubscribed_in: u64,
 
-    parked: parking::Lines,
+    parked: lines::Lines,
+    /// A timer is set for the parked operations whose selectors have not finished.
+    sifting_is_due: bool,
+    /// How many lanes there were as the last step ended.
+    lane_count: usize,
     disk_waiters: Vec<waiting::DiskWaiter>,
     timers: timers::Timers,
 
     // What the current step leaves for its end.
+    /// Anything that is parked may now go in.
     room_was_freed: bool,
     unused_lanes: Vec<LaneId>,
     replies: Replies,
@@ -144,9 +154,11 @@ impl Engine {
         self.now = now;
         self.recall_loans();
         if !self.timers.is_empty() && !self.is_handing_over {
+            self.sieve.begin_step(now.steady);
             self.fire_timers();
             self.finish_step();
         }
+        self.sieve.begin_step(now.steady);
         let outcome = act(self);
         self.finish_step();
         (outcome, std::mem::take(&mut self.replies))
@@ -154,11 +166,14 @@ impl Engine {
 
     fn finish_step(&mut self) {
         self.log.end_step(self.now.steady);
-        while std::mem::take(&mut self.room_was_freed) && !self.parked.is_empty() {
-            self.retry_parked(false);
-        }
+        self.retry_for_room();
         while let Some(lane) = self.unused_lanes.pop() {
             self.forget_lane_if_unused(lane);
+        }
+        let had = std::mem::replace(&mut self.lane_count, self.lanes.len());
+        if self.lane_count < had && self.is_any_waiting_for_a_lane() {
+            self.room_was_freed = true;
+            self.finish_step();
         }
     }
 
@@ -259,9 +274,7 @@ impl Engine {
     }
 
     fn lane_ids(&self) -> Vec<LaneId> {
-        let mut ids: Vec<_> = self.lanes.keys().copied().collect();
-        ids.sort_unstable();
-        ids
+        self.roster.from(LaneId(0)).collect()
     }
 }
 

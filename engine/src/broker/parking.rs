@@ -1,9 +1,10 @@
 //! Sends and commits from their arrival until they are admitted, fail or are withdrawn.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jms_core::backend::{Answer, Commit, Few, OperationId, Outcome, Outgoing, Responder};
+use jms_core::internal::Budget;
 use jms_core::{Destination, Error, ErrorKind, Result};
 
 use super::Engine;
@@ -11,25 +12,25 @@ use super::admission::{Admission, Obstacle, Operation, Transaction};
 use super::clients::gone;
 use super::hosting::HostsPart;
 use super::ids::{LinkId, SessionRef};
+use super::lines::{Line, Parked};
 use super::log::Effect;
 use super::publish::Confirmation;
 use super::timers::Timer;
 
-/// The journal always answers, so its wait is not a matter for the send timeout. Look again later.
-const JOURNAL_PATIENCE: Duration = Duration::from_secs(1);
+/// The journal always answers, and selectors always finish, so their waits are not a matter for the
+/// send timeout. Look again later.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Between two slices of work on selectors, so that other commands get the lock.
+const SIFTING_PAUSE: Duration = Duration::from_millis(1);
 
-/// One line for each destination. Its length is bounded by the producers' windows.
-pub(super) type Lines = BTreeMap<Option<Destination>, Line>;
-
-pub(super) struct Line {
-    /// What stopped its head.
-    obstacle: Obstacle,
-    waiting: VecDeque<Parked>,
-}
-
-struct Parked {
-    operation: Operation,
-    responder: Responder,
+/// Why parked operations are tried again.
+#[derive(Clone, Copy, PartialEq)]
+enum Retry {
+    ForRoom,
+    /// What waits for the disk fails.
+    OnAFullDisk,
+    /// Only then do those that wait for selectors get more work done, or every command would pay.
+    ToSift,
 }
 
 impl Engine {
@@ -44,7 +45,7 @@ impl Engine {
             let destination = Some(outgoing.envelope.headers().destination.clone());
             ahead = self.parked.get(&destination).map(|line| (destination, line.obstacle.clone()));
         }
-        let operation = Operation { session, id, sends: Few::one(outgoing), transaction: None };
+        let operation = Operation::new(session, id, Few::one(outgoing), None);
         if !self.sessions.contains_key(&session) {
             return Err(gone("session"));
         }
@@ -71,11 +72,11 @@ impl Engine {
         }
         *last = Some(id);
         let transaction = Some(Box::new(Transaction { acknowledged, records, host }));
-        Ok(self.submit(Operation { session, id, sends: sends.into_iter().collect(), transaction }))
+        Ok(self.submit(Operation::new(session, id, sends.into_iter().collect(), transaction)))
     }
 
-    fn submit(&mut self, operation: Operation) -> Answer {
-        match self.admit(&operation) {
+    fn submit(&mut self, mut operation: Operation) -> Answer {
+        match self.admit(&mut operation) {
             Ok(Admission::Admitted(routes)) => match self.accept(operation, routes) {
                 Confirmation::Now(reply) => Answer::Now(Ok(reply)),
                 Confirmation::WhenSafe(reply) => self.log.answer_when_safe(Ok(reply)),
@@ -114,23 +115,22 @@ impl Engine {
         if let Some(session) = self.sessions.get_mut(&parked.operation.session) {
             session.parked.insert(parked.operation.id, destination.clone());
         }
-        let line =
-            self.parked.entry(destination).or_insert(Line { obstacle, waiting: VecDeque::new() });
+        let line = self.parked.take(&destination);
+        let mut line = line.unwrap_or(Line { obstacle, waiting: VecDeque::new() });
         line.waiting.push_back(parked);
+        self.parked.put(destination, line);
     }
 
     fn leave_line(&mut self, session: SessionRef, id: OperationId) -> Option<(Parked, Obstacle)> {
         let destination = self.sessions.get_mut(&session)?.parked.remove(&id)?;
-        let line = self.parked.get_mut(&destination)?;
+        let mut line = self.parked.take(&destination)?;
         let is_it = |one: &Parked| one.operation.session == session && one.operation.id == id;
-        let parked = line.waiting.remove(line.waiting.iter().position(is_it)?)?;
+        let parked = line.waiting.iter().position(is_it).and_then(|at| line.waiting.remove(at));
         let obstacle = line.obstacle.clone();
-        if line.waiting.is_empty() {
-            self.parked.remove(&destination);
-        }
         // What stopped it need not stop the next in line.
-        self.room_was_freed = true;
-        Some((parked, obstacle))
+        self.room_was_freed |= !line.waiting.is_empty();
+        self.parked.put(destination, line);
+        Some((parked?, obstacle))
     }
 
     pub(super) fn withdraw(&mut self, session: SessionRef, id: OperationId) {
@@ -146,28 +146,72 @@ impl Engine {
         let Some(line) = destination.and_then(|destination| self.parked.get(destination)) else {
             return;
         };
-        if line.obstacle == Obstacle::Journal {
+        if matches!(line.obstacle, Obstacle::Journal | Obstacle::Selectors) {
             self.timers
                 .steady
-                .add(self.now.steady_after(JOURNAL_PATIENCE), Timer::SendTimeout(session, id));
+                .add(self.now.steady_after(PATIENCE), Timer::SendTimeout(session, id));
         } else if let Some((parked, obstacle)) = self.leave_line(session, id) {
             self.refuse(parked, obstacle.into_error());
         }
     }
 
-    /// Admits whatever can now go in. If the disk is full, what waits for it fails.
-    pub(super) fn retry_parked(&mut self, disk_is_full: bool) {
-        let mut moved = Vec::new();
-        for (destination, mut line) in std::mem::take(&mut self.parked) {
-            while let Some(parked) = line.waiting.pop_front() {
-                let admission = match self.admit(&parked.operation) {
-                    Ok(Admission::Blocked(_, Obstacle::Journal)) if disk_is_full => {
+    pub(super) fn is_any_waiting_for_a_lane(&self) -> bool {
+        !self.parked.stopped_by(&Obstacle::Lanes).is_empty()
+    }
+
+    pub(super) fn wait_for_selectors(&mut self, outgoing: &Outgoing) -> Admission {
+        if !std::mem::replace(&mut self.sifting_is_due, true) {
+            self.timers.steady.add(self.now.steady_after(SIFTING_PAUSE), Timer::Sift);
+        }
+        let topic = outgoing.envelope.headers().destination.clone();
+        Admission::Blocked(Some(topic), Obstacle::Selectors)
+    }
+
+    /// Admits whatever the room that has come lets in.
+    #[inline]
+    pub(super) fn retry_for_room(&mut self) {
+        loop {
+            let tries_all = std::mem::take(&mut self.room_was_freed);
+            if self.parked.is_empty() {
+                return;
+            }
+            let relieved = self.parked.take_relieved();
+            let names = if tries_all { self.parked.names() } else { relieved };
+            if names.is_empty() {
+                return;
+            }
+            self.retry_lines(names, Retry::ForRoom);
+        }
+    }
+
+    pub(super) fn retry_on_a_full_disk(&mut self) {
+        self.retry_lines(self.parked.names(), Retry::OnAFullDisk);
+    }
+
+    pub(super) fn sift_parked(&mut self) {
+        self.sifting_is_due = false;
+        self.retry_lines(self.parked.stopped_by(&Obstacle::Selectors), Retry::ToSift);
+    }
+
+    fn retry_lines(&mut self, names: BTreeSet<Option<Destination>>, retry: Retry) {
+        let (mut moved, lines) = (Vec::new(), names.len());
+        for destination in names {
+            let Some(mut line) = self.parked.take(&destination) else { continue };
+            if retry == Retry::ToSift {
+                self.sieve.budget = Budget(Budget::SLICE.0.div_ceil(lines));
+            } else if line.obstacle == Obstacle::Selectors {
+                self.parked.put(destination, line);
+                continue;
+            }
+            while let Some(mut parked) = line.waiting.pop_front() {
+                let admission = match self.admit(&mut parked.operation) {
+                    Ok(Admission::Blocked(_, Obstacle::Journal)) if retry == Retry::OnAFullDisk => {
                         Err(Obstacle::Journal.into_error())
                     }
                     Ok(Admission::Blocked(at, obstacle)) if at == destination => {
                         line.obstacle = obstacle;
                         line.waiting.push_front(parked);
-                        self.parked.insert(destination, line);
+                        self.parked.put(destination, line);
                         break;
                     }
                     admission => admission,
@@ -186,6 +230,8 @@ impl Engine {
                 self.log.end_step(self.now.steady);
             }
         }
+        // Room may have come while they were in no line.
+        self.room_was_freed |= !moved.is_empty();
         for (parked, destination, obstacle) in moved {
             self.join_line(parked, destination, obstacle);
         }
@@ -213,7 +259,9 @@ impl Engine {
 
     /// Answers whatever waits, and leaves it as if it had never been asked.
     pub(super) fn decline_parked(&mut self, error: &Error) {
-        for parked in std::mem::take(&mut self.parked).into_values().flat_map(|line| line.waiting) {
+        let mut lines = std::mem::take(&mut self.parked);
+        let all = lines.names().into_iter().filter_map(|name| lines.take(&name));
+        for parked in all.flat_map(|line| line.waiting) {
             let Operation { session, id, transaction, .. } = parked.operation;
             if let Some(session) = self.sessions.get_mut(&session) {
                 session.parked.remove(&id);

@@ -1,11 +1,12 @@
 //! The engine's side of its journal: what it wants written and read, and what it is told back.
 
-use jms_core::{ConnectionEvent, Envelope, Error, ErrorKind, Priority, Result};
+use jms_core::{ConnectionEvent, Error, ErrorKind, Priority, Result};
 
 use super::Engine;
 use super::ids::{LaneId, Place};
 use super::log::{Effect, Log};
 use super::marks::{deliveries_record, write_marks};
+use super::store::Loading;
 use super::timers::Timers;
 use crate::format::{MessageRecord, Placement, Record};
 use crate::journal::{Batch, Location, Placed};
@@ -81,29 +82,24 @@ impl Engine {
     }
 
     pub(crate) fn set_room(&mut self, room: u64, segment: u32) {
-        self.room_was_freed = true;
+        self.parked.notice_room(None);
         (self.log.room, self.log.segment) = (room, segment);
     }
 
     /// The journal cannot make the room that was asked for.
     pub(crate) fn refuse_sends_that_need_room(&mut self) {
-        self.retry_parked(true);
+        self.retry_on_a_full_disk();
         self.note_full_disk();
         self.log.take_wanted_room();
     }
 
     /// `None` if nothing was asked for.
-    pub(crate) fn take_wanted_messages(&mut self) -> Option<Vec<(u64, Location)>> {
-        let wanted = std::mem::take(&mut self.store.wanted);
-        let located = |seq| Some((seq, self.store.location(seq)?));
-        (!wanted.is_empty()).then(|| wanted.into_iter().filter_map(located).collect())
+    pub(crate) fn begin_loading(&mut self) -> Option<Loading> {
+        self.store.begin_loading()
     }
 
-    pub(crate) fn add_loaded(&mut self, messages: Vec<(u64, Envelope)>) {
-        for (seq, envelope) in messages {
-            self.store.wanted.remove(&seq);
-            self.store.cache_loaded(seq, envelope);
-        }
+    pub(crate) fn end_loading(&mut self, loading: Loading) {
+        self.store.end_loading(loading);
         self.wake_disk_waiters();
     }
 

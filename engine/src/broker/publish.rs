@@ -8,7 +8,7 @@ use jms_core::{Envelope, Overflow};
 
 use super::Engine;
 use super::admission::{Operation, Targets};
-use super::backlog::{Aside, Entry};
+use super::backlog::{Aside, Entry, charge_for};
 use super::ids::{LaneId, Place};
 use super::lane::Groups;
 use super::log::Effect;
@@ -114,16 +114,17 @@ impl Engine {
             moved: false,
             expiration: headers.expiration,
             due: if is_delayed { headers.delivery_time } else { 0 },
-            footprint: u32::try_from(envelope.footprint()).unwrap_or(u32::MAX),
+            footprint: charge_for(&envelope, true),
             group: Groups::hash_of(&envelope),
         };
-        let mut lanes = smallvec::SmallVec::new();
+        let (mut lanes, in_memory) = (smallvec::SmallVec::new(), charge_for(&envelope, false));
         targets.retain(|target| {
             let Some(lane) = self.lanes.get_mut(&target.lane).filter(|lane| !lane.ended) else {
                 return false;
             };
-            lane.backlog.usage.add(placement.footprint, target.stored);
-            self.usage.add(placement.footprint, target.stored);
+            let charge = if target.stored { placement.footprint } else { in_memory };
+            lane.backlog.usage.add(charge, target.stored);
+            self.usage.add(charge, target.stored);
             if target.stored {
                 lanes.push(target.lane.0);
             }
@@ -144,7 +145,7 @@ impl Engine {
 
     pub(super) fn publish(&mut self, accepted: Accepted, placed: Option<&Placed>) {
         let Accepted { envelope, placement, targets, span } = accepted;
-        let Placement { seq, footprint, group, .. } = placement;
+        let (Placement { seq, group, .. }, in_memory) = (placement, charge_for(&envelope, false));
         if let Some((span, placed)) = span.zip(placed) {
             let holders = targets.iter().filter(|target| target.stored).count();
             self.store.insert(seq, placed.locate(span), u32::try_from(holders).unwrap_or(u32::MAX));
@@ -153,6 +154,7 @@ impl Engine {
         let place = Place::new(envelope.headers().priority, seq);
         let copies = std::iter::repeat_n(envelope, targets.len());
         for (target, copy) in targets.iter().zip(copies) {
+            let footprint = if target.stored { placement.footprint } else { in_memory };
             let entry =
                 Entry { place, in_memory: (!target.stored).then_some(copy), footprint, group };
             self.enter(target.lane, entry, &placement);

@@ -188,6 +188,7 @@ impl Engine {
         let (place, stored) = (entry.place, entry.is_stored());
         lane.backlog.usage.subtract(entry.footprint, stored);
         self.usage.subtract(entry.footprint, stored);
+        self.parked.notice_room(Some(&lane.destination));
         let has_failed =
             !lane.backlog.history.is_empty() && lane.backlog.history.remove(&place).is_some();
         if stored {
@@ -206,6 +207,5 @@ impl Engine {
         if has_failed {
             self.forget_failure(id, place, stored);
         }
-        self.room_was_freed = true;
     }
 }

@@ -1,6 +1,6 @@
 //! Where each stored message is in the journal, and copies of some in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 
 use jms_core::Envelope;
@@ -38,8 +38,42 @@ pub(super) struct Store {
     /// Two caches, so that a flood of sends cannot evict what a consumer has just had loaded.
     sent: Cache,
     loaded: Cache,
-    /// Messages to load.
-    pub(super) wanted: BTreeSet<u64>,
+    /// Messages to load, and whether each is needed now or only read ahead.
+    pub(super) wanted: BTreeMap<u64, bool>,
+    /// The bytes of their records: of those that are read ahead, and of those that are needed.
+    wanted_bytes: [u64; 2],
+}
+
+/// One round of loading. It takes no more than the cache keeps, however many wait and whatever
+/// their messages grow to in memory. Those who are left out ask again.
+pub(crate) struct Loading {
+    /// In the order of the journal.
+    wanted: Vec<(Location, u64, bool)>,
+    /// The messages that are read ahead, and those that are needed, each with the room that is left.
+    loaded: [(Vec<(u64, Envelope)>, u64); 2],
+}
+
+impl Loading {
+    pub(crate) fn locations(&self) -> Vec<Location> {
+        self.wanted.iter().map(|(location, ..)| *location).collect()
+    }
+
+    /// Decodes the message at this index of the locations, if there is room. `decode` is given its
+    /// sequence number.
+    pub(crate) fn add<E>(
+        &mut self,
+        index: usize,
+        decode: impl FnOnce(u64) -> Result<Envelope, E>,
+    ) -> Result<(), E> {
+        let (_, seq, is_needed) = self.wanted[index];
+        let (loaded, room) = &mut self.loaded[usize::from(is_needed)];
+        if *room > 0 {
+            let envelope = decode(seq)?;
+            *room = room.saturating_sub(envelope.footprint() as u64);
+            loaded.push((seq, envelope));
+        }
+        Ok(())
+    }
 }
 
 impl Store {
@@ -50,6 +84,42 @@ impl Store {
     /// How much to load at once: well within what the cache keeps.
     pub(super) fn read_ahead_bytes(&self) -> u64 {
         (self.loaded.generation_bytes / 4).min(1 << 20)
+    }
+
+    fn round_bytes(&self) -> u64 {
+        (self.loaded.generation_bytes / 2).max(1)
+    }
+
+    pub(super) fn want(&mut self, seq: u64, is_needed: bool) {
+        let Some(location) = self.location(seq) else { return };
+        let is_known = self.wanted.get(&seq).is_some_and(|known| *known || !is_needed);
+        if !is_known && self.wanted_bytes[usize::from(is_needed)] < self.round_bytes() {
+            self.wanted_bytes[usize::from(is_needed)] += u64::from(location.len);
+            self.wanted.insert(seq, is_needed);
+        }
+    }
+
+    /// `None` if nothing was asked for.
+    pub(super) fn begin_loading(&mut self) -> Option<Loading> {
+        self.wanted_bytes = [0; 2];
+        let all = Some(mem::take(&mut self.wanted)).filter(|all| !all.is_empty())?;
+        let located = |(seq, is_needed)| Some((self.location(seq)?, seq, is_needed));
+        let mut wanted: Vec<_> = all.into_iter().filter_map(located).collect();
+        wanted.sort_unstable();
+        Some(Loading { wanted, loaded: [(); 2].map(|()| (Vec::new(), self.round_bytes())) })
+    }
+
+    /// Those that are needed go in last, so that nothing of this round can push them out.
+    pub(super) fn end_loading(&mut self, loading: Loading) {
+        for (seq, envelope) in loading.loaded.into_iter().flat_map(|(loaded, _)| loaded) {
+            self.wanted.remove(&seq);
+            if self.index.get(seq).is_some() && self.cached(seq).is_none() {
+                self.loaded.insert(seq, envelope);
+            }
+        }
+        if self.wanted.is_empty() {
+            self.wanted_bytes = [0; 2];
+        }
     }
 
     pub(super) fn insert(&mut self, seq: u64, location: Location, holders: u32) {
@@ -119,12 +189,6 @@ impl Store {
 
     pub(super) fn cache_sent(&mut self, seq: u64, envelope: Envelope) {
         self.sent.insert(seq, envelope);
-    }
-
-    pub(super) fn cache_loaded(&mut self, seq: u64, envelope: Envelope) {
-        if self.index.get(seq).is_some() && self.cached(seq).is_none() {
-            self.loaded.insert(seq, envelope);
-        }
     }
 }
 

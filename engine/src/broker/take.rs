@@ -14,7 +14,7 @@ use super::timers::Timer;
 /// Entries that one command may look at. The caller's thread belongs to a runtime, and holds the
 /// engine's lock.
 pub(super) const SCAN_LIMIT: usize = 2048;
-const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 const READ_AHEAD_MESSAGES: usize = 512;
 
 pub(super) enum Search {
@@ -75,11 +75,11 @@ impl Engine {
             {
                 return Ok(Search::Disk);
             }
-            let Some((offer, footprint)) = self.hand_over(id, &candidate, take.presettle) else {
+            let Some(offer) = self.hand_over(id, &candidate, take.presettle) else {
                 return Ok(Search::Empty);
             };
+            bytes += offer.envelope.footprint();
             offers.push(offer);
-            bytes += u64::from(footprint);
             if goes_alone || wanted <= 1 || bytes >= BATCH_BYTES {
                 return Ok(Search::Empty);
             }
@@ -112,10 +112,19 @@ impl Engine {
                 self.discard(lane_id, place);
                 continue;
             }
-            if consumer.selector.as_ref().is_some_and(|selector| !selector.matches(envelope))
-                || lane.groups.owner(entry.group, envelope).is_some_and(|owner| owner != id)
-            {
-                consumer.cursor.pass(place);
+            match self.sieve.selects(consumer.selector.as_ref(), place.seq(), envelope) {
+                None => return Ok(Search::OutOfTime),
+                Some(true) => {}
+                Some(false) => {
+                    consumer.cursor.pass(place);
+                    continue;
+                }
+            }
+            let Some(owner) = lane.groups.owner(entry, envelope, &mut self.sieve) else {
+                return Ok(Search::OutOfTime);
+            };
+            if owner.is_some_and(|owner| owner != id) {
+                consumer.cursor.pass_foreign(place);
                 continue;
             }
             let group = if entry.group == 0 { None } else { envelope.message().group() };
@@ -131,12 +140,13 @@ impl Engine {
                 continue;
             }
             if backlog.backoff_of(place, self.now.steady).is_some() {
-                let holdup = holdup(id, &self.consumers, lane, envelope);
+                let holdup = holdup(id, &self.consumers, lane, place, envelope, &mut self.sieve);
                 let consumer = self.consumers.get_mut(&id).ok_or_else(|| gone("consumer"))?;
                 match holdup {
-                    Holdup::Nothing => consumer.cursor.pass(place),
-                    Holdup::ItsGroup => consumer.cursor.stall(place, group),
-                    Holdup::Everything => return Ok(Search::BackingOff(place)),
+                    None => return Ok(Search::OutOfTime),
+                    Some(Holdup::Nothing) => consumer.cursor.pass_backoff(place),
+                    Some(Holdup::ItsGroup) => consumer.cursor.stall(place, group),
+                    Some(Holdup::Everything) => return Ok(Search::BackingOff(place)),
                 }
                 continue;
             }
@@ -166,19 +176,19 @@ impl Engine {
         id: ConsumerRef,
         candidate: &Candidate,
         presettle: Presettle,
-    ) -> Option<(Offer, u32)> {
+    ) -> Option<Offer> {
         let Candidate { lane: lane_id, place, is_stored, .. } = *candidate;
         let (consumer, lane) = (self.consumers.get_mut(&id)?, self.lanes.get_mut(&lane_id)?);
         let loaded = if is_stored { Some(self.store.cached(place.seq())?.clone()) } else { None };
         let entry = lane.backlog.ready.remove(place.0)?;
-        let (count, footprint) = (lane.backlog.delivery_count(&entry), entry.footprint);
+        let count = lane.backlog.delivery_count(&entry);
         if entry.group != 0 {
             lane.groups.claim(entry.group, id, consumer.selector.as_ref());
             consumer.owns_groups = true;
         }
         if presettle == Presettle::Always || (presettle == Presettle::Unstored && !is_stored) {
             self.consume(lane_id, &entry);
-            return Some((Offer::new(loaded.or(entry.in_memory)?, None, count), footprint));
+            return Some(Offer::new(loaded.or(entry.in_memory)?, None, count));
         }
 
         let envelope = loaded.or_else(|| entry.in_memory.clone())?;
@@ -195,7 +205,7 @@ impl Engine {
         self.sessions.get_mut(&session)?.held.insert(tag, held);
         let mut offer = Offer::new(envelope, Some(tag), count);
         offer.last_attempt = candidate.is_last_attempt;
-        Some((offer, footprint))
+        Some(offer)
     }
 }
 
@@ -225,7 +235,7 @@ pub(super) fn read_ahead<'a>(entries: impl Iterator<Item = &'a Entry>, store: &m
         if bytes > 0 && bytes + u64::from(entry.footprint) > store.read_ahead_bytes() {
             return;
         }
-        bytes += u64::from(entry.footprint);
-        store.wanted.insert(entry.place.seq());
+        store.want(entry.place.seq(), bytes == 0);
+        bytes += u64::from(entry.footprint).max(1);
     }
 }

@@ -20,6 +20,8 @@ pub(super) enum Timer {
     SendTimeout(SessionRef, OperationId),
     Recheck(LaneId),
     Replaced(LaneId),
+    Ended(LaneId),
+    Sift,
 }
 
 /// Timers are never cancelled: one that is no longer needed does nothing when it fires, and a
@@ -108,6 +110,8 @@ impl Engine {
         match timer {
             Timer::Backoff(lane, place) => self.end_backoff(lane, place),
             Timer::Replaced(lane) => self.dead_letter_backlog(lane),
+            Timer::Ended(lane) => self.free_backlog(lane),
+            Timer::Sift => self.sift_parked(),
             Timer::Deadline(session, tag) => {
                 let held = self.sessions.get(&session).and_then(|session| session.held.get(&tag));
                 if held.and_then(|held| held.deadline).is_some_and(|at| at <= self.now.steady) {
@@ -148,7 +152,7 @@ impl Engine {
             Timer::SendTimeout(session, operation) => {
                 self.sessions.get(&session).is_some_and(|one| one.parked.contains_key(&operation))
             }
-            Timer::Recheck(_) | Timer::Replaced(_) => true,
+            Timer::Recheck(_) | Timer::Replaced(_) | Timer::Ended(_) | Timer::Sift => true,
         });
     }
 }

@@ -74,11 +74,12 @@ impl Engine {
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.is_paused) else { return };
         let Some(entry) = lane.backlog.ready.get(place.0) else { return };
         let Some(envelope) = envelope_of(entry, &self.store) else { return self.wake_all(id) };
-        let owner = lane.groups.owner(entry.group, envelope);
+        // One whose selector takes long is woken to find out for itself.
+        let owner = lane.groups.owner(entry, envelope, &mut self.sieve).flatten();
         let mut able = lane.waiting.iter().filter(|waiting| {
             let selector = self.consumers.get(waiting).and_then(|one| one.selector.as_ref());
             owner.is_none_or(|owner| owner == **waiting)
-                && selector.is_none_or(|selector| selector.matches(envelope))
+                && self.sieve.selects(selector, place.seq(), envelope) != Some(false)
         });
         let Some(&first) = able.next() else { return };
         if !lane.recheck_is_due && able.next().is_some() {

@@ -142,15 +142,11 @@ impl Keeper {
     }
 
     fn load(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
-        let Some(mut wanted) = engine.step(Engine::take_wanted_messages) else { return Ok(()) };
-        wanted.sort_unstable_by_key(|(_, location)| *location);
-        let locations: Vec<_> = wanted.iter().map(|(_, location)| *location).collect();
-        let mut loaded = Vec::with_capacity(wanted.len());
-        self.journal.read(&locations, &mut |index, payload| {
-            loaded.push((wanted[index].0, read_message(MessageRecord::read(payload)?.message)?));
-            Ok(())
+        let Some(mut loading) = engine.step(Engine::begin_loading) else { return Ok(()) };
+        self.journal.read(&loading.locations(), &mut |index, payload| {
+            loading.add(index, |_| read_message(MessageRecord::read(payload)?.message))
         })?;
-        engine.step(|engine| engine.add_loaded(loaded));
+        engine.step(|engine| engine.end_loading(loading));
         Ok(())
     }
 

@@ -120,13 +120,19 @@ pub struct RecordChange {
 
 impl RecordChange {
     /// Sets the record, or with `None` deletes it.
-    pub fn new(key: impl Into<String>, value: Option<Bytes>) -> Self {
+    pub fn new(key: impl Into<String>, mut value: Option<Bytes>) -> Self {
+        value.iter_mut().for_each(crate::message::trim_bytes);
         Self { key: key.into(), value }
     }
 
     /// Roughly the memory that the change takes, for budgets.
     pub fn footprint(&self) -> usize {
-        size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+        /// The allocations of the key and the value, and a share of spare slots.
+        const OVERHEAD_BYTES: usize = 64;
+        OVERHEAD_BYTES
+            + size_of::<Self>()
+            + self.key.len()
+            + self.value.as_ref().map_or(0, Bytes::len)
     }
 }
 

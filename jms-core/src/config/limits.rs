@@ -1,12 +1,13 @@
 //! What one connection may send and hold.
 
+use crate::backend::RecordChange;
 use crate::destination::{LONGEST_NAME_BYTES, name_problem};
 use crate::error::quoted;
 use crate::property_names::{
     APP_ID, DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
     DEAD_LETTER_SUBSCRIPTION, PRODUCER_TXID, USER_ID,
 };
-use crate::{Destination, Error, ErrorKind, Message, Result, Selector};
+use crate::{Destination, Envelope, Error, ErrorKind, Message, Result, Selector};
 
 const MIB: usize = 1 << 20;
 /// What sending and dead-lettering add to a message, which may be at its limits already.
@@ -52,6 +53,26 @@ pub struct Limits {
     /// The memory that one producer's unconfirmed sends take: `send-window`, 4 MiB. One message
     /// may overdraw it.
     pub send_window_bytes: usize,
+}
+
+/// The memory that a transaction's sends and records take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TransactionSize {
+    bytes: usize,
+    /// The most that one message takes beyond its stored size. That much is not held against the
+    /// limit, so that the largest map which can be sent at all fits a transaction too.
+    allowance: usize,
+}
+
+impl TransactionSize {
+    pub(crate) fn with_send(self, envelope: &Envelope) -> Self {
+        let allowance = self.allowance.max(envelope.footprint() - envelope.stored_size());
+        Self { bytes: self.bytes + envelope.footprint(), allowance }
+    }
+
+    pub(crate) fn with_change(self, change: &RecordChange) -> Self {
+        Self { bytes: self.bytes + change.footprint(), ..self }
+    }
 }
 
 impl Default for Limits {
@@ -119,9 +140,9 @@ impl Limits {
         Err(Error::new(ErrorKind::LimitExceeded, description))
     }
 
-    pub(crate) fn check_transaction(&self, bytes: usize) -> Result<()> {
+    pub(crate) fn check_transaction(&self, size: TransactionSize) -> Result<()> {
         let limit = self.max_transaction_bytes;
-        if bytes <= limit {
+        if size.bytes - size.allowance <= limit {
             return Ok(());
         }
         Err(Error::new(

@@ -11,6 +11,7 @@ mod store;
 pub use capabilities::{Capabilities, Capability};
 pub use connection::ConnectionOptions;
 pub use limits::Limits;
+pub(crate) use limits::TransactionSize;
 pub use policy::{DestinationPolicy, Overflow, Policies, RedeliveryPolicy};
 pub use send::{Dedup, SendOptions};
 pub use source::{Source, Subscription};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::memory::{trim_text, trim_vec};
 use super::{FromValue, ObjectBody, Value};
 use crate::{Error, ErrorKind, Result};
 
@@ -120,6 +121,26 @@ impl Body {
         )
     }
 
+    #[inline]
+    pub(super) fn trim(&mut self, trim_bytes: impl Fn(&mut Bytes)) {
+        let trim_value = |value: &mut Value| match value {
+            Value::String(text) => trim_text(text),
+            Value::Bytes(bytes) => trim_bytes(bytes),
+            _ => {}
+        };
+        match self {
+            Self::Empty | Self::Text(None) => {}
+            Self::Text(Some(text)) => trim_text(text),
+            Self::Bytes(bytes) => trim_bytes(bytes),
+            Self::Map(map) => map.0.values_mut().for_each(trim_value),
+            Self::Stream(StreamBody(values)) => {
+                trim_vec(values);
+                values.iter_mut().for_each(trim_value);
+            }
+            Self::Object(object) => trim_bytes(object.data_mut()),
+        }
+    }
+
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Empty | Self::Text(None) => 0,
@@ -153,8 +174,9 @@ impl MapBody {
 
     /// Sets an entry. An empty name fails with `InvalidArgument`.
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) -> Result<()> {
-        let name = name.into();
+        let mut name = name.into();
         check_entry_name(&name)?;
+        trim_text(&mut name);
         self.0.insert(name, value.into());
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Headers, Message};
+use super::{Headers, Message, memory};
 
 const SMALL_BYTES: usize = 1024;
 
@@ -33,25 +34,16 @@ struct Parts {
 
 impl Contents {
     #[inline]
-    fn new(headers: Headers, message: Message) -> Self {
-        /// The allocation itself, and its place in a queue.
-        const FIXED_BYTES: usize = 256;
-        /// The vector slot and the allocation of the name.
-        const PROPERTY_BYTES: usize = 64;
-
-        let footprint = FIXED_BYTES + PROPERTY_BYTES * message.properties().len() + message.size();
-        Self { footprint, headers, message }
+    fn new(headers: Headers, mut message: Message, trim_bytes: impl Fn(&mut Bytes)) -> Self {
+        message.trim(trim_bytes);
+        Self { footprint: memory::footprint(&headers, &message), headers, message }
     }
 }
 
 impl From<Parts> for Contents {
     #[inline]
     fn from(Parts { headers, message }: Parts) -> Self {
-        let mut contents = Self::new(headers, message);
-        if contents.footprint <= SMALL_BYTES {
-            contents.message.copy_bytes_body();
-        }
-        contents
+        Self::new(headers, message, memory::trim_bytes)
     }
 }
 
@@ -63,10 +55,10 @@ impl Envelope {
     }
 
     /// As [`new`](Self::new), for a message whose body shares no buffer, such as one just decoded.
-    /// `new` copies a small bytes body, in case it is a corner of something large.
+    /// `new` copies bytes that have another owner, in case they are a corner of something large.
     #[inline]
     pub fn decoded(headers: Headers, message: Message) -> Self {
-        Self(Arc::new(Contents::new(headers, message)))
+        Self(Arc::new(Contents::new(headers, message, |_| ())))
     }
 
     /// The headers that the send assigned.
@@ -79,21 +71,20 @@ impl Envelope {
         &self.0.message
     }
 
-    /// Whether this is the only handle to a small message that holds no buffer of its sender's, so
-    /// that nobody can tell when it is freed.
+    /// Whether this is the only handle to a small message, so that nobody can tell when it is freed.
     #[doc(hidden)]
     pub fn is_harmless_to_keep(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-            && self.footprint() <= SMALL_BYTES
-            && match self.message().body() {
-                Body::Empty | Body::Text(None) | Body::Bytes(_) => true,
-                Body::Text(Some(text)) => text.capacity() <= SMALL_BYTES,
-                Body::Map(_) | Body::Stream(_) | Body::Object(_) => false,
-            }
+        Arc::strong_count(&self.0) == 1 && self.footprint() <= SMALL_BYTES
     }
 
     /// Roughly the memory that the message takes, for budgets.
     pub fn footprint(&self) -> usize {
         self.0.footprint
+    }
+
+    /// What the message counts for against a bound on what is stored.
+    #[doc(hidden)]
+    pub fn stored_size(&self) -> usize {
+        memory::stored_size(self.headers(), self.message())
     }
 }

@@ -35,6 +35,14 @@ impl MessageId {
             Form::Foreign(_) => None,
         }
     }
+
+    /// The length of an id that came from other software, which is kept as text.
+    pub(super) fn foreign_len(&self) -> usize {
+        match &self.0 {
+            Form::Counted { .. } => 0,
+            Form::Foreign(text) => text.len(),
+        }
+    }
 }
 
 impl fmt::Display for MessageId {

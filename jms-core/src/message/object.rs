@@ -52,6 +52,10 @@ impl ObjectBody {
         &self.data
     }
 
+    pub(super) fn data_mut(&mut self) -> &mut Bytes {
+        &mut self.data
+    }
+
     /// Deserialises the value, by its content type.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         let media_type = self.content_type.split(';').next().unwrap_or_default().trim();

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::memory::trim_text;
 use super::properties::Properties;
 use super::{Body, FromValue, MapBody, ObjectBody, PropertyValue, StreamBody, property_names};
 use crate::{Destination, Result};
@@ -58,9 +59,8 @@ impl Message {
 
     /// A bytes message.
     ///
-    /// A send copies a small body, and shares any other until the message is consumed. The provider
-    /// may drop it with a lock held, so the owner given to [`Bytes::from_owner`] must not block or
-    /// call this library as it is dropped.
+    /// A send takes over a buffer that has no other owner, and copies any other, so that a waiting
+    /// message never keeps alive more memory than its bounds count.
     pub fn bytes(bytes: impl Into<Bytes>) -> Self {
         Self::new(Body::Bytes(bytes.into()))
     }
@@ -198,11 +198,21 @@ impl Message {
         self.body.size() + properties + self.optional.as_deref().map_or(0, OptionalHeaders::size)
     }
 
-    /// Lets go of the sender's buffer, which may be far larger than the body, or one of a pool.
+    pub(super) fn has_optional_headers(&self) -> bool {
+        self.optional.is_some()
+    }
+
+    /// Gives back the memory that a footprint does not count.
     #[inline]
-    pub(super) fn copy_bytes_body(&mut self) {
-        if let Body::Bytes(bytes) = &mut self.body {
-            *bytes = Bytes::copy_from_slice(bytes);
+    pub(super) fn trim(&mut self, trim_bytes: impl Fn(&mut Bytes)) {
+        self.body.trim(trim_bytes);
+        self.properties.trim();
+        if let Some(optional) = &mut self.optional {
+            optional
+                .correlation_id
+                .iter_mut()
+                .chain(&mut optional.message_type)
+                .for_each(trim_text);
         }
     }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::PropertyValue;
+use super::memory::{trim_text, trim_vec};
 use crate::error::quoted;
 use crate::identifier::{is_identifier, is_reserved_word};
 use crate::{Error, ErrorKind, Result};
@@ -99,6 +100,16 @@ impl Properties {
 
     pub(crate) fn remove(&mut self, name: &str) -> Option<PropertyValue> {
         self.position(name).ok().map(|at| self.0.remove(at).1)
+    }
+
+    #[inline]
+    pub(super) fn trim(&mut self) {
+        trim_vec(&mut self.0);
+        for (_, value) in &mut self.0 {
+            if let PropertyValue::String(text) = value {
+                trim_text(text);
+            }
+        }
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &PropertyValue)> {

@@ -28,6 +28,10 @@ impl Budget {
 
 /// What costly selectors have found out so far about one message.
 #[derive(Default)]
+#[allow(
+    clippy::box_collection,
+    reason = "one is made for each evaluation, and nearly all stay empty"
+)]
 pub struct Findings(Option<Box<HashMap<SameText, Finding>>>);
 
 enum Finding {

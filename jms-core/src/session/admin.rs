@@ -62,7 +62,10 @@ impl AdminHandle {
         while !progress.is_stopped() {
             let step = match confirmed(self.call(Administer::Sweep(sweep.clone())).await?).await? {
                 Reply::Swept(step) => step,
-                Reply::AskAgain => continue,
+                Reply::AskAgain => {
+                    tokio::task::yield_now().await;
+                    continue;
+                }
                 _ => return Err(Reply::unexpected("a sweep")),
             };
             swept.messages = swept.messages.saturating_add(step.swept.messages);

@@ -71,7 +71,7 @@ impl Browser for BrowserHandle {
                     self.is_last_page = next.is_none();
                     self.request.from = next.unwrap_or_default();
                 }
-                Reply::AskAgain => {}
+                Reply::AskAgain => tokio::task::yield_now().await,
                 _ => return Err(Reply::unexpected("a browse")),
             }
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::connection::ConnectionCore;
 use crate::backend::{ConsumerId, LastAttempts, Offer, OperationId, Outgoing, RecordChange, Tag};
+use crate::config::TransactionSize;
 use crate::{AckMode, Error, ErrorKind, Limits, Result};
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub(super) struct OpenTransaction {
     pub(super) id: OperationId,
     pub(super) sends: Vec<Outgoing>,
     pub(super) records: Vec<RecordChange>,
-    bytes: usize,
+    size: TransactionSize,
     /// Why it can only roll back.
     doomed: Option<Error>,
     /// How often the link had been interrupted at its first send or record.
@@ -172,7 +173,14 @@ impl Default for OpenTransaction {
 
 impl OpenTransaction {
     pub(super) fn new(id: OperationId) -> Self {
-        Self { id, sends: Vec::new(), records: Vec::new(), bytes: 0, doomed: None, era: None }
+        Self {
+            id,
+            sends: Vec::new(),
+            records: Vec::new(),
+            size: TransactionSize::default(),
+            doomed: None,
+            era: None,
+        }
     }
 
     /// At the end of its session, when nothing else would tell of a commit that was forgotten.
@@ -195,9 +203,14 @@ impl OpenTransaction {
         self.doomed.take().or_else(|| was_interrupted.then(interruption))
     }
 
-    pub(super) fn charge(&mut self, bytes: usize, connection: &ConnectionCore) -> Result<()> {
-        connection.limits.check_transaction(self.bytes + bytes)?;
-        self.bytes += bytes;
+    pub(super) fn charge(
+        &mut self,
+        add: impl FnOnce(TransactionSize) -> TransactionSize,
+        connection: &ConnectionCore,
+    ) -> Result<()> {
+        let size = add(self.size);
+        connection.limits.check_transaction(size)?;
+        self.size = size;
         self.era.get_or_insert_with(|| connection.link.interruptions());
         Ok(())
     }

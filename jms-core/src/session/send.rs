@@ -76,7 +76,7 @@ impl<'a> Submit<'a> {
         let transaction = &mut session.ledger.lock().transaction;
         let outgoing = prepared.inspect_err(|error| transaction.doom(error))?;
         transaction
-            .charge(outgoing.envelope.footprint(), &session.connection)
+            .charge(|size| size.with_send(&outgoing.envelope), &session.connection)
             .inspect_err(|error| transaction.doom(error))?;
         let headers = outgoing.envelope.headers().clone();
         transaction.sends.push(outgoing);

@@ -186,6 +186,12 @@ impl ConsumerCore {
                 let rewinds = ledger.rewinds;
                 drop(ledger);
                 match self.session.call(Command::Take(take)) {
+                    // The search has had its share of this thread.
+                    Answer::Now(Ok(Reply::AskAgain)) => {
+                        state.was_asked_again = true;
+                        cx.waker().wake_by_ref();
+                        return Poll::Pending;
+                    }
                     Answer::Now(reply) => reply,
                     Answer::Later(reply) => {
                         state.asking = Asking::Yes { reply, rewinds };

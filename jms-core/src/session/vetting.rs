@@ -14,6 +14,7 @@ use crate::backend::{
     Administer, Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome,
     Outgoing, Presettle, Reply, Responder, SessionId,
 };
+use crate::config::TransactionSize;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
 /// Of sessions, of consumers, and of temporary destinations.
@@ -155,16 +156,16 @@ impl VettedLink {
         self.rules().require(Capability::Transactions)?;
         commit.acknowledged.sort_unstable();
         commit.acknowledged.dedup();
-        let mut bytes = 0;
+        let mut size = TransactionSize::default();
         for outgoing in &commit.sends {
             self.check_send(outgoing)?;
-            bytes += outgoing.envelope.footprint();
+            size = size.with_send(&outgoing.envelope);
         }
         for change in &commit.records {
             self.rules().check_record(&change.key, change.value.as_ref().map_or(0, |v| v.len()))?;
-            bytes += change.footprint();
+            size = size.with_change(change);
         }
-        self.limits.check_transaction(bytes)
+        self.limits.check_transaction(size)
     }
 }
 

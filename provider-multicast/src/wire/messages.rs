@@ -13,7 +13,7 @@ use super::{Id, Malformed, Raw, put, take};
 const MOST_MESSAGES: usize = 1024;
 /// A frame is decoded only when it is whole, so a long one delays its first message.
 const FULL_BYTES: usize = 32 << 10;
-/// What a message costs in credit beside its bytes: about what it adds in memory.
+/// The least that a message costs in credit beside its bytes.
 const MESSAGE_COST: u64 = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -45,8 +45,9 @@ fn advance(headers: &mut Headers, id_step: u64, time_step: u64) -> Option<()> {
     Some(())
 }
 
-fn cost(bytes: usize, messages: usize) -> u64 {
-    bytes as u64 + messages as u64 * MESSAGE_COST
+/// The memory that messages take, encoded or decoded.
+fn cost(bytes: usize, messages: usize, footprint: u32) -> u64 {
+    (bytes as u64 + messages as u64 * MESSAGE_COST).max(footprint.into())
 }
 
 /// The messages stay encoded until they are wanted, which saves memory and keeps the cache warm.
@@ -67,13 +68,14 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(super) fn read(mut bytes: &[u8]) -> Result<Self, Malformed> {
-        let lanes = take(&mut bytes)?;
+        let (lanes, footprint) = take(&mut bytes)?;
         let (mut rest, mut messages, mut runs) = (bytes, 0, 0);
         while !rest.is_empty() {
             runs += usize::from(matches!(take(&mut rest)?, Carried::Whole { .. }));
             messages += 1;
         }
-        let (cost, bytes, is_one_run) = (cost(bytes.len(), messages), bytes.to_vec(), runs == 1);
+        let cost = cost(bytes.len(), messages, footprint);
+        let (bytes, is_one_run) = (bytes.to_vec(), runs == 1);
         let mut batch =
             Self { lanes, cost, bytes, read_bytes: 0, next: None, last: None, is_one_run };
         batch.next = Some(batch.pop()?.filter(|_| messages <= MOST_MESSAGES).ok_or(Malformed)?);
@@ -122,6 +124,7 @@ impl Batch {
 pub(crate) struct BatchWriter {
     out: Vec<u8>,
     messages: usize,
+    footprint: u32,
     last: Option<(u64, Headers)>,
     scratch: Vec<u8>,
 }
@@ -130,6 +133,8 @@ impl BatchWriter {
     #[inline]
     pub(crate) fn push(&mut self, seq: u64, envelope: &Envelope) {
         self.messages += 1;
+        let footprint = u32::try_from(envelope.footprint()).unwrap_or(u32::MAX);
+        self.footprint = self.footprint.saturating_add(footprint);
         self.scratch.clear();
         if let Some([seq_step, id_step, time_step]) = self.step_to(seq, envelope.headers()) {
             jms_engine::write_content(&mut self.scratch, envelope.message());
@@ -157,7 +162,7 @@ impl BatchWriter {
     }
 
     pub(crate) fn cost(&self) -> u64 {
-        cost(self.out.len(), self.messages)
+        cost(self.out.len(), self.messages, self.footprint)
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -168,11 +173,11 @@ impl BatchWriter {
     pub(crate) fn finish(&mut self, lanes: &[Id], stream: &mut Vec<u8>) {
         if self.messages > 0 {
             let start = begin_frame(stream, MESSAGES);
-            put(stream, &lanes);
+            put(stream, &(lanes, self.footprint));
             stream.extend_from_slice(&self.out);
             end_frame(stream, start);
         }
-        (self.messages, self.last) = (0, None);
+        (self.messages, self.footprint, self.last) = (0, 0, None);
         for buffer in [&mut self.out, &mut self.scratch] {
             buffer.clear();
             buffer.shrink_to(2 * FULL_BYTES);

@@ -152,6 +152,7 @@ impl Feed {
             (self.entry.stored().ok()?, delivery.envelope().clone(), &self.entry.matcher);
         let is_brokers = !matches!(&stored.kind, Kind::Subscription(one) if one.producer.is_some());
         let topic = matcher.admit(&envelope, is_brokers)?;
+        matcher.selects(&envelope).await.then_some(())?;
         let property = |name| mapping::text_property(delivery.envelope().message(), name);
         if !is_brokers
             && property(WITHHELD).is_some_and(|all| all.contains(&mapping::mark_of(&self.entry.id)))

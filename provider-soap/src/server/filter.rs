@@ -1,6 +1,7 @@
 //! Which messages a subscription gets. The provider narrows them by a covering pattern and a
 //! selector, and they are then tested exactly here.
 
+use jms_core::internal::{Budget, Findings};
 use jms_core::{Envelope, Selector};
 
 use super::mapping::{self, PRIVATE, TOPIC};
@@ -132,12 +133,25 @@ impl Matcher {
         (!terms.is_empty()).then(|| terms.join(" AND "))
     }
 
+    /// Whether every selector takes the message. A slow one lets other tasks run meanwhile.
+    pub(super) async fn selects(&self, envelope: &Envelope) -> bool {
+        for selector in &self.selectors {
+            let mut findings = Findings::default();
+            loop {
+                match selector.matches_within(envelope, &mut { Budget::SLICE }, &mut findings) {
+                    Some(true) => break,
+                    Some(false) => return false,
+                    None => tokio::task::yield_now().await,
+                }
+            }
+        }
+        true
+    }
+
     /// The topic to deliver the message under, or nothing if its headers rule it out.
     pub(super) fn admit(&self, envelope: &Envelope, is_brokers: bool) -> Option<Option<Topic>> {
         let (message, destination) = (envelope.message(), &envelope.headers().destination);
-        if (is_brokers && message.property_value(PRIVATE).is_some())
-            || !self.selectors.iter().all(|one| one.matches(envelope))
-        {
+        if is_brokers && message.property_value(PRIVATE).is_some() {
             return None;
         }
         let exact = match mapping::text_property(message, TOPIC) {

@@ -37,10 +37,8 @@ impl Engine {
 
     /// The queue, or the subscriptions to exactly this topic or pattern.
     pub(super) fn lanes_of(&self, destination: &Destination) -> Vec<LaneId> {
-        let own =
-            self.lanes.iter().filter(|(_, lane)| !lane.ended && lane.destination == *destination);
-        let mut ids: Vec<_> = own.map(|(id, _)| *id).collect();
-        ids.sort_unstable();
-        ids
+        let queue = self.queues.get(destination).copied();
+        let all = queue.into_iter().chain(self.roster.subscriptions_to(destination));
+        all.filter(|id| self.lanes.get(id).is_some_and(|lane| !lane.ended)).collect()
     }
 }

@@ -7,12 +7,19 @@ use jms_core::{ConsumerStats, Destination, Envelope, Selector, Stats};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Engine;
-use crate::broker::ids::{ConsumerRef, LaneId, Place};
+use crate::broker::ids::{ConsumerRef, LaneId, Place, SessionRef};
 use crate::broker::lane::Lane;
-use crate::broker::take::{envelope_of, read_ahead};
+use crate::broker::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::waiting::ask_again_later;
 
 const PAGE_BYTES: usize = 1 << 20;
+
+/// Since when each lane's oldest message in flight has been due, in the sessions read so far.
+#[derive(Default)]
+struct OldestHeld {
+    sessions: FxHashSet<SessionRef>,
+    since: FxHashMap<LaneId, u64>,
+}
 
 fn due_since(envelope: &Envelope) -> u64 {
     envelope.headers().timestamp.max(envelope.headers().delivery_time)
@@ -24,24 +31,24 @@ fn text_of(selector: Option<&Selector>) -> Option<String> {
 
 impl Engine {
     pub(super) fn stats(&mut self, from: u64) -> Answer {
-        let live = self.lanes.iter().filter(|(id, lane)| id.0 >= from && !lane.ended);
-        let mut lanes: Vec<_> = live.collect();
-        lanes.sort_unstable_by_key(|(id, _)| **id);
-        let (oldest_held, mut entries, mut size, mut next) =
-            (self.oldest_held(), Vec::new(), 0, None);
-        for (id, lane) in &lanes {
+        let lanes =
+            self.roster.from(LaneId(from)).filter_map(|id| Some((id, self.lanes.get(&id)?)));
+        let lanes = lanes.filter(|(_, lane)| !lane.ended);
+        let (mut entries, mut size, mut next) = (Vec::new(), 0, None);
+        let mut oldest_held = OldestHeld::default();
+        for (id, lane) in lanes.clone() {
             let head = lane.backlog.oldest_ready().map(|entry| envelope_of(entry, &self.store));
             if size >= PAGE_BYTES || matches!(head, Some(None)) {
                 next = Some(id.0);
                 break;
             }
-            let oldest =
-                head.flatten().map(due_since).into_iter().chain(oldest_held.get(id).copied()).min();
+            let held = self.oldest_held(id, lane, &mut oldest_held);
+            let oldest = head.flatten().map(due_since).into_iter().chain(held).min();
             entries.push(self.describe(lane, oldest));
             size += entries.last().map_or(0, Stats::footprint);
         }
         if entries.is_empty() && next.is_some() {
-            let heads = lanes.iter().filter_map(|(_, lane)| lane.backlog.oldest_ready());
+            let heads = lanes.take(SCAN_LIMIT).filter_map(|(_, lane)| lane.backlog.oldest_ready());
             read_ahead(heads, &mut self.store);
             return ask_again_later(&mut self.disk_waiters);
         }
@@ -51,13 +58,16 @@ impl Engine {
         Answer::Now(Ok(Reply::Stats { entries, next }))
     }
 
-    fn oldest_held(&self) -> FxHashMap<LaneId, u64> {
-        let mut oldest = FxHashMap::default();
-        for held in self.sessions.values().flat_map(|session| session.held.values()) {
-            let since = oldest.entry(held.lane).or_insert(u64::MAX);
-            *since = due_since(&held.envelope).min(*since);
+    fn oldest_held(&self, id: LaneId, lane: &Lane, known: &mut OldestHeld) -> Option<u64> {
+        let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
+        let unread = consumers.filter(|one| one.held > 0 && known.sessions.insert(one.session));
+        for session in unread.filter_map(|one| self.sessions.get(&one.session)) {
+            for held in session.held.values() {
+                let since = known.since.entry(held.lane).or_insert(u64::MAX);
+                *since = due_since(&held.envelope).min(*since);
+            }
         }
-        oldest
+        known.since.get(&id).copied()
     }
 
     fn describe(&self, lane: &Lane, oldest: Option<u64>) -> Stats {
@@ -98,15 +108,20 @@ impl Engine {
     }
 
     fn pauses_with_no_lane(&self) -> impl Iterator<Item = Stats> {
-        let paused = self.lanes.values().filter(|lane| lane.is_paused && !lane.ended);
-        let shown: FxHashSet<_> = paused.map(|lane| &lane.destination).collect();
         let all =
             self.pauses.with_prefix("").filter_map(|(key, _)| key.parse::<Destination>().ok());
-        all.filter(move |destination| !shown.contains(destination)).map(|destination| {
+        all.filter(|destination| !self.has_paused_lane(destination)).map(|destination| {
             let mut stats = Stats::new(destination);
             stats.is_paused = true;
             stats
         })
+    }
+
+    fn has_paused_lane(&self, destination: &Destination) -> bool {
+        self.lanes_of(destination)
+            .iter()
+            .filter_map(|id| self.lanes.get(id))
+            .any(|lane| lane.is_paused)
     }
 
     fn holder_of(&self, ConsumerRef(link, _): ConsumerRef) -> &str {

@@ -16,10 +16,11 @@ use crate::broker::admission::{Obstacle, Targets, journal_bytes_of};
 use crate::broker::attach::in_use;
 use crate::broker::browse::visible;
 use crate::broker::ids::{LaneId, Place};
+use crate::broker::sieve::Subject;
 use crate::broker::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::waiting::ask_again_later;
 
-const STEP_BYTES: u64 = 1 << 20;
+const STEP_BYTES: usize = 1 << 20;
 const DEAD_LETTER_PROPERTIES: [&str; 5] = [
     DEAD_LETTER_REASON,
     DEAD_LETTER_ORIGIN,
@@ -32,6 +33,22 @@ const DEAD_LETTER_PROPERTIES: [&str; 5] = [
 enum Halt {
     NotLoaded,
     Blocked(Obstacle),
+}
+
+fn text_of(envelope: &Envelope, property: &str) -> Option<String> {
+    envelope.message().property(property).ok().flatten()
+}
+
+/// `None` if the dead letter names no destination that it could go back to.
+fn as_it_was_sent(dead_letter: &Envelope) -> Option<Envelope> {
+    let origin: Destination = text_of(dead_letter, DEAD_LETTER_ORIGIN)?.parse().ok()?;
+    if origin.is_temporary() || origin.is_wildcard() {
+        return None;
+    }
+    let (mut headers, mut message) = (dead_letter.headers().clone(), dead_letter.message().clone());
+    DEAD_LETTER_PROPERTIES.into_iter().for_each(|name| drop(message.remove_property(name)));
+    headers.destination = origin;
+    Some(Envelope::decoded(headers, message))
 }
 
 impl Engine {
@@ -115,13 +132,19 @@ impl Engine {
                 let Some(loaded) = envelope_of(entry, &self.store) else {
                     return Some((place, Halt::NotLoaded));
                 };
-                bytes += u64::from(entry.footprint);
+                bytes += loaded.footprint();
                 envelope = Some(loaded.clone());
             }
-            let is_meant = envelope.as_ref().is_none_or(|envelope| {
-                !envelope.headers().is_expired_at(self.now.wall)
-                    && sweep.selector.as_ref().is_none_or(|selector| selector.matches(envelope))
-            });
+            let is_meant = match &envelope {
+                Some(envelope) if envelope.headers().is_expired_at(self.now.wall) => Some(false),
+                Some(envelope) => {
+                    self.sieve.selects(sweep.selector.as_ref(), place.seq(), envelope)
+                }
+                None => Some(true),
+            };
+            let Some(is_meant) = is_meant else {
+                return Some((place, Halt::Blocked(Obstacle::Selectors)));
+            };
             if is_meant && state == MessageState::Held {
                 step.swept.in_flight += 1;
             } else if is_meant {
@@ -145,10 +168,14 @@ impl Engine {
         sweep: &Sweep,
     ) -> Result<bool, Obstacle> {
         let onward = match (&sweep.action, envelope) {
-            (SweepAction::MoveTo(to), Some(envelope)) => Some(self.readdress(&envelope, to)),
-            (SweepAction::Redrive, Some(envelope)) => match self.way_back(&envelope) {
+            (SweepAction::MoveTo(to), Some(envelope)) => {
+                Some(self.readdress(Subject::Accepted(place.seq()), &envelope, to)?)
+            }
+            (SweepAction::Redrive, Some(envelope)) => match as_it_was_sent(&envelope) {
+                Some(sent) => {
+                    Some(self.way_back(Subject::Redriven(place.seq()), &envelope, sent)?)
+                }
                 None => return Ok(false),
-                onward => onward,
             },
             _ => None,
         };
@@ -169,42 +196,45 @@ impl Engine {
         Ok(true)
     }
 
-    fn readdress(&mut self, envelope: &Envelope, to: &Destination) -> (Envelope, Targets) {
+    fn readdress(
+        &mut self,
+        subject: Subject,
+        envelope: &Envelope,
+        to: &Destination,
+    ) -> Result<(Envelope, Targets), Obstacle> {
         let mut headers = envelope.headers().clone();
         headers.destination = to.clone();
-        let envelope = Envelope::new(headers, envelope.message().clone());
+        let envelope = Envelope::decoded(headers, envelope.message().clone());
         let targets = match self.hosting.uplink {
             Some(uplink) => Targets::from_slice(&[self.target_in(uplink, &envelope)]),
-            None => self.route(&envelope, |_, _| false),
+            None => self.route(subject, &envelope, |_, _| false).ok_or(Obstacle::Selectors)?,
         };
-        (envelope, targets)
+        Ok((envelope, targets))
     }
 
     /// A topic's dead letter skips the other subscriptions, which have had it.
-    fn way_back(&mut self, dead_letter: &Envelope) -> Option<(Envelope, Targets)> {
-        let text = |name| dead_letter.message().property::<String>(name).ok().flatten();
-        let origin: Destination = text(DEAD_LETTER_ORIGIN)?.parse().ok()?;
-        if origin.is_temporary() || origin.is_wildcard() {
-            return None;
+    fn way_back(
+        &mut self,
+        subject: Subject,
+        dead_letter: &Envelope,
+        sent: Envelope,
+    ) -> Result<(Envelope, Targets), Obstacle> {
+        if sent.headers().destination.is_queue() {
+            return self.readdress(subject, &sent, &sent.headers().destination);
         }
-        let (mut headers, mut message) =
-            (dead_letter.headers().clone(), dead_letter.message().clone());
-        DEAD_LETTER_PROPERTIES.into_iter().for_each(|name| drop(message.remove_property(name)));
-        headers.destination = origin;
-        let envelope = Envelope::new(headers, message);
-        if envelope.headers().destination.is_queue() {
-            return Some(self.readdress(&envelope, &envelope.headers().destination));
-        }
-        let (name, client_id) = (text(DEAD_LETTER_SUBSCRIPTION)?, text(DEAD_LETTER_CLIENT_ID));
-        let targets = self.route(&envelope, |engine, lane| {
+        let Some(name) = text_of(dead_letter, DEAD_LETTER_SUBSCRIPTION) else {
+            return Ok((sent, Targets::new()));
+        };
+        let client_id = text_of(dead_letter, DEAD_LETTER_CLIENT_ID);
+        let targets = self.route(subject, &sent, |engine, lane| {
             let subscriber = engine.lanes.get(&lane).and_then(|lane| lane.subscriber.as_deref());
             subscriber
                 .is_none_or(|one| one.kind.name() != Some(&name) || one.client_id != client_id)
         });
         // A durable subscription and a non-durable one can have the same name.
         let lasting = |lane| self.lanes.get(&lane).is_some_and(|lane| lane.is_lasting());
-        let target = targets.iter().max_by_key(|target| lasting(target.lane))?;
-        Some((envelope, Targets::from_slice(&[*target])))
+        let targets = targets.ok_or(Obstacle::Selectors)?.into_iter();
+        Ok((sent, targets.max_by_key(|target| lasting(target.lane)).into_iter().collect()))
     }
 
     /// A move never makes room by dropping messages or subscribers.
@@ -215,6 +245,9 @@ impl Engine {
         targets: &Targets,
     ) -> Result<(), Obstacle> {
         for target in targets {
+            if self.is_one_lane_too_many(target.lane) {
+                return Err(Obstacle::Lanes);
+            }
             if let Some(lane) = self.lanes.get(&target.lane)
                 && let Some(name) = lane.reached_bound(target.stored)
             {
@@ -242,6 +275,7 @@ impl Engine {
                     );
                 }
             }
+            Halt::Blocked(Obstacle::Selectors) => return Ok(Answer::Now(Ok(Reply::AskAgain))),
             Halt::Blocked(Obstacle::Journal) if !self.was_disk_just_full() => {}
             Halt::Blocked(obstacle) => return Err(obstacle.into_error()),
         }

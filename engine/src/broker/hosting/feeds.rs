@@ -5,6 +5,7 @@
 //! engine can recognise a repeat by the highest number that it has had.
 
 use jms_core::backend::SessionId;
+use jms_core::internal::Findings;
 use jms_core::{DeliveryMode, Envelope, Headers};
 use smallvec::SmallVec;
 
@@ -13,6 +14,7 @@ use crate::broker::Engine;
 use crate::broker::backlog::{Aside, Entry};
 use crate::broker::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
 use crate::broker::lane::Lane;
+use crate::broker::sieve::SHORTCUT_BUDGET;
 use crate::broker::sorted::{Keyed, Sorted};
 use crate::broker::take::{envelope_of, read_ahead};
 
@@ -77,7 +79,10 @@ impl Engine {
             }
         };
         if destination.is_topic() {
-            self.topics.for_each_match(envelope, add);
+            let (mut budget, mut findings) = (SHORTCUT_BUDGET, Findings::default());
+            if self.topics.for_each_match(envelope, &mut budget, &mut findings, add).is_none() {
+                return false;
+            }
         } else if let Some(id) = self.queues.get(destination) {
             add(*id);
         }
@@ -153,7 +158,7 @@ impl Engine {
         } else {
             lane.backlog.usage.subtract(entry.footprint, false);
             self.usage.subtract(entry.footprint, false);
-            self.room_was_freed = true;
+            self.parked.notice_room(Some(&lane.destination));
         }
     }
 

@@ -1,12 +1,14 @@
 //! Messages that come from another engine.
 
 use jms_core::backend::{Few, OperationId, Outgoing, SessionId};
+use jms_core::internal::Budget;
 use jms_core::{DeliveryMode, Envelope, Overflow};
 
 use super::LaneKey;
 use crate::broker::admission::{Operation, Targets, journal_bytes_of};
 use crate::broker::ids::{LaneId, LinkId, SessionRef};
 use crate::broker::log::Effect;
+use crate::broker::sieve::Subject;
 use crate::broker::{Engine, Sent};
 
 /// How long a full disk is left in peace before it is asked for room again.
@@ -33,8 +35,8 @@ impl std::fmt::Debug for Route<'_> {
 }
 
 impl Engine {
-    /// Accepts a message behind the session's earlier ones, or gives it back if there is no room
-    /// yet. It is safe, and can be delivered, when [`when_safe`](Self::when_safe) next answers.
+    /// Accepts a message behind the session's earlier ones, or gives it back if there is no room or
+    /// route for it yet. It is safe, and can be delivered, when [`when_safe`](Self::when_safe) next answers.
     pub fn take_in(
         &mut self,
         link: LinkId,
@@ -42,15 +44,22 @@ impl Engine {
         envelope: Envelope,
         route: Route<'_>,
     ) -> Result<(), Envelope> {
+        let subject = Subject::arriving(&envelope);
         let targets: Targets = match route {
             Route::To(keys) => {
                 let lanes = keys.iter().filter_map(|key| self.hosting.lanes.get(key));
                 lanes.map(|lane| self.target_in(*lane, &envelope)).collect()
             }
-            Route::AsSent(is_left_out) => self.route(&envelope, |engine, lane| {
-                let lane = engine.lanes.get(&lane).filter(|lane| lane.is_no_local);
-                lane.and_then(|lane| lane.hosted()).is_some_and(|(key, _)| is_left_out(key))
-            }),
+            Route::AsSent(is_left_out) => {
+                // The host pauses before it tries again.
+                self.sieve.budget = Budget::SLICE;
+                let routed = self.route(subject, &envelope, |engine, lane| {
+                    let lane = engine.lanes.get(&lane).filter(|lane| lane.is_no_local);
+                    lane.and_then(|lane| lane.hosted()).is_some_and(|(key, _)| is_left_out(key))
+                });
+                let Some(targets) = routed else { return Err(envelope) };
+                targets
+            }
         };
         let outgoing = Outgoing::from(envelope);
         // Each is asked, since that is what disconnects a slow subscriber.
@@ -61,6 +70,7 @@ impl Engine {
             targets.iter().for_each(|target| self.forget_lane_if_unused(target.lane));
             return Err(outgoing.envelope);
         }
+        self.sieve.forget(subject);
         let session = SessionRef(link, session);
         // Until the host's note that it has come is on disk, a crash would bring it again.
         if matches!(route, Route::AsSent(_))
@@ -71,7 +81,7 @@ impl Engine {
             self.log.when_safe(Effect::Published(session));
         }
         let sends = Few::one(outgoing);
-        let operation = Operation { session, id: OperationId(0), sends, transaction: None };
+        let operation = Operation::new(session, OperationId(0), sends, None);
         self.accept(operation, Few::one(targets));
         Ok(())
     }

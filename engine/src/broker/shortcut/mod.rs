@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use jms_core::backend::{ConsumerId, SessionId};
+use jms_core::internal::Findings;
 use jms_core::{DeliveryMode, Envelope, Overflow};
 use smallvec::SmallVec;
 
@@ -21,6 +22,7 @@ use super::Engine;
 use super::backlog::Entry;
 use super::ids::{ConsumerRef, LaneId, LinkId, Place, SessionRef};
 use super::lane::{Groups, Lane};
+use super::sieve::SHORTCUT_BUDGET;
 use super::waiting::Waiter;
 
 /// What a send leaves for its caller to wake and to drop, with no lock held.
@@ -63,7 +65,15 @@ impl Engine {
             } else if destination.is_queue() {
                 engine.queues.get(destination).into_iter().for_each(|lane| targets.push(*lane));
             } else {
-                engine.topics.for_each_match(envelope, |lane| targets.push(lane));
+                let (mut budget, mut findings) = (SHORTCUT_BUDGET, Findings::default());
+                let visit = |lane| targets.push(lane);
+                if engine
+                    .topics
+                    .for_each_match(envelope, &mut budget, &mut findings, visit)
+                    .is_none()
+                {
+                    targets.clear();
+                }
             }
         })
     }
