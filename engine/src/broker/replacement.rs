@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use jms_core::Result;
-use jms_core::backend::{Answer, MessageState, Outgoing, Reply, Responder};
+use jms_core::backend::{Answer, DeadLetter, MessageState, Outgoing, Reply, Responder};
 
 use super::Engine;
 use super::admission::{Target, journal_bytes_of};
@@ -14,8 +14,6 @@ use super::ids::{LaneId, Place};
 use super::log::Effect;
 use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::timers::Timer;
-
-pub(super) const REPLACED: &str = "its subscription was replaced by one on other terms";
 
 const STEP_BYTES: u64 = 1 << 20;
 /// More than the reason and the origin add to a dead letter, beside the names in them.
@@ -95,7 +93,7 @@ impl Engine {
         if envelope.headers().is_expired_at(self.now.wall) {
             self.consume(id, &entry);
         } else {
-            self.dead_letter(id, &entry, &envelope, REPLACED, deliveries);
+            self.dead_letter(id, &entry, &envelope, DeadLetter::REPLACED, deliveries);
         }
         Some(entry.footprint)
     }

@@ -9,7 +9,6 @@ use super::Engine;
 use super::backlog::{Aside, Entry};
 use super::clients::{Held, gone};
 use super::ids::{LaneId, Place, SessionRef};
-use super::replacement::REPLACED;
 use super::timers::Timer;
 use crate::format::Record;
 
@@ -86,7 +85,13 @@ impl Engine {
                     let deliveries = lane.backlog.history_of(held.place).deliveries;
                     let seen = u32::from(*outcome != Outcome::Release);
                     let deliveries = deliveries.saturating_add(seen);
-                    self.dead_letter(held.lane, &entry, &held.envelope, REPLACED, deliveries);
+                    self.dead_letter(
+                        held.lane,
+                        &entry,
+                        &held.envelope,
+                        DeadLetter::REPLACED,
+                        deliveries,
+                    );
                 }
                 Outcome::Release => self.make_ready(held.lane, entry),
                 _ => self.retry(&held, entry, policy, outcome),

@@ -43,6 +43,8 @@ pub struct DeadLetter<'a> {
 impl<'a> DeadLetter<'a> {
     /// The reason for a message that has had all its deliveries.
     pub const AT_THE_LIMIT: &'static str = "it reached its delivery limit";
+    /// The reason for the backlog of a durable subscription that was opened on other terms.
+    pub const REPLACED: &'static str = "its subscription was replaced by one on other terms";
 
     /// From a queue or an unnamed subscription, to the destination's own dead-letter queue.
     pub fn new(reason: &'a str, deliveries: u32) -> Self {
