@@ -14,8 +14,9 @@ usage: broker.sh install artemis|rabbitmq
        broker.sh port                              prints a PORT that is free, with the nine above it
 
 A broker listens on loopback only, may use PORT to PORT+9, logs to DIR/broker.log, and admits only
-the user `jms` with the password `secret`. Artemis has TLS on PORT+1, as `localhost`, signed by
-DIR/ca.pem; its dead letters go to the queue DLQ. `start rabbitmq DIR/2 PORT+1` restarts a node.
+the user `jms` with the password `secret`. Artemis also admits `guest`, with fewer rights. It has
+TLS on PORT+1, as `localhost`, signed by DIR/ca.pem; its dead letters go to the queue DLQ.
+`start rabbitmq DIR/2 PORT+1` restarts a node.
 
 JMS_BROKERS         where the brokers are installed; target/brokers by default
 ARTEMIS_JVM_OPTIONS replaces the JVM's options, which by default favour a quick start

@@ -22,12 +22,15 @@ pub fn frames(bytes: &[u8]) {
 /// Reads any bytes as a message. If that can be written, it reads back with the same body.
 pub fn message(bytes: &[u8]) {
     let queue = Destination::queue("q").unwrap();
-    let read = |bytes: Vec<u8>| mapping::read(&bytes.into(), &queue, &Broker::Artemis).envelope;
     _ = (mapping::is_first(bytes), mapping::read_reply(bytes));
-    let envelope = read(bytes.to_vec());
-    if let Ok(written) = mapping::write(&envelope, Extras::default(), &Broker::Artemis) {
-        // As text, in which NaN equals itself.
-        let bodies = [&envelope, &read(written)].map(|one| format!("{:?}", one.message().body()));
-        assert_eq!(bodies[0], bodies[1]);
+    for broker in [Broker::Artemis, Broker::RabbitMq] {
+        let read = |bytes: Vec<u8>| mapping::read(&bytes.into(), &queue, 0, &broker).envelope;
+        let envelope = read(bytes.to_vec());
+        if let Ok(written) = mapping::write(&envelope, Extras::default(), &broker) {
+            // As text, in which NaN equals itself.
+            let bodies =
+                [&envelope, &read(written)].map(|one| format!("{:?}", one.message().body()));
+            assert_eq!(bodies[0], bodies[1]);
+        }
     }
 }

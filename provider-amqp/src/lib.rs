@@ -26,6 +26,7 @@ use jms_core::{Metadata, Policies, Result, async_trait};
 use jms_net::credentials::PasswordCallback;
 
 use self::dial::Dialer;
+use self::link::Legacy;
 use self::options::Options;
 
 /// Opens `amqp://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]…][/VHOST]`, and `amqps://` for TLS.
@@ -67,19 +68,36 @@ impl Provider for AmqpProvider {
 
     async fn open(&self, mut url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>> {
         let mut reconnection = Reconnection::take_from(&mut url)?;
-        if url.take("resend")?.unwrap_or(true) {
+        let options = Arc::new(Options::of(url, policies, self.password.clone())?);
+        if options.resends {
             reconnection = reconnection.resending();
         }
-        let options = Arc::new(Options::of(url, policies, self.password.clone())?);
-        Ok(reconnection.wrap(Arc::new(Cluster(Dialer::new(options).await?))))
+        Ok(Arc::new(Cluster { dialer: Arc::new(Dialer::new(options).await?), reconnection }))
     }
 }
 
-struct Cluster(Dialer);
+struct Cluster {
+    dialer: Arc<Dialer>,
+    reconnection: Reconnection,
+}
 
 #[async_trait]
 impl Backend for Cluster {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
-        link::open(&self.0, hello, events).await
+        let links = Links { dialer: self.dialer.clone(), legacy: Arc::default() };
+        self.reconnection.wrap(Arc::new(links)).connect(hello, events).await
+    }
+}
+
+/// Makes the links of one connection, each after the one before has broken.
+struct Links {
+    dialer: Arc<Dialer>,
+    legacy: Arc<Legacy>,
+}
+
+#[async_trait]
+impl Backend for Links {
+    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+        link::open(&self.dialer, self.legacy.clone(), hello, events).await
     }
 }

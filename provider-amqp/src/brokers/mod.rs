@@ -15,10 +15,12 @@ use jms_core::{
 use serde_amqp::Value;
 
 pub(crate) use self::management::Management;
-pub(crate) use self::rabbitmq::{unbind, until_deleted_or_read};
+pub(crate) use self::rabbitmq::{has_several_consumers, unbind, until_deleted_or_read};
 use crate::link::{Shared, Terms, illegal_state};
-use crate::mapping::Addresses;
+use crate::mapping::Dialect;
 use crate::protocol::{LinkId, symbols};
+
+const PREFETCH: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Broker {
@@ -28,18 +30,31 @@ pub(crate) enum Broker {
     Other,
 }
 
+/// What to do about a subscription that has the wanted name and other terms.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnOtherTerms {
+    Refuse,
+    /// Replace it, if its backlog can be dead-lettered.
+    SaveBacklog,
+    DiscardBacklog,
+}
+
 /// A consumer's link, and what holds for it.
 pub(crate) struct Subscribed {
     pub(crate) link: LinkId,
     pub(crate) terms: Terms,
     /// What to [`unbind`] when the consumer closes.
     pub(crate) binding: Option<String>,
-    /// A queue that the broker deletes after its last consumer.
-    pub(crate) passing_queue: Option<String>,
-    /// Whether a returned message goes back to its place. On a quorum queue it does not.
-    pub(crate) keeps_places: bool,
+    /// The name to ask RabbitMQ about it by.
+    pub(crate) queue: Option<String>,
+    /// The most messages to fetch ahead.
+    pub(crate) prefetch: u32,
+    /// Whether to fetch earlier returns again, since a returned message does not go back to its place.
+    pub(crate) gathers_returns: bool,
     /// RabbitMQ's classic queues do not.
     pub(crate) counts_failures: bool,
+    /// Whether a message that was only fetched may be held back once it is returned.
+    pub(crate) may_delay_returns: bool,
 }
 
 fn property<'a>(open: &'a Open, name: &str) -> Option<&'a str> {
@@ -161,11 +176,11 @@ impl Broker {
         self,
         shared: &Shared,
         wanted: Terms,
-        keeps_existing: bool,
+        on_other_terms: OnOtherTerms,
     ) -> Result<Subscribed> {
         match self {
-            Self::RabbitMq => rabbitmq::subscribe(shared, wanted, keeps_existing).await,
-            _ => standard::subscribe(shared, wanted, keeps_existing).await,
+            Self::RabbitMq => rabbitmq::subscribe(shared, wanted, on_other_terms).await,
+            _ => standard::subscribe(shared, wanted, on_other_terms).await,
         }
     }
 
@@ -214,7 +229,11 @@ impl Broker {
     }
 }
 
-impl Addresses for Broker {
+impl Dialect for Broker {
+    fn serves_0_9_1(&self) -> bool {
+        *self == Self::RabbitMq
+    }
+
     fn address_of(&self, destination: &Destination) -> Result<String> {
         if *self == Self::RabbitMq {
             rabbitmq::address_of(destination)
@@ -224,10 +243,10 @@ impl Addresses for Broker {
     }
 
     fn destination_at(&self, address: &str, kind: Option<DestinationKind>) -> Option<Destination> {
-        let special =
-            if *self == Self::RabbitMq { rabbitmq::destination_at(address, kind) } else { None };
-        special.or_else(|| {
+        if *self == Self::RabbitMq {
+            rabbitmq::destination_at(address, kind)
+        } else {
             Destination::new(kind.unwrap_or(DestinationKind::Queue), names::read(address)).ok()
-        })
+        }
     }
 }

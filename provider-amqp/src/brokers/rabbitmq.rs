@@ -8,12 +8,18 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde_amqp::Value;
 
 use super::management::{Response, field, object, request};
-use super::{Subscribed, in_use, kept, names, no_such_subscription, source_at, stored_selector};
+use super::{
+    OnOtherTerms, PREFETCH, Subscribed, in_use, kept, names, no_such_subscription, source_at,
+    stored_selector,
+};
 use crate::link::{Shared, Terms, illegal_state, random};
-use crate::mapping::hex;
-use crate::protocol;
+use crate::mapping::{hex, to_property};
+use crate::protocol::{self, LinkId};
 
 const TOPICS: &str = "amq.topic";
+const EXCHANGES: &str = "/exchanges/";
+/// Only the broker makes queues whose names begin so.
+const RESERVED: &str = "amq.";
 const LONGEST_NAME: usize = 255;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -24,6 +30,12 @@ const RETRIES: [u64; 4] = [10, 50, 200, 500];
 /// is killed before that, it never serves the queue again, whatever sends it has confirmed.
 const UNTIL_SAVED: Duration = Duration::from_millis(1200);
 const CREATED: u16 = 201;
+const MESSAGES: &str = "message_count";
+const CONSUMERS: &str = "consumer_count";
+
+const DELIVERY_LIMIT: &str = "x-delivery-limit";
+/// A delivery limit that fetching ahead does not reach.
+const AMPLE_LIMIT: i64 = 100_000;
 
 const TOPIC: &str = "x-jms-topic";
 const SELECTOR: &str = "x-jms-selector";
@@ -37,7 +49,16 @@ fn queue_path(name: &str) -> String {
     format!("/queues/{}", escaped(&fitted(name)))
 }
 
+/// Someone else's exchange is read as a temporary topic, whose name is the whole address.
+fn is_foreign_exchange(destination: &Destination) -> bool {
+    destination.kind() == DestinationKind::TemporaryTopic
+        && destination.name().starts_with(EXCHANGES)
+}
+
 pub(super) fn address_of(destination: &Destination) -> Result<String> {
+    if is_foreign_exchange(destination) {
+        return Ok(destination.name().to_owned());
+    }
     let name = &if destination.is_queue() {
         destination.name().to_owned()
     } else {
@@ -56,22 +77,23 @@ pub(super) fn address_of(destination: &Destination) -> Result<String> {
     })
 }
 
+/// What no JMS program has named is temporary, since a send must not create it.
 pub(super) fn destination_at(address: &str, kind: Option<DestinationKind>) -> Option<Destination> {
-    let is_temporary =
-        matches!(kind, Some(DestinationKind::TemporaryQueue | DestinationKind::TemporaryTopic));
-    let (kind, name) = match (&address.split('/').collect::<Vec<_>>()[..], is_temporary) {
-        (["", "queues", name], false) => (DestinationKind::Queue, *name),
-        (["", "queues", name], true) => (DestinationKind::TemporaryQueue, *name),
-        (["", "exchanges", TOPICS, name], _) => (DestinationKind::Topic, *name),
-        (["", "exchanges", name], true) => (DestinationKind::TemporaryTopic, *name),
-        _ => return None,
+    use DestinationKind::{Queue, TemporaryQueue, TemporaryTopic, Topic};
+    let decoded = |name| percent_decode_str(name).decode_utf8().ok();
+    let known = match (&address.split('/').collect::<Vec<_>>()[..], kind) {
+        (["", "queues", name], Some(Queue | Topic)) => Destination::new(Queue, decoded(name)?),
+        (["", "queues", name], _) => Destination::new(TemporaryQueue, decoded(name)?),
+        (["", "exchanges", TOPICS, key], _) => Destination::new(Topic, names::read(&decoded(key)?)),
+        (["", "exchanges", name], Some(TemporaryTopic)) => {
+            Destination::new(TemporaryTopic, decoded(name)?)
+        }
+        (["", "exchanges", _, ..], _) => Destination::new(TemporaryTopic, address),
+        _ => Destination::new(kind.unwrap_or(TemporaryQueue), names::read(address)),
     };
-    let name = percent_decode_str(name).decode_utf8().ok()?;
-    Destination::new(
-        kind,
-        if kind == DestinationKind::Topic { names::read(&name).into() } else { name },
-    )
-    .ok()
+    // Not every routing key is a topic's name.
+    let foreign = || Destination::new(TemporaryTopic, address).ok().filter(is_foreign_exchange);
+    known.ok().filter(|one| !one.is_wildcard()).or_else(foreign)
 }
 
 /// A queue's name that is too long for the broker ends in a hash instead.
@@ -116,7 +138,7 @@ async fn put_queue(
         // At a limit the broker would drop a message, and it counts those that were only fetched.
         // With none, it would put a returned message at the back.
         Lifetime::Lasting => {
-            vec![("x-queue-type", "quorum".into()), ("x-delivery-limit", Value::Int(i32::MAX))]
+            vec![("x-queue-type", "quorum".into()), (DELIVERY_LIMIT, Value::Int(i32::MAX))]
         }
         _ => vec![("x-queue-type", "classic".into())],
     };
@@ -165,22 +187,49 @@ async fn bind(shared: &Shared, exchange: &str, key: &str, queue: &str) -> Result
     request(shared, "POST", "/bindings", body).await?.or_fail(&[]).map(drop)
 }
 
+fn count_of(queue: &Value, name: &str) -> Option<u64> {
+    match field(queue, name)? {
+        Value::Uint(count) => Some((*count).into()),
+        Value::Ulong(count) => Some(*count),
+        _ => None,
+    }
+}
+
 fn has_consumers(queue: &Value) -> bool {
-    !matches!(field(queue, "consumer_count"), Some(Value::Uint(0) | Value::Ulong(0)))
+    count_of(queue, CONSUMERS) != Some(0)
+}
+
+/// A consumer that only stands by, for one that is active, is no rival.
+pub(crate) async fn has_several_consumers(shared: &Shared, queue: &str) -> bool {
+    let Ok(Some(found)) = get_queue(shared, queue).await else { return false };
+    let single = field(&found, "arguments").and_then(|all| field(all, "x-single-active-consumer"));
+    count_of(&found, CONSUMERS) > Some(1) && single != Some(&Value::Bool(true))
+}
+
+pub(super) async fn declare(shared: &Shared, destination: &Destination) -> Result<()> {
+    if destination.kind() == DestinationKind::Topic || is_foreign_exchange(destination) {
+        return Ok(());
+    }
+    find_or_make_queue(shared, destination).await.map(drop)
 }
 
 /// A queue that exists is used as it is, so that needs no permission to configure.
-pub(super) async fn declare(shared: &Shared, destination: &Destination) -> Result<()> {
+async fn find_or_make_queue(shared: &Shared, destination: &Destination) -> Result<Value> {
     let name = destination.name();
-    if destination.kind() == DestinationKind::Topic || get_queue(shared, name).await?.is_some() {
-        return Ok(());
+    if let Some(found) = get_queue(shared, name).await? {
+        return Ok(found);
     }
-    if destination.is_temporary() {
+    if destination.is_temporary() || name.starts_with(RESERVED) {
         let description =
             format!("{destination} does not exist; it was deleted, or its connection has closed");
         return Err(Error::new(ErrorKind::InvalidDestination, description));
     }
-    put_queue(shared, name, Lifetime::Lasting, Vec::new()).await?.or_fail(&[409]).map(drop)
+    let made = put_queue(shared, name, Lifetime::Lasting, Vec::new()).await?.or_fail(&[409])?;
+    // Someone else has made it meanwhile, and in another way.
+    if made.status == 409 {
+        return Ok(get_queue(shared, name).await?.unwrap_or(Value::Null));
+    }
+    Ok(made.body)
 }
 
 /// An exclusive queue is the lock.
@@ -267,17 +316,65 @@ fn terms_of(queue: &Value, name: &str, is_durable: bool) -> Result<Terms> {
     Ok(Terms { destination: note(TOPIC).parse()?, subscription: Some(subscription), selector })
 }
 
+/// The exchange and the key that a subscription's queue is bound to.
+fn route_of(topic: &Destination) -> (&str, String) {
+    if topic.is_temporary() {
+        (topic.name(), String::new())
+    } else {
+        (TOPICS, names::written(topic))
+    }
+}
+
+fn binding_path(topic: &Destination, queue: &str) -> String {
+    let (exchange, key) = route_of(topic);
+    let [exchange, queue, key] = [exchange, queue, &key].map(escaped);
+    format!("/bindings/src={exchange};dstq={queue};key={key};args=")
+}
+
+async fn attach_to(shared: &Shared, queue: &str) -> Result<LinkId> {
+    let source = Some(source_at(queue_path(queue)));
+    Ok(shared.attach(|id| protocol::receiver(format!("consumer-{}", id.0), source)).await?.0)
+}
+
+/// Leaves a subscription's queue empty and unbound. If it fails, the subscription goes on.
+async fn save_backlog(shared: &Shared, queue: &str, terms: &Terms, backlog: u64) -> Result<()> {
+    let link = attach_to(shared, queue).await?;
+    let swept = async {
+        // It goes on collecting for as long as the work is likely to fail.
+        shared.sweep(link, terms, backlog).await?;
+        unbind(shared, &binding_path(&terms.destination, queue)).await?;
+        shared.sweep(link, terms, u64::MAX).await
+    };
+    let swept = swept.await;
+    shared.detach(link, true).await?;
+    let name = terms.name().unwrap_or_default();
+    // Another connection may have opened it meanwhile, or replaced it.
+    let is_unused = |found: &Value| {
+        !has_consumers(found)
+            && count_of(found, MESSAGES) == Some(0)
+            && terms_of(found, name, true).is_ok_and(|now| now == *terms)
+    };
+    let Some(found) = get_queue(shared, queue).await? else { return swept };
+    if swept.is_ok() && is_unused(&found) {
+        return Ok(());
+    }
+    let topic = terms_of(&found, name, true)?.destination;
+    let (exchange, key) = route_of(&topic);
+    bind(shared, exchange, &key, queue).await?;
+    swept.and(Err(in_use(name)))
+}
+
 /// Makes the queue of a named subscription, or agrees with the one that exists.
 async fn named_queue(
     shared: &Shared,
     queue: &str,
     mut terms: Terms,
-    keeps_existing: bool,
+    on_other_terms: OnOtherTerms,
 ) -> Result<Terms> {
     let name = terms.name().unwrap_or_default().to_owned();
     if let Some(found) = get_queue(shared, queue).await? {
         let existing = terms_of(&found, &name, terms.is_durable())?;
-        if keeps_existing {
+        if on_other_terms == OnOtherTerms::Refuse {
             terms = kept(terms, &existing)?;
         }
         if terms == existing {
@@ -294,6 +391,10 @@ async fn named_queue(
             );
             return Err(illegal_state(description));
         }
+        if existing.is_durable() && on_other_terms == OnOtherTerms::SaveBacklog {
+            let backlog = count_of(&found, MESSAGES).unwrap_or(0);
+            save_backlog(shared, queue, &existing, backlog).await?;
+        }
         delete_queue(shared, queue).await?;
     }
     let notes = vec![
@@ -307,10 +408,32 @@ async fn named_queue(
     kept(terms.clone(), &terms_of(&made.body, &name, terms.is_durable())?)
 }
 
+/// How a queue treats the messages that a consumer gives back.
+#[derive(Clone, Copy, PartialEq)]
+enum QueueKind {
+    Classic,
+    Quorum,
+    /// It counts a message that was only fetched towards a limit, 20 by default, and then drops it.
+    LimitedQuorum,
+    Unknown,
+}
+
+impl QueueKind {
+    fn of(queue: &Value) -> Self {
+        let limit = field(queue, "arguments").and_then(|all| field(all, DELIVERY_LIMIT));
+        let limit = limit.cloned().and_then(to_property).and_then(|one| one.read::<i64>().ok());
+        match field(queue, "type") {
+            Some(Value::String(kind)) if kind == "classic" => Self::Classic,
+            _ if limit >= Some(AMPLE_LIMIT) => Self::Quorum,
+            _ => Self::LimitedQuorum,
+        }
+    }
+}
+
 pub(super) async fn subscribe(
     shared: &Shared,
     mut terms: Terms,
-    keeps_existing: bool,
+    on_other_terms: OnOtherTerms,
 ) -> Result<Subscribed> {
     address_of(&terms.destination)?;
     let queue = match terms.name() {
@@ -319,46 +442,38 @@ pub(super) async fn subscribe(
         None => own_name(&["plain", &format!("{:032x}", random()?)]),
     };
     let mut binding = None;
+    let mut kind = if terms.is_durable() { QueueKind::Quorum } else { QueueKind::Classic };
     if terms.subscription.is_none() {
         // Consumers are what ends an alarm, so they must not wait for that.
-        if !shared.with(|state| state.endpoint.is_blocked()) {
-            declare(shared, &terms.destination).await?;
-        }
+        kind = if shared.with(|state| state.endpoint.is_blocked()) {
+            QueueKind::Unknown
+        } else {
+            QueueKind::of(&find_or_make_queue(shared, &terms.destination).await?)
+        };
     } else {
         if terms.name().is_some() {
-            terms = named_queue(shared, &queue, terms, keeps_existing).await?;
+            terms = named_queue(shared, &queue, terms, on_other_terms).await?;
         } else {
             put_queue(shared, &queue, Lifetime::WhileConsumedHere, Vec::new())
                 .await?
                 .or_fail(&[])?;
         }
-        let name = terms.destination.name();
-        let key = names::written(&terms.destination);
-        let (exchange, key) =
-            if terms.destination.is_temporary() { (name, "") } else { (TOPICS, &*key) };
-        bind(shared, exchange, key, &queue).await?;
-        let [exchange, queue, key] = [exchange, &queue, key].map(escaped);
-        binding = terms
-            .name()
-            .is_none()
-            .then(|| format!("/bindings/src={exchange};dstq={queue};key={key};args="));
+        let (exchange, key) = route_of(&terms.destination);
+        bind(shared, exchange, &key, &queue).await?;
+        binding = terms.name().is_none().then(|| binding_path(&terms.destination, &queue));
     }
-    let source = source_at(queue_path(&queue));
-    let (link, _) =
-        shared.attach(|id| protocol::receiver(format!("consumer-{}", id.0), Some(source))).await?;
-    let is_classic = if terms.subscription.is_some() {
-        !terms.is_durable()
-    } else {
-        terms.destination.is_temporary()
-    };
-    let passing_queue = (is_classic && terms.is_shared()).then_some(queue);
+    let link = attach_to(shared, &queue).await?;
+    let may_drop_returns = matches!(kind, QueueKind::LimitedQuorum | QueueKind::Unknown);
+    let prefetch = shared.options.prefetch.unwrap_or(if may_drop_returns { 0 } else { PREFETCH });
     Ok(Subscribed {
         link,
         terms,
         binding,
-        passing_queue,
-        keeps_places: is_classic,
-        counts_failures: !is_classic,
+        queue: Some(queue),
+        may_delay_returns: false,
+        prefetch,
+        gathers_returns: kind == QueueKind::Quorum || (may_drop_returns && prefetch > 0),
+        counts_failures: matches!(kind, QueueKind::Quorum | QueueKind::LimitedQuorum),
     })
 }
 

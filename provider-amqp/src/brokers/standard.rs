@@ -10,13 +10,16 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 
 use super::{
-    Broker, Subscribed, filters, in_use, kept, names, no_such_subscription, source_at,
-    stored_selector,
+    Broker, OnOtherTerms, PREFETCH, Subscribed, filters, in_use, kept, names, no_such_subscription,
+    source_at, stored_selector,
 };
 use crate::link::{Shared, Terms, illegal_state};
 use crate::protocol::{self, LinkId, fields, symbols, violation};
 
 const SELECTOR_KEY: &str = "jms-selector";
+/// What Artemis calls the filters of a subscription that it has.
+const FOUND_SELECTOR: &str = "apache.org:selector-filter:string";
+const FOUND_NO_LOCAL: &str = "apache.org:no-local-filter:list";
 const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
 /// Artemis closes the whole connection with these codes.
 const EXISTS_ON_OTHER_TERMS: [&str; 2] = ["AMQ229082", "AMQ229083"];
@@ -66,25 +69,33 @@ fn link_name(shared: &Shared, name: &str, is_durable: bool, number: Option<u64>)
 pub(super) async fn subscribe(
     shared: &Shared,
     mut terms: Terms,
-    keeps_existing: bool,
+    on_other_terms: OnOtherTerms,
 ) -> Result<Subscribed> {
-    let mut filter = filters::for_consumer(&terms).filter(|_| shared.broker == Broker::Artemis);
-    if let Some(name) =
-        terms.name().filter(|_| terms.is_durable() && (keeps_existing || terms.selector.is_some()))
-        && let Some((link, source)) = look_up(shared, name, terms.is_shared()).await?
+    let filter = filters::for_consumer(&terms).filter(|_| shared.broker == Broker::Artemis);
+    let mut source = source_of(&terms.destination, filter);
+    if let Some(name) = terms.name().filter(|_| terms.is_durable()).map(str::to_owned)
+        && let Some((link, found)) = look_up(shared, &name, terms.is_shared()).await?
     {
         shared.detach(link, false).await?;
-        let existing = terms_of(&source, &terms)?;
-        if keeps_existing {
+        let existing = terms_of(&found, &terms)?;
+        if on_other_terms == OnOtherTerms::Refuse {
             terms = kept(terms, &existing)?;
-            check_topic(shared, &source, &terms).await?;
         }
-        // A Java client words the same selector otherwise, and other words would replace it.
-        if terms == existing {
-            filter = filter_in(&source).map(str::to_owned);
+        if terms == existing && is_for_topic(shared, &found, &terms.destination).await? {
+            // Other words for the same selector would make the broker replace the subscription.
+            source.filter = found.filter;
+        } else if on_other_terms == OnOtherTerms::Refuse {
+            return Err(illegal_state(format!(
+                "the subscription {name:?} exists for another topic; match that, or unsubscribe first"
+            )));
+        } else if on_other_terms == OnOtherTerms::SaveBacklog {
+            // No link shows the messages whose delay is not over, so none can tell that it is empty.
+            return Err(illegal_state(format!(
+                "the subscription {name:?} exists on other terms, and the broker would delete its \
+                 backlog; match those, or read it to its end and then unsubscribe or ask to discard it"
+            )));
         }
     }
-    let mut source = source_of(&terms.destination, filter);
     if terms.is_durable() {
         (source.durable, source.expiry_policy) =
             (TerminusDurability::UnsettledState, TerminusExpiryPolicy::Never);
@@ -107,8 +118,10 @@ pub(super) async fn subscribe(
             link,
             terms,
             binding: None,
-            passing_queue: None,
-            keeps_places: true,
+            queue: None,
+            may_delay_returns: shared.broker == Broker::Artemis,
+            prefetch: shared.options.prefetch.unwrap_or(PREFETCH),
+            gathers_returns: false,
             counts_failures: true,
         }),
         Err(error) if EXISTS_ON_OTHER_TERMS.iter().any(|code| error.to_string().contains(code)) => {
@@ -123,24 +136,25 @@ pub(super) async fn subscribe(
 }
 
 /// Artemis names a subscription's queue and not its topic, so this looks for the one under the other.
-async fn check_topic(shared: &Shared, found: &Source, terms: &Terms) -> Result<()> {
-    let mut source = Source {
-        distribution_mode: Some(DistributionMode::Copy),
-        ..source_of(&terms.destination, None)
+async fn is_for_topic(shared: &Shared, found: &Source, topic: &Destination) -> Result<bool> {
+    let source = source_of(topic, None);
+    let address = source.address.as_ref().zip(found.address.as_ref());
+    let address = address.map(|(topic, queue)| format!("{topic}::{queue}"));
+    let probe = async |distribution_mode| {
+        let source = Source { address: address.clone(), distribution_mode, ..source.clone() };
+        shared.attach(|id| protocol::receiver(format!("probe-{}", id.0), Some(source))).await
     };
-    source.address = source
-        .address
-        .zip(found.address.as_ref())
-        .map(|(topic, queue)| format!("{topic}::{queue}"));
-    match shared.attach(|id| protocol::receiver(format!("probe-{}", id.0), Some(source))).await {
-        Ok((link, _)) => shared.detach(link, false).await,
+    // A browser does not count among the consumers, but not every user may browse.
+    let attached = match probe(Some(DistributionMode::Copy)).await {
+        Err(error) if error.kind() == ErrorKind::Security => probe(None).await,
+        attached => attached,
+    };
+    match attached {
+        Ok((link, _)) => shared.detach(link, false).await.map(|()| true),
         Err(error) if matches!(error.kind(), ErrorKind::ConnectionLost | ErrorKind::Security) => {
             Err(error)
         }
-        Err(error) => {
-            let name = terms.name().unwrap_or_default();
-            Err(illegal_state(format!("the subscription {name:?} exists for another topic; match that, or unsubscribe first")).with_source(error))
-        }
+        Err(_) => Ok(false),
     }
 }
 
@@ -161,15 +175,18 @@ async fn look_up(shared: &Shared, name: &str, is_shared: bool) -> Result<Option<
 }
 
 fn filter_in(source: &Source) -> Option<&str> {
-    source.filter.as_ref()?.values().find_map(|value| {
-        let Value::Described(filter) = value else { return None };
-        if let Value::String(text) = &filter.value { Some(text.as_str()) } else { None }
-    })
+    let Value::Described(filter) = source.filter.as_ref()?.get(FOUND_SELECTOR)? else {
+        return None;
+    };
+    if let Value::String(text) = &filter.value { Some(text.as_str()) } else { None }
 }
 
 /// The broker says neither a subscription's topic nor whether it is shared, so those are `wanted`'s.
 fn terms_of(source: &Source, wanted: &Terms) -> Result<Terms> {
     let (no_local, text) = filters::terms_in(filter_in(source).unwrap_or_default());
+    // That is how a Java client says it.
+    let no_local =
+        no_local || source.filter.as_ref().is_some_and(|all| all.get(FOUND_NO_LOCAL).is_some());
     let subscription = match wanted.subscription.clone() {
         Some(Subscription::Durable { name, .. }) => Some(Subscription::Durable { name, no_local }),
         other => other,

@@ -8,10 +8,9 @@ use jms_core::backend::{Browse, Browsed, MessageState, Reply};
 use fe2o3_amqp_types::messaging::Accepted;
 
 use super::illegal_state;
-use super::search::{Awaited, Search};
 use super::state::{Shared, wall_clock};
 use crate::mapping;
-use crate::protocol::{LinkId, Phase};
+use crate::protocol::LinkId;
 
 /// A browser never says that it has gone, so beyond this many the one read longest ago is ended.
 const MOST_BROWSERS: usize = 64;
@@ -59,7 +58,7 @@ impl Shared {
                 payloads
                     .iter()
                     .flatten()
-                    .map(|payload| mapping::read(payload, &queue, &self.broker)),
+                    .map(|payload| mapping::read(payload, &queue, wall_clock(), &self.broker)),
                 wall_clock(),
             );
             let shown = all.filter(|one| {
@@ -80,35 +79,10 @@ impl Shared {
         })
     }
 
-    /// Only a drain shows where the queue ends.
     async fn read_page(&self, id: LinkId, size: u32) -> Result<Vec<Option<bytes::Bytes>>> {
-        let mut search = Search::default();
-        while let Some(awaited) = self.with(|state| {
-            let link = state.endpoint.link(id).filter(|link| !search.is_over(link))?;
-            let wanted = size.saturating_sub(link.inbox.arrivals.len() as u32);
-            (wanted > 0).then(|| search.advance(&mut state.endpoint, id, wanted))
-        }) {
-            if let Awaited::RoundTrip = awaited {
-                self.with(|state| state.settlements += 1);
-                self.until_dealt_with(&[id]).await?;
-                continue;
-            }
-            self.until(|state| match state.endpoint.link(id).map(|link| (link, &link.phase))? {
-                (_, Phase::Ended(error)) => error.clone().map(Err),
-                (link, _) => (!link.may_get_more()).then_some(Ok(())),
-            })
-            .await??;
-        }
-        Ok(self.with(|state| {
-            let arrivals = state
-                .endpoint
-                .link_mut(id)
-                .map(|link| std::mem::take(&mut link.inbox.arrivals))
-                .unwrap_or_default();
-            let unsettled =
-                arrivals.iter().filter(|one| !one.is_settled).map(|one| one.id).collect();
-            state.endpoint.settle(unsettled, &Accepted {}.into());
-            arrivals.into_iter().map(|one| one.payload).collect()
-        }))
+        let arrivals = self.fetch(id, size).await?;
+        let unsettled = arrivals.iter().filter(|one| !one.is_settled).map(|one| one.id).collect();
+        self.with(|state| state.endpoint.settle(unsettled, &Accepted {}.into()));
+        Ok(arrivals.into_iter().map(|one| one.payload).collect())
     }
 }

@@ -1,60 +1,29 @@
-//! A consumer's link: turning takes into credit, and giving back what was fetched in vain.
+//! A consumer's link: its life, and giving back what was fetched in vain.
 //!
 //! Credit is only ever taken back by a drain, after which nothing is on its way. A message is
 //! returned only then, with all that was fetched behind it, so that nothing overtakes it.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use fe2o3_amqp_types::messaging::{Accepted, DeliveryState};
-use jms_core::backend::{
-    Answer, ConsumerId, DeadLetter, Few, LastAttempts, Offer, Reply, Responder, SessionId, Tag,
-    Take,
-};
-use jms_core::{Destination, Envelope, Error, RedeliveryPolicy, Result, Selector, Subscription};
-use rustc_hash::FxHashMap;
+use jms_core::backend::{ConsumerId, Few, Reply, SessionId};
+use jms_core::{Envelope, Error, RedeliveryPolicy};
 use tokio::time::Instant;
 
-use super::gone;
+use super::backoffs::{Backoff, Backoffs, Behind};
+use super::memory::{Key, Place, Presence, Unsettled};
 use super::pace::Pace;
-use super::returns::{Returns, modified};
-use super::search::{Awaited, Search};
+use super::returns::Returns;
+use super::search::Search;
 use super::settling::Held;
-use super::state::{State, wall_clock};
-use crate::brokers::{Broker, Subscribed, unbind};
-use crate::mapping;
-use crate::protocol::{Arrival, DeliveryId, LinkId, Phase};
+use super::state::State;
+use super::taking::Taking;
+use super::{Terms, gone};
+use crate::brokers::{Subscribed, has_several_consumers, unbind};
+use crate::protocol::{DeliveryId, LinkId, Phase};
 
-/// Fetched messages beyond this are given back unread.
-const MOST_READY_BYTES: usize = 16 << 20;
-/// Messages that went to other consumers are never seen again, so counts cannot be kept for ever.
-const MOST_COUNTED: usize = 1 << 17;
-const LARGEST_BATCH: u32 = 4096;
-
-/// What a consumer reads.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Terms {
-    pub(crate) destination: Destination,
-    pub(crate) subscription: Option<Subscription>,
-    pub(crate) selector: Option<Selector>,
-}
-
-impl Terms {
-    pub(crate) fn is_no_local(&self) -> bool {
-        self.subscription.as_ref().is_some_and(Subscription::is_no_local)
-    }
-
-    pub(crate) fn is_durable(&self) -> bool {
-        self.subscription.as_ref().is_some_and(Subscription::is_durable)
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.subscription.as_ref().is_some_and(Subscription::is_shared)
-    }
-
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.subscription.as_ref()?.name()
-    }
-}
+/// How long another process may have to wait for messages that cannot be returned in their order.
+const LONGEST_KEPT: Duration = Duration::from_secs(10);
 
 pub(super) struct Consumer {
     pub(super) terms: Terms,
@@ -63,70 +32,76 @@ pub(super) struct Consumer {
     pub(super) redelivery: RedeliveryPolicy,
     /// The messages that the application holds, and the tasks that still need the link.
     pub(super) claims: usize,
+    pub(super) place: Place,
+    pub(super) counts_failures: bool,
+    pub(super) has_seen_a_group: bool,
+    pub(super) unsettled: Unsettled,
     /// To give back after the next drain.
-    returns: Returns,
-    binding: Option<String>,
-    passing_queue: Option<String>,
-    /// How often each returned message has failed, where the broker does not count that.
-    failures: Option<FxHashMap<String, u32>>,
-    is_recalling: bool,
+    pub(super) returns: Returns,
+    pub(super) is_recalling: bool,
+    /// The recall goes on until the link is attached again.
+    is_renewing: bool,
     /// It gives no credit while any is under way.
-    round_trips: u32,
-    backoffs: Vec<Backoff>,
-    ready: VecDeque<Fetched>,
-    ready_bytes: usize,
-    taking: Option<Taking>,
-    pace: Pace,
+    pub(super) round_trips: u32,
+    pub(super) backoffs: Backoffs,
+    pub(super) ready: VecDeque<Fetched>,
+    pub(super) ready_bytes: usize,
+    /// Since when it would have given back what it has fetched, had it been able to keep the order.
+    pub(super) kept_since: Option<Instant>,
+    /// Whether the ready messages were fetched ahead, and not for a take that was then given up.
+    pub(super) is_ahead: bool,
+    pub(super) taking: Option<Taking>,
+    pub(super) pace: Pace,
+    pub(super) prefetch: u32,
+    presence: Option<Presence>,
+    /// What the broker said at the last backoff, if it can say.
+    has_rivals_elsewhere: bool,
+    may_delay_returns: bool,
+    binding: Option<String>,
+    queue: Option<String>,
 }
 
-/// A failed message that is kept from the broker until its retry is due.
-pub(super) struct Backoff {
+pub(super) struct Fetched {
     pub(super) delivery: DeliveryId,
-    pub(super) until: Instant,
-    pub(super) holds_up_others: bool,
-}
-
-struct Fetched {
-    delivery: DeliveryId,
-    envelope: Envelope,
-    count: u32,
-}
-
-struct Taking {
-    take: Take,
-    responder: Responder,
-    /// It begins again when a message comes that is not for the take.
-    search: Search,
+    pub(super) envelope: Envelope,
+    pub(super) key: Key,
+    pub(super) count: u32,
 }
 
 impl Consumer {
     pub(super) fn new(
         subscribed: Subscribed,
+        place: Place,
         session: SessionId,
         redelivery: RedeliveryPolicy,
     ) -> Self {
-        let Subscribed { terms, binding, passing_queue, counts_failures, keeps_places, .. } =
-            subscribed;
-        let failures = (!counts_failures).then(FxHashMap::default);
-        let (returns, (backoffs, ready, pace)) = (Returns::new(!keeps_places), Default::default());
-        let (is_closed, is_recalling, claims, ready_bytes, taking) = (false, false, 0, 0, None);
         Self {
-            terms,
-            binding,
-            passing_queue,
-            failures,
+            presence: Some(Presence::new(place, &subscribed.terms)),
+            terms: subscribed.terms,
             session,
-            is_closed,
+            is_closed: false,
             redelivery,
-            claims,
-            returns,
-            is_recalling,
+            claims: 0,
+            place,
+            counts_failures: subscribed.counts_failures,
+            has_seen_a_group: false,
+            unsettled: Unsettled::default(),
+            returns: Returns::new(subscribed.gathers_returns),
+            is_recalling: false,
+            is_renewing: false,
             round_trips: 0,
-            backoffs,
-            ready,
-            ready_bytes,
-            taking,
-            pace,
+            backoffs: Backoffs::default(),
+            ready: VecDeque::new(),
+            ready_bytes: 0,
+            kept_since: None,
+            is_ahead: false,
+            taking: None,
+            pace: Pace::default(),
+            prefetch: subscribed.prefetch,
+            has_rivals_elsewhere: false,
+            may_delay_returns: subscribed.may_delay_returns,
+            binding: subscribed.binding,
+            queue: subscribed.queue,
         }
     }
 
@@ -135,43 +110,88 @@ impl Consumer {
         self.recall();
     }
 
-    /// Notes how many of a message's deliveries have failed; with none, forgets it.
-    pub(super) fn note_failures(&mut self, envelope: &Envelope, count: Option<u32>) {
-        let Some(failures) =
-            self.failures.as_mut().filter(|all| count.is_some() || !all.is_empty())
-        else {
-            return;
-        };
-        let id = mapping::lasting_id(envelope);
-        if failures.len() >= MOST_COUNTED {
-            failures.clear();
+    /// For a message that the application never saw.
+    pub(super) fn release(&mut self, Held { delivery, envelope, key, count, .. }: Held) {
+        self.unsettled.remove(&delivery);
+        if self.is_recalling || !self.must_keep() {
+            return self.give_back(delivery, false);
         }
-        match count {
-            Some(count) => failures.insert(id, count),
-            None => failures.remove(&id),
-        };
+        self.kept_since.get_or_insert_with(Instant::now);
+        self.ready_bytes += envelope.footprint();
+        let at = self.ready.partition_point(|one| one.delivery < delivery);
+        self.ready.insert(at, Fetched { delivery, envelope, key, count });
     }
 
-    /// Nothing, if another consumer of the same subscription has had it, and may only have fetched it.
-    fn failures_of(&self, read: &mapping::Read) -> Option<u32> {
-        let Some(failures) = &self.failures else { return Some(read.failures) };
-        if read.is_first {
-            return Some(0);
+    /// Notes how many of a message's deliveries have failed, unless the broker's count will do.
+    pub(super) fn note_failures(&self, key: Key, failures: u32) {
+        if !self.counts_failures || key.history().failures.is_some() {
+            key.note_failures(failures);
         }
-        let counted = failures.get(&mapping::lasting_id(&read.envelope)).copied();
-        counted.or((!self.terms.is_shared()).then_some(0))
     }
 
-    pub(super) fn back_off(&mut self, backoff: Backoff) {
-        if backoff.holds_up_others {
+    /// For deliveries that the broker has taken back, and may not count.
+    pub(super) fn give_up(&mut self, is_meant: impl Fn(DeliveryId) -> bool) {
+        let seen = self.unsettled.extract_if(|delivery, _| is_meant(*delivery));
+        seen.for_each(|(_, (key, count))| key.note_failures(count));
+        let ended = self.backoffs.end(|one| is_meant(one.delivery));
+        if !ended.is_empty() || self.ready.iter().any(|one| is_meant(one.delivery)) {
+            let set_aside = ended.into_iter().flat_map(|one| one.set_aside);
+            set_aside.for_each(|later| self.returns.push(later, false));
+            self.ready.retain(|one| !is_meant(one.delivery));
             self.recall();
         }
-        self.backoffs.push(backoff);
     }
 
-    fn recall(&mut self) {
+    /// What must wait while this message backs off.
+    pub(super) fn behind(&self, envelope: &Envelope) -> Behind {
+        match envelope.message().group() {
+            Some(group) => Behind::Group(group.to_owned()),
+            None if self.redelivery.keep_order => Behind::Everything,
+            None => Behind::Nothing,
+        }
+    }
+
+    fn has_rivals(&self) -> bool {
+        self.has_rivals_elsewhere || self.presence.as_ref().is_some_and(Presence::has_rivals)
+    }
+
+    /// Whether it may give the application nothing until a backoff is over.
+    pub(super) fn is_held_up(&self) -> bool {
+        self.backoffs.hold_up_a_lone_consumer() && !self.has_rivals()
+    }
+
+    /// Whether to return messages by renewing the link, which would also end a subscription that is
+    /// not durable, and move the consumer's groups.
+    fn can_renew(&self) -> bool {
+        self.may_delay_returns
+            && self.unsettled.is_empty()
+            && (self.terms.subscription.is_none() || self.terms.is_durable())
+            && (self.is_closed || !self.has_seen_a_group)
+    }
+
+    /// Whether giving back now could put a lone consumer's messages out of order.
+    fn must_keep(&self) -> bool {
+        self.may_delay_returns && !self.is_closed && !self.can_renew() && !self.has_rivals()
+    }
+
+    /// The application does not want what is fetched for now, and another consumer may.
+    fn stop_fetching(&mut self, now: Instant) {
+        let since = *self.kept_since.get_or_insert(now);
+        let is_overdue = now - since >= LONGEST_KEPT && !self.terms.is_unshared_subscription();
+        if is_overdue || !self.must_keep() {
+            self.recall();
+        }
+    }
+
+    pub(super) fn recall(&mut self) {
         self.ready.drain(..).for_each(|one| self.returns.push(one.delivery, false));
-        (self.is_recalling, self.ready_bytes, self.pace) = (true, 0, Pace::default());
+        (self.is_recalling, self.ready_bytes, self.kept_since) = (true, 0, None);
+        self.pace = Pace::default();
+        self.search_again();
+    }
+
+    /// For when a message has come, or gone back, that the waiting take does not get.
+    pub(super) fn search_again(&mut self) {
         self.taking.iter_mut().for_each(|taking| taking.search = Search::default());
     }
 
@@ -180,54 +200,16 @@ impl Consumer {
         !self.is_recalling
     }
 
-    fn is_last_attempt(&self, count: u32) -> bool {
+    pub(super) fn is_last_attempt(&self, count: u32) -> bool {
         self.redelivery.max_deliveries.is_some_and(|limit| count >= limit)
     }
-
-    /// Takes what the take can have of the ready messages.
-    fn choose(&mut self, take: &Take) -> Vec<Fetched> {
-        let fenced = |one: &Fetched| {
-            take.last_attempts != LastAttempts::Mixed && self.is_last_attempt(one.count)
-        };
-        let count = match self.ready.iter().take(take.max as usize).position(fenced) {
-            Some(0) => usize::from(take.last_attempts == LastAttempts::Alone),
-            Some(at) => at,
-            None => self.ready.len().min(take.max as usize),
-        };
-        let chosen: Vec<_> = self.ready.drain(..count).collect();
-        self.ready_bytes -= chosen.iter().map(|one| one.envelope.footprint()).sum::<usize>();
-        chosen
-    }
-}
-
-/// Back to the broker, uncounted, for some other consumer.
-fn not_here() -> DeliveryState {
-    modified(false, true)
 }
 
 impl State {
-    pub(super) fn take(&mut self, mut take: Take) -> Result<Answer> {
-        let found = self
-            .open_consumers
-            .get(&take.consumer)
-            .and_then(|id| Some((*id, self.consumers.get_mut(id)?)));
-        let (id, consumer) = found.ok_or_else(|| gone("consumer"))?;
-        let (responder, pending) = Responder::pair();
-        take.max = take.max.clamp(1, LARGEST_BATCH);
-        consumer.pace.note_take(Instant::now());
-        if let Some(earlier) =
-            consumer.taking.replace(Taking { take, responder, search: Search::default() })
-        {
-            self.respond(earlier.responder, Ok(Reply::AskAgain));
-        }
-        self.endpoint.stirred.push(id);
-        Ok(Answer::Later(pending))
-    }
-
     pub(super) fn stop_taking(&mut self, consumer: ConsumerId) {
         let Some(&id) = self.open_consumers.get(&consumer) else { return };
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        consumer.recall();
+        consumer.stop_fetching(Instant::now());
         if let Some(taking) = consumer.taking.take() {
             self.respond(taking.responder, Ok(Reply::Taken(Few::default())));
         }
@@ -239,13 +221,49 @@ impl State {
         self.endpoint.stirred.push(id);
     }
 
+    pub(super) fn back_off(
+        &mut self,
+        held: &Held,
+        until: Instant,
+        has_failed: bool,
+        behind: Behind,
+    ) {
+        let &Held { link, delivery, key, .. } = held;
+        let Some(consumer) = self.consumers.get_mut(&link) else { return };
+        let holds_up_everything = behind == Behind::Everything;
+        let set_aside = Vec::new();
+        consumer.backoffs.add(Backoff { delivery, key, until, has_failed, behind, set_aside });
+        let Consumer { ready, backoffs, .. } = consumer;
+        ready.retain(|one| !backoffs.set_aside(one.delivery, one.envelope.message().group()));
+        consumer.ready_bytes = ready.iter().map(|one| one.envelope.footprint()).sum();
+        consumer.search_again();
+        if !holds_up_everything {
+            return;
+        }
+        consumer.has_rivals_elsewhere = false;
+        let may_have_rivals = consumer.is_held_up() && !consumer.terms.is_unshared_subscription();
+        if let Some(queue) = consumer.queue.clone().filter(|_| may_have_rivals) {
+            self.look_for_rivals(link, queue);
+        }
+    }
+
+    fn look_for_rivals(&mut self, id: LinkId, queue: String) {
+        self.spawn(async move |shared| {
+            let has_rivals = has_several_consumers(&shared, &queue).await;
+            shared.with(|state| {
+                state.consumers.entry(id).and_modify(|one| one.has_rivals_elsewhere = has_rivals);
+                state.endpoint.stirred.push(id);
+            });
+        });
+    }
+
     /// Puts a closed consumer's link to use again, unless it is being detached.
     pub(super) fn reopen(&mut self, id: LinkId) -> bool {
         let is_attached = self.endpoint.link(id).is_some_and(|link| link.is_attached());
         self.consumers
             .get_mut(&id)
             .filter(|_| is_attached)
-            .map(|consumer| consumer.is_closed = false)
+            .map(|consumer| (consumer.is_closed, consumer.has_seen_a_group) = (false, false))
             .is_some()
     }
 
@@ -254,7 +272,8 @@ impl State {
         self.attaching.remove(&consumer);
         let Some(id) = self.open_consumers.remove(&consumer) else { return };
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        consumer.is_closed = true;
+        (consumer.is_closed, consumer.presence) = (true, None);
+        consumer.recall();
         if let Some(binding) = consumer.binding.take() {
             consumer.claims += 1;
             self.spawn(async move |shared| {
@@ -280,38 +299,20 @@ impl State {
             return self.end_consumer(id, error.clone());
         }
         let is_closed = consumer.is_closed;
-        for due in consumer
-            .backoffs
-            .extract_if(.., |one| is_closed || one.until <= now)
-            .collect::<Vec<_>>()
+        for due in consumer.backoffs.end(|one| is_closed || one.until <= now) {
+            due.set_aside.into_iter().for_each(|later| consumer.returns.push(later, false));
+            consumer.give_back(due.delivery, due.has_failed);
+        }
+        let has_paused = consumer.taking.is_none() && consumer.pace.has_paused(now);
+        if !link.may_get_more() && consumer.ready.is_empty() {
+            consumer.kept_since = None;
+        } else if !consumer.is_recalling
+            && (has_paused || consumer.kept_since.is_some() || consumer.is_held_up())
         {
-            consumer.give_back(due.delivery, true);
+            consumer.stop_fetching(now);
         }
-        let is_ahead = link.may_get_more() || !consumer.ready.is_empty();
-        if is_ahead
-            && consumer.taking.is_none()
-            && !consumer.is_recalling
-            && consumer.pace.has_paused(now)
-        {
-            consumer.recall();
-        }
-        if consumer.is_recalling && link.may_get_more() {
-            return self.endpoint.grant(id, link.credit(), true);
-        }
-        if consumer.is_recalling {
-            if !(link.takes_credit() || consumer.returns.is_empty()) {
-                return;
-            }
-            if let Some(credit) = consumer.returns.next_gathering() {
-                return self.endpoint.grant(id, credit, true);
-            }
-            let has_returns = !consumer.returns.is_empty();
-            consumer.is_recalling = false;
-            consumer.returns.send(&mut self.endpoint);
-            if has_returns {
-                // Brokers put messages back in the background, and new credit could pass them.
-                self.await_round_trip(id);
-            }
+        if consumer.is_recalling && !self.finish_recall(id) {
+            return;
         }
         let Some(consumer) = self.consumers.get(&id) else { return };
         if !is_closed {
@@ -321,8 +322,9 @@ impl State {
         }
         let is_ahead = self.endpoint.link(id).is_some_and(|link| link.may_get_more());
         let waits = |one: &Consumer| {
+            let keeps_for_good = one.kept_since.is_some() && one.terms.is_unshared_subscription();
             !one.backoffs.is_empty()
-                || (one.taking.is_none() && (is_ahead || !one.ready.is_empty()))
+                || (one.taking.is_none() && !keeps_for_good && (is_ahead || !one.ready.is_empty()))
         };
         if self.consumers.get(&id).is_some_and(waits) {
             self.timed.insert(id);
@@ -331,7 +333,51 @@ impl State {
         }
     }
 
-    fn await_round_trip(&mut self, id: LinkId) {
+    /// Takes the next step of a recall, and gives whether that was the last.
+    fn finish_recall(&mut self, id: LinkId) -> bool {
+        let (Some(consumer), Some(link)) = (self.consumers.get_mut(&id), self.endpoint.link(id))
+        else {
+            return false;
+        };
+        if consumer.is_renewing {
+            if !link.is_attached() {
+                return false;
+            }
+            // Artemis begins to put the messages back only after it has answered the detach.
+            consumer.is_renewing = false;
+            self.await_round_trip(id);
+            return self.finish_recall(id);
+        }
+        if link.may_get_more() {
+            self.endpoint.grant(id, link.credit(), true);
+            return false;
+        }
+        if consumer.returns.is_empty() {
+            consumer.is_recalling = false;
+            return true;
+        }
+        if !link.takes_credit() {
+            return false;
+        }
+        if let Some(credit) = consumer.returns.next_gathering() {
+            self.endpoint.grant(id, credit, true);
+            return false;
+        }
+        let seen: Vec<_> = consumer
+            .returns
+            .deliveries()
+            .filter_map(|one| consumer.unsettled.remove(one))
+            .collect();
+        let renewable = consumer.can_renew().then_some(id);
+        let is_renewing = consumer.returns.send(&mut self.endpoint, renewable);
+        (consumer.is_recalling, consumer.is_renewing) = (is_renewing, is_renewing);
+        // Brokers put messages back in the background, and new credit could pass them.
+        self.await_round_trip(id);
+        seen.into_iter().for_each(|sighting| self.await_confirmation(sighting));
+        !is_renewing
+    }
+
+    pub(super) fn await_round_trip(&mut self, id: LinkId) {
         self.settlements += 1;
         let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.is_closed) else {
             return;
@@ -349,142 +395,20 @@ impl State {
     fn end_consumer(&mut self, id: LinkId, error: Option<Error>) {
         self.timed.remove(&id);
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.give_up(|_| true);
         consumer.recall();
-        (consumer.is_recalling, consumer.returns, consumer.backoffs) =
-            (false, Returns::default(), Vec::new());
+        (consumer.is_recalling, consumer.returns, consumer.presence) =
+            (false, Returns::default(), None);
         let taking = consumer.taking.take();
         if consumer.is_closed && consumer.claims == 0 {
-            self.departed.extend(self.consumers.remove(&id).and_then(|gone| gone.passing_queue));
+            let is_passing = consumer.terms.is_shared() && !consumer.terms.is_durable();
+            self.departed.extend(
+                self.consumers.remove(&id).and_then(|gone| gone.queue).filter(|_| is_passing),
+            );
             self.endpoint.forget(id);
         }
         if let Some(taking) = taking {
             self.respond(taking.responder, Err(error.unwrap_or_else(|| gone("consumer"))));
         }
-    }
-
-    /// Makes an arrival ready, unless the application must not have it.
-    fn admit(&mut self, id: LinkId, Arrival { id: mut delivery, payload, .. }: Arrival) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        consumer.returns.rank(&mut delivery, || payload.as_deref().is_none_or(mapping::is_first));
-        if consumer.is_recalling || consumer.is_closed {
-            return consumer.give_back(delivery, false);
-        }
-        if consumer.ready_bytes >= MOST_READY_BYTES || !consumer.returns.is_empty() {
-            // Those that are ready go to the application first, and then the rest is recalled.
-            return consumer.returns.push(delivery, false);
-        }
-        let Some(payload) = payload else {
-            tracing::error!(source = %consumer.terms.destination, "a message is too large to receive, and is left with the broker");
-            return self.pass_over(id, delivery, &not_here());
-        };
-        let read = mapping::read(&payload, &consumer.terms.destination, &self.broker);
-        let failures = consumer.failures_of(&read);
-        let count = failures.unwrap_or(1).saturating_add(1);
-        let envelope = self.temporaries.as_known(read.envelope);
-        let terms = &consumer.terms;
-        let is_own = terms.is_no_local() && read.origin.as_ref() == Some(&self.container);
-        if is_own
-            || read.is_overheard
-            || terms.selector.as_ref().is_some_and(|selector| !selector.matches(&envelope))
-        {
-            // A queue's message is for some other consumer.
-            let state = if terms.subscription.is_some() { Accepted {}.into() } else { not_here() };
-            return self.pass_over(id, delivery, &state);
-        }
-        if envelope.headers().is_expired_at(wall_clock()) {
-            // Artemis then expires it by its own clock and rules.
-            let state =
-                if self.broker == Broker::Artemis { not_here() } else { Accepted {}.into() };
-            return self.pass_over(id, delivery, &state);
-        }
-        if failures.is_some_and(|failures| consumer.is_last_attempt(failures)) {
-            consumer.claims += 1;
-            consumer.taking.iter_mut().for_each(|taking| taking.search = Search::default());
-            let held =
-                Held { link: id, session: consumer.session, delivery, envelope, count: count - 1 };
-            let lettering = self.dead_letter(held, DeadLetter::AT_THE_LIMIT);
-            return self.spawn(async |shared| drop(lettering.run(&shared).await));
-        }
-        consumer.pace.note_size(envelope.footprint());
-        consumer.ready_bytes += envelope.footprint();
-        consumer.ready.push_back(Fetched { delivery, envelope, count });
-    }
-
-    fn pass_over(&mut self, id: LinkId, delivery: DeliveryId, state: &DeliveryState) {
-        self.endpoint.settle(vec![delivery], state);
-        if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.taking.iter_mut().for_each(|taking| taking.search = Search::default());
-            consumer.pace.note_skipped();
-        }
-    }
-
-    /// Answers the waiting take if it can be, and gives the credit that it or the next one needs.
-    fn serve(&mut self, id: LinkId, now: Instant) {
-        let (Some(consumer), Some(link)) = (self.consumers.get_mut(&id), self.endpoint.link(id))
-        else {
-            return;
-        };
-        let is_held_up = consumer.backoffs.iter().any(|one| one.holds_up_others);
-        let is_overfull = !consumer.returns.is_empty();
-        if is_overfull && consumer.ready.is_empty() {
-            consumer.recall();
-            return self.endpoint.stirred.push(id);
-        }
-        let (window, ready) =
-            (consumer.pace.window(self.options.prefetch), consumer.ready.len() as u32);
-        let (credit, takes_credit) = (link.credit(), link.takes_credit());
-        let Some(taking) = &mut consumer.taking else { return };
-        let Take { max, wait, .. } = taking.take;
-        let is_complete = ready >= max
-            || (ready > 0 && (window > 0 || is_overfull))
-            || taking.search.is_over(link);
-        if (is_complete && ready > 0) || (!wait && (is_complete || is_held_up)) {
-            let left = ready.saturating_sub(max);
-            self.hand_over(id, now);
-            if !is_overfull && left + credit < window.div_ceil(2) {
-                self.endpoint.grant(id, window - left, false);
-            }
-        } else if takes_credit && !is_held_up && consumer.round_trips == 0 {
-            let wanted = (max - ready).max(window).max(credit);
-            if ready == 0 && wait {
-                taking.search = Search::default();
-                if credit < wanted.div_ceil(2) {
-                    self.endpoint.grant(id, wanted, false);
-                }
-            } else if let Awaited::RoundTrip = taking.search.advance(&mut self.endpoint, id, wanted)
-            {
-                self.await_round_trip(id);
-            }
-        }
-    }
-
-    fn hand_over(&mut self, id: LinkId, now: Instant) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        let Some(Taking { take, responder, .. }) = consumer.taking.take() else { return };
-        let (mut offers, wall) = (Few::default(), wall_clock());
-        let (expired, chosen): (Vec<_>, _) = consumer
-            .choose(&take)
-            .into_iter()
-            .partition(|one| one.envelope.headers().is_expired_at(wall));
-        for Fetched { delivery, envelope, count } in chosen {
-            self.last_tag += 1;
-            let mut offer = Offer::new(envelope.clone(), Some(Tag(self.last_tag)), count);
-            offer.last_attempt = consumer.is_last_attempt(count);
-            offers.push(offer);
-            self.held.insert(
-                Tag(self.last_tag),
-                Held { link: id, session: consumer.session, delivery, envelope, count },
-            );
-        }
-        consumer.claims += offers.len();
-        consumer.pace.note_given(now, offers.len());
-        expired.iter().for_each(|one| consumer.give_back(one.delivery, false));
-        self.endpoint.stirred.extend(expired.first().map(|_| id));
-        let reply = if offers.is_empty() && !expired.is_empty() {
-            Reply::AskAgain
-        } else {
-            Reply::Taken(offers)
-        };
-        self.respond(responder, Ok(reply));
     }
 }

@@ -3,9 +3,13 @@
 //! Sends, takes and settlements change the state under its lock, on the caller's thread. Commands
 //! that take several round trips and change what exists go in order through one task.
 
+mod arrivals;
+mod backoffs;
+mod batches;
 mod browsing;
 mod consumer;
 mod driver;
+mod memory;
 mod pace;
 mod producing;
 mod returns;
@@ -13,6 +17,9 @@ mod search;
 mod settling;
 mod state;
 mod structure;
+mod sweeping;
+mod taking;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -26,9 +33,9 @@ use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result};
 use tokio::sync::mpsc;
 
-pub(crate) use self::consumer::Terms;
-pub(crate) use self::state::Shared;
 use self::state::{Identity, State};
+pub(crate) use self::state::{Legacy, Shared};
+pub(crate) use self::terms::Terms;
 use crate::brokers::Broker;
 use crate::dial::{Dialer, Transport};
 use crate::options::Options;
@@ -49,10 +56,11 @@ pub(crate) fn random() -> Result<u128> {
 
 pub(crate) async fn open(
     dialer: &Dialer,
+    legacy: Arc<Legacy>,
     hello: Hello,
     events: EventSink,
 ) -> Result<(Arc<dyn Link>, Metadata)> {
-    let identity = Identity::of(&hello)?;
+    let identity = Identity::of(&hello, legacy)?;
     let establish = |transport, remote| {
         establish(identity.clone(), dialer.options.clone(), events.clone(), transport, remote)
     };

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use fe2o3_amqp_types::messaging::{DeliveryState, Outcome};
+use fe2o3_amqp_types::definitions;
+use fe2o3_amqp_types::messaging::{DeliveryState, Outcome, Rejected};
 use fe2o3_amqp_types::transaction::TransactionId;
 use futures::future::join_all;
 use jms_core::backend::{Answer, OperationId, Reply, Responder, SessionId};
@@ -14,7 +15,7 @@ use super::state::{LONGEST_WAIT, Shared, State, outcome_channel, wall_clock};
 use super::{gone, illegal_state};
 use crate::brokers::Broker;
 use crate::mapping::{self, Extras};
-use crate::protocol::{self, Confirm, LinkId, Parcel, Ticket, refusal_of};
+use crate::protocol::{self, Confirm, Grouping, LinkId, Parcel, Ticket, refusal_of};
 
 /// Beyond this many, the link that has been idle longest is detached.
 const KEPT_SENDERS: usize = 128;
@@ -31,21 +32,35 @@ impl Shared {
     ) -> Result<Answer> {
         let headers = envelope.headers();
         let is_persistent = headers.delivery_mode == DeliveryMode::Persistent;
-        // The same for a send that is repeated on a restored connection, and for no other.
-        let duplicate_id = (is_persistent && self.broker == Broker::Artemis)
-            .then(|| format!("{}-{}-{}", self.identity.prefix, session.0, operation.0));
-        let (destination, payload) = self.encode(envelope, duplicate_id)?;
+        let (destination, payload) = self.encode(envelope)?;
         let (responder, pending) = Responder::pair();
         let to = destination.clone();
         let confirm: Confirm =
             Box::new(move |outcome| responder.respond(judge(outcome, &to).map(|()| Reply::Done)));
         let is_settled = !is_persistent && !self.options.confirms_non_persistent;
         let ticket = Some(self.ticket(session, operation, &destination));
-        let mut parcel = Some(Parcel { payload, transaction: None, is_settled, ticket, confirm });
+        let mut parcel = Some(Parcel { is_settled, ticket, ..Parcel::new(payload, confirm) });
+        let must_arrive_once = is_persistent
+            && self.broker == Broker::Artemis
+            && self.options.resends
+            && self.batches.are_possible();
         self.if_open(|state| {
             state.sessions.get(&session).ok_or_else(|| gone("session"))?;
             let link = state.sender_for(&destination)?;
-            parcel.take().into_iter().for_each(|parcel| state.endpoint.send(link, parcel));
+            // Outside the batches, it would pass the sends that are in them.
+            let grouping = if !must_arrive_once && !state.endpoint.is_batching(link) {
+                Grouping::None
+            } else if mapping::has_duplicate_id(envelope.message()) {
+                // A repeat fails its whole transaction.
+                Grouping::Alone
+            } else {
+                Grouping::Together
+            };
+            let parcel = parcel.take().map(|parcel| Parcel { grouping, ..parcel });
+            parcel.into_iter().for_each(|parcel| state.endpoint.send(link, parcel));
+            if must_arrive_once && state.endpoint.begin_batching(link) {
+                state.spawn(async move |shared| shared.send_batches(link, &destination).await);
+            }
             Ok(Answer::Later(pending))
         })
     }
@@ -61,7 +76,7 @@ impl Shared {
         let (mut outcomes, mut started) = (Vec::with_capacity(envelopes.len()), Ok(()));
         for envelope in envelopes {
             tokio::task::coop::consume_budget().await;
-            started = self.encode(envelope, None).and_then(|(destination, payload)| {
+            started = self.encode(envelope).and_then(|(destination, payload)| {
                 let (confirm, outcome) = outcome_channel();
                 let mut ticket = self.ticket(session, operation, &destination);
                 self.with(|state| {
@@ -69,8 +84,7 @@ impl Shared {
                         ticket.deadline = ticket.deadline.min(Instant::now() + TIME_TO_ATTACH);
                     }
                     let (transaction, ticket) = (transaction.cloned(), Some(ticket));
-                    let parcel =
-                        Parcel { payload, transaction, is_settled: false, ticket, confirm };
+                    let parcel = Parcel { transaction, ticket, ..Parcel::new(payload, confirm) };
                     state.sender_for(&destination).map(|link| state.endpoint.send(link, parcel))
                 })?;
                 outcomes.push(async move { judge(outcome.await, &destination) });
@@ -83,11 +97,7 @@ impl Shared {
         started.and(join_all(outcomes).await.into_iter().collect())
     }
 
-    fn encode(
-        &self,
-        envelope: &Envelope,
-        duplicate_id: Option<String>,
-    ) -> Result<(Destination, Vec<u8>)> {
+    fn encode(&self, envelope: &Envelope) -> Result<(Destination, Vec<u8>)> {
         let named = [Some(&envelope.headers().destination), envelope.message().reply_to()];
         let renamed = (named.into_iter().flatten().any(Destination::is_temporary))
             .then(|| self.with(|state| state.temporaries.as_addressed(envelope)));
@@ -96,11 +106,7 @@ impl Shared {
         let origin = destination.is_topic().then_some(&*self.identity.container);
         Ok((
             destination.clone(),
-            mapping::write(
-                envelope,
-                Extras { now: wall_clock(), origin, duplicate_id },
-                &self.broker,
-            )?,
+            mapping::write(envelope, Extras { now: wall_clock(), origin }, &self.broker)?,
         ))
     }
 
@@ -115,7 +121,15 @@ impl Shared {
     }
 }
 
-fn judge(outcome: Result<DeliveryState>, destination: &Destination) -> Result<()> {
+/// RabbitMQ rejects a send if any one queue does. From 4.3 on, it names that queue in an error.
+fn is_by_one_queue(rejected: &Rejected) -> bool {
+    let names_a_queue = |error: &definitions::Error| {
+        error.info.as_ref().is_some_and(|info| info.get("queue").is_some())
+    };
+    rejected.error.as_ref().is_none_or(names_a_queue)
+}
+
+pub(super) fn judge(outcome: Result<DeliveryState>, destination: &Destination) -> Result<()> {
     let outcome = match outcome? {
         DeliveryState::TransactionalState(state) => state.outcome,
         DeliveryState::Accepted(accepted) => Some(Outcome::Accepted(accepted)),
@@ -131,7 +145,7 @@ fn judge(outcome: Result<DeliveryState>, destination: &Destination) -> Result<()
             ErrorKind::InvalidDestination,
             format!("{destination} no longer exists at the broker"),
         )),
-        Some(Outcome::Rejected(rejected)) if rejected.error.is_some() => {
+        Some(Outcome::Rejected(rejected)) if !is_by_one_queue(&rejected) => {
             Err(refusal_of(rejected.error.as_ref()))
         }
         _ if destination.is_topic() => Err(Error::new(
@@ -151,7 +165,7 @@ fn judge(outcome: Result<DeliveryState>, destination: &Destination) -> Result<()
 
 impl State {
     /// The link takes sends at once, and they wait until it is attached.
-    fn sender_for(&mut self, destination: &Destination) -> Result<LinkId> {
+    pub(super) fn sender_for(&mut self, destination: &Destination) -> Result<LinkId> {
         self.sends += 1;
         if let Some((id, used)) = self.senders.get_mut(destination)
             && self.endpoint.link(*id).is_some_and(|link| !link.has_ended())
@@ -217,7 +231,9 @@ impl State {
                 );
                 Error::new(ErrorKind::ResourceAllocation, description)
             };
-            self.endpoint.withdraw(*id, |ticket| ticket.deadline <= now, full);
+            if !self.endpoint.is_between_batches(*id) {
+                self.endpoint.withdraw(*id, |ticket| ticket.deadline <= now, full);
+            }
         }
         self.endpoint.give_up_on_outcomes(|deadline| deadline + LONGEST_WAIT <= now);
     }

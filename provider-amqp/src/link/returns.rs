@@ -2,12 +2,15 @@
 //!
 //! Artemis puts a returned message back in its place. RabbitMQ puts it behind those that were
 //! returned earlier, so there these are fetched again first, and all go back together, oldest first.
+//!
+//! Artemis also holds it back for the address's `redelivery-delay`, even if it was only fetched.
+//! It does not do that to what a link leaves unsettled, so where it can, the link is renewed instead.
 
 use std::collections::VecDeque;
 
 use fe2o3_amqp_types::messaging::{DeliveryState, Modified, Released};
 
-use crate::protocol::{DeliveryId, Endpoint};
+use crate::protocol::{DeliveryId, Endpoint, LinkId};
 
 /// Fetched at a time while looking for the end of what other consumers have returned.
 const PROBE: u32 = 64;
@@ -44,6 +47,10 @@ impl Returns {
         self.pending.is_empty()
     }
 
+    pub(super) fn deliveries(&self) -> impl Iterator<Item = &DeliveryId> {
+        self.pending.iter().map(|(delivery, _)| delivery)
+    }
+
     pub(super) fn push(&mut self, delivery: DeliveryId, has_failed: bool) {
         self.pending.push((delivery, has_failed));
     }
@@ -76,8 +83,11 @@ impl Returns {
         self.asked.map(|(_, wanted)| wanted)
     }
 
-    pub(super) fn send(&mut self, endpoint: &mut Endpoint) {
+    /// `renewable` is the link, if renewing it would return only these. Gives whether it is renewed.
+    pub(super) fn send(&mut self, endpoint: &mut Endpoint, renewable: Option<LinkId>) -> bool {
         let mut pending = std::mem::take(&mut self.pending);
+        let renewed = renewable.filter(|_| pending.iter().any(|(_, has_failed)| !has_failed));
+        pending.retain(|(_, has_failed)| *has_failed || renewed.is_none());
         pending.sort_unstable();
         if self.gathers {
             self.outstanding.extend(pending.iter().map(|(delivery, _)| delivery.rank));
@@ -90,5 +100,6 @@ impl Returns {
             };
             endpoint.settle(run.iter().map(|(delivery, _)| *delivery).collect(), &state);
         }
+        renewed.map(|id| endpoint.renew(id)).is_some()
     }
 }

@@ -5,7 +5,12 @@
 //! drain before the queue has been looked at. So on a link that is in doubt, the credit goes first
 //! without a drain, which such a task leaves alone, and the drain follows after a round trip.
 
-use crate::protocol::{DOUBTED_DRAINS, Endpoint, Link, LinkId};
+use std::collections::VecDeque;
+
+use jms_core::Result;
+
+use super::state::Shared;
+use crate::protocol::{Arrival, DOUBTED_DRAINS, Endpoint, Link, LinkId, Phase};
 
 #[derive(Default)]
 pub(super) struct Search {
@@ -33,5 +38,32 @@ impl Search {
         }
         self.drains = self.drains.saturating_add(1);
         Awaited::Drain
+    }
+}
+
+impl Shared {
+    /// For a link that is no consumer's. It gives fewer than `size` only where the queue ends.
+    pub(super) async fn fetch(&self, id: LinkId, size: u32) -> Result<VecDeque<Arrival>> {
+        let mut search = Search::default();
+        while let Some(awaited) = self.with(|state| {
+            let link = state.endpoint.link(id).filter(|link| !search.is_over(link))?;
+            let wanted = size.saturating_sub(link.inbox.arrivals.len() as u32);
+            (wanted > 0).then(|| search.advance(&mut state.endpoint, id, wanted))
+        }) {
+            if let Awaited::RoundTrip = awaited {
+                self.with(|state| state.settlements += 1);
+                self.until_dealt_with(&[id]).await?;
+                continue;
+            }
+            self.until(|state| match state.endpoint.link(id).map(|link| (link, &link.phase))? {
+                (_, Phase::Ended(error)) => error.clone().map(Err),
+                (link, _) => (link.takes_credit() && !link.may_get_more()).then_some(Ok(())),
+            })
+            .await??;
+        }
+        Ok(self.with(|state| {
+            let link = state.endpoint.link_mut(id);
+            link.map(|link| std::mem::take(&mut link.inbox.arrivals)).unwrap_or_default()
+        }))
     }
 }

@@ -8,11 +8,12 @@ use jms_core::backend::{Answer, DeadLetter, OperationId, Outcome, Reply, Session
 use jms_core::{Envelope, Error, ErrorKind, Result};
 use tokio::time::Instant;
 
-use super::consumer::Backoff;
+use super::backoffs::Behind;
+use super::memory::{Key, Sighting};
 use super::state::{Shared, State};
-use super::{DONE, illegal_state};
+use super::{DONE, Terms, illegal_state};
 use crate::brokers::Broker;
-use crate::protocol::{DeliveryId, LinkId};
+use crate::protocol::{DeliveryId, LinkId, Revoked};
 
 /// Longer than anyone waits, and short enough to add to an instant.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(86_400 * 365);
@@ -25,6 +26,7 @@ pub(super) struct Held {
     pub(super) session: SessionId,
     pub(super) delivery: DeliveryId,
     pub(super) envelope: Envelope,
+    pub(super) key: Key,
     pub(super) count: u32,
 }
 
@@ -43,8 +45,9 @@ impl State {
         let is_acknowledgement = *outcome == Outcome::Acknowledge;
         let (mut reply, mut letterings) = (Ok(Reply::Done), Vec::new());
         if is_acknowledgement {
+            let are_ours = all.iter().all(|held| self.is_ours(held));
             self.accept(all);
-            if self.has_any_ended(&links) {
+            if !are_ours {
                 return Answer::Now(Err(orphaned()));
             }
             if lazy {
@@ -56,6 +59,9 @@ impl State {
                     reply = Err(illegal_state(
                         "the message is in a dead-letter queue already, and stays there",
                     ));
+                }
+                if matches!(outcome, Outcome::DeadLetter(_)) && !self.is_ours(&held) {
+                    reply = Err(orphaned());
                 }
                 letterings.extend(self.give_up_or_back(held, outcome));
             }
@@ -84,17 +90,39 @@ impl State {
         links.iter().any(|id| self.endpoint.link(*id).is_none_or(|link| link.has_ended()))
     }
 
+    /// Whether the broker still waits for its settlement.
+    pub(super) fn is_ours(&self, held: &Held) -> bool {
+        self.consumers.get(&held.link).is_some_and(|one| one.unsettled.contains_key(&held.delivery))
+    }
+
     pub(super) fn accept(&mut self, all: Vec<Held>) {
-        let live = all
-            .iter()
-            .filter(|held| self.endpoint.link(held.link).is_some_and(|link| link.is_attached()));
-        self.endpoint.settle(live.map(|held| held.delivery).collect(), &Accepted {}.into());
+        let ours: Vec<_> = all.iter().filter(|held| self.is_ours(held)).collect();
+        self.endpoint.settle(ours.iter().map(|held| held.delivery).collect(), &Accepted {}.into());
         self.settlements += 1;
-        for held in all {
-            self.consumers
-                .entry(held.link)
-                .and_modify(|consumer| consumer.note_failures(&held.envelope, None));
-            self.let_go(held.link);
+        ours.iter().for_each(|held| self.await_confirmation((held.key, held.count)));
+        all.iter().for_each(|held| self.conclude(held, true));
+    }
+
+    /// For a delivery that has just been settled. RabbitMQ flags by itself what comes again.
+    pub(super) fn await_confirmation(&mut self, sighting: Sighting) {
+        if self.broker != Broker::RabbitMq {
+            self.unconfirmed.add(self.settlements, sighting);
+        }
+    }
+
+    /// The message has been acknowledged, or else the broker has put it back.
+    pub(super) fn conclude(&mut self, held: &Held, is_consumed: bool) {
+        let consumer = self.consumers.get_mut(&held.link);
+        if consumer.and_then(|one| one.unsettled.remove(&held.delivery)).is_some() && is_consumed {
+            held.key.forget();
+        }
+        self.let_go(held.link);
+    }
+
+    pub(super) fn revoke(&mut self, revoked: &Revoked) {
+        for (id, consumer) in &mut self.consumers {
+            consumer.give_up(|delivery| revoked.has(delivery));
+            self.endpoint.stirred.push(*id);
         }
     }
 
@@ -116,6 +144,10 @@ impl State {
     }
 
     pub(super) fn give_up_or_back(&mut self, held: Held, outcome: &Outcome) -> Option<Lettering> {
+        if !self.is_ours(&held) {
+            self.let_go(held.link);
+            return None;
+        }
         let is_dead_letter = self.is_dead_letter(&held);
         let consumer = self.consumers.get_mut(&held.link)?;
         let policy = consumer.redelivery;
@@ -129,46 +161,57 @@ impl State {
             Outcome::RetryAfter(wait) => Some(*wait),
             _ => Some(policy.delay_after(held.count)),
         };
-        consumer.note_failures(&held.envelope, Some(held.count - u32::from(wait.is_none())));
+        consumer.note_failures(held.key, held.count - u32::from(wait.is_none()));
+        let link = held.link;
         match wait {
-            Some(wait) if !wait.is_zero() => {
-                let holds_up_others =
-                    policy.keep_order || held.envelope.message().group().is_some();
-                let until = Instant::now() + wait.min(LONGEST_BACKOFF);
-                consumer.back_off(Backoff { delivery: held.delivery, until, holds_up_others });
+            Some(wait) if wait.is_zero() => consumer.give_back(held.delivery, true),
+            Some(wait) => {
+                let behind = consumer.behind(&held.envelope);
+                self.back_off(&held, Instant::now() + wait.min(LONGEST_BACKOFF), true, behind);
             }
-            _ => consumer.give_back(held.delivery, wait.is_some()),
+            None => consumer.release(held),
         }
-        self.endpoint.stirred.push(held.link);
-        self.let_go(held.link);
+        self.endpoint.stirred.push(link);
+        self.let_go(link);
         None
     }
 
     /// Returns a message whose commit or dead letter has failed.
     pub(super) fn return_failed(&mut self, held: &Held, operation: OperationId) {
-        let (delivery, until) = (held.delivery, Instant::now() + AFTER_A_REFUSED_LETTER);
-        self.consumers.entry(held.link).and_modify(|consumer| match operation {
-            Lettering::OPERATION => {
-                consumer.back_off(Backoff { delivery, until, holds_up_others: false });
+        let is_ours = self.is_ours(held);
+        if let Some(consumer) = self.consumers.get_mut(&held.link).filter(|_| is_ours) {
+            consumer.note_failures(held.key, held.count);
+            if operation == Lettering::OPERATION {
+                self.back_off(held, Instant::now() + AFTER_A_REFUSED_LETTER, true, Behind::Nothing);
+            } else {
+                consumer.give_back(held.delivery, true);
             }
-            _ => consumer.give_back(delivery, true),
-        });
+        }
         self.endpoint.stirred.push(held.link);
         self.let_go(held.link);
     }
 
     pub(super) fn dead_letter(&mut self, original: Held, reason: &str) -> Lettering {
         let terms = self.consumers.get(&original.link).map(|consumer| &consumer.terms);
-        let source =
-            terms.map_or(&original.envelope.headers().destination, |terms| &terms.destination);
+        let letter = self.letter_of(&original.envelope, terms, reason, original.count);
+        *self.unfinished.entry(original.session).or_default() += 1;
+        Lettering { original, letter }
+    }
+
+    pub(super) fn letter_of(
+        &self,
+        original: &Envelope,
+        terms: Option<&Terms>,
+        reason: &str,
+        deliveries: u32,
+    ) -> Envelope {
+        let source = terms.map_or(&original.headers().destination, |terms| &terms.destination);
         let client_id = self.shared.upgrade().and_then(|shared| shared.identity.client_id.clone());
-        let mut letter = DeadLetter::new(reason, original.count);
+        let mut letter = DeadLetter::new(reason, deliveries);
         letter.queue = self.options.policies.for_destination(source).dead_letter_queue.as_ref();
         letter.subscription = terms.and_then(|terms| terms.name());
         letter.client_id = client_id.as_deref();
-        let letter = letter.of(&original.envelope);
-        *self.unfinished.entry(original.session).or_default() += 1;
-        Lettering { original, letter }
+        letter.of(original)
     }
 
     pub(super) fn finish_work_of(&mut self, session: SessionId) {
@@ -201,7 +244,8 @@ impl State {
 pub(super) fn orphaned() -> Error {
     Error::new(
         ErrorKind::Interrupted,
-        "the broker ended the message's consumer, so it may be delivered again",
+        "the broker has taken the message back, since it ended the consumer or the message was held \
+         too long, so it may be delivered again",
     )
 }
 

@@ -10,13 +10,15 @@ use futures::channel::oneshot;
 use jms_core::backend::{
     Answer, ConsumerId, EventSink, Hello, OperationId, Reply, Responder, SessionId, Tag,
 };
-use jms_core::{ConnectionEvent, Destination, Result};
+use jms_core::{ConnectionEvent, Destination, Error, Result};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
+use super::batches::{Batches, Doubts};
 use super::consumer::Consumer;
+use super::memory::Unconfirmed;
 use super::settling::Held;
 use super::structure::Temporaries;
 use super::transactions::Transactions;
@@ -35,10 +37,20 @@ pub(crate) struct Identity {
     pub(crate) container: String,
     /// Makes the connection's sends differ from every other's.
     pub(super) prefix: String,
+    pub(super) legacy: Arc<Legacy>,
+}
+
+/// What one link of a connection leaves for the next.
+#[derive(Default)]
+pub(crate) struct Legacy {
+    doubts: Arc<Doubts>,
+    /// A consumer that the broker refused by ending the link. If the break is noticed first, the
+    /// next link is asked for it again.
+    pub(super) refusal: Mutex<Option<(ConsumerId, Error)>>,
 }
 
 impl Identity {
-    pub(super) fn of(hello: &Hello) -> Result<Self> {
+    pub(super) fn of(hello: &Hello, legacy: Arc<Legacy>) -> Result<Self> {
         // The key itself is secret.
         let digest = ring::digest::digest(
             &ring::digest::SHA256,
@@ -46,7 +58,7 @@ impl Identity {
         );
         let prefix = crate::mapping::hex(&digest.as_ref()[..12]);
         let container = hello.client_id.clone().unwrap_or_else(|| format!("jms-api-{prefix}"));
-        Ok(Self { client_id: hello.client_id.clone(), container, prefix })
+        Ok(Self { client_id: hello.client_id.clone(), container, prefix, legacy })
     }
 }
 
@@ -57,6 +69,7 @@ pub(crate) struct Shared {
     pub(crate) management: tokio::sync::Mutex<Option<Management>>,
     pub(super) runtime: Handle,
     pub(super) transactions: Transactions,
+    pub(super) batches: Batches,
     pub(super) has_output: Notify,
     pub(super) has_timers: Notify,
     changed: Notify,
@@ -93,6 +106,7 @@ pub(crate) struct State {
     pub(super) temporaries: Temporaries,
     /// Counts what barriers are wanted for, to tell which of that one covers.
     pub(super) settlements: u64,
+    pub(super) unconfirmed: Unconfirmed,
     /// Commits and dead letters that are under way.
     pub(super) unfinished: FxHashMap<SessionId, usize>,
 }
@@ -142,12 +156,14 @@ impl Shared {
                 browsers: Default::default(),
                 temporaries: Default::default(),
                 settlements: 0,
+                unconfirmed: Default::default(),
                 unfinished: Default::default(),
             };
             let (management, transactions, has_output, has_timers, changed) = Default::default();
             let state = Mutex::new(state);
             Self {
                 broker,
+                batches: Batches::new(identity.legacy.doubts.clone()),
                 identity,
                 options,
                 management,
@@ -166,9 +182,7 @@ impl Shared {
         let mut state = self.state.lock();
         let had_timers = !state.timed.is_empty();
         let outcome = act(&mut state);
-        while let Some(link) = state.endpoint.stirred.pop() {
-            state.advance(link);
-        }
+        state.advance_all();
         let (has_timers, failure) = (!state.timed.is_empty(), state.endpoint.check_open().err());
         let has_output = !state.endpoint.output.is_empty() || failure.is_some();
         let news = failure.and_then(|error| Some((state.events.take()?, error)));
@@ -265,7 +279,7 @@ impl Shared {
         is_settled: bool,
     ) -> Result<DeliveryState> {
         let (confirm, outcome) = outcome_channel();
-        let parcel = Parcel { payload, transaction: None, is_settled, ticket: None, confirm };
+        let parcel = Parcel { is_settled, ..Parcel::new(payload, confirm) };
         self.with(|state| state.endpoint.send(link, parcel));
         self.in_time(outcome).await
     }
@@ -307,6 +321,21 @@ impl State {
     pub(super) fn retire(&mut self, id: LinkId) {
         self.retired.insert(id);
         self.endpoint.stirred.push(id);
+    }
+
+    fn advance_all(&mut self) {
+        loop {
+            if let Some(link) = self.endpoint.stirred.pop() {
+                self.advance(link);
+            } else if let Some(revoked) = self.endpoint.revoked.pop() {
+                self.revoke(&revoked);
+            } else {
+                break;
+            }
+        }
+        if self.endpoint.failure.is_some() {
+            self.unconfirmed.remember();
+        }
     }
 
     fn advance(&mut self, id: LinkId) {

@@ -1,17 +1,23 @@
 //! The commands that make and end things, carried out one at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jms_core::backend::{Attach, Command, Reply, Responder, SessionId};
 use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
 
-use super::consumer::{Consumer, Terms};
+use super::consumer::Consumer;
+use super::memory::Place;
 use super::state::{Shared, State};
-use super::{gone, illegal_state};
-use crate::brokers::{in_use, until_deleted_or_read};
+use super::{Terms, gone, illegal_state};
+use crate::brokers::{Broker, OnOtherTerms, in_use, until_deleted_or_read};
 use crate::protocol::{LinkId, lost};
+
+/// The broker has confirmed all that matters by then.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
 
 /// This connection's temporary destinations. Artemis names them itself, so one that is made again
 /// after a break has a new address, and goes by its old name in the application.
@@ -100,7 +106,11 @@ pub(super) async fn run(
 impl State {
     /// An unshared durable subscription has one link, which a new consumer takes over from one that
     /// has closed and still holds messages.
-    fn link_of_subscription(&self, wanted: &Terms, keeps_existing: bool) -> Result<Option<LinkId>> {
+    fn link_of_subscription(
+        &self,
+        wanted: &mut Terms,
+        keeps_existing: bool,
+    ) -> Result<Option<LinkId>> {
         let Some(name) = wanted.name() else { return Ok(None) };
         let is_namesake = |one: &Consumer| {
             one.terms.name() == Some(name) && one.terms.is_durable() == wanted.is_durable()
@@ -115,6 +125,8 @@ impl State {
         let problem = if found.terms != (Terms { selector, ..wanted.clone() }) {
             "is in use on other terms; match those, or rename it"
         } else if wanted.is_shared() {
+            // Artemis compares the words.
+            wanted.selector = found.terms.selector.clone();
             return Ok(None);
         } else if found.is_closed {
             return Ok(Some(*id));
@@ -153,6 +165,7 @@ impl Shared {
             selector,
             redelivery,
             keep_existing,
+            discard_backlog,
             ..
         } = attach;
         let mut policy =
@@ -160,27 +173,41 @@ impl Shared {
         if self.options.policies.is_dead_letter_queue(&destination) {
             policy = policy.unlimited();
         }
+        let refusal = &self.identity.legacy.refusal;
         let attached = async {
+            if let Some((_, error)) = refusal.lock().take_if(|(refused, _)| *refused == consumer) {
+                return Err(error);
+            }
             let destination = self.with(|state| state.temporaries.own(&destination))?;
-            let wanted = Terms { destination, subscription, selector };
+            let mut wanted = Terms { destination, subscription, selector };
             let inherited = self.with(|state| {
-                let id = state.link_of_subscription(&wanted, keep_existing)?;
+                let id = state.link_of_subscription(&mut wanted, keep_existing)?;
                 Ok::<_, Error>(id.filter(|id| state.reopen(*id)))
             })?;
             if let Some(id) = inherited {
                 return Ok(id);
             }
-            let subscribed = self.broker.subscribe(self, wanted, keep_existing).await?;
+            let on_other_terms = match (keep_existing, discard_backlog) {
+                (true, _) => OnOtherTerms::Refuse,
+                (false, false) => OnOtherTerms::SaveBacklog,
+                (false, true) => OnOtherTerms::DiscardBacklog,
+            };
+            let subscribed = self.broker.subscribe(self, wanted, on_other_terms).await?;
             let id = subscribed.link;
+            let place = Place::of(self, &subscribed.terms, id);
             self.with(|state| {
-                state.consumers.insert(id, Consumer::new(subscribed, session, policy))
+                state.consumers.insert(id, Consumer::new(subscribed, place, session, policy))
             });
             Ok::<_, Error>(id)
         };
         let attached = attached.await;
         self.with(|state| {
             let is_wanted = state.attaching.remove(&consumer).is_some();
-            let id = attached?;
+            let id = attached.inspect_err(|error| {
+                if state.endpoint.failure.is_some() && error.kind() != ErrorKind::ConnectionLost {
+                    *refusal.lock() = Some((consumer, error.clone()));
+                }
+            })?;
             state
                 .consumers
                 .entry(id)
@@ -260,8 +287,11 @@ impl Shared {
             self.broker.release(self).await
         };
         let finished = finished.await;
-        self.with(|state| state.endpoint.close());
-        drop(self.until(|_| None::<()>).await);
+        // Artemis answers first, then frees the client id, and then hangs up.
+        let awaits_hang_up = self.broker == Broker::Artemis && self.identity.client_id.is_some();
+        self.with(|state| state.endpoint.close(awaits_hang_up));
+        drop(timeout(LONGEST_FAREWELL, self.until(|_| None::<()>)).await);
+        self.with(|state| state.endpoint.fail(lost("it was closed")));
         finished
     }
 }

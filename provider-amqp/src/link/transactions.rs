@@ -85,7 +85,7 @@ impl Shared {
         }
     }
 
-    async fn begin(&self) -> Result<TransactionId> {
+    pub(super) async fn begin(&self) -> Result<TransactionId> {
         let spare = self.transactions.spare.lock().pop();
         match spare {
             Some(id) => Ok(id),
@@ -93,7 +93,11 @@ impl Shared {
         }
     }
 
-    async fn discharge(&self, txn_id: TransactionId, fails: bool) -> Result<()> {
+    pub(super) fn keep_unused(&self, txn_id: TransactionId) {
+        self.transactions.spare.lock().push(txn_id);
+    }
+
+    pub(super) async fn discharge(&self, txn_id: TransactionId, fails: bool) -> Result<()> {
         let request = Discharge { txn_id, fail: Some(fails) };
         let (discharged, next) = tokio::join!(self.control(&request), self.declare());
         self.transactions.spare.lock().extend(next);
@@ -125,7 +129,7 @@ impl Shared {
         };
         let committed = self.discharge(txn_id, false).await;
         self.with(|state| {
-            held.iter().for_each(|one| state.let_go(one.link));
+            held.iter().for_each(|one| state.conclude(one, committed.is_ok()));
             if committed.is_err() {
                 // The broker has put them back, ahead of what was fetched.
                 links.iter().for_each(|id| state.recall(*id));
@@ -146,9 +150,7 @@ impl Shared {
         let prepared =
             self.send_all(session, operation, sends, Some(&txn_id)).await.and_then(|()| {
                 self.with(|state| {
-                    if !held.iter().all(|one| {
-                        state.endpoint.link(one.link).is_some_and(|link| link.is_attached())
-                    }) {
+                    if !held.iter().all(|one| state.is_ours(one)) {
                         return Err(orphaned());
                     }
                     let accepted = TransactionalState {
@@ -180,6 +182,7 @@ impl Shared {
             let txn_id = self.begin().await?;
             let covering = self.with(|state| state.settlements);
             self.discharge(txn_id, false).await?;
+            self.with(|state| state.unconfirmed.confirm(covering));
             *covered = covering;
         }
         Ok(())

@@ -1,9 +1,11 @@
 //! Messages, as the AMQP JMS mapping writes them and as Qpid JMS reads them.
 
 mod ids;
+mod properties;
 mod read;
 #[cfg(test)]
 mod tests;
+mod text;
 mod values;
 mod write;
 
@@ -11,7 +13,8 @@ use jms_core::{Destination, DestinationKind, Result};
 
 pub(crate) use self::ids::hex;
 pub(crate) use self::read::{Read, is_first, lasting_id, read, read_reply};
-pub(crate) use self::write::{Extras, section, write};
+pub(crate) use self::values::to_property;
+pub(crate) use self::write::{Extras, has_duplicate_id, mark, section, write};
 
 use crate::protocol::shape;
 
@@ -36,6 +39,15 @@ const PAST_DELIVERY_TIME: &str = "x-opt-jms-api-was-due";
 const ORIGIN: &str = "x-opt-jms-api-origin";
 /// What Artemis recognises a repeat by.
 const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
+/// RabbitMQ's record of the times that it has dead-lettered a message.
+const DEATHS: [&str; 2] = ["x-opt-deaths", "x-death"];
+/// The `type` of AMQP 0-9-1.
+const BASIC_TYPE: &str = "x-basic-type";
+
+/// Properties for what a body's kind does not say.
+const CONTENT_TYPE: &str = "JMS_AMQP_ContentType";
+const CONTENT_ENCODING: &str = "JMS_AMQP_ContentEncoding";
+const OCTETS: &str = "application/octet-stream";
 
 /// The values of [`KIND_OF_BODY`].
 mod kinds {
@@ -58,8 +70,11 @@ const DESTINATION_KINDS: [DestinationKind; 4] = [
 /// The content type of an object whose bytes are AMQP body sections, for a body that JMS lacks.
 const OPAQUE: &str = "application/vnd.amqp.sections";
 
-/// How a broker writes destinations.
-pub(crate) trait Addresses {
+/// What a broker wants of a message.
+pub(crate) trait Dialect {
+    /// Whether it translates messages to and from AMQP 0-9-1.
+    fn serves_0_9_1(&self) -> bool;
+
     fn address_of(&self, destination: &Destination) -> Result<String>;
 
     /// `kind` is what the message says, if it does.

@@ -3,18 +3,19 @@
 
 use bytes::Bytes;
 use jms_core::internal::random_bytes;
-use jms_core::property_names::GROUP_SEQ;
+use jms_core::property_names::{APP_ID, GROUP_ID, GROUP_SEQ};
 use jms_core::{
     Body, DeliveryMode, Destination, Envelope, Headers, MapBody, Message, MessageId, ObjectBody,
-    Priority,
+    Priority, PropertyValue,
 };
+use mime::Mime;
 use serde_amqp::Value;
 
 use super::values::{to_jms, to_property};
 use super::{
-    Addresses, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID, KIND_OF_BODY, KIND_OF_DESTINATION,
-    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, PAST_DELIVERY_TIME, Section, hex, ids, kinds, sections,
-    shape_of,
+    BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DEATHS, DELIVERY_TIME, DESTINATION_KINDS, Dialect,
+    KIND_OF_BODY, KIND_OF_DESTINATION, KIND_OF_REPLY_TO, OCTETS, OPAQUE, ORIGIN,
+    PAST_DELIVERY_TIME, Section, hex, ids, kinds, properties, sections, shape_of, text,
 };
 use crate::protocol::shape;
 
@@ -31,7 +32,7 @@ pub(crate) struct Read {
     pub(crate) is_overheard: bool,
 }
 
-fn decode(bytes: &[u8]) -> Option<Value> {
+pub(super) fn decode(bytes: &[u8]) -> Option<Value> {
     serde_amqp::from_slice(bytes).ok()
 }
 
@@ -61,17 +62,14 @@ impl<'a> Fields<'a> {
         number_of(self.get(index)?)
     }
 
-    /// For a section that is a map.
-    fn entries(&self) -> impl Iterator<Item = (String, Value)> {
-        self.0
-            .as_chunks()
-            .0
-            .iter()
-            .filter_map(|[name, value]| Some((text_of(decode(name)?)?, decode(value)?)))
+    /// For a section that is a map, whose keys are symbols.
+    fn find(&self, name: &str) -> Option<&'a [u8]> {
+        let mut pairs = self.0.as_chunks().0.iter();
+        pairs.find(|[key, _]| shape::symbol(key) == Some(name.as_bytes())).map(|[_, value]| *value)
     }
 }
 
-fn text_of(value: Value) -> Option<String> {
+pub(super) fn text_of(value: Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text),
         Value::Symbol(symbol) => Some(symbol.into_inner()),
@@ -83,33 +81,50 @@ fn number_of(value: Value) -> Option<u64> {
     to_property(value)?.read::<i64>().ok()?.try_into().ok()
 }
 
-/// `source` stands in for a destination that the message does not name.
-pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addresses) -> Read {
+/// `source` stands in for a destination that the message does not name. A time to live counts
+/// from `now`, unless the message says when it ends.
+pub(crate) fn read(
+    payload: &Bytes,
+    source: &Destination,
+    now: u64,
+    dialect: &impl Dialect,
+) -> Read {
     let shape = shape_of(payload);
     let all = shape.as_deref().unwrap_or_default();
     let (header, properties) =
         (Fields::of(all, sections::HEADER), Fields::of(all, sections::PROPERTIES));
-    let annotations: Vec<_> = Fields::of(all, sections::ANNOTATIONS).entries().collect();
-    let annotation =
-        |name| annotations.iter().find(|(found, _)| found == name).map(|(_, value)| value.clone());
+    let annotations = Fields::of(all, sections::ANNOTATIONS);
+    let annotation = |name| decode(annotations.find(name)?);
     let kind =
         |name| DESTINATION_KINDS.get(usize::try_from(number_of(annotation(name)?)?).ok()?).copied();
 
     let body_kind =
         annotation(KIND_OF_BODY).and_then(number_of).and_then(|kind| kind.try_into().ok());
+    let label = |index| properties.text(index).filter(|label| label.is_ascii());
+    let content = Content { kind: body_kind, content_type: label(6), encoding: label(7) };
     let mut message = Message::new(match shape {
-        Some(_) => read_body(payload, all, body_kind, properties.text(6)),
+        Some(_) => read_body(payload, all, &content),
         None => Body::Object(ObjectBody::new(OPAQUE, payload.clone())),
     });
-    set_properties(&mut message, &Fields::of(all, sections::APPLICATION_PROPERTIES));
-    message = properties.text(10).into_iter().fold(message, Message::with_group);
+    let headers = if dialect.serves_0_9_1() { &annotations.0[..] } else { &[] };
+    properties::read(&mut message, &Fields::of(all, sections::APPLICATION_PROPERTIES).0, headers);
+    content.label(&mut message);
+    if let Some(group) = properties.text(10) {
+        // AMQP 0-9-1 has no groups, and its application id comes in that field.
+        let is_app_id = dialect.serves_0_9_1()
+            && properties.number(11).is_none()
+            && (annotations.find(KIND_OF_DESTINATION).is_none()
+                || matches!(message.property_value(APP_ID), Some(PropertyValue::String(id)) if *id == group));
+        drop(message.set_property(if is_app_id { APP_ID } else { GROUP_ID }, group));
+    }
     if let Some(number) = properties.number(11) {
         drop(message.set_property(GROUP_SEQ, number as i32));
     }
-    message = properties.text(3).into_iter().fold(message, Message::with_type);
+    let message_type = properties.text(3).or_else(|| text_of(annotation(BASIC_TYPE)?));
+    message = message_type.into_iter().fold(message, Message::with_type);
     let reply_to = properties
         .text(4)
-        .and_then(|address| addresses.destination_at(&address, kind(KIND_OF_REPLY_TO)));
+        .and_then(|address| dialect.destination_at(&address, kind(KIND_OF_REPLY_TO)));
     message = reply_to.into_iter().fold(message, Message::with_reply_to);
     message = properties
         .get(5)
@@ -119,7 +134,7 @@ pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addre
 
     let id = properties.get(0).and_then(|id| ids::to_text(id, true)?.parse().ok());
     let named = properties.text(2).and_then(|address| {
-        addresses.destination_at(&address, kind(KIND_OF_DESTINATION).or(Some(source.kind())))
+        dialect.destination_at(&address, kind(KIND_OF_DESTINATION).or(Some(source.kind())))
     });
     let is_overheard =
         source.is_wildcard() && named.as_ref().is_some_and(Destination::is_temporary);
@@ -136,7 +151,11 @@ pub(crate) fn read(payload: &Bytes, source: &Destination, addresses: &impl Addre
     if let Some(level) = header.number(1) {
         headers.priority = Priority::new(level as u8).unwrap_or(Priority::HIGHEST);
     }
-    headers.expiration = properties.number(8).unwrap_or(0);
+    // RabbitMQ ends the time to live of what it dead-letters, and cannot rewrite the message to say so.
+    if DEATHS.iter().all(|name| annotations.find(name).is_none()) {
+        let from_now = || Some(now.saturating_add(header.number(2).filter(|ttl| *ttl > 0)?));
+        headers.expiration = properties.number(8).or_else(from_now).unwrap_or(0);
+    }
     headers.delivery_time = annotation(DELIVERY_TIME)
         .or_else(|| annotation(PAST_DELIVERY_TIME))
         .and_then(number_of)
@@ -187,45 +206,43 @@ pub(crate) fn lasting_id(envelope: &Envelope) -> String {
     id
 }
 
-/// A name that JMS refuses gets underscores until it is accepted.
-fn set_properties(message: &mut Message, section: &Fields<'_>) {
-    let entries = section.entries().filter(|(name, _)| name != DUPLICATE_ID);
-    let mut refused: Vec<_> =
-        entries.filter_map(|(name, value)| Some((name, to_property(value)?))).collect();
-    // In order, so that each goes to the end of the message's list.
-    refused.sort_by(|one, other| one.0.cmp(&other.0));
-    refused.retain(|(name, value)| message.set_property(name, value.clone()).is_err());
-    for (number, (name, value)) in refused.into_iter().enumerate() {
-        let name: String =
-            name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-        let spellings = [name.clone(), format!("_{name}"), format!("_{name}_{number}")];
-        spellings.iter().any(|name| {
-            message.property_value(name).is_none()
-                && message.set_property(name, value.clone()).is_ok()
+/// What a message says of its body.
+struct Content {
+    kind: Option<i8>,
+    content_type: Option<String>,
+    encoding: Option<String>,
+}
+
+impl Content {
+    /// Keeps what the body does not imply.
+    fn label(self, message: &mut Message) {
+        let content_type = self.content_type.filter(|name| match message.body() {
+            Body::Object(object) => name != object.content_type(),
+            Body::Bytes(_) => name != OCTETS,
+            Body::Text(_) => name != text::PLAIN,
+            _ => true,
         });
+        for (name, value) in [(CONTENT_TYPE, content_type), (CONTENT_ENCODING, self.encoding)] {
+            value.into_iter().for_each(|value| drop(message.set_property(name, value)));
+        }
     }
 }
 
-fn read_body(
-    payload: &Bytes,
-    all: &[Section<'_>],
-    kind: Option<i8>,
-    content_type: Option<String>,
-) -> Body {
+fn read_body(payload: &Bytes, all: &[Section<'_>], content: &Content) -> Body {
     let parts: Vec<_> =
         all.iter().filter(|(code, ..)| (sections::DATA..=sections::VALUE).contains(code)).collect();
     let binaries = parts.iter().map(|(_, value, _)| shape::binary(value));
     let understood = match (&parts[..], binaries.collect::<Option<Vec<_>>>()) {
-        ([], _) | ([(sections::VALUE, [0x40], _)], _) => Some(absent_body(kind, content_type)),
+        ([], _) | ([(sections::VALUE, [0x40], _)], _) => Some(absent_body(content)),
         (_, Some(pieces)) => {
             let bytes = if let [only] = pieces[..] {
                 payload.slice_ref(only)
             } else {
                 pieces.concat().into()
             };
-            Some(binary_body(bytes, kind, content_type))
+            Some(binary_body(bytes, content))
         }
-        (&[(_, value, _)], _) if kind != Some(kinds::OBJECT) => typed_body(value),
+        (&[(_, value, _)], _) if content.kind != Some(kinds::OBJECT) => typed_body(value),
         _ => None,
     };
     understood.unwrap_or_else(|| {
@@ -234,34 +251,33 @@ fn read_body(
     })
 }
 
-fn absent_body(kind: Option<i8>, content_type: Option<String>) -> Body {
-    match kind {
+fn absent_body(content: &Content) -> Body {
+    match content.kind {
         Some(kinds::TEXT) => Body::Text(None),
         Some(kinds::MAP) => Body::Map(MapBody::new()),
         Some(kinds::STREAM) => Body::Stream(Default::default()),
-        Some(kinds::BYTES | kinds::OBJECT) => binary_body(Bytes::new(), kind, content_type),
+        Some(kinds::BYTES | kinds::OBJECT) => binary_body(Bytes::new(), content),
         _ => Body::Empty,
     }
 }
 
-fn binary_body(bytes: Bytes, kind: Option<i8>, content_type: Option<String>) -> Body {
-    let media_type = content_type
-        .as_deref()
-        .unwrap_or_default()
-        .split(';')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase();
-    let is_text = media_type.starts_with("text/")
-        || ["json", "xml"].iter().any(|end| media_type.ends_with(end));
-    if kind == Some(kinds::OBJECT) || (kind.is_none() && media_type == JAVA_OBJECT) {
-        return Body::Object(ObjectBody::new(content_type.unwrap_or_default(), bytes));
+fn binary_body(bytes: Bytes, Content { kind, content_type, encoding }: &Content) -> Body {
+    let parsed = || content_type.as_ref()?.parse::<Mime>().ok();
+    let kind = kind.or_else(|| match parsed()? {
+        one if one.essence_str() == JAVA_OBJECT => Some(kinds::OBJECT),
+        one => text::is_text(&one).then_some(kinds::TEXT),
+    });
+    match kind {
+        Some(kinds::EMPTY) if bytes.is_empty() => Body::Empty,
+        Some(kinds::OBJECT) => {
+            Body::Object(ObjectBody::new(content_type.clone().unwrap_or_default(), bytes))
+        }
+        Some(kinds::TEXT) if encoding.as_deref().is_none_or(text::is_unpacked) => {
+            let text = text::decoded(&bytes, parsed().as_ref());
+            text.map_or(Body::Bytes(bytes), |text| Body::Text(Some(text)))
+        }
+        _ => Body::Bytes(bytes),
     }
-    let text = (kind == Some(kinds::TEXT) || (kind.is_none() && is_text))
-        .then(|| str::from_utf8(&bytes).ok())
-        .flatten();
-    text.map_or_else(|| Body::Bytes(bytes.clone()), |text| Body::Text(Some(text.to_owned())))
 }
 
 fn typed_body(value: &[u8]) -> Option<Body> {

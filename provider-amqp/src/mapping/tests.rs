@@ -13,7 +13,7 @@ fn queue() -> Destination {
 }
 
 fn read_back(bytes: Vec<u8>) -> Envelope {
-    read(&Bytes::from(bytes), &queue(), &Broker::Artemis).envelope
+    read(&Bytes::from(bytes), &queue(), 500, &Broker::Artemis).envelope
 }
 
 fn written(message: Message) -> (Envelope, Vec<u8>) {
@@ -34,7 +34,7 @@ fn bodies() -> Vec<Body> {
     vec![
         Body::Empty,
         Body::Text(None),
-        Body::Text(Some("é\0".into())),
+        Body::Text(Some("\u{feff}é\0".into())),
         Body::Bytes(Bytes::new()),
         Body::Map(MapBody::new().with("c", 'x').unwrap().with("b", Bytes::from("b")).unwrap()),
         Body::Stream(StreamBody::new()),
@@ -49,6 +49,8 @@ fn every_body_and_header_comes_back() {
     for body in bodies() {
         let (envelope, bytes) = written(full_message(body));
         assert_eq!(read_back(bytes), envelope);
+        let bytes = write(&envelope, Extras::default(), &Broker::RabbitMq).unwrap();
+        assert_eq!(read(&bytes.into(), &queue(), 500, &Broker::RabbitMq).envelope, envelope);
     }
 }
 
@@ -85,10 +87,64 @@ fn what_jms_lacks_is_kept() {
     let message = read_back(bytes.clone()).message().clone();
     let properties: Vec<_> = message
         .properties()
+        .filter(|(name, _)| !name.starts_with("JMS_"))
         .map(|(name, value)| format!("{name}={}", value.read::<String>().unwrap()))
         .collect();
     assert_eq!(properties, ["_NULL=x", "_content_id=1", "content_id=2"]);
     assert!(written(message).1.ends_with(&bytes[body_start..]));
+}
+
+fn entries_of(bytes: &[u8], code: u8) -> Vec<(Value, Value)> {
+    let (_, map, _) = shape_of(bytes).unwrap().into_iter().find(|one| one.0 == code).unwrap();
+    let Ok(Value::Map(entries)) = serde_amqp::from_slice(map) else { panic!("not a map") };
+    entries.into_iter().collect()
+}
+
+#[test]
+fn properties_go_on_as_they_came_unless_they_are_changed() {
+    let kept = [("unsigned", Value::Uint(2)), ("a-b", Value::Int(1)), ("none", Value::Null)];
+    let others = [("changed", Value::Uint(3)), ("re-moved", Value::Int(4)), ("set", Value::Null)];
+    let all = kept.iter().chain(&others).map(|(name, value)| (Value::from(*name), value.clone()));
+    let mut bytes = Vec::new();
+    section(&mut bytes, sections::APPLICATION_PROPERTIES, &Value::Map(all.collect())).unwrap();
+
+    let mut message = read_back(bytes).message().clone();
+    message.remove_property("re_moved").unwrap();
+    let message = message.with_property("changed", 5).unwrap().with_property("set", 6).unwrap();
+    let expected = kept.into_iter().chain([("changed", Value::Int(5)), ("set", Value::Int(6))]);
+    assert_eq!(
+        entries_of(&written(message).1, sections::APPLICATION_PROPERTIES),
+        Vec::from_iter(expected.map(|(name, value)| (name.into(), value)))
+    );
+}
+
+#[test]
+fn text_is_read_in_its_charset_or_left_as_bytes() {
+    let cases: [(&str, &[u8], _); 6] = [
+        ("text/plain; charset=UTF-16", b"\0t\0\xe9", Some("té")),
+        ("text/plain; charset=utf-16", b"\xff\xfet\0", Some("t")),
+        ("Application/XML;Charset=\"ISO-8859-1\"", b"t\xe9", Some("té")),
+        ("application/problem+json", b"{}", Some("{}")),
+        ("text/plain", b"t\xe9", None),
+        ("text/plain; charset=unheard-of", b"t", None),
+    ];
+    for (content_type, data, text) in cases {
+        let (mut bytes, mut fields) = (Vec::new(), vec![Value::Null; 6]);
+        fields.push(Value::Symbol(content_type.into()));
+        section(&mut bytes, sections::PROPERTIES, &Value::List(fields)).unwrap();
+        section(&mut bytes, sections::DATA, &Value::Binary(data.to_vec().into())).unwrap();
+        let body = text.map_or(Body::Bytes(data.into()), |text| Body::Text(Some(text.into())));
+        let message = read_back(bytes).message().clone();
+        assert_eq!(*message.body(), body, "{content_type}");
+        assert_eq!(*read_back(written(message).1).message().body(), body, "{content_type}");
+    }
+}
+
+#[test]
+fn a_time_to_live_with_no_end_counts_from_the_arrival() {
+    let (mut bytes, header) = (Vec::new(), vec![Value::Null, Value::Null, Value::Uint(40)]);
+    section(&mut bytes, sections::HEADER, &Value::List(header)).unwrap();
+    assert_eq!(read_back(bytes).headers().expiration, 540);
 }
 
 proptest! {

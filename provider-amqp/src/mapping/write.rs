@@ -1,16 +1,19 @@
 //! A message as AMQP sections.
 
-use jms_core::property_names::{GROUP_ID, GROUP_SEQ};
+use jms_core::property_names::{APP_ID, GROUP_SEQ};
 use jms_core::{
-    Body, DeliveryMode, Destination, Envelope, Error, ErrorKind, Priority, PropertyValue, Result,
+    Body, DeliveryMode, Destination, Envelope, Error, ErrorKind, Message, Priority, PropertyValue,
+    Result,
 };
 use serde_amqp::Value;
 use serde_amqp::primitives::Timestamp;
 
+use super::properties::{self, Entries};
 use super::values::to_amqp;
 use super::{
-    Addresses, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID, KIND_OF_BODY, KIND_OF_DESTINATION,
-    KIND_OF_REPLY_TO, OPAQUE, ORIGIN, PAST_DELIVERY_TIME, ids, kinds, sections, shape_of,
+    BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID,
+    Dialect, KIND_OF_BODY, KIND_OF_DESTINATION, KIND_OF_REPLY_TO, OCTETS, OPAQUE, ORIGIN,
+    PAST_DELIVERY_TIME, ids, kinds, sections, shape_of, text,
 };
 use crate::protocol::frame::encode;
 
@@ -19,7 +22,6 @@ use crate::protocol::frame::encode;
 pub(crate) struct Extras<'a> {
     pub(crate) now: u64,
     pub(crate) origin: Option<&'a str>,
-    pub(crate) duplicate_id: Option<String>,
 }
 
 pub(crate) fn section(out: &mut Vec<u8>, code: u8, value: &impl serde::Serialize) -> Result<()> {
@@ -32,6 +34,15 @@ fn data(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend([0x00, 0x53, sections::DATA, 0xb0]);
     out.extend((bytes.len() as u32).to_be_bytes());
     out.extend_from_slice(bytes);
+}
+
+fn map_section(out: &mut Vec<u8>, code: u8, entries: &Entries) {
+    if entries.count > 0 {
+        out.extend([0x00, 0x53, code, 0xd1]);
+        out.extend((entries.bytes.len() as u32 + 4).to_be_bytes());
+        out.extend((2 * entries.count).to_be_bytes());
+        out.extend_from_slice(&entries.bytes);
+    }
 }
 
 fn list<const N: usize>(fields: [Option<Value>; N]) -> Value {
@@ -57,11 +68,16 @@ fn kind_of(destination: &Destination) -> Option<Value> {
 pub(crate) fn write(
     envelope: &Envelope,
     extras: Extras<'_>,
-    addresses: &impl Addresses,
+    dialect: &impl Dialect,
 ) -> Result<Vec<u8>> {
     let (headers, message) = (envelope.headers(), envelope.message());
     let mut out = Vec::with_capacity(envelope.footprint());
-    let (kind, content_type) = describe(message.body())?;
+    let (for_0_9_1, named_type) = (dialect.serves_0_9_1(), text_property(message, CONTENT_TYPE));
+    // Any other section would reach an AMQP 0-9-1 consumer with its framing.
+    // But data that is said to be compressed would not be read as text.
+    let is_data = (for_0_9_1 || named_type.is_some())
+        && text_property(message, CONTENT_ENCODING).is_none_or(text::is_unpacked);
+    let (kind, content_type) = describe(message.body(), named_type, is_data);
     let expiration = Some(headers.expiration).filter(|time| *time != 0);
     let time_to_live =
         expiration.and_then(|time| u32::try_from(time.saturating_sub(extras.now).max(1)).ok());
@@ -72,7 +88,7 @@ pub(crate) fn write(
     ]);
     section(&mut out, sections::HEADER, &header)?;
 
-    let annotations = [
+    let own_annotations = [
         (KIND_OF_BODY, kind.map(Value::Byte)),
         (KIND_OF_DESTINATION, kind_of(&headers.destination)),
         (KIND_OF_REPLY_TO, message.reply_to().and_then(kind_of)),
@@ -83,11 +99,14 @@ pub(crate) fn write(
                 .then(|| Value::Long(millis(headers.delivery_time))),
         ),
         (ORIGIN, extras.origin.map(Value::from)),
+        (BASIC_TYPE, message.message_type().filter(|_| for_0_9_1).map(Value::from)),
     ];
-    let present = annotations
-        .into_iter()
-        .filter_map(|(name, value)| Some((Value::Symbol(name.into()), value?)));
-    section(&mut out, sections::ANNOTATIONS, &map(present))?;
+    let (mut annotations, mut application_properties) = <(Entries, Entries)>::default();
+    for (name, value) in own_annotations.into_iter().filter_map(|(name, one)| Some((name, one?))) {
+        annotations.add(&Value::Symbol(name.into()), &value)?;
+    }
+    properties::write(message, &mut application_properties, for_0_9_1.then_some(&mut annotations))?;
+    map_section(&mut out, sections::ANNOTATIONS, &annotations);
 
     let time = |time| Value::Timestamp(Timestamp::from_milliseconds(millis(time)));
     let group_sequence = match message.property_value(GROUP_SEQ) {
@@ -97,51 +116,64 @@ pub(crate) fn write(
     let properties = list([
         Some(ids::from_text(&headers.message_id.to_string())),
         None,
-        Some(addresses.address_of(&headers.destination)?.into()),
+        Some(dialect.address_of(&headers.destination)?.into()),
         message.message_type().map(Value::from),
-        message.reply_to().map(|to| addresses.address_of(to)).transpose()?.map(Value::from),
+        message.reply_to().map(|to| dialect.address_of(to)).transpose()?.map(Value::from),
         message.correlation_id().map(ids::from_text),
-        content_type.map(|name| Value::Symbol(name.into())),
-        None,
+        content_type.as_deref().map(label).transpose()?,
+        text_property(message, CONTENT_ENCODING).map(label).transpose()?,
         expiration.map(time),
         Some(time(headers.timestamp)),
-        message.group().map(Value::from),
+        message.group().or(text_property(message, APP_ID).filter(|_| for_0_9_1)).map(Value::from),
         group_sequence,
     ]);
     section(&mut out, sections::PROPERTIES, &properties)?;
-
-    let own = message.properties().filter(|(name, _)| !matches!(*name, GROUP_ID | GROUP_SEQ));
-    let own = own.map(|(name, value)| (name.into(), to_amqp(&value.clone().into())));
-    // One that the application gives comes later, and so wins.
-    let mut all = extras
-        .duplicate_id
-        .map(|id| (DUPLICATE_ID.into(), id.into()))
-        .into_iter()
-        .chain(own)
-        .peekable();
-    if all.peek().is_some() {
-        section(&mut out, sections::APPLICATION_PROPERTIES, &map(all))?;
-    }
-    write_body(&mut out, message.body())?;
+    map_section(&mut out, sections::APPLICATION_PROPERTIES, &application_properties);
+    write_body(&mut out, message.body(), is_data)?;
     Ok(out)
 }
 
-fn describe(body: &Body) -> Result<(Option<i8>, Option<&str>)> {
-    Ok(match body {
-        Body::Empty => (Some(kinds::EMPTY), None),
-        Body::Text(_) => (Some(kinds::TEXT), None),
-        Body::Bytes(_) => (Some(kinds::BYTES), Some("application/octet-stream")),
-        Body::Map(_) => (Some(kinds::MAP), None),
-        Body::Stream(_) => (Some(kinds::STREAM), None),
-        Body::Object(_) if is_sections(body) => (None, None),
-        Body::Object(object) if object.content_type().is_ascii() => {
-            (Some(kinds::OBJECT), Some(object.content_type()))
+/// Whether the application asks Artemis to drop the message if it is a repeat.
+pub(crate) fn has_duplicate_id(message: &Message) -> bool {
+    message.property_value(DUPLICATE_ID).is_some()
+}
+
+/// A message that is nothing but an id for Artemis to remember. It expired long ago, so that no
+/// subscriber to every topic gets it.
+pub(crate) fn mark(id: &str) -> Result<Vec<u8>> {
+    let (mut out, mut properties) = (Vec::new(), [const { None }; 9]);
+    properties[8] = Some(Value::Timestamp(Timestamp::from_milliseconds(1)));
+    section(&mut out, sections::PROPERTIES, &list(properties))?;
+    section(&mut out, sections::APPLICATION_PROPERTIES, &map([(DUPLICATE_ID.into(), id.into())]))?;
+    section(&mut out, sections::VALUE, &Value::Null)?;
+    Ok(out)
+}
+
+fn text_property<'a>(message: &'a Message, name: &str) -> Option<&'a str> {
+    if let PropertyValue::String(text) = message.property_value(name)? { Some(text) } else { None }
+}
+
+fn label(text: &str) -> Result<Value> {
+    let description = "AMQP carries only a content type or encoding that is ASCII; use one";
+    (text.is_ascii().then(|| Value::Symbol(text.into())))
+        .ok_or_else(|| Error::new(ErrorKind::MessageFormat, description))
+}
+
+/// The body's kind and its content type, given any that a property names.
+fn describe(body: &Body, named: Option<&str>, is_data: bool) -> (Option<i8>, Option<String>) {
+    let (kind, content_type) = match body {
+        Body::Empty => (Some(kinds::EMPTY), named),
+        Body::Text(Some(_)) if is_data => {
+            return (Some(kinds::TEXT), Some(named.map_or(text::PLAIN.into(), text::as_written)));
         }
-        Body::Object(_) => {
-            let description = "AMQP carries only a content type that is ASCII; use one";
-            return Err(Error::new(ErrorKind::MessageFormat, description));
-        }
-    })
+        Body::Text(_) => (Some(kinds::TEXT), named),
+        Body::Bytes(_) => (Some(kinds::BYTES), named.or(Some(OCTETS))),
+        Body::Map(_) => (Some(kinds::MAP), named),
+        Body::Stream(_) => (Some(kinds::STREAM), named),
+        Body::Object(_) if is_sections(body) => (None, named),
+        Body::Object(object) => (Some(kinds::OBJECT), Some(object.content_type())),
+    };
+    (kind, content_type.map(str::to_owned))
 }
 
 /// Whether it is a body that was read as opaque, and can go on as it came.
@@ -152,8 +184,10 @@ fn is_sections(body: &Body) -> bool {
         && shape_of(object.data()).is_some_and(|all| !all.is_empty() && all.iter().all(is_body))
 }
 
-fn write_body(out: &mut Vec<u8>, body: &Body) -> Result<()> {
+fn write_body(out: &mut Vec<u8>, body: &Body, is_data: bool) -> Result<()> {
     match body {
+        Body::Empty if is_data => data(out, &[]),
+        Body::Text(Some(text)) if is_data => data(out, text.as_bytes()),
         Body::Empty | Body::Text(None) => section(out, sections::VALUE, &Value::Null)?,
         Body::Text(Some(text)) => section(out, sections::VALUE, text)?,
         Body::Bytes(bytes) => data(out, bytes),

@@ -36,7 +36,10 @@ pub(crate) struct Link {
     pub(super) handle: u32,
     pub(super) delivery_count: u32,
     pub(super) credit: u32,
-    name: String,
+    /// What it was attached with.
+    request: Option<Box<Attach>>,
+    /// Whether it attaches again once it is detached.
+    is_renewing: bool,
 }
 
 impl Link {
@@ -129,7 +132,7 @@ impl Endpoint {
         self.write(channel, &attach);
         if let Some(link) = self.links.get_mut(&id) {
             (link.channel, link.handle, link.phase) = (channel, handle, Phase::Attaching);
-            (link.is_sender, link.name) = (attach.role == Role::Sender, attach.name);
+            (link.is_sender, link.request) = (attach.role == Role::Sender, Some(Box::new(attach)));
         }
         Ok(())
     }
@@ -158,7 +161,8 @@ impl Endpoint {
         let is_sender = attach.role == Role::Receiver;
         let is_answered = |id: &LinkId| {
             let link = self.links.get(id).filter(|link| matches!(link.phase, Phase::Attaching));
-            link.is_some_and(|link| link.is_sender == is_sender && link.name == attach.name)
+            let request = link.and_then(|link| link.request.as_ref());
+            request.is_some_and(|own| own.role != attach.role && own.name == attach.name)
         };
         let id = session
             .handles
@@ -189,6 +193,12 @@ impl Endpoint {
         }
     }
 
+    /// Detaches and attaches again, which returns all that is unsettled. Its source must outlive it.
+    pub(crate) fn renew(&mut self, id: LinkId) {
+        self.links.entry(id).and_modify(|link| link.is_renewing = link.is_attached());
+        self.detach(id, false);
+    }
+
     /// Ends a link in any phase but attaching.
     pub(crate) fn abandon(&mut self, id: LinkId) {
         match self.links.get(&id).map(|link| &link.phase) {
@@ -206,6 +216,13 @@ impl Endpoint {
         let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
         session.handles.remove(&link.handle);
         let (handle, error) = (Handle(link.handle), detach.error.as_ref());
+        if link.is_renewing
+            && let Some(request) = link.request.take()
+        {
+            *link = Link::default();
+            self.attach(id, *request);
+            return Ok(());
+        }
         let error = match link.phase {
             Phase::Detaching => {
                 link.phase = Phase::Ended(error.map(|error| refusal_of(Some(error))));

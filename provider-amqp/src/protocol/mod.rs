@@ -23,9 +23,9 @@ use serde_amqp::primitives::{Array, Symbol};
 pub(crate) use self::errors::{client_id_in_use, error_of, lost, refusal_of, violation};
 use self::frame::{Frame, Kind, LARGEST_FRAME};
 pub(crate) use self::links::{Link, LinkId, Phase, receiver, sender};
-pub(crate) use self::receiving::{Arrival, DOUBTED_DRAINS, DeliveryId};
+pub(crate) use self::receiving::{Arrival, DOUBTED_DRAINS, DeliveryId, Revoked};
 use self::sending::Unsettled;
-pub(crate) use self::sending::{Confirm, Parcel, Ticket};
+pub(crate) use self::sending::{Confirm, Grouping, Parcel, Ticket};
 
 /// In frames. Credit does the bounding, so it is opened again whenever half is used.
 const WINDOW: u32 = 16_384;
@@ -39,6 +39,7 @@ pub(crate) struct Endpoint {
     pub(crate) effects: Vec<Effect>,
     /// Receiving links on which something has happened.
     pub(crate) stirred: Vec<LinkId>,
+    pub(crate) revoked: Vec<Revoked>,
     /// Why the connection is over.
     pub(crate) failure: Option<Error>,
     largest_frame: usize,
@@ -46,6 +47,8 @@ pub(crate) struct Endpoint {
     /// RabbitMQ answers a drain even when deliveries have used all the credit. And within one
     /// session, sends to a queue hold up its settlements, so the two get sessions of their own.
     is_rabbitmq: bool,
+    /// Whether the connection lasts, after the exchange of `close` frames, until the socket ends.
+    awaits_hang_up: bool,
     dispositions: u64,
     /// By our channel.
     sessions: Vec<Session>,
@@ -86,10 +89,12 @@ impl Endpoint {
             output: Vec::new(),
             effects: Vec::new(),
             stirred: Vec::new(),
+            revoked: Vec::new(),
             failure: None,
             largest_frame: (remote.max_frame_size.0 as usize).clamp(SMALLEST_FRAME, LARGEST_FRAME),
             channel_max: remote.channel_max.0,
             is_rabbitmq,
+            awaits_hang_up: false,
             dispositions: 0,
             sessions: Vec::new(),
             channels: FxHashMap::default(),
@@ -138,7 +143,8 @@ impl Endpoint {
         frame::write(&mut self.output, Kind::Amqp, 0, &[], &[]);
     }
 
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn close(&mut self, awaits_hang_up: bool) {
+        self.awaits_hang_up = awaits_hang_up;
         self.write(0, &Close { error: None });
     }
 
@@ -182,6 +188,7 @@ impl Endpoint {
             Performative::Detach(detach) => self.on_detach(channel()?, &detach),
             Performative::Begin(begin) => self.on_begin(frame.channel, &begin),
             Performative::End(end) => Err(self.on_end(channel()?, error_of(end.error.as_ref()))),
+            Performative::Close(_) if self.awaits_hang_up => Ok(()),
             Performative::Close(close) => Err(error_of(close.error.as_ref())),
             Performative::Open(_) => Err(violation("it opened twice")),
         }

@@ -17,12 +17,26 @@ const FEW_DISPOSITIONS: u64 = 16;
 /// The answers that it takes to end a doubt. The first may be to an earlier drain.
 pub(crate) const DOUBTED_DRAINS: u8 = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct DeliveryId {
     /// For the receiver to set. Deliveries are settled in this order.
     pub(crate) rank: u64,
     channel: u16,
     number: u32,
+}
+
+/// Deliveries that the broker has taken back, and put in their queues again.
+pub(crate) struct Revoked {
+    channel: u16,
+    first: u32,
+    last: u32,
+}
+
+impl Revoked {
+    pub(crate) fn has(&self, id: DeliveryId) -> bool {
+        id.channel == self.channel
+            && id.number.wrapping_sub(self.first) <= self.last.wrapping_sub(self.first)
+    }
 }
 
 pub(crate) struct Arrival {
@@ -220,6 +234,17 @@ impl Endpoint {
             self.stirred.push(id);
         }
         Ok(())
+    }
+
+    /// RabbitMQ 4.3 releases what a consumer has held too long, and gives it nothing more until it agrees.
+    pub(super) fn on_senders_disposition(&mut self, channel: u16, disposition: &Disposition) {
+        let &Disposition { first, last, settled, ref state, .. } = disposition;
+        if !settled && matches!(state, Some(DeliveryState::Released(_))) {
+            self.revoked.push(Revoked { channel, first, last: last.unwrap_or(first) });
+            let agreement =
+                Disposition { role: Role::Receiver, settled: true, ..disposition.clone() };
+            self.write(channel, &agreement);
+        }
     }
 
     /// Settles deliveries, in as few frames as their numbers allow.

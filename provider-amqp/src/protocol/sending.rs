@@ -24,13 +24,33 @@ pub(crate) struct Ticket {
     pub(crate) deadline: Instant,
 }
 
+/// Whether a parcel waits to be [taken for a transaction](Endpoint::take_batch), and with what.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Grouping {
+    None,
+    Together,
+    Alone,
+}
+
 pub(crate) struct Parcel {
     pub(crate) payload: Vec<u8>,
     pub(crate) transaction: Option<TransactionId>,
     /// Whether it counts as accepted once it is on its way.
     pub(crate) is_settled: bool,
     pub(crate) ticket: Option<Ticket>,
+    pub(crate) grouping: Grouping,
     pub(crate) confirm: Confirm,
+}
+
+impl Parcel {
+    pub(crate) fn new(payload: Vec<u8>, confirm: Confirm) -> Self {
+        let (transaction, ticket, grouping) = (None, None, Grouping::None);
+        Self { payload, transaction, is_settled: false, ticket, grouping, confirm }
+    }
+
+    fn is_for_a_batch(&self) -> bool {
+        self.grouping != Grouping::None
+    }
 }
 
 /// A transfer that awaits its outcome.
@@ -44,9 +64,11 @@ pub(super) struct Unsettled {
 pub(super) struct Outbox {
     waiting: VecDeque<Parcel>,
     unsettled: usize,
+    /// Whether a task takes its batches.
+    is_batching: bool,
 }
 
-/// Artemis remembers 20,000 ids for each address, so what might be sent again must stay far fewer.
+/// It bounds what a break leaves in doubt.
 const MOST_UNSETTLED: usize = 2048;
 /// Settled sends wait for nothing else, so they wait while this much is unwritten.
 const MOST_OUTPUT_BYTES: usize = 1 << 20;
@@ -74,9 +96,72 @@ impl Endpoint {
 
     /// Whether the link has no send waiting or unsettled.
     pub(crate) fn is_idle(&self, id: LinkId) -> bool {
-        self.links
-            .get(&id)
-            .is_none_or(|link| link.outbox.waiting.is_empty() && link.outbox.unsettled == 0)
+        self.links.get(&id).is_none_or(|link| {
+            link.outbox.waiting.is_empty() && link.outbox.unsettled == 0 && !link.outbox.is_batching
+        })
+    }
+
+    pub(crate) fn is_batching(&self, id: LinkId) -> bool {
+        self.links.get(&id).is_some_and(|link| link.outbox.is_batching)
+    }
+
+    /// Gives whether a task must be started for it.
+    pub(crate) fn begin_batching(&mut self, id: LinkId) -> bool {
+        let link = self.links.get_mut(&id).filter(|link| !link.has_ended());
+        link.is_some_and(|link| !std::mem::replace(&mut link.outbox.is_batching, true))
+    }
+
+    /// Gives whether no parcel waits for a batch.
+    pub(crate) fn end_batching_if_idle(&mut self, id: LinkId) -> bool {
+        self.links.get_mut(&id).is_none_or(|link| {
+            link.outbox.is_batching = link.outbox.waiting.iter().any(Parcel::is_for_a_batch);
+            !link.outbox.is_batching
+        })
+    }
+
+    /// Whether there is a batch to take, or else none to wait for.
+    pub(crate) fn is_batch_due(&self, id: LinkId) -> bool {
+        self.links.get(&id).is_none_or(|link| {
+            match link.outbox.waiting.iter().position(Parcel::is_for_a_batch) {
+                Some(at) => at == 0 && link.is_attached() && link.credit > 0,
+                None => true,
+            }
+        })
+    }
+
+    /// Whether the link's next send waits only for the batch before it.
+    pub(crate) fn is_between_batches(&self, id: LinkId) -> bool {
+        self.is_batching(id) && self.is_batch_due(id)
+    }
+
+    /// Takes no more than the broker has room for, so that no send's commit waits for another's room.
+    pub(crate) fn take_batch(&mut self, id: LinkId) -> Vec<Parcel> {
+        let Some(link) = self.links.get_mut(&id) else { return Vec::new() };
+        let waiting = &mut link.outbox.waiting;
+        let count = match waiting.front().map(|first| first.grouping) {
+            Some(Grouping::Alone) => 1,
+            _ => waiting
+                .iter()
+                .take(MOST_UNSETTLED)
+                .take_while(|one| one.grouping == Grouping::Together)
+                .count(),
+        };
+        waiting.drain(..count.min(link.credit as usize)).collect()
+    }
+
+    /// Sends what was just taken, ahead of all that waits.
+    pub(crate) fn send_batch(&mut self, id: LinkId, batch: Vec<Parcel>, txn_id: &TransactionId) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        for parcel in batch.into_iter().rev() {
+            let (transaction, grouping) = (Some(txn_id.clone()), Grouping::None);
+            link.outbox.waiting.push_front(Parcel {
+                transaction,
+                grouping,
+                is_settled: false,
+                ..parcel
+            });
+        }
+        self.send_waiting(id);
     }
 
     /// Fails the link's sends that still wait, and whose ticket `is_meant`.
@@ -96,6 +181,7 @@ impl Endpoint {
         (withdrawn, link.outbox.waiting) =
             std::mem::take(&mut link.outbox.waiting).into_iter().partition(is_meant);
         withdrawn.into_iter().for_each(|parcel| self.confirm(parcel.confirm, Err(error())));
+        self.send_waiting(id);
     }
 
     /// Answers the overdue sends that the broker has. They count as unsettled until it answers too.
@@ -123,6 +209,7 @@ impl Endpoint {
             && link.outbox.unsettled < MOST_UNSETTLED
             && self.output.len() < MOST_OUTPUT_BYTES
             && self.sessions[usize::from(link.channel)].remote_window > 0
+            && link.outbox.waiting.front().is_some_and(|next| !next.is_for_a_batch())
             && let Some(parcel) = link.outbox.waiting.pop_front()
         {
             if let Some(limit) = remote
@@ -148,7 +235,7 @@ impl Endpoint {
     }
 
     fn transfer(&mut self, link: LinkId, channel: u16, handle: u32, parcel: Parcel) {
-        let Parcel { payload, transaction, is_settled, ticket, confirm } = parcel;
+        let Parcel { payload, transaction, is_settled, ticket, confirm, .. } = parcel;
         let session = &mut self.sessions[usize::from(channel)];
         let id = session.next_delivery_id;
         session.next_delivery_id = id.wrapping_add(1);
@@ -249,9 +336,11 @@ impl Endpoint {
 
     pub(super) fn on_disposition(&mut self, channel: u16, disposition: &Disposition) -> Result<()> {
         let Disposition { first, last, settled, state, .. } = disposition;
-        if disposition.role == Role::Sender
-            || (!settled && matches!(state, None | Some(DeliveryState::Received(_))))
-        {
+        if disposition.role == Role::Sender {
+            self.on_senders_disposition(channel, disposition);
+            return Ok(());
+        }
+        if !settled && matches!(state, None | Some(DeliveryState::Received(_))) {
             return Ok(());
         }
         let (unsettled, last) =

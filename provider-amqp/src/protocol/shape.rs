@@ -21,22 +21,33 @@ pub(crate) fn binary(value: &[u8]) -> Option<&[u8]> {
     Some(sized(code, rest)?.0)
 }
 
+/// The bytes of a symbol.
+pub(crate) fn symbol(value: &[u8]) -> Option<&[u8]> {
+    let (&code, rest) = value.split_first().filter(|(code, _)| matches!(code, 0xa3 | 0xb3))?;
+    Some(sized(code, rest)?.0)
+}
+
 pub(crate) fn is_map(value: &[u8]) -> bool {
     matches!(value.first(), Some(0xc1 | 0xd1))
 }
 
 /// The items of a list, or a map's keys and values in turn. The codec stops at 65,536.
 pub(crate) fn items(value: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
-    let mut rest = match value.split_first()? {
+    let rest = match value.split_first()? {
         (0x45, rest) => rest,
         (&code @ (0xc0 | 0xc1 | 0xd0 | 0xd1), rest) => number(code, sized(code, rest)?.0)?.1,
         _ => return None,
     };
-    Some(std::iter::from_fn(move || {
+    Some(values(rest))
+}
+
+/// Values that follow each other, up to the first that is malformed.
+pub(crate) fn values(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
         let item;
         (item, rest) = split_value(rest)?;
         Some(item)
-    }))
+    })
 }
 
 /// A size or a count, which is as wide as the type's code says.

@@ -7,7 +7,6 @@ use jms_core::Capability::*;
 type Exceptions = &'static [(&'static str, &'static str)];
 
 const RECREATED: &str = "Artemis creates a deleted temporary destination anew for a sender";
-const UNCOUNTED: &str = "Artemis does not count a delivery that a broken connection left unsettled";
 const BLOCKED: &str = "Artemis holds every group behind one whose consumer is not asking";
 
 const ONE_KIND: &str = "Artemis does not tell a shared subscription from an unshared one";
@@ -27,14 +26,8 @@ const ARTEMIS: Exceptions = &[
         "connections::a_queue_and_a_topic_can_share_a_name",
         "an Artemis address is a queue or a topic",
     ),
-    ("durability::persistent_messages_are_kept::durable_cut", UNCOUNTED),
-    ("durability::persistent_messages_are_kept::queue_cut", UNCOUNTED),
-    ("durability::persistent_messages_are_kept::shared_durable_cut", UNCOUNTED),
     ("recovery::temporary_queues_are_gone", RECREATED),
     ("model::random_programs_keep_the_rules", ONE_KIND),
-    ("faults::an_interrupted_commit_is_whole_or_absent::cut", UNCOUNTED),
-    ("faults::deliveries_cannot_be_acknowledged", UNCOUNTED),
-    ("faults::the_open_transaction_is_doomed", UNCOUNTED),
     ("faults::what_the_connection_owned_is_freed", RECREATED),
     ("groups::a_group_stays_on_one_consumer", BLOCKED),
     ("groups::a_rollback_keeps_a_group_in_order", BLOCKED),

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::brokers::{Broker, Cluster, url_of};
-use crate::relay::Relay;
+use crate::relay::{Lost, Relay};
 use crate::{PATIENCE, Result, fresh, next};
 
 const MESSAGES: usize = 100_000;
@@ -165,8 +165,37 @@ async fn consume(
     Ok((ids, seen))
 }
 
-/// Here the broker is known to have stored what is resent, since only its confirmations are lost.
+/// Here the broker is known to have stored some of what is resent, since only its answer is lost.
 pub(crate) async fn artemis_stores_a_resent_message_once() -> Result {
+    resend(Lost::Answer, async |broker, _, queue| {
+        until_stored(broker, queue).await?;
+        broker.kill().and_then(|()| broker.start())
+    })
+    .await?;
+    resend(Lost::Answer, async |broker, relay, queue| {
+        until_stored(broker, queue).await.map(|()| relay.cut())
+    })
+    .await
+}
+
+pub(crate) async fn artemis_stores_a_message_whose_commit_was_lost() -> Result {
+    resend(Lost::Request, async |_, _, _| Ok(())).await
+}
+
+/// Until the queue has the confirmed message, and one more.
+async fn until_stored(broker: &Broker, queue: &Destination) -> Result {
+    let witness = jms_api::connect(&broker.url()).await?;
+    let holding = witness.create_session(AckMode::Client).await?;
+    let mut holder = holding.create_consumer(queue.into()).await?;
+    next(&mut holder).await?;
+    next(&mut holder).await?;
+    Ok(witness.close().await?)
+}
+
+async fn resend(
+    lost: Lost,
+    interrupt: impl AsyncFnOnce(&Broker, &Relay, &Destination) -> Result,
+) -> Result {
     const UNCONFIRMED: usize = 100;
 
     let (broker, queue) = (Broker::artemis()?, fresh(Queue)?);
@@ -175,21 +204,12 @@ pub(crate) async fn artemis_stores_a_resent_message_once() -> Result {
     let session = connection.create_session(AckMode::Auto).await?;
     let producer = session.create_producer(&queue).await?;
     let mut sent = vec![producer.send(numbered(0)).await?];
-    relay.deafen();
+    relay.lose_of_next_commit(lost);
     let mut completions = Vec::new();
     for number in 1..=UNCONFIRMED {
         completions.push(producer.start_send(numbered(number)).await?);
     }
-
-    let witness = jms_api::connect(&broker.url()).await?;
-    let holding = witness.create_session(AckMode::Client).await?;
-    let mut holder = holding.create_consumer((&queue).into()).await?;
-    for _ in 0..=UNCONFIRMED {
-        next(&mut holder).await?;
-    }
-    witness.close().await?;
-    broker.kill()?;
-    broker.start()?;
+    interrupt(&broker, &relay, &queue).await?;
 
     for completion in completions {
         sent.push(timeout(PATIENCE, completion).await??);

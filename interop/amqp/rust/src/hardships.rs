@@ -2,22 +2,23 @@
 
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use jms_api::DestinationKind::{Queue, Topic};
 use jms_api::ErrorKind;
 use jms_api::prelude::*;
 use tokio::time::{sleep, timeout};
 
-use crate::brokers::{Broker, Cluster};
+use crate::brokers::{Broker, Cluster, url_of};
 use crate::{PATIENCE, Result, fresh, next};
 
 /// Enough quick receives for a consumer to fetch far ahead.
-const RUN_UP: usize = 300;
+pub(crate) const RUN_UP: usize = 300;
 
-fn numbered(number: usize, size: usize) -> Result<Message> {
+pub(crate) fn numbered(number: usize, size: usize) -> Result<Message> {
     Ok(Message::bytes(vec![0; size]).with_property("number", number as i64)?)
 }
 
-async fn expect(consumer: &mut dyn Consumer, number: usize) -> Result {
+pub(crate) async fn expect(consumer: &mut dyn Consumer, number: usize) -> Result {
     assert_eq!(next(consumer).await?.property::<i64>("number")?, Some(number as i64));
     Ok(())
 }
@@ -39,6 +40,109 @@ pub(crate) async fn artemis_keeps_the_order_when_messages_grow() -> Result {
             sleep(Duration::from_millis(40)).await;
         }
     }
+    Ok(connection.close().await?)
+}
+
+pub(crate) async fn artemis_drops_only_the_repeat_of_an_id_that_the_application_gives() -> Result {
+    let (connection, queue) = (jms_api::connect(&Broker::artemis()?.url()).await?, fresh(Queue)?);
+    let session = connection.create_session(AckMode::Auto).await?;
+    let (producer, mut completions) = (session.create_producer(&queue).await?, Vec::new());
+    for number in 0..6 {
+        let mut message = numbered(number, 1)?;
+        if number % 2 == 0 {
+            message.set_property("_AMQ_DUPL_ID", "the same")?;
+        }
+        completions.push(producer.start_send(message).await?);
+    }
+    try_join_all(completions).await?;
+    let mut consumer = session.create_consumer(queue.into()).await?;
+    for number in [0, 1, 3, 5] {
+        expect(&mut consumer, number).await?;
+    }
+    Ok(connection.close().await?)
+}
+
+pub(crate) async fn artemis_takes_sends_from_a_user_who_may_send_no_marks() -> Result {
+    let url = Broker::artemis()?.url().replace("//jms:", "//guest:");
+    let (connection, queue) = (jms_api::connect(&url).await?, fresh(Queue)?);
+    let session = connection.create_session(AckMode::Auto).await?;
+    let marks = session.create_producer(&Destination::topic("jms-api.marks")?).await?;
+    let refused = marks.send(Message::empty()).await;
+    assert_eq!(refused.err().map(|error| error.kind()), Some(ErrorKind::Security));
+    connection.close().await?;
+
+    let connection = jms_api::connect(&url).await?;
+    let session = connection.create_session(AckMode::Auto).await?;
+    let producer = session.create_producer(&queue).await?;
+    let mut consumer = session.create_consumer(queue.into()).await?;
+    for number in 0..2 {
+        producer.send(numbered(number, 1)?).await?;
+        expect(&mut consumer, number).await?;
+    }
+    Ok(connection.close().await?)
+}
+
+/// Its only message is delayed, so to a consumer it looks empty.
+pub(crate) async fn artemis_keeps_the_backlog_of_a_subscription_that_has_other_terms() -> Result {
+    let (connection, topic) = (jms_api::connect(&Broker::artemis()?.url()).await?, fresh(Topic)?);
+    let session = connection.create_session(AckMode::Auto).await?;
+    let on = |topic: &Destination, name, selector| {
+        Source::shared_durable(topic.name(), name).map(|source| source.selector(selector))
+    };
+    let name = topic.name();
+    session.create_consumer(on(&topic, name, "number=1")?).await?.close().await?;
+    let delayed = SendOptions::new().delivery_delay(Duration::from_secs(1));
+    session.create_producer(&topic).await?.send_with(numbered(1, 1)?, delayed).await?;
+    for other in [on(&topic, name, "number=2")?, on(&fresh(Topic)?, name, "number=1")?] {
+        let refused = session.create_consumer(other).await;
+        assert_eq!(refused.err().map(|error| error.kind()), Some(ErrorKind::IllegalState));
+    }
+    expect(&mut session.create_consumer(on(&topic, name, "number = 1")?).await?, 1).await?;
+    Ok(connection.close().await?)
+}
+
+/// The queue behind the subscription has the messages that its selector refuses too.
+pub(crate) async fn rabbitmq_dead_letters_the_backlog_of_a_replaced_subscription() -> Result {
+    let connection = jms_api::connect(&Cluster::whole()?.nodes[0].url()).await?;
+    let (session, topic) = (connection.create_session(AckMode::DupsOk).await?, fresh(Topic)?);
+    let source = Source::shared_durable(topic.name(), topic.name())?;
+    session.create_consumer(source.clone().selector("number>=20")).await?.close().await?;
+    let (producer, mut completions) = (session.create_producer(&topic).await?, Vec::new());
+    for number in 0..100 {
+        completions.push(producer.start_send(numbered(number, 1)?).await?);
+    }
+    try_join_all(completions).await?;
+    let mut same = session.create_consumer(source.clone().selector("number >= 20")).await?;
+    expect(&mut same, 20).await?;
+    same.close().await?;
+
+    let mut replacement = session.create_consumer(source).await?;
+    producer.send(numbered(100, 1)?).await?;
+    expect(&mut replacement, 100).await?;
+    let mut dead = session.create_consumer(topic.dead_letter_queue().into()).await?;
+    for number in 21..100 {
+        expect(&mut dead, number).await?;
+    }
+    assert!(dead.try_receive().await?.into_delivery().is_none());
+    Ok(connection.close().await?)
+}
+
+/// A connection to another list of hosts is as unknown to a consumer as another process is.
+pub(crate) async fn rabbitmq_passes_a_backoff_if_another_process_competes() -> Result {
+    let ([node, ..], queue) = (Cluster::whole()?.nodes, fresh(Queue)?);
+    let rival = jms_api::connect(&url_of([node.port; 2])).await?;
+    let idle = rival.create_session(AckMode::Auto).await?;
+    let _idle = idle.create_consumer((&queue).into()).await?;
+    let connection = jms_api::connect(&node.url()).await?;
+    let session = connection.create_session(AckMode::Individual).await?;
+    let producer = session.create_producer(&queue).await?;
+    for number in 0..2 {
+        producer.send(numbered(number, 1)?).await?;
+    }
+    let mut consumer = session.create_consumer(queue.into()).await?;
+    next(&mut consumer).await?.retry_after(Duration::from_secs(3600)).await?;
+    expect(&mut consumer, 1).await?;
+    rival.close().await?;
     Ok(connection.close().await?)
 }
 

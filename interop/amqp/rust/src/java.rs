@@ -7,7 +7,7 @@ use jms_api::DestinationKind::{Queue, Topic};
 use jms_api::container::Container;
 use jms_api::prelude::*;
 use jms_api::request::Requestor;
-use jms_api::{Headers, ReceivedMessage};
+use jms_api::{Headers, ReceivedMessage, Subscription};
 
 use crate::brokers::Broker;
 use crate::partner::Partner;
@@ -114,6 +114,50 @@ pub(crate) async fn every_message_reaches_rust() -> Result {
         }
     }
     sides.close().await
+}
+
+/// Artemis would drop the copy if it carried what the first send is recognised by.
+pub(crate) async fn java_sends_on_what_rust_sent() -> Result {
+    let (mut sides, queue) =
+        (Sides::with_options("jms.prefetchPolicy.all=0", "").await?, fresh(Queue)?);
+    let producer = sides.session.create_producer(&queue).await?;
+    producer.send(Message::text("again")).await?;
+    sides.java.ask(&["consume", &as_java_reads(&queue), ""])?;
+    sides.java.ask(&["pass-on", &as_java_reads(&queue)])?;
+    producer.send(Message::text("last")).await?;
+    assert_eq!(sides.java.ask(&["take"])?, "again");
+    sides.close().await
+}
+
+pub(crate) async fn rust_sends_on_a_property_that_is_null() -> Result {
+    let (mut sides, first, second) = (Sides::new().await?, fresh(Queue)?, fresh(Queue)?);
+    sides.java.ask(&["send", &as_java_reads(&first), "null-property"])?;
+    let message = next(&mut sides.session.create_consumer(first.into()).await?).await?.to_message();
+    assert_eq!(message.property_value("aNull"), None);
+    sides.session.create_producer(&second).await?.send(message).await?;
+    sides.java.ask(&["consume", &as_java_reads(&second), ""])?;
+    sides.java.ask(&["expect", "null-property"])?;
+    sides.close().await
+}
+
+/// Java tells the broker that it is no-local, which Rust would judge by itself.
+pub(crate) async fn rust_keeps_the_subscription_that_java_made() -> Result {
+    let (broker, topic) = (Broker::artemis()?, fresh(Topic)?);
+    let id = topic.name();
+    let mut java = Partner::start(&broker, &format!("jms.clientID={id}"))?;
+    java.ask(&["subscribe-no-local", id, "aBoolean = TRUE"])?;
+    java.finish()?;
+    let sender = jms_api::connect(&broker.url()).await?;
+    let producer = sender.create_session(AckMode::Auto).await?.create_producer(&topic).await?;
+    producer.send(Message::text("kept").with_property("aBoolean", true)?).await?;
+    sender.close().await?;
+
+    let connection = jms_api::connect(&format!("{}?client-id={id}", broker.url())).await?;
+    let session = connection.create_session(AckMode::Auto).await?;
+    let subscription = Subscription::Durable { name: id.into(), no_local: true };
+    let source = Source::subscription(&topic, subscription).selector("aBoolean=TRUE");
+    assert_eq!(next(&mut session.create_consumer(source).await?).await?.text()?, "kept");
+    Ok(connection.close().await?)
 }
 
 pub(crate) async fn java_selects_what_rust_sends() -> Result {

@@ -4,10 +4,12 @@
 mod bridge;
 mod brokers;
 mod failover;
+mod fetching;
 mod hardships;
 mod java;
 mod logins;
 mod looking;
+mod neighbours;
 mod partner;
 mod relay;
 mod specimens;
@@ -34,6 +36,9 @@ fn main() -> ExitCode {
     let trials = trials![
         java::every_message_reaches_java,
         java::every_message_reaches_rust,
+        java::java_sends_on_what_rust_sent,
+        java::rust_sends_on_a_property_that_is_null,
+        java::rust_keeps_the_subscription_that_java_made,
         java::java_selects_what_rust_sends,
         java::rust_selects_what_java_sends,
         java::requests_are_answered_both_ways,
@@ -56,12 +61,29 @@ fn main() -> ExitCode {
         looking::artemis_shows_every_message_to_a_poll,
         looking::artemis_shows_every_message_to_a_browser,
         looking::artemis_keeps_what_is_due_already_in_its_place,
+        neighbours::rabbitmq_dead_letters_outlive_their_time_to_live,
+        neighbours::rabbitmq_dead_letters_what_expires_at_the_client,
+        neighbours::rabbitmq_replies_go_through_an_exchange,
+        neighbours::rabbitmq_replies_create_no_queue,
+        neighbours::rabbitmq_failures_on_a_classic_queue_are_counted,
+        neighbours::rabbitmq_drops_nothing_from_a_queue_with_its_default_limit,
+        neighbours::rabbitmq_neighbours_read_what_rust_sends,
+        neighbours::rabbitmq_neighbours_messages_go_on_as_they_came,
+        neighbours::rabbitmq_neighbours_set_an_expiration_and_a_charset,
+        fetching::artemis_keeps_the_order_across_a_pause_and_a_close,
+        fetching::artemis_delays_only_the_message_that_failed,
         hardships::artemis_keeps_the_order_when_messages_grow,
+        hardships::artemis_drops_only_the_repeat_of_an_id_that_the_application_gives,
+        hardships::artemis_takes_sends_from_a_user_who_may_send_no_marks,
+        hardships::artemis_keeps_the_backlog_of_a_subscription_that_has_other_terms,
+        hardships::rabbitmq_dead_letters_the_backlog_of_a_replaced_subscription,
+        hardships::rabbitmq_passes_a_backoff_if_another_process_competes,
         hardships::artemis_answers_sends_to_a_queue_that_is_deleted,
         hardships::rabbitmq_answers_sends_to_a_queue_that_is_deleted,
         hardships::rabbitmq_spends_no_attempt_on_what_was_only_fetched,
         hardships::rabbitmq_can_be_drained_during_an_alarm,
         failover::artemis_stores_a_resent_message_once,
+        failover::artemis_stores_a_message_whose_commit_was_lost,
         failover::artemis_is_killed_and_restarted,
         failover::rabbitmq_loses_the_leader_that_we_are_connected_to,
         failover::rabbitmq_loses_the_leader_behind_another_node,

@@ -1,4 +1,4 @@
-//! The Java program, which carries out one command at a time.
+//! A Java program, which carries out one command at a time.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -15,10 +15,20 @@ pub(crate) struct Partner {
 impl Partner {
     /// `options` are the parameters of a Qpid JMS URL.
     pub(crate) fn start(broker: &Broker, options: &str) -> Result<Self> {
+        let url = format!("amqp://127.0.0.1:{}?jms.requestTimeout=60000&{options}", broker.port);
+        Self::of("qpid.Partner", &url)
+    }
+
+    /// The one that speaks AMQP 0-9-1.
+    pub(crate) fn neighbour(broker: &Broker) -> Result<Self> {
+        Self::of("qpid.Neighbour", &broker.url())
+    }
+
+    fn of(class: &str, url: &str) -> Result<Self> {
         let mut process = Command::new("java")
-            .args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-jar"])
+            .args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"])
             .arg(neighbour("qpid/target/qpid.jar"))
-            .arg(format!("amqp://127.0.0.1:{}?jms.requestTimeout=60000&{options}", broker.port))
+            .args([class, url])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -33,6 +43,11 @@ impl Partner {
             return Err(format!("Java failed at {command:?}; its reason is above").into());
         }
         Ok(answer.trim_end().to_owned())
+    }
+
+    /// Has it close its connection.
+    pub(crate) fn finish(mut self) -> Result {
+        self.ask(&["disconnect"]).map(drop)
     }
 }
 

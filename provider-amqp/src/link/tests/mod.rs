@@ -9,12 +9,14 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use jms_core::backend::{Reconnection, factory};
 use jms_core::{
-    AckMode, Connection, ConnectionEvent, ConnectionOptions, Delivery, Destination, ErrorKind,
-    Message, Session,
+    AckMode, Connection, ConnectionEvent, ConnectionOptions, Consumer, Delivery, Destination,
+    ErrorKind, Message, Session, Source,
 };
 use tokio::time::{sleep, timeout};
 
-use self::puppet::{FLEETING, FULL, HOPELESS, Puppet, SILENT, VAGUE};
+use self::puppet::{
+    ALARM_CLOCK, FLEETING, FULL, HOPELESS, IMPATIENT, PARTLY_FULL, Puppet, SILENT, TAKEN, VAGUE,
+};
 use super::state::LONGEST_WAIT;
 
 const A_WHILE: Duration = Duration::from_secs(30);
@@ -46,7 +48,10 @@ async fn about_to_commit(connection: &dyn Connection, to: &str) -> Box<dyn Sessi
 }
 
 /// Gives what keeps the delivery alive too.
-async fn hold_one(connection: &dyn Connection, name: &str) -> (Delivery, impl Sized + use<>) {
+async fn hold_one(
+    connection: &dyn Connection,
+    name: &str,
+) -> (Delivery, (Box<dyn Session>, Box<dyn Consumer>)) {
     fill(connection, name, 1).await;
     let session = connection.create_session(AckMode::Individual).await.unwrap();
     let mut consumer = session.create_consumer(queue(name).into()).await.unwrap();
@@ -144,4 +149,87 @@ async fn a_browser_from_before_a_break_is_given_no_other_browsers_page() {
         }
     };
     assert_eq!(error.kind(), ErrorKind::IllegalState);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_that_one_subscription_rejects_is_not_safe_to_repeat() {
+    let connection = connect(&Puppet::new("")).await;
+    let session = connection.create_session(AckMode::Auto).await.unwrap();
+    let topic = Destination::topic(PARTLY_FULL).unwrap();
+    for (to, kind) in
+        [(topic, ErrorKind::OutcomeUnknown), (queue(PARTLY_FULL), ErrorKind::ResourceAllocation)]
+    {
+        let sent = session.create_producer(&to).await.unwrap().send(Message::empty()).await;
+        assert_eq!(sent.unwrap_err().kind(), kind);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_was_held_too_long_cannot_be_acknowledged_and_comes_again() {
+    let connection = connect(&Puppet::new("")).await;
+    let (delivery, (_session, mut consumer)) = hold_one(&*connection, IMPATIENT).await;
+    fill(&*connection, ALARM_CLOCK, 1).await;
+    assert_eq!(delivery.ack().await.unwrap_err().kind(), ErrorKind::Interrupted);
+    let again = timeout(A_WHILE, consumer.receive()).await.unwrap().unwrap().unwrap();
+    assert_eq!(again.delivery_count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backoff_outlasts_a_consumer_timeout_and_a_break() {
+    for is_cut in [false, true] {
+        let puppet = Puppet::new("");
+        let connection = connect(&puppet).await;
+        let (delivery, (_session, mut consumer)) = hold_one(&*connection, IMPATIENT).await;
+        delivery.retry_after(2 * A_WHILE).await.unwrap();
+        if is_cut {
+            puppet.cut()
+        } else {
+            fill(&*connection, ALARM_CLOCK, 1).await
+        }
+        assert!(timeout(A_WHILE, consumer.receive()).await.is_err());
+        let again = timeout(2 * A_WHILE, consumer.receive()).await.unwrap().unwrap().unwrap();
+        assert_eq!(again.delivery_count(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_was_seen_before_a_break_is_counted_on_any_connection() {
+    let puppet = Puppet::new("");
+    let first = connect(&puppet).await;
+    let (_held, (_session, mut consumer)) = hold_one(&*first, "sound").await;
+    consumer.close().await.unwrap();
+    fill(&*first, "sound", 1).await;
+    puppet.cut();
+    let second = connect(&puppet).await;
+    let session = second.create_session(AckMode::Auto).await.unwrap();
+    let mut consumer = session.create_consumer(queue("sound").into()).await.unwrap();
+    for count in [2, 1] {
+        assert_eq!(consumer.receive().await.unwrap().unwrap().delivery_count(), count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_ends_the_connection_is_heard_and_not_tried_again() {
+    let puppet = Puppet::new("");
+    let connection = connect(&puppet).await;
+    let session = connection.create_session(AckMode::Auto).await.unwrap();
+    let mut bystander = session.create_consumer(queue("sound").into()).await.unwrap();
+    // Its take is the first to learn of the break.
+    let receiving = tokio::spawn(async move { bystander.receive().await.map(drop) });
+    sleep(A_WHILE).await;
+    let refused = session.create_consumer(Source::shared(TAKEN, "name").unwrap()).await;
+    assert_eq!(refused.err().map(|error| error.kind()), Some(ErrorKind::IllegalState));
+    assert_eq!(puppet.waiting_in(TAKEN), 1);
+    assert!(!receiving.is_finished());
+}
+
+/// Artemis frees the id after it has answered the close, and before it hangs up.
+#[tokio::test(start_paused = true)]
+async fn a_client_id_is_free_once_its_connection_has_closed() {
+    let puppet = Puppet::new("");
+    let factory = factory(puppet.clone(), ConnectionOptions::new().client_id("id"));
+    let connection = factory.create_connection().await.unwrap();
+    assert_eq!(puppet.connections(), 1);
+    connection.close().await.unwrap();
+    assert_eq!(puppet.connections(), 0);
 }

@@ -1,15 +1,16 @@
 //! A broker in memory that calls itself Artemis, and misbehaves as a queue's name tells it to.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use fe2o3_amqp_types::definitions::{self, AmqpError, Handle, Role};
 use fe2o3_amqp_types::messaging::{
-    Accepted, DeliveryState, DistributionMode, Rejected, TargetArchetype,
+    Accepted, DeliveryState, DistributionMode, Rejected, Released, TargetArchetype,
 };
 use fe2o3_amqp_types::performatives::{
-    Attach, Begin, Detach, Disposition, Flow, Open, Performative, Transfer,
+    Attach, Begin, Close, Detach, Disposition, Flow, Open, Performative, Transfer,
 };
 use fe2o3_amqp_types::transaction::Declared;
 use jms_core::backend::{Backend, EventSink, Hello, Link};
@@ -17,9 +18,10 @@ use jms_core::{Metadata, Policies, Result, async_trait};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::Notify;
+use tokio::time::sleep;
 
 use crate::dial::Transport;
-use crate::link::{Identity, establish};
+use crate::link::{Identity, Legacy, establish, random};
 use crate::options::Options;
 use crate::protocol::fields;
 use crate::protocol::frame::{self, Kind};
@@ -35,6 +37,17 @@ pub(super) const HOPELESS: &str = "hopeless";
 /// Ends a consumer that has had a message, at the next send to any queue.
 pub(super) const FLEETING: &str = "fleeting";
 
+/// A topic that rejects a send as RabbitMQ 4.3 does when one of its subscriptions is full.
+pub(super) const PARTLY_FULL: &str = "partly-full";
+/// Releases what its consumers hold, at the next send to [`ALARM_CLOCK`], as RabbitMQ 4.3 does at a
+/// consumer's timeout. Like that, it delivers again only once the consumer has agreed.
+pub(super) const IMPATIENT: &str = "impatient";
+pub(super) const ALARM_CLOCK: &str = "alarm-clock";
+
+/// Has a shared subscription on other terms, for which Artemis closes the connection. Each try
+/// leaves a message in it.
+pub(super) const TAKEN: &str = "taken";
+
 const COORDINATOR: &str = "$coordinator";
 /// The descriptor in a request for a transaction, after those of its section.
 const DECLARE: [u8; 3] = [0x00, 0x53, 0x31];
@@ -44,19 +57,30 @@ pub(super) struct Puppet {
     options: Arc<Options>,
     queues: Arc<Queues>,
     cut: Arc<Notify>,
+    /// The puppet's links count as one connection's.
+    legacy: Arc<Legacy>,
 }
 
 type Queues = Mutex<HashMap<String, VecDeque<Bytes>>>;
 
 impl Puppet {
     pub(super) fn new(parameters: &str) -> Arc<Self> {
-        let url = format!("amqp://puppet?idle-timeout=24h&{parameters}").parse().unwrap();
+        // The process remembers messages and consumers by their broker's name.
+        let url = format!("amqp://puppet-{}?idle-timeout=24h&{parameters}", random().unwrap())
+            .parse()
+            .unwrap();
         let options = Arc::new(Options::of(url, Policies::new(), None).unwrap());
-        Arc::new(Self { options, queues: Arc::default(), cut: Arc::default() })
+        let (queues, cut, legacy) = Default::default();
+        Arc::new(Self { options, queues, cut, legacy })
     }
 
     pub(super) fn cut(&self) {
         self.cut.notify_waiters();
+    }
+
+    /// The connections that it has not hung up on.
+    pub(super) fn connections(&self) -> usize {
+        Arc::strong_count(&self.cut) - 1
     }
 
     /// The messages that are in a queue, and with no consumer.
@@ -69,13 +93,14 @@ impl Puppet {
 impl Backend for Puppet {
     async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let served = Served { queues: self.queues.clone(), ..Served::default() };
+        let mut served = Served { queues: self.queues.clone(), ..Served::default() };
         let cut = self.cut.clone();
         tokio::spawn(async move {
             tokio::select! {
                 _ = served.run(far) => {}
                 () = cut.notified() => {}
             }
+            served.put_back(0, u32::MAX);
         });
         let open = Open {
             container_id: "puppet".into(),
@@ -90,7 +115,14 @@ impl Backend for Puppet {
             properties: Some(fields([("product", "artemis".into())])),
         };
         let transport = Transport { socket: Box::new(near), input: BytesMut::new() };
-        establish(Identity::of(&hello)?, self.options.clone(), events, transport, open).await
+        establish(
+            Identity::of(&hello, self.legacy.clone())?,
+            self.options.clone(),
+            events,
+            transport,
+            open,
+        )
+        .await
     }
 }
 
@@ -99,9 +131,11 @@ struct Served {
     queues: Arc<Queues>,
     output: Vec<u8>,
     links: HashMap<u32, Attached>,
+    deliveries: u32,
     /// By delivery id, with their queues.
-    delivered: Vec<(String, Bytes)>,
+    unsettled: BTreeMap<u32, (String, Bytes)>,
     transfers_received: u32,
+    has_closed: bool,
 }
 
 struct Attached {
@@ -111,16 +145,22 @@ struct Attached {
 }
 
 impl Served {
-    async fn run(mut self, mut socket: DuplexStream) -> std::io::Result<()> {
+    async fn run(&mut self, mut socket: DuplexStream) -> std::io::Result<()> {
         let mut input = BytesMut::new();
-        while socket.read_buf(&mut input).await? > 0 {
+        while !self.has_closed && socket.read_buf(&mut input).await? > 0 {
             while let Some(frame) = frame::take(&mut input).unwrap() {
                 let (performative, payload) = frame.decode().unwrap();
                 self.answer(performative, payload);
             }
             socket.write_all(&std::mem::take(&mut self.output)).await?;
         }
+        sleep(Duration::from_secs(1)).await;
         Ok(())
+    }
+
+    fn close(&mut self, error: Option<definitions::Error>) {
+        self.write(&Close { error }, &[]);
+        self.has_closed = true;
     }
 
     fn write(&mut self, performative: &impl serde::Serialize, payload: &[u8]) {
@@ -139,11 +179,18 @@ impl Served {
             Performative::Flow(flow) => self.deliver(&flow),
             Performative::Disposition(disposition) => self.take_back(&disposition),
             Performative::Detach(detach) => {
-                if self.links.remove(&detach.handle.0).is_some() {
+                if let Some(link) = self.links.remove(&detach.handle.0) {
+                    let is_left = |(_, (queue, _)): &(u32, (String, Bytes))| *queue == link.queue;
+                    let left: BTreeMap<_, _>;
+                    (left, self.unsettled) =
+                        std::mem::take(&mut self.unsettled).into_iter().partition(is_left);
+                    for (queue, payload) in left.into_values().rev() {
+                        self.queues.lock().entry(queue).or_default().push_front(payload);
+                    }
                     self.write(&detach, &[]);
                 }
             }
-            Performative::Close(close) => self.write(&close, &[]),
+            Performative::Close(_) => self.close(None),
             other => panic!("{other:?} is not expected"),
         }
     }
@@ -156,6 +203,15 @@ impl Served {
             Some(TargetArchetype::Target(target)) => target.address.clone().unwrap(),
             _ => COORDINATOR.into(),
         };
+        if queue == TAKEN {
+            self.queues.lock().entry(queue).or_default().push_back(Bytes::new());
+            let description = Some("AMQ229083: it has a different filter".into());
+            return self.close(Some(definitions::Error::new(
+                AmqpError::InternalError,
+                description,
+                None,
+            )));
+        }
         let role = if is_sending { Role::Receiver } else { Role::Sender };
         self.write(&Attach { role, ..attach }, &[]);
         if is_sending && queue != FULL {
@@ -169,7 +225,7 @@ impl Served {
         let flow = Flow {
             next_incoming_id: Some(self.transfers_received),
             incoming_window: PLENTY,
-            next_outgoing_id: self.delivered.len() as u32,
+            next_outgoing_id: self.deliveries,
             outgoing_window: PLENTY,
             handle: Some(Handle(handle)),
             delivery_count: Some(delivery_count),
@@ -194,6 +250,15 @@ impl Served {
         let state = match &*self.links[&transfer.handle.0].queue {
             SILENT => return,
             VAGUE => None,
+            PARTLY_FULL => {
+                let info = Some(fields([("queue", "jms/durable/id/full".into())]));
+                let error = definitions::Error::new(AmqpError::ResourceLimitExceeded, None, info);
+                Some(Rejected { error: Some(error) }.into())
+            }
+            ALARM_CLOCK => {
+                self.time_out();
+                Some(Accepted {}.into())
+            }
             COORDINATOR if payload[3..].starts_with(&DECLARE) => {
                 Some(DeliveryState::Declared(Declared { txn_id: vec![1].into() }))
             }
@@ -212,6 +277,16 @@ impl Served {
         self.write(&answer, &[]);
     }
 
+    fn time_out(&mut self) {
+        let held = self.unsettled.iter().filter(|(_, (queue, _))| queue == IMPATIENT);
+        for first in held.map(|(id, _)| *id).collect::<Vec<_>>() {
+            let (role, state) = (Role::Sender, Some(Released {}.into()));
+            let notice =
+                Disposition { role, first, last: None, settled: false, state, batchable: false };
+            self.write(&notice, &[]);
+        }
+    }
+
     /// Credit that finds no message is not kept for later ones.
     fn deliver(&mut self, flow: &Flow) {
         let Some(Handle(handle)) = flow.handle else { return };
@@ -222,7 +297,10 @@ impl Served {
         {
             link.delivery_count += 1;
             self.write_transfer(handle, &payload);
-            self.delivered.push((link.queue.clone(), payload));
+            if !link.is_browser {
+                self.unsettled.insert(self.deliveries, (link.queue.clone(), payload));
+            }
+            self.deliveries += 1;
         }
         if flow.drain && link.delivery_count < limit {
             link.delivery_count = limit;
@@ -244,7 +322,7 @@ impl Served {
     fn write_transfer(&mut self, handle: u32, payload: &[u8]) {
         let transfer = Transfer {
             handle: Handle(handle),
-            delivery_id: Some(self.delivered.len() as u32),
+            delivery_id: Some(self.deliveries),
             delivery_tag: Some(vec![0].into()),
             message_format: Some(0),
             settled: Some(false),
@@ -259,11 +337,17 @@ impl Served {
     }
 
     fn take_back(&mut self, Disposition { first, last, state, .. }: &Disposition) {
+        let last = last.unwrap_or(*first);
         if matches!(state, Some(DeliveryState::Modified(_) | DeliveryState::Released(_))) {
-            for id in (*first..=last.unwrap_or(*first)).rev() {
-                let (queue, payload) = self.delivered[id as usize].clone();
-                self.queues.lock().entry(queue).or_default().push_front(payload);
-            }
+            self.put_back(*first, last);
+        }
+        self.unsettled.retain(|id, _| !(*first..=last).contains(id));
+    }
+
+    /// Like Artemis at a break, it counts no delivery.
+    fn put_back(&self, first: u32, last: u32) {
+        for (_, (queue, payload)) in self.unsettled.range(first..=last).rev() {
+            self.queues.lock().entry(queue.clone()).or_default().push_front(payload.clone());
         }
     }
 }

@@ -21,6 +21,8 @@ import org.apache.activemq.artemis.spi.core.security.jaas.InVMLoginModule;
  */
 public final class Main {
     private static final String USER = "jms";
+    /** May do anything but send to the topic of marks. */
+    private static final String GUEST = "guest";
     private static final String PASSWORD = "secret";
     private static final String DEAD_LETTERS = "DLQ";
 
@@ -29,8 +31,10 @@ public final class Main {
     public static void main(String[] arguments) throws Exception {
         int port = Integer.parseInt(arguments[1]);
         var users = new SecurityConfiguration();
-        users.addUser(USER, PASSWORD);
-        users.addRole(USER, USER);
+        for (var user : Set.of(USER, GUEST)) {
+            users.addUser(user, PASSWORD);
+            users.addRole(user, user);
+        }
 
         var broker = new EmbeddedActiveMQ();
         broker.setConfiguration(configuration(new File(arguments[0]), port, arguments[2]));
@@ -76,8 +80,8 @@ public final class Main {
         configuration.setJournalBufferTimeout_NIO(100_000);
         configuration.setPersistDeliveryCountBeforeDelivery(true);
 
-        var everything = new Role(USER, true, true, true, true, true, true, true, true, true, true, true, true);
-        configuration.putSecurityRoles("#", Set.of(everything));
+        configuration.putSecurityRoles("#", Set.of(everything(USER), everything(GUEST)));
+        configuration.putSecurityRoles("jms-api.marks", Set.of(everything(USER)));
         configuration.addQueueConfiguration(QueueConfiguration.of(DEAD_LETTERS).setRoutingType(RoutingType.ANYCAST));
         configuration.addAddressSetting("#", new AddressSettings()
                 .setAutoCreateAddresses(true)
@@ -86,7 +90,12 @@ public final class Main {
                 .setAutoDeleteQueues(false)
                 .setDeadLetterAddress(SimpleString.of(DEAD_LETTERS))
                 .setMaxDeliveryAttempts(10));
+        configuration.addAddressSetting("patient.#", new AddressSettings().setRedeliveryDelay(3_600_000));
         return configuration;
+    }
+
+    private static Role everything(String name) {
+        return new Role(name, true, true, true, true, true, true, true, true, true, true, true, true);
     }
 
     private static void stop(EmbeddedActiveMQ broker) {

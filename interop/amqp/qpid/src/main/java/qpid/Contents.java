@@ -42,9 +42,8 @@ record Contents(
         for (String name : names(message.getPropertyNames())) {
             properties.put(name, message.getObjectProperty(name));
         }
-        // The providers add these: the second is how Artemis knows a message that is sent again.
+        // The receiver's provider adds it.
         properties.remove("JMSXDeliveryCount");
-        properties.remove("_AMQ_DUPL_ID");
         return new Contents(kind, body, properties, message.getJMSType(), message.getJMSCorrelationID(),
                 describe(message.getJMSReplyTo()));
     }

@@ -61,8 +61,14 @@ public final class Partner {
             case "request" -> {
                 return request(destination(fields[1]), fields[2], fields[3]);
             }
+            case "pass-on" -> producer.send(destination(fields[1]), receive(consumer));
+            case "ask" -> ask(destination(fields[1]), fields[2]);
+            case "send-expired" -> sendExpired(destination(fields[1]), fields[2]);
             case "consume" -> consumer = session.createConsumer(destination(fields[1]), fields[2]);
             case "share" -> consumer = session.createSharedDurableConsumer(session.createTopic(fields[1]), fields[2]);
+            case "subscribe-no-local" ->
+                consumer = session.createDurableConsumer(session.createTopic(fields[1]), fields[1], fields[2], true);
+            case "disconnect" -> connection.close();
             case "close" -> consumer.close();
             case "unsubscribe" -> session.unsubscribe(fields[1]);
             case "respond" -> respond(fields[1], fields[2].equals("message-id"));
@@ -109,6 +115,23 @@ public final class Partner {
             Message reply = receive(replies);
             check(correlationId.isEmpty() ? request.getJMSMessageID() : correlationId, reply.getJMSCorrelationID());
             return reply.getBody(String.class);
+        }
+    }
+
+    /** Sends a request whose reply-to is any address, and waits for no reply. */
+    private void ask(Destination to, String address) throws JMSException {
+        Message request = session.createTextMessage("");
+        request.setJMSReplyTo(session.createQueue(address));
+        producer.send(to, request);
+    }
+
+    /** Its time is over on return, yet its header has no time to live, which is all that RabbitMQ reads. */
+    private void sendExpired(Destination to, String text) throws JMSException {
+        Message message = session.createTextMessage(text);
+        message.setLongProperty("JMS_AMQP_TTL", 0);
+        producer.send(to, message, DeliveryMode.PERSISTENT, Message.DEFAULT_PRIORITY, 1);
+        while (System.currentTimeMillis() <= message.getJMSExpiration()) {
+            Thread.onSpinWait();
         }
     }
 

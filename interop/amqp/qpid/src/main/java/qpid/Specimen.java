@@ -33,11 +33,18 @@ record Specimen(Message message, int deliveryMode, int priority, long timeToLive
             case "stream" -> stream(session, values());
             case "empty-stream" -> stream(session, Map.of());
             case "object" -> new Specimen(session.createObjectMessage("serialized"));
+            case "null-property" -> nullProperty(session);
             case "wanted" -> wanted(session);
             case "decoy" -> decoy(session);
             case "delayed" -> new Specimen(session.createMessage(), DeliveryMode.PERSISTENT, 0, 0, 200);
             default -> throw new IllegalArgumentException("no specimen is named " + name);
         };
+    }
+
+    private static Specimen nullProperty(Session session) throws JMSException {
+        var message = session.createMessage();
+        message.setStringProperty("aNull", null);
+        return new Specimen(message);
     }
 
     private static Specimen bytes(Session session, int length) throws JMSException {
