@@ -222,7 +222,13 @@ impl Visitor {
 
 #[async_trait]
 impl Backend for Visitor {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        mut hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Link>, Metadata)> {
+        // A reader holds nothing at an owner, so a fresh link serves as well as its last one.
+        hello.resumes &= !self.site.is_read_only();
         let mut owners = 0;
         loop {
             let (hello, events) = (hello.clone(), events.clone());

@@ -14,7 +14,7 @@ use super::{connect, drain, producer, queue, restored, send};
 const AN_HOUR: Duration = Duration::from_secs(3600);
 
 #[track_caller]
-fn assert_quiet(events: &mut Events) {
+pub(super) fn assert_quiet(events: &mut Events) {
     let event = events.next().now_or_never();
     assert!(event.is_none(), "{event:?}");
 }

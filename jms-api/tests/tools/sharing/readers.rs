@@ -8,6 +8,7 @@ use jms_api::prelude::*;
 use jms_api::{ErrorKind, Selection, file_url};
 use tempfile::TempDir;
 
+use super::hand_over::assert_quiet;
 use super::process::Process;
 use super::{connect, drain, producer, queue, send};
 
@@ -96,8 +97,10 @@ async fn a_reader_sees_what_an_owner_has_in_memory_and_outlives_it() {
     producer(&*owner).await.1.send_with(Message::text("in memory"), in_memory).await.unwrap();
     let reader = connect(&format!("{url}?read-only=true")).await;
     assert_eq!(browse(&*reader).await, ["stored", "in memory"]);
+    let mut events = reader.events();
     owner.close().await.unwrap();
     assert_eq!(browse(&*reader).await, ["stored"]);
+    assert_quiet(&mut events);
 }
 
 #[tokio::test]
