@@ -12,7 +12,8 @@ use crate::format::Record;
 
 /// They all live in memory.
 const MOST_BYTES: u64 = 64 << 20;
-const ENTRY_BYTES: u64 = 96;
+/// A slot in a half-full tree, and the allocations of the key and the value.
+const ENTRY_BYTES: u64 = 176;
 const PAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
