@@ -36,7 +36,10 @@ impl Arrivals {
     /// From one to `most` messages, or `None` when the command is to end.
     pub(super) async fn next(&mut self, most: usize) -> Result<Option<Vec<Delivery>>> {
         let most = self.remaining.map_or(most, |remaining| remaining.min(most));
-        while most > 0 {
+        if most == 0 {
+            return Ok(None);
+        }
+        loop {
             let idle = self.idle.filter(|_| !self.is_provider_away);
             let batch = tokio::select! {
                 biased;
