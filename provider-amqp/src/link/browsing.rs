@@ -39,7 +39,7 @@ impl Shared {
             }
         };
         let page = self.read_page(id, size).await;
-        self.with(|state| {
+        let (payloads, next) = self.with(|state| {
             let payloads = page.inspect_err(|_| state.retire(id))?;
             let next = (payloads.len() >= size as usize).then(|| {
                 let largest = payloads.iter().flatten().map(bytes::Bytes::len).max().unwrap_or(1);
@@ -54,29 +54,27 @@ impl Shared {
             if state.browsers.len() > MOST_BROWSERS {
                 state.browsers.pop_first().into_iter().for_each(|(_, oldest)| state.retire(oldest));
             }
-            let (all, now) = (
-                payloads
-                    .iter()
-                    .flatten()
-                    .map(|payload| mapping::read(payload, &queue, wall_clock(), &self.broker)),
-                wall_clock(),
-            );
-            let shown = all.filter(|one| {
-                !one.envelope.headers().is_expired_at(now)
-                    && browse
-                        .selector
-                        .as_ref()
-                        .is_none_or(|selector| selector.matches(&one.envelope))
-            });
+            Ok::<_, jms_core::Error>((payloads, next))
+        })?;
+        // A selector can be slow, so it runs without the connection's lock.
+        let (now, mut shown) = (wall_clock(), Vec::new());
+        for payload in payloads.iter().flatten() {
+            let one = mapping::read(payload, &queue, now, &self.broker);
+            if !one.envelope.headers().is_expired_at(now)
+                && browse.selector.as_ref().is_none_or(|selector| selector.matches(&one.envelope))
+            {
+                shown.push(one);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let messages = self.with(|state| {
             let browsed = |one: mapping::Read| {
-                Browsed::new(
-                    state.temporaries.as_known(one.envelope),
-                    one.failures.saturating_add(1),
-                    MessageState::Ready,
-                )
+                let envelope = state.temporaries.as_known(one.envelope);
+                Browsed::new(envelope, one.failures.saturating_add(1), MessageState::Ready)
             };
-            Ok(Reply::Page { messages: shown.map(browsed).collect(), next })
-        })
+            shown.into_iter().map(browsed).collect()
+        });
+        Ok(Reply::Page { messages, next })
     }
 
     async fn read_page(&self, id: LinkId, size: u32) -> Result<Vec<Option<bytes::Bytes>>> {
