@@ -15,7 +15,14 @@ pub(super) fn cases() -> Vec<Case> {
             Browsing,
             OperatorBrowsing
         ),
-        case!(a_backoff_is_shown, "ADM-1", Administration, OperatorBrowsing, RedeliveryControl),
+        case!(
+            a_backoff_is_shown,
+            "ADM-1",
+            Administration,
+            Browsing,
+            OperatorBrowsing,
+            RedeliveryControl
+        ),
         case!(a_purge_takes_what_is_selected_and_unheld, "ADM-2", Administration, DeliveryDelay),
         case!(a_move_keeps_ids_and_order_over_many_steps, "ADM-2", Administration),
         case!(a_move_stops_at_a_full_target, "ADM-2", Administration, SetPolicies),
@@ -38,6 +45,7 @@ pub(super) fn cases() -> Vec<Case> {
         "ADM-1 DEC-8",
         Ending::OF_THE_PROVIDER,
         Administration,
+        Browsing,
         OperatorBrowsing,
         RedeliveryControl
     ));

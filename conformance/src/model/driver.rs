@@ -65,7 +65,9 @@ impl<'a> Driver<'a> {
         order: Order,
         transcript: &'a mut Vec<String>,
     ) -> Checked {
-        let (connection, reference) = (env.connect_as("client").await?, Reference::new(order));
+        let connection = env.connect_as("client").await?;
+        let backs_off = !env.capabilities().has(Capability::RedeliveryControl);
+        let reference = Reference::new(order, backs_off);
         let mut driver =
             Self { env, transcript, reference, connection, sessions: vec![], consumers: vec![] };
         for &step in program {

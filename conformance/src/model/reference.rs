@@ -23,6 +23,8 @@ pub(super) enum Order {
 #[derive(Default)]
 pub(super) struct Reference {
     order: Order,
+    /// Whether retries after the first wait, because the program cannot turn that off.
+    backs_off: bool,
     last_id: Id,
     sessions: BTreeMap<Id, Session>,
     consumers: BTreeMap<Id, Consumer>,
@@ -69,8 +71,8 @@ impl Entry {
 }
 
 impl Reference {
-    pub(super) fn new(order: Order) -> Self {
-        Self { order, ..Self::default() }
+    pub(super) fn new(order: Order, backs_off: bool) -> Self {
+        Self { order, backs_off, ..Self::default() }
     }
 
     fn next_id(&mut self) -> Id {
@@ -223,6 +225,14 @@ impl Reference {
         self.available(consumer).find(|(_, entry)| !entry.may_be_gone).map(|(message, _)| message)
     }
 
+    /// Whether the message may be backing off while another consumer competes for it.
+    fn may_be_passed(&self, consumer: Id, lane: Id, entry: &Entry) -> bool {
+        let competes = |(id, other): (&Id, &Consumer)| {
+            *id != consumer && other.lane == lane && other.interest.selects(entry.letter)
+        };
+        self.backs_off && entry.deliveries > 1 && self.consumers.iter().any(competes)
+    }
+
     /// Judges a receive that gave nothing.
     pub(super) fn receive_nothing(&self, consumer: Id) -> Checked {
         match self.owed(consumer) {
@@ -242,8 +252,10 @@ impl Reference {
             )));
         };
         let is_ordered = self.order == Order::Judged;
+        let (passable, in_line): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            self.available(consumer).partition(|(_, one)| self.may_be_passed(consumer, lane, one));
         for (other, waiting) in
-            self.available(consumer).filter(|(_, one)| is_ordered && !one.may_be_gone)
+            in_line.into_iter().filter(|(_, one)| is_ordered && !one.may_be_gone)
         {
             let is_earlier = other < message && waiting.keeps_order_with(&entry);
             ensure!(!is_earlier, "message {message} overtook message {other} of the same session");
@@ -266,7 +278,8 @@ impl Reference {
         };
         // What it has overtaken is gone, and must not turn up out of order.
         entries.retain(|other, waiting| {
-            let is_passed = *other < message && waiting.holder.is_none();
+            let is_passed =
+                *other < message && waiting.holder.is_none() && !passable.contains_key(other);
             let is_alike = waiting.letter.colour == entry.letter.colour;
             !(is_ordered && is_passed && is_alike && waiting.keeps_order_with(&entry))
         });
