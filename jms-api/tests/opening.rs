@@ -110,17 +110,16 @@ async fn a_store_that_was_only_dropped_reopens_at_once() {
 }
 
 #[tokio::test]
-async fn an_open_store_is_not_shared_under_other_settings() {
+async fn settings_that_are_given_replace_those_of_an_open_store() {
     let directory = tempfile::tempdir().unwrap();
-    let url = file_url(directory.path());
-    let weak = jms_api::connect(&format!("{url}?sync=never")).await.unwrap();
-    assert_eq!(jms_api::connect(&url).await.unwrap_err().kind(), ErrorKind::InvalidConfiguration);
-    weak.close().await.unwrap();
-
-    let _bounded = jms_api::connect(&format!("{url}?max-messages=5")).await.unwrap();
-    jms_api::connect(&format!("{url}?client-id=other")).await.unwrap();
-    let error = jms_api::connect(&format!("{url}?max-messages=6")).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
+    for url in [file_url(directory.path()), "mem://replaced".to_owned()] {
+        let first = jms_api::connect(&format!("{url}?max-total-memory-size=5000")).await.unwrap();
+        let bound = async || first.admin().settings().await.unwrap().max_memory_bytes;
+        jms_api::connect(&format!("{url}?client-id=other")).await.unwrap();
+        assert_eq!(bound().await, 5000);
+        jms_api::connect(&format!("{url}?max-total-memory-size=6000")).await.unwrap();
+        assert_eq!(bound().await, 6000);
+    }
 }
 
 #[tokio::test]
