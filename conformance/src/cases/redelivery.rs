@@ -19,6 +19,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(retry_after_sets_the_wait, "DEC-3"),
         case!(a_dead_letter_loses_its_expiry, "DEC-3 DEC-8", TimeToLive),
         case!(a_dead_letter_is_never_dead_lettered, "DEC-8"),
+        case!(others_pass_a_retry_in_a_dead_letter_queue, "DEC-8 PIT-12"),
         case!(a_last_attempt_is_alone_in_its_transaction, "DEC-8", Transactions),
         case!(a_failing_listener_gives_up_at_the_limit, "LSN-3 PIT-11"),
         case!(only_what_was_handed_over_is_counted, "DEC-7 PIT-7"),
@@ -175,6 +176,22 @@ async fn a_dead_letter_is_never_dead_lettered(env: Env) -> Checked {
     fail_repeatedly(&env, &mut consumer, 4).await?;
     env.expect_one(&mut consumer, "a#5").await?.dead_letter("again").await.refused(IllegalState)?;
     Ok(env.expect_one(&mut consumer, "a+").await?.ack().await?)
+}
+
+async fn others_pass_a_retry_in_a_dead_letter_queue(env: Env) -> Checked {
+    let dead = env.queue("q")?.dead_letter_queue();
+    env.send(&dead, "a b").await?;
+    let (_session, mut consumer) = env.consumer(Individual, dead).await?;
+    // Soon a backoff is longer than the next receive takes.
+    for _ in 0..10 {
+        let next = env.next(&mut consumer).await?;
+        if next.text()? == "b" {
+            next.ack().await?;
+            return Ok(env.expect_one(&mut consumer, "a+").await?.ack().await?);
+        }
+        next.retry().await?;
+    }
+    Ok(env.expect_one(&mut consumer, "b").await?.ack().await?)
 }
 
 async fn a_last_attempt_is_alone_in_its_transaction(env: Env) -> Checked {

@@ -8,8 +8,8 @@ use futures::StreamExt;
 use futures::future::{join, join_all, select_all};
 use jms_core::internal::random_bytes;
 use jms_core::{
-    AckMode, Capabilities, Capability, Connection, ConnectionEvent, Destination, Error, ErrorKind,
-    Events, ListenOptions, Listening, MessageId, RedeliveryPolicy, Result, Source,
+    AckMode, Capability, Connection, ConnectionEvent, Destination, Error, ErrorKind, Events,
+    ListenOptions, Listening, MessageId, Result,
 };
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep};
@@ -187,10 +187,9 @@ impl Supervisor {
             AckMode::Transacted => (AckMode::Auto, ListenOptions::new()),
             mode => (mode, ListenOptions::new()),
         };
-        let source = adapted(&pool.settings.source, offered);
         for slot in &self.slots {
             let session = connection.create_session(mode).await?;
-            let consumer = session.create_consumer(source.clone()).await?;
+            let consumer = session.create_consumer(pool.settings.source.clone()).await?;
             let (pool, slot, closing) = (pool.clone(), slot.clone(), closing.clone());
             let worker = Worker { pool, slot, mode, connection: connection.clone(), closing };
             listeners.push(consumer.listen_with(Box::new(worker), options.clone())?);
@@ -262,16 +261,4 @@ fn with_remedy(error: Error) -> Error {
          ContainerBuilder::connection, or use Source::shared_durable, which needs none)"
     );
     Error::new(error.kind(), description).with_retryable(error.is_retryable()).with_source(error)
-}
-
-/// A dead-letter queue retries for ever, so there one bad message must not hold up the rest.
-fn adapted(source: &Source, offered: Capabilities) -> Source {
-    let lets_pass = source.destination().is_dead_letter_queue()
-        && source.redelivery_policy().is_none()
-        && offered.has(Capability::RedeliveryControl);
-    if lets_pass {
-        source.clone().redelivery(RedeliveryPolicy::new().keep_order(false))
-    } else {
-        source.clone()
-    }
 }

@@ -171,7 +171,8 @@ impl Shared {
         let mut policy =
             redelivery.unwrap_or(self.options.policies.for_destination(&destination).redelivery);
         if self.options.policies.is_dead_letter_queue(&destination) {
-            policy = policy.unlimited();
+            // It retries for ever, so whatever waited for a retry would too.
+            policy = policy.unlimited().keep_order(false);
         }
         let refusal = &self.identity.legacy.refusal;
         let attached = async {
