@@ -14,8 +14,8 @@
 //! restart the provider, crash it, cut its connections or bound its destinations. A program that
 //! wants the results itself calls [`Suite::run`] with each of the [`cases`].
 //!
-//! This API keeps working in later releases, but the cases are not part of it. A release may add or
-//! sharpen them, so a provider with a fault can pass one release and fail the next.
+//! A release may add or sharpen cases, so a provider with a fault can pass one release and fail
+//! the next.
 
 #[macro_use]
 mod harness;

@@ -77,8 +77,6 @@ pub enum SweepAction {
 }
 
 /// Where a sweep goes on. Only the provider understands the numbers.
-///
-/// It will gain no fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SweepCursor {
     /// The next message.

@@ -12,8 +12,6 @@ use super::Reply;
 use crate::{Error, ErrorKind, Result};
 
 /// A link's answer to a command. Await it for the reply; dropping it cancels nothing.
-///
-/// It will gain no variants.
 #[derive(Debug)]
 pub enum Answer {
     /// The command is done.

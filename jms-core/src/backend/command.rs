@@ -235,8 +235,6 @@ impl Take {
 
 /// Which messages a backend may acknowledge as it hands them over, to save a command. It may do so
 /// only in an [`Answer::Now`](super::Answer::Now), which is sure to reach the application.
-///
-/// It will gain no variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Presettle {
     /// None.
@@ -248,8 +246,6 @@ pub enum Presettle {
 }
 
 /// Keeps a message's last delivery from sharing a transaction with others.
-///
-/// It will gain no variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LastAttempts {
     /// Treat it like any other.
