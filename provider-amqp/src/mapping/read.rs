@@ -280,6 +280,12 @@ fn binary_body(bytes: Bytes, Content { kind, content_type, encoding }: &Content)
     }
 }
 
+/// Whether these body sections are read as text, a map or a stream, unless they are said to be an
+/// object.
+pub(super) fn has_jms_form(sections: &[u8]) -> bool {
+    matches!(shape_of(sections).as_deref(), Some([(_, value, _)]) if typed_body(value).is_some())
+}
+
 fn typed_body(value: &[u8]) -> Option<Body> {
     let Some(mut items) = shape::items(value) else {
         return text_of(decode(value)?).map(|text| Body::Text(Some(text)));

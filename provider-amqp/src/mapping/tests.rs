@@ -41,6 +41,8 @@ fn bodies() -> Vec<Body> {
         Body::Stream((0..70_000).collect()),
         Body::Object(ObjectBody::json(&[1]).unwrap()),
         Body::Object(ObjectBody::new(OPAQUE, "not sections")),
+        // Java's object message of a string, as an AMQP value.
+        Body::Object(ObjectBody::new(OPAQUE, &b"\0Sw\xa1\x05hello"[..])),
     ]
 }
 

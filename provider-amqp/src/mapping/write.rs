@@ -9,6 +9,7 @@ use serde_amqp::Value;
 use serde_amqp::primitives::Timestamp;
 
 use super::properties::{self, Entries};
+use super::read::has_jms_form;
 use super::values::to_amqp;
 use super::{
     BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID,
@@ -170,7 +171,9 @@ fn describe(body: &Body, named: Option<&str>, is_data: bool) -> (Option<i8>, Opt
         Body::Bytes(_) => (Some(kinds::BYTES), named.or(Some(OCTETS))),
         Body::Map(_) => (Some(kinds::MAP), named),
         Body::Stream(_) => (Some(kinds::STREAM), named),
-        Body::Object(_) if is_sections(body) => (None, named),
+        Body::Object(object) if is_sections(body) => {
+            (has_jms_form(object.data()).then_some(kinds::OBJECT), named)
+        }
         Body::Object(object) => (Some(kinds::OBJECT), Some(object.content_type())),
     };
     (kind, content_type.map(str::to_owned))
