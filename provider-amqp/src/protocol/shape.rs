@@ -89,6 +89,10 @@ fn skip_data(code: u8, bytes: &[u8], depth: usize) -> Option<&[u8]> {
             if count > items.len() {
                 return None;
             }
+            // The codec counts down by pairs, and would pass zero.
+            if is_map(&[code]) && count % 2 == 1 {
+                return None;
+            }
             if code < 0xe0 {
                 items = (0..count).try_fold(items, |items, _| skip_value(items, depth))?;
             } else if !items.is_empty() {
@@ -114,6 +118,8 @@ mod tests {
             &[0xc0, 0][..],
             &[0xb0, 255, 255, 255, 255],
             &[0xc0, 2, 2, 0x40],
+            &[0xc1, 2, 1, 0x40],
+            &[0xe0, 5, 1, 0xc1, 2, 1, 0x40],
             &[0xf0, 0, 0, 0, 5, 255, 255, 255, 255, 0x40],
         ] {
             assert!(split_value(bytes).is_none(), "{bytes:x?}");
