@@ -71,7 +71,7 @@ pub(super) fn with_attributes(element: &str, attributes: &str) -> String {
 }
 
 /// The names of the attributes of a well-formed element, declarations included.
-fn declared_by(element: &str) -> Vec<&str> {
+pub(super) fn declared_by(element: &str) -> Vec<&str> {
     let (mut rest, mut names) = (&element[name_end(element)..], Vec::new());
     while let Some(at) = rest.find(['=', '>']).filter(|at| rest[*at..].starts_with('=')) {
         names.push(super::trim(&rest[..at]));

@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use roxmltree::{Document, Node};
 
+use super::fragment::declared_by;
 use super::{Bounds, QName, SCHEMA_INSTANCE};
 use crate::support::{excerpt, shortened};
 
@@ -41,10 +42,18 @@ pub(crate) fn parse(text: &str, bounds: Bounds) -> Result<Document<'_>, String> 
     // Templates leave blank lines before the declaration, and C strings a NUL after the end.
     let text = trim(text.trim_start_matches('\u{FEFF}').trim_end_matches('\0'));
     bounds.check(text)?;
-    Document::parse(text).map_err(|error| match error {
+    let document = Document::parse(text).map_err(|error| match error {
         roxmltree::Error::DtdDetected => "the XML has a DTD, which SOAP forbids".to_owned(),
         other => format!("the XML is not well-formed: {}", shortened(&other.to_string())),
-    })
+    })?;
+    // The parser takes `p:xmlns` for a declaration of the default namespace.
+    let is_misread = |element: Node<'_, '_>| {
+        declared_by(&text[element.range()]).iter().any(|name| name.ends_with(":xmlns"))
+    };
+    if text.contains(":xmlns") && document.descendants().filter(Node::is_element).any(is_misread) {
+        return Err("an attribute with a prefix is named xmlns, which is reserved".to_owned());
+    }
+    Ok(document)
 }
 
 pub(crate) fn trim(text: &str) -> &str {

@@ -25,6 +25,7 @@ async fn a_bad_notify_gets_a_fault_that_names_the_cause_and_publishes_nothing() 
         (with("<m:a>&#1;</m:a>".into()), "not well-formed"),
         (envelope("", &good).split_at(300).0.to_owned(), "not well-formed"),
         (laughs, "DTD"),
+        (with("<a p:xmlns='urn:u'/>".into()), "named xmlns"),
         (format!("<?xml version='1.0' encoding='EBCDIC-9'?>{}", envelope("", &good)), "EBCDIC-9"),
         (with("<a>".repeat(200_000) + &"</a>".repeat(200_000)), "max-depth"),
         (with(format!("<a>{}</a>", "<b/>".repeat(500_000))), "max-nodes"),
