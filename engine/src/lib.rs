@@ -30,7 +30,7 @@ mod viewer;
 
 #[doc(hidden)]
 pub use self::{
-    broker::{Engine, Handover, LinkId, Loan, Replies, Sent, hosting},
+    broker::{Engine, Handover, LinkId, Replies, hosting},
     capabilities::capabilities,
     driver::{Broker, Exit, OpenStores, Shareable},
     format::{read_content, read_message, write_content, write_message},

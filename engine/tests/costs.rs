@@ -3,8 +3,8 @@
 
 use futures::FutureExt;
 use jms_core::backend::{
-    Administer, Answer, Attach, Browse, Command, Commit, ConsumerId, EventSink, Hello, OperationId,
-    Outcome, Reply, SessionId, Sweep, SweepAction, Take,
+    Administer, Answer, Attach, Browse, Command, Commit, ConsumerId, EventSink, Fetch, Few, Hello,
+    OperationId, Outcome, Reply, SessionId, Sweep, SweepAction,
 };
 use jms_core::{
     Destination, Envelope, Headers, MapBody, Message, MessageId, Result, StoreSettings,
@@ -12,7 +12,7 @@ use jms_core::{
 };
 use jms_engine::disk::SimDisk;
 use jms_engine::journal::Options;
-use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now, Sent, Settings};
+use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now, Settings};
 
 const SESSION: SessionId = SessionId(1);
 /// Every loop here ends long before this.
@@ -134,9 +134,9 @@ impl Client {
         consumer
     }
 
-    fn take(&mut self, consumer: ConsumerId) -> Option<jms_core::backend::Offer> {
-        match self.call(Command::Take(Take::new(consumer, 1))).unwrap() {
-            Reply::Taken(offers) => offers.into_items().next(),
+    fn take(&mut self, consumer: ConsumerId) -> Option<jms_core::backend::Transfer> {
+        match self.call(Command::Fetch(Fetch::new(consumer, 1))).unwrap() {
+            Reply::Fetched(offers) => offers.into_items().next(),
             other => panic!("{other:?}"),
         }
     }
@@ -252,9 +252,6 @@ fn a_slow_subscription_holds_up_only_its_topic_and_keeps_its_order() {
     let mut client = Client::in_memory("send-timeout=1ms");
     let (slow, plain) =
         (client.attach("topic:*", Some(&slow_like())), client.attach("topic:t", None));
-    let (link, envelope) = (client.link, client.envelope("topic:t", long("b")));
-    assert!(client.stepper.engine.try_send(link, SESSION, envelope, &mut Sent::default()).is_err());
-
     let sends =
         [long("a"), long("b"), Message::text("c")].map(|one| client.start_send("topic:t", one));
     assert_eq!(client.waits_during(|client| drop(client.send("other", long("b")).unwrap())), 0);
@@ -299,15 +296,14 @@ fn consumers_that_come_and_go_make_no_other_scan_the_backlog_again() {
         .commit((0..20_000).map(|n| ("q".into(), Message::empty().with_group(format!("g{n}")))))
         .unwrap();
     let picky = client.attach("q", Some("wanted"));
-    let tags = client.take(picky).unwrap().tag.into_iter().collect();
+    let tags = Few::one(client.take(picky).unwrap().tag);
     let outcome = Outcome::RetryAfter(std::time::Duration::from_secs(3600));
     client.call(Command::Settle { session: SESSION, tags, outcome, lazy: false }).unwrap();
     let scan = |client: &mut Client| client.waits_during(|one| assert!(one.take(picky).is_none()));
     assert!(scan(&mut client) >= 9);
 
     let consumer = client.attach("q", None);
-    let (tags, outcome) =
-        (client.take(consumer).unwrap().tag.into_iter().collect(), Outcome::Acknowledge);
+    let (tags, outcome) = (Few::one(client.take(consumer).unwrap().tag), Outcome::Acknowledge);
     assert_eq!(scan(&mut client), 0);
     client.call(Command::Settle { session: SESSION, tags, outcome, lazy: false }).unwrap();
     client.call(Command::Detach { consumer }).unwrap();
@@ -366,8 +362,8 @@ fn many_readers_of_a_small_cache_each_get_their_messages() {
     while !hungry.is_empty() {
         let before = hungry.len();
         hungry.retain(|consumer| {
-            let answer = client.start(Command::Take(Take::new(*consumer, 1)));
-            !matches!(answer, Answer::Now(Ok(Reply::Taken(offers))) if offers.len() == 1)
+            let answer = client.start(Command::Fetch(Fetch::new(*consumer, 1)));
+            !matches!(answer, Answer::Now(Ok(Reply::Fetched(offers))) if offers.len() == 1)
         });
         assert!(before - hungry.len() <= 16, "more was loaded than the cache may hold");
         client.pass_time();

@@ -15,8 +15,8 @@ use std::sync::{Arc, mpsc};
 use std::{env, fs, panic, thread};
 
 use jms_core::backend::{
-    Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, Dedup, EventSink, Hello, Link,
-    OperationId, Outgoing, RecordChange, Reply, SessionId, Take,
+    Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, Dedup, EventSink, Fetch, Hello,
+    Link, OperationId, Outgoing, RecordChange, Reply, SessionId,
 };
 use jms_core::{
     Destination, DestinationPolicy, Envelope, Headers, Message, MessageId, Policies,
@@ -96,15 +96,17 @@ impl Client {
         let mut attach = Attach::new(Self::SESSION, consumer, queue("orders"));
         attach.redelivery = Some(RedeliveryPolicy::new().unlimited());
         self.call(Command::Attach(Box::new(attach)));
-        let (mut take, mut moved) = (Take::new(consumer, 3), self.total_of(&key));
-        take.wait = true;
+        let (mut take, mut moved) = (Fetch::new(consumer, 3), self.total_of(&key));
+        take.wait = jms_core::backend::Wait::ForMessages;
         for transaction in 1.. {
-            let Reply::Taken(offers) = self.call(Command::Take(take)) else { panic!("no offers") };
+            let Reply::Fetched(offers) = self.call(Command::Fetch(take.clone())) else {
+                panic!("no offers")
+            };
             let mut commit = Commit::new(Self::SESSION, OperationId(transaction));
             let orders: Vec<_> = offers.iter().map(|offer| order_of(&offer.envelope)).collect();
             for (offer, &order) in offers.iter().zip(&orders) {
                 println!("{REPORT}took {} {}", order.0, order.1);
-                commit.acknowledged.extend(offer.tag);
+                commit.acknowledged.push(offer.tag);
                 commit.sends.push(envelope("receipts", order, RECEIPT_BYTES).into());
                 moved += 1;
             }

@@ -128,7 +128,7 @@ impl Writer {
         for _ in 0..if self.reads.is_multiple_of(self.pace * BURST) { BURST } else { 0 } {
             let (taken, text) = (self.store.take("q", 1), format!("{:0700}", self.next));
             self.store.commit(|store, commit| {
-                commit.acknowledged.extend(taken[0].tag);
+                commit.acknowledged.push(taken[0].tag);
                 commit.sends.push(store.outgoing("q", &text));
             });
             self.next += 1;

@@ -36,7 +36,7 @@ fn store_of_transfers() -> SimDisk {
         (0..TRANSFERS + 2).for_each(|n| store.send("in", &[&n.to_string()]));
         for n in 0..TRANSFERS {
             store.commit(|store, commit| {
-                commit.acknowledged.extend(store.take("in", 1)[0].tag);
+                commit.acknowledged.push(store.take("in", 1)[0].tag);
                 commit.sends.extend(["a", "b"].map(|x| store.outgoing("out", &format!("{n}{x}"))));
             });
         }

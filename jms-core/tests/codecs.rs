@@ -116,12 +116,14 @@ prop_compose! {
 
 prop_compose! {
     fn take()(
-        (consumer, max, wait) in (number(), any::<u32>(), any::<bool>()),
-        presettle in select(vec![Presettle::Never, Presettle::Unstored, Presettle::Always]),
+        (consumer, [demand, messages, bytes]) in (number(), any::<[u32; 3]>()),
+        acknowledged in vec(number().prop_map(Tag), 0..4),
+        wait in select(vec![Wait::No, Wait::ForNotice, Wait::ForMessages]),
         last in select(vec![LastAttempts::Mixed, LastAttempts::Alone, LastAttempts::Withheld]),
-    ) -> Take {
-        let mut take = Take::new(ConsumerId(consumer), max);
-        (take.wait, take.presettle, take.last_attempts) = (wait, presettle, last);
+    ) -> Fetch {
+        let mut take = Fetch::new(ConsumerId(consumer), demand);
+        (take.wait, take.credit, take.last_attempts) = (wait, Credit { messages, bytes }, last);
+        take.acknowledged = Few::from_iter(acknowledged);
         take
     }
 }
@@ -155,8 +157,9 @@ prop_compose! {
             Command::Withdraw { session, operation },
             Command::Attach(Box::new(attach)),
             Command::Detach { consumer },
-            Command::Take(take),
-            Command::StopTaking { consumer },
+            Command::Fetch(take),
+            Command::Lease { consumer, priority: jms_core::Priority::HIGHEST },
+            Command::StopFetching { consumer, unseen_from: Tag(second) },
             Command::Settle { session, tags: Few::from_iter(tags), outcome, lazy: flag },
             Command::ExtendDeadline { session, tag: Tag(second), from_now },
             Command::Browse(Box::new(browse)),
@@ -179,7 +182,7 @@ prop_compose! {
         description in text(),
     ) -> Vec<Result<Reply, Error>> {
         let offers = envelopes.iter().map(|envelope| {
-            let mut offer = Offer::new(envelope.clone(), next.map(Tag), count);
+            let mut offer = Transfer::new(envelope.clone(), Tag(next.unwrap_or(0)), count);
             offer.last_attempt = flag;
             offer
         });
@@ -187,7 +190,8 @@ prop_compose! {
         vec![
             Ok(Reply::Done),
             Ok(Reply::Duplicate),
-            Ok(Reply::Taken(offers.collect())),
+            Ok(Reply::Credit(Credit { messages: count, bytes: !count })),
+            Ok(Reply::Fetched(offers.collect())),
             Ok(Reply::AskAgain),
             Ok(Reply::Page { messages, next }),
             Ok(Reply::Records(records)),

@@ -33,7 +33,6 @@ pub(crate) struct Options {
     pub(crate) connect_timeout: Duration,
     /// The silence after which the broker is given up.
     pub(crate) idle_timeout: Duration,
-    pub(crate) prefetch: Option<u32>,
     pub(crate) resends: bool,
     pub(crate) confirms_non_persistent: bool,
     pub(crate) policies: Policies,
@@ -81,7 +80,6 @@ impl Options {
                 .take_duration("connect-timeout")?
                 .unwrap_or(Duration::from_secs(10)),
             idle_timeout: url.take_duration("idle-timeout")?.unwrap_or(Duration::from_secs(60)),
-            prefetch: url.take_count("prefetch")?,
             resends: url.take("resend")?.unwrap_or(true),
             confirms_non_persistent: url.take("confirm-non-persistent")?.unwrap_or(true),
             policies: take_policies(&mut url, policies)?,

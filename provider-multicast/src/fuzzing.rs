@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use jms_core::backend::{
-    Attach, Command, ConsumerId, EventSink, Hello, OperationId, SessionId, Take,
+    Attach, Command, ConsumerId, EventSink, Fetch, Hello, OperationId, SessionId,
 };
 use jms_core::{Destination, Envelope, Headers, Message, MessageId};
 use jms_engine::Engine;
@@ -161,7 +161,7 @@ impl Target {
             1 => {
                 self.command(Command::Attach(Box::new(Attach::new(SESSION, consumer, destination))))
             }
-            2 => self.command(Command::Take(Take::new(consumer, 2))),
+            2 => self.command(Command::Fetch(Fetch::new(consumer, 2))),
             _ => self.now.steady += u64::from(pick) * MILLISECOND,
         }
         Some(())

@@ -196,10 +196,9 @@ impl Backend for Peer {
         let running = self.running.lock().clone().ok_or_else(|| {
             Error::new(ErrorKind::IllegalState, "the connection factory is closed; open a new one")
         })?;
-        let (number, engine_link, claimed) =
-            self.shared.step(|dispatcher| dispatcher.connect(hello, events))?;
+        let (number, claimed) = self.shared.step(|dispatcher| dispatcher.connect(hello, events))?;
         // Made first, so that giving up on the claim closes the connection.
-        let link = Arc::new(PeerLink::new(&running, number, engine_link));
+        let link = Arc::new(PeerLink::new(&running, number));
         claimed.await?;
         Ok((link, metadata()))
     }

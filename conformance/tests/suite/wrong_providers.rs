@@ -2,7 +2,7 @@
 //! right reason. No failure here waits for a timeout.
 
 use jms_conformance::Outcome as CaseOutcome;
-use jms_core::backend::{Answer, Attach, Command, OperationId, Outcome, Presettle, Reply, Take};
+use jms_core::backend::{Answer, Attach, Command, Fetch, OperationId, Outcome, Reply, Wait};
 use jms_core::{DeliveryMode, Envelope, Headers, Priority, Subscription};
 
 use crate::support::{Reach, Store, wrapped_suite};
@@ -137,11 +137,30 @@ fn reorders_a_transaction(honest: &Honest, mut command: Command) -> Answer {
     honest.call(command)
 }
 
-fn acknowledges_before_the_listener(honest: &Honest, mut command: Command) -> Answer {
-    if let Command::Take(take) = &mut command {
-        take.presettle = Presettle::Always;
+/// Acknowledges what a fetch has brought. The cases that catch this have one session that receives.
+fn consumed(honest: &Honest, answer: Answer) -> Answer {
+    if let Answer::Now(Ok(Reply::Fetched(transfers))) = &answer
+        && let Some(Command::Attach(attach)) = honest.withheld.lock().clone()
+    {
+        let tags = transfers.iter().map(|transfer| transfer.tag).collect();
+        let (session, outcome) = (attach.session, Outcome::Acknowledge);
+        honest.call(Command::Settle { session, tags, outcome, lazy: true });
+    }
+    answer
+}
+
+fn noting_attach(honest: &Honest, command: Command) -> Answer {
+    if matches!(command, Command::Attach(_)) {
+        *honest.withheld.lock() = Some(command.clone());
     }
     honest.call(command)
+}
+
+fn acknowledges_before_the_listener(honest: &Honest, command: Command) -> Answer {
+    match command {
+        Command::Settle { .. } => DONE,
+        command => consumed(honest, noting_attach(honest, command)),
+    }
 }
 
 /// Publishes a transaction's first send before it knows that the commit will succeed.
@@ -155,13 +174,18 @@ fn leaks_uncommitted_sends(honest: &Honest, mut command: Command) -> Answer {
     honest.call(command)
 }
 
-fn loses_a_cancelled_receive(honest: &Honest, command: Command) -> Answer {
-    let Command::StopTaking { consumer } = command else { return honest.call(command) };
-    let stopped = honest.call(command);
-    let mut take = Take::new(consumer, 1);
-    take.presettle = Presettle::Always;
-    honest.call(Command::Take(take));
-    stopped
+fn loses_a_cancelled_receive(honest: &Honest, mut command: Command) -> Answer {
+    match &mut command {
+        Command::Fetch(fetch) if fetch.waits() => fetch.wait = Wait::ForMessages,
+        Command::StopFetching { consumer, .. } => {
+            let fetch = Command::Fetch(Fetch::new(*consumer, 1));
+            let stopped = honest.call(command);
+            consumed(honest, honest.call(fetch));
+            return stopped;
+        }
+        _ => {}
+    }
+    noting_attach(honest, command)
 }
 
 fn counts_what_nobody_saw(honest: &Honest, command: Command) -> Answer {
@@ -170,7 +194,7 @@ fn counts_what_nobody_saw(honest: &Honest, command: Command) -> Answer {
 
 fn never_flags_a_redelivery(honest: &Honest, command: Command) -> Answer {
     let mut answer = honest.call(command);
-    if let Answer::Now(Ok(Reply::Taken(offers))) = &mut answer {
+    if let Answer::Now(Ok(Reply::Fetched(offers))) = &mut answer {
         offers.iter_mut().for_each(|offer| offer.delivery_count = 1);
     }
     answer

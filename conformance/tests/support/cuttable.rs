@@ -2,13 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::task::{Poll, Waker};
 
-use jms_core::backend::{
-    Answer, Backend, Command, ConsumerId, EventSink, Hello, Link, Responder, SessionId,
-    TakeShortcut,
-};
-use jms_core::{ConnectionEvent, Envelope, Error, ErrorKind, Metadata, Result, async_trait};
+use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link, Responder};
+use jms_core::{ConnectionEvent, Error, ErrorKind, Metadata, Result, async_trait};
 use parking_lot::Mutex;
 
 pub(super) struct Cuttable {
@@ -101,32 +97,7 @@ impl Link for CuttableLink {
         Answer::Later(pending)
     }
 
-    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        if self.calls.lock().is_cut {
-            Err(envelope)
-        } else {
-            self.inner.try_send(session, envelope)
-        }
-    }
-
-    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        let inner = self.inner.take_shortcut(consumer)?;
-        Some(Box::new(CuttableShortcut { inner, calls: self.calls.clone() }))
-    }
-
     fn is_in_process(&self) -> bool {
         self.inner.is_in_process()
-    }
-}
-
-struct CuttableShortcut {
-    inner: Box<dyn TakeShortcut>,
-    calls: Arc<Mutex<Calls>>,
-}
-
-impl TakeShortcut for CuttableShortcut {
-    /// Closing the inner link wakes a take that waits.
-    fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
-        if self.calls.lock().is_cut { Poll::Ready(None) } else { self.inner.try_take(waker) }
     }
 }

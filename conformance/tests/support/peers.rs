@@ -4,12 +4,9 @@ use std::sync::{Arc, Weak};
 
 use futures::future::{join_all, try_join_all};
 use jms_conformance::{Fixture, Hook, Need, Runner, Suite};
-use jms_core::backend::{
-    Answer, Backend, Command, ConsumerId, EventSink, Hello, Link, SessionId, TakeShortcut, factory,
-};
+use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link, factory};
 use jms_core::{
-    Capability, ConnectionFactory, ConnectionOptions, Envelope, Metadata, Policies, Result,
-    async_trait,
+    Capability, ConnectionFactory, ConnectionOptions, Metadata, Policies, Result, async_trait,
 };
 use jms_provider_multicast::Peer;
 use tempfile::{NamedTempFile, TempDir};
@@ -124,14 +121,6 @@ impl Link for Leased {
     fn call(&self, command: Command) -> Answer {
         let _lease = matches!(command, Command::Close).then(|| self.lease.lock().take());
         self.link.call(command)
-    }
-
-    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        self.link.try_send(session, envelope)
-    }
-
-    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        self.link.take_shortcut(consumer)
     }
 
     fn is_in_process(&self) -> bool {

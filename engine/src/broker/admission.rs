@@ -9,7 +9,7 @@ use super::Engine;
 use super::attach::no_such_temporary;
 use super::clients::gone;
 use super::hosting::HostsPart;
-use super::ids::{LaneId, LinkId, SessionRef};
+use super::ids::{LaneId, LinkId, Place, SessionRef};
 use super::keyed::KeyedRecords;
 use super::settle::deadline_exceeded;
 use super::sieve::Subject;
@@ -87,6 +87,8 @@ pub(super) enum Obstacle {
     Selectors,
     /// There is no room for another queue or subscription.
     Lanes,
+    /// A consumer has prefetched messages that this one must go before.
+    Recall,
 }
 
 pub(super) enum Admission {
@@ -123,7 +125,10 @@ impl Engine {
                     break;
                 }
             };
-            let obstacle = targets.iter().find_map(|target| self.obstacle_to(*target, &freed));
+            let rank = Place::new(outgoing.envelope.headers().priority, 0).rank();
+            let obstacle = (!self.recall_what_it_outranks(&targets, rank))
+                .then_some(Obstacle::Recall)
+                .or_else(|| targets.iter().find_map(|target| self.obstacle_to(*target, &freed)));
             journal_bytes += journal_bytes_of(outgoing, &targets);
             routes.push(targets);
             if let Some(obstacle) = obstacle {
@@ -147,6 +152,16 @@ impl Engine {
             self.forget_lane_if_unused(target.lane);
         }
         refusal
+    }
+
+    /// False if it has to wait for that.
+    fn recall_what_it_outranks(&mut self, targets: &[Target], rank: usize) -> bool {
+        let mut is_clear = true;
+        for target in targets {
+            let prefetcher = self.lanes.get(&target.lane).and_then(|lane| lane.prefetcher);
+            is_clear &= self.recall_if_outranked(prefetcher, rank);
+        }
+        is_clear
     }
 
     /// Takes the selectors through the rest of the sends, so that the earlier ones of a long
@@ -176,7 +191,7 @@ impl Engine {
         let Some(transaction) = &operation.transaction else { return Ok(freed) };
         let session = self.sessions.get(&operation.session).ok_or_else(|| gone("session"))?;
         for tag in &transaction.acknowledged {
-            let held = session.held.get(tag).ok_or_else(deadline_exceeded)?;
+            let held = session.held.get(tag.0).ok_or_else(deadline_exceeded)?;
             let stored = self.target_in(held.lane, &held.envelope).stored;
             if !freed.iter().any(|known| known.lane == held.lane && known.stored == stored) {
                 freed.push(Target { lane: held.lane, stored });
@@ -341,6 +356,7 @@ impl Obstacle {
             Self::Lanes => "the store is full of queues and subscriptions; empty or delete some, \
                             or raise max-total-memory-size"
                 .into(),
+            Self::Recall => "a consumer has not given back its messages; try again".into(),
             Self::Selectors => "the subscriptions' selectors have not finished; try again".into(),
         };
         Error::new(ErrorKind::ResourceAllocation, description)

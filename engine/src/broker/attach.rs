@@ -10,6 +10,7 @@ use super::cursor::Cursor;
 use super::hosting::LaneRole;
 use super::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
 use super::lane::{Lane, Subscriber, SubscriptionName};
+use super::lease::Window;
 use super::timers::Timer;
 use crate::format::Record;
 
@@ -69,7 +70,7 @@ impl Engine {
         let lane = self.lanes.get_mut(&to).ok_or_else(|| gone("destination"))?;
         lane.consumers.insert(id);
         lane.open_consumers += 1;
-        let has_failures = !lane.backlog.failures.is_empty();
+        let (has_failures, prefetcher) = (!lane.backlog.failures.is_empty(), lane.prefetcher);
         let consumer = Consumer {
             session,
             lane: to,
@@ -79,12 +80,14 @@ impl Engine {
             deadline: attach.deadline,
             cursor: Cursor::default(),
             waiter: None,
+            window: Window::default(),
             held: 0,
             owns_groups: false,
             closed: false,
         };
         self.consumers.insert(id, consumer);
         self.sessions.entry(session).or_default().consumers.insert(id.1);
+        prefetcher.into_iter().for_each(|other| self.recall(other));
         if has_failures {
             self.reconsider_backoffs(to);
         }
@@ -214,6 +217,7 @@ impl Engine {
         self.confirm_replacement(id);
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else { return };
         lane.ended = true;
+        let prefetcher = lane.prefetcher;
         // Not for a queue: a send that has to wait makes and ends an empty one at every try.
         self.room_was_freed |= lane.subscriber.is_some();
         if let Some((key, _)) = lane.hosted() {
@@ -236,6 +240,7 @@ impl Engine {
             .partition(|aside| aside.held && !lane.is_feed);
         held.into_iter().for_each(|aside| lane.backlog.aside.insert(aside));
         delayed.into_iter().for_each(|aside| self.consume(id, &aside.entry));
+        prefetcher.into_iter().for_each(|consumer| self.recall(consumer));
         self.wake_all(id);
         self.free_backlog(id);
     }

@@ -58,6 +58,8 @@ pub(super) struct History {
     /// The count that the journal has, and the batch that carries it.
     pub(super) recorded: u32,
     pub(super) recorded_in: u64,
+    /// A client has died with it, and may have seen it.
+    pub(super) is_in_doubt: bool,
 }
 
 /// How far, by sequence number, stored messages of one priority may have been delivered.
@@ -164,8 +166,9 @@ impl Backlog {
     /// The `JMSXDeliveryCount` of the entry's current or next hand-over. A crash adds one, so that
     /// the message is flagged, but spends no attempt.
     pub(super) fn delivery_count(&self, entry: &Entry) -> u32 {
-        self.history_of(entry.place)
+        let history = self.history_of(entry.place);
+        history
             .deliveries
-            .saturating_add(1 + u32::from(self.is_suspect(entry)))
+            .saturating_add(1 + u32::from(history.is_in_doubt || self.is_suspect(entry)))
     }
 }

@@ -5,9 +5,9 @@ use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply};
 
 use super::Engine;
 use super::backlog::{Backlog, Entry};
+use super::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::hosting::{Page, Progress};
 use super::ids::{LinkId, Place};
-use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::waiting::ask_again_later;
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -17,7 +17,7 @@ impl Engine {
         if browse.queue.is_temporary() {
             self.check_owns(link, &browse.queue)?;
         }
-        Ok(match self.page(browse) {
+        Ok(match self.read_page(browse) {
             Progress::Done(Page { messages, next }) => {
                 let messages = messages.into_iter().map(|(_, message)| message).collect();
                 Answer::Now(Ok(Reply::Page { messages, next }))
@@ -28,6 +28,15 @@ impl Engine {
 
     /// Reads part of a queue, for a host that merges it with other engines' parts.
     pub fn page(&mut self, browse: &Browse) -> Progress<Page> {
+        match self.queues.get(&browse.queue).copied() {
+            Some(lane) if !self.recall_all(Some(lane)) => {
+                Progress::AskAgainAfter(self.leases.defer(None))
+            }
+            _ => self.read_page(browse),
+        }
+    }
+
+    fn read_page(&mut self, browse: &Browse) -> Progress<Page> {
         let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
         let found = self.queues.get(&browse.queue).and_then(|id| self.lanes.get_key_value(id));
         let Some((&id, lane)) = found else {
@@ -38,7 +47,7 @@ impl Engine {
             let envelope = envelope_of(entry, &self.store);
             if scanned == 0 && envelope.is_none() {
                 read_ahead(from(entry.place).map(|(entry, _)| entry), &mut self.store);
-                return Progress::AskAgainAfter(ask_again_later(&mut self.disk_waiters));
+                return Progress::AskAgainAfter(ask_again_later(&mut self.askers));
             }
             let Some(envelope) = envelope.filter(|_| scanned < SCAN_LIMIT && bytes < PAGE_BYTES)
             else {

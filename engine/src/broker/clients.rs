@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use super::cursor::Cursor;
 use super::ids::{ConsumerRef, LaneId, LinkId, Place, SessionRef};
+use super::lease::Window;
+use super::sorted::{Keyed, Sorted};
 use super::waiting::Waiter;
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +33,7 @@ pub(super) struct Client {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Session {
     pub(super) consumers: BTreeSet<ConsumerId>,
-    pub(super) held: FxHashMap<Tag, Held>,
+    pub(super) held: Sorted<Held>,
     /// Its sends and commits that wait for room, and the destination that each waits on.
     #[serde(skip)]
     pub(super) parked: FxHashMap<OperationId, Option<Destination>>,
@@ -40,15 +42,22 @@ pub(super) struct Session {
     pub(super) last_transaction: Option<OperationId>,
 }
 
-/// A message that a session has taken and not settled.
+/// A message that has been transferred to a session, and is not settled.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Held {
+    pub(super) tag: Tag,
     pub(super) consumer: ConsumerRef,
     pub(super) lane: LaneId,
     pub(super) place: Place,
     pub(super) envelope: Envelope,
     /// The steady time at which it is taken back.
     pub(super) deadline: Option<u64>,
+}
+
+impl Keyed for Held {
+    fn key(&self) -> u64 {
+        self.tag.0
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,12 +71,21 @@ pub(super) struct Consumer {
     pub(super) deadline: Option<Duration>,
     #[serde(skip)]
     pub(super) cursor: Cursor,
-    /// The take that is waiting, for a message or for the disk.
     #[serde(skip)]
     pub(super) waiter: Option<Waiter>,
+    #[serde(skip)]
+    pub(super) window: Window,
     pub(super) held: usize,
     pub(super) owns_groups: bool,
     pub(super) closed: bool,
+}
+
+impl Consumer {
+    /// One that asks for no limit, as a program that only copies messages does, spends none of
+    /// their attempts by dying.
+    pub(super) fn is_to_blame_for_dying(&self) -> bool {
+        !self.has_own_redelivery || self.redelivery.max_deliveries.is_some()
+    }
 }
 
 pub(super) fn gone(what: &str) -> Error {
@@ -119,10 +137,11 @@ impl Engine {
         Ok(link)
     }
 
+    /// A client that closes in order has no session left.
     pub(super) fn disconnect(&mut self, link: LinkId) -> Answer {
         if let Some(client) = self.clients.remove(&link) {
             for session in client.sessions {
-                self.end_session(SessionRef(link, session));
+                self.end_session(SessionRef(link, session), Self::return_from_the_dead);
             }
             for temporary in &client.temporaries {
                 self.end_temporary(temporary);
@@ -145,11 +164,11 @@ impl Engine {
         if let Some(client) = self.clients.get_mut(&session.0) {
             client.sessions.remove(&session.1);
         }
-        self.end_session(session);
+        self.end_session(session, Self::return_as_failed);
         self.log.answer_when_safe(Ok(Reply::Done))
     }
 
-    fn end_session(&mut self, id: SessionRef) {
+    fn end_session(&mut self, id: SessionRef, give_back: fn(&mut Self, Held)) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         let consumers = std::mem::take(&mut session.consumers);
         let mut parked: Vec<_> = session.parked.keys().copied().collect();
@@ -158,12 +177,23 @@ impl Engine {
         consumers.into_iter().for_each(|consumer| self.detach(ConsumerRef(id.0, consumer)));
 
         let Some(session) = self.sessions.remove(&id) else { return };
-        let mut held: Vec<_> = session.held.into_iter().collect();
-        held.sort_unstable_by_key(|(tag, _)| *tag);
-        for (_, message) in held {
-            // The consumer that failed is gone, so the next one need not wait.
-            self.settle_one(message, &Outcome::RetryAfter(Duration::ZERO));
+        session.held.into_items().for_each(|held| give_back(self, held));
+    }
+
+    /// The consumer that failed is gone, so the next one need not wait.
+    fn return_as_failed(&mut self, held: Held) {
+        self.settle_one(held, &Outcome::RetryAfter(Duration::ZERO));
+    }
+
+    /// Nobody knows whether the application saw the message, so it is flagged and spends no attempt.
+    /// It is never prefetched again, and a second death counts against it.
+    fn return_from_the_dead(&mut self, held: Held) {
+        let is_to_blame =
+            self.consumers.get(&held.consumer).is_some_and(Consumer::is_to_blame_for_dying);
+        if !self.cast_doubt_on(held.lane, held.place) && is_to_blame {
+            return self.return_as_failed(held);
         }
+        self.settle_one(held, &Outcome::Release);
     }
 
     pub(super) fn measure(&self, id: ConsumerRef) -> Result<Reply> {
@@ -173,7 +203,8 @@ impl Engine {
     }
 
     pub(super) fn detach(&mut self, id: ConsumerRef) {
-        self.stop_taking(id);
+        self.ask_again(id);
+        self.end_lease(id);
         let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.closed) else { return };
         consumer.closed = true;
         let lane_id = consumer.lane;

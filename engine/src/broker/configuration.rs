@@ -45,6 +45,7 @@ impl Engine {
                 self.reconsider_backoffs(id);
             }
         }
+        self.leases.holders().into_iter().for_each(|consumer| self.recall(consumer));
         self.store.set_cache_bytes(settings.cache_bytes);
         self.settings = settings;
         self.room_was_freed = true;

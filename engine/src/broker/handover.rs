@@ -41,8 +41,9 @@ struct LaneState {
     is_unlisted: bool,
     /// Those that are not stored, and that no consumer holds.
     messages: Vec<(Place, Envelope)>,
-    /// The deliveries that have ended, of each message that has had one or is held.
-    deliveries: Vec<(Place, u32)>,
+    /// The deliveries that have ended, of each message that has had one or is held, and whether it is
+    /// in doubt.
+    deliveries: Vec<(Place, u32, bool)>,
     /// The end, the length and the error of each backoff.
     failures: Vec<(Place, u64, u64, Option<Box<str>>)>,
     groups: Vec<(u16, ConsumerRef)>,
@@ -74,7 +75,8 @@ impl LaneState {
             is_unlisted: lane.ended || lane.replacement.is_some(),
             messages: messages.collect(),
             deliveries: counted
-                .map(|place| (place, backlog.history_of(place).deliveries))
+                .map(|place| (place, backlog.history_of(place)))
+                .map(|(place, history)| (place, history.deliveries, history.is_in_doubt))
                 .collect(),
             failures: backlog.failures.iter().map(failure).collect(),
             groups: lane.groups.claims().collect(),
@@ -88,9 +90,10 @@ impl Engine {
     /// that wait for the journal are still answered.
     pub fn begin_handover(&mut self) {
         let notice = Reconnection::notice_of_move();
-        self.is_handing_over = true;
+        self.is_stopping = true;
         self.decline_parked(&notice);
-        self.wake_disk_waiters();
+        self.end_all_leases(&notice);
+        self.wake_askers();
         for id in self.lane_ids() {
             self.wake_all(id);
             self.confirm_replacement(id);
@@ -146,12 +149,13 @@ impl Engine {
             }
         }
         for (id, mut session) in sessions {
-            for (tag, held) in &mut session.held {
-                self.restore_held(held);
+            for mut held in std::mem::take(&mut session.held).into_items() {
+                self.restore_held(&held);
                 if let Some(deadline) = &mut held.deadline {
                     *deadline = deadline.saturating_sub(steady).saturating_add(self.now.steady);
-                    self.timers.steady.add(*deadline, Timer::Deadline(id, *tag));
+                    self.timers.steady.add(*deadline, Timer::Deadline(id, held.tag));
                 }
+                session.held.insert(held);
             }
             self.sessions.insert(id, session);
         }
@@ -209,8 +213,9 @@ impl Engine {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         lane.newest_seq = self.last_seq;
         lane.backlog.marks = state.marks.or(lane.backlog.marks.take());
-        for (place, deliveries) in state.deliveries {
-            lane.backlog.history.entry(place).or_default().deliveries = deliveries;
+        for (place, deliveries, is_in_doubt) in state.deliveries {
+            let history = lane.backlog.history.entry(place).or_default();
+            (history.deliveries, history.is_in_doubt) = (deliveries, is_in_doubt);
         }
         for (group, owner) in state.groups {
             let selector = self.consumers.get(&owner).and_then(|one| one.selector.as_ref());
@@ -253,7 +258,7 @@ impl Engine {
     /// Gives the link that `hello` resumes, if it does. A client that begins afresh has given up
     /// what it had.
     pub(super) fn resume(&mut self, hello: &Hello, events: &EventSink) -> Result<Option<LinkId>> {
-        if self.is_handing_over {
+        if self.is_stopping {
             return Err(Reconnection::notice_of_move());
         }
         if !hello.resumes {
@@ -276,7 +281,7 @@ impl Engine {
 
     /// Disconnects a client that will not resume.
     pub fn stop_awaiting(&mut self, key: u128) {
-        if !self.is_handing_over
+        if !self.is_stopping
             && let Some(link) = self.awaited.remove(&key)
         {
             drop(self.disconnect(link));

@@ -1,8 +1,8 @@
 //! A queue or a subscription: a backlog, its bounds, and its consumers.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
 
+use jms_core::backend::Credit;
 use jms_core::{
     Destination, DestinationPolicy, Envelope, Overflow, Policies, Selector, Subscription,
 };
@@ -14,7 +14,6 @@ use super::backlog::{Backlog, Entry};
 use super::hosting::{LaneKey, LaneRole};
 use super::ids::{ConsumerRef, LaneId, LinkId};
 use super::replacement::Replacement;
-use super::shortcut::Loan;
 use super::sieve::Sieve;
 use crate::format::{HostedRecord, Record, SubscriptionRecord};
 
@@ -33,8 +32,8 @@ pub(super) struct Lane {
     /// An operator holds its delivery.
     pub(super) is_paused: bool,
     pub(super) backlog: Backlog,
-    /// Where the ready entries are, if not in the backlog.
-    pub(super) loan: Option<Arc<Loan>>,
+    /// The consumer that may hold prefetched messages. No other gets any until its lease has ended.
+    pub(super) prefetcher: Option<ConsumerRef>,
     /// No entry has had a higher sequence number.
     pub(super) newest_seq: u64,
     /// Includes consumers that have closed but still hold messages.
@@ -96,7 +95,7 @@ impl Lane {
             destination,
             subscriber: subscriber.map(Box::new),
             backlog: Backlog::default(),
-            loan: None,
+            prefetcher: None,
             newest_seq: 0,
             consumers: BTreeSet::new(),
             open_consumers: 0,
@@ -140,6 +139,19 @@ impl Lane {
     /// The bound that a new message would find reached, if any.
     pub(super) fn reached_bound(&self, stored: bool) -> Option<&'static str> {
         self.bound_where(stored, |used, bound| used >= bound)
+    }
+
+    /// What it has room for beside its messages in memory.
+    pub(super) fn room(&self) -> Credit {
+        let (usage, policy) = (&self.backlog.usage, &self.policy);
+        let left = |bound: u64, used| u32::try_from(bound.saturating_sub(used)).unwrap_or(u32::MAX);
+        match policy.overflow {
+            Overflow::DropOldest => Credit { messages: u32::MAX, bytes: u32::MAX },
+            _ => Credit {
+                messages: left(policy.max_messages.unwrap_or(u64::MAX), usage.messages),
+                bytes: left(policy.max_memory_bytes, usage.memory_bytes),
+            },
+        }
     }
 
     pub(super) fn measure(&self) -> jms_core::Backlog {

@@ -77,6 +77,24 @@ impl Engine {
         }
     }
 
+    /// Flags a held message, in a way that outlasts a clean close. False if it was in doubt already.
+    pub(super) fn cast_doubt_on(&mut self, id: LaneId, place: Place) -> bool {
+        let Some(backlog) = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) else {
+            return false;
+        };
+        let Some(entry) = backlog.aside.get(place.0).map(|aside| &aside.entry) else {
+            return false;
+        };
+        if backlog.is_suspect(entry) || backlog.history_of(place).is_in_doubt {
+            return false;
+        }
+        if entry.is_stored() {
+            self.log.write(&doubt_record(id, place));
+        }
+        backlog.history.entry(place).or_default().is_in_doubt = true;
+        true
+    }
+
     /// For a clean close, when every delivery is accounted for.
     pub(super) fn retract_marks(&mut self) {
         for id in self.lane_ids() {
@@ -119,6 +137,10 @@ pub(super) fn write_marks(lane: LaneId, marks: &[Mark; PRIORITIES], log: &mut Lo
 fn mark_record(lane: LaneId, rank: usize, mark: &Mark) -> Record<'static> {
     let priority = Place::in_rank(rank, 0).priority();
     Record::Mark { lane: lane.0, priority, suspect: mark.suspect, ahead: mark.ahead }
+}
+
+pub(super) fn doubt_record(lane: LaneId, place: Place) -> Record<'static> {
+    Record::InDoubt { lane: lane.0, priority: place.priority(), seq: place.seq() }
 }
 
 pub(super) fn deliveries_record(lane: LaneId, place: Place, count: u32) -> Record<'static> {

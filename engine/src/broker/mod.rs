@@ -12,11 +12,14 @@ mod clients;
 mod configuration;
 mod cursor;
 mod dedup;
+mod dispatch;
 mod handover;
 pub mod hosting;
 mod ids;
 mod keyed;
 mod lane;
+mod lease;
+mod leasing;
 mod lines;
 mod log;
 mod marks;
@@ -27,26 +30,22 @@ mod replacement;
 mod replay;
 mod roster;
 mod settle;
-mod shortcut;
 mod sieve;
 mod sorted;
 mod store;
-mod take;
 mod timers;
 mod topics;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::task::Waker;
 
-use jms_core::backend::{Answer, Command, Few, Reconnection, Reply, Responder};
+use jms_core::backend::{Answer, Command, Reconnection, Reply, Responder};
 use jms_core::{Destination, Error, ErrorKind, Result, StoreSettings};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use handover::Handover;
 pub use ids::LinkId;
 pub(crate) use replay::Replay;
-pub use shortcut::{Loan, Sent};
 
 use self::ids::{ConsumerRef, LaneId, SessionRef};
 use crate::{Now, Syncing};
@@ -64,7 +63,7 @@ pub struct Engine {
     last_seq: u64,
     failure: Option<Error>,
     /// It carries out no more commands, and its clients wait for the next engine.
-    is_handing_over: bool,
+    is_stopping: bool,
 
     clients: FxHashMap<LinkId, clients::Client>,
     client_ids: FxHashSet<String>,
@@ -81,8 +80,7 @@ pub struct Engine {
     subscriptions: FxHashMap<lane::SubscriptionName, LaneId>,
     temporaries: FxHashMap<Destination, LinkId>,
     usage: backlog::Usage,
-    /// The consumers that have their lane on loan.
-    borrowers: Vec<ConsumerRef>,
+    leases: lease::Leases,
     seen: dedup::Seen,
     keyed: keyed::KeyedRecords,
     /// Keyed by destination, with no values.
@@ -102,41 +100,28 @@ pub struct Engine {
     sifting_is_due: bool,
     /// How many lanes there were as the last step ended.
     lane_count: usize,
-    disk_waiters: Vec<waiting::DiskWaiter>,
+    askers: Vec<waiting::Asker>,
     timers: timers::Timers,
 
     // What the current step leaves for its end.
     /// Anything that is parked may now go in.
     room_was_freed: bool,
     unused_lanes: Vec<LaneId>,
+    /// Waiting fetches that may now find messages.
+    woken: Vec<(waiting::Waiter, ConsumerRef)>,
     replies: Replies,
 }
 
 /// Answers to earlier commands. They run callers' code, so send them with no lock held.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Replies {
-    tasks: Few<Waker>,
-    answers: Vec<(Responder, Result<Reply>)>,
-}
+pub struct Replies(Vec<(Responder, Result<Reply>)>);
 
 impl Replies {
-    /// Gives only the answers, and leaves the waking of tasks to the caller. It is for a host that
-    /// is itself the caller of every command, and so can take answers under its own lock.
-    pub fn send_answers(self) -> impl Iterator<Item = Waker> {
-        self.answers.into_iter().for_each(|(responder, reply)| responder.respond(reply));
-        self.tasks.into_items()
-    }
-
     /// Gives each answer to its caller, in order.
     #[inline]
     pub fn send(self) {
-        if !self.answers.is_empty() {
-            self.answers.into_iter().for_each(|(responder, reply)| responder.respond(reply));
-        }
-        if !self.tasks.is_empty() {
-            self.tasks.into_items().for_each(Waker::wake);
-        }
+        self.0.into_iter().for_each(|(responder, reply)| responder.respond(reply));
     }
 }
 
@@ -152,8 +137,7 @@ impl Engine {
     /// the engine goes through here.
     pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
         self.now = now;
-        self.recall_loans();
-        if !self.timers.is_empty() && !self.is_handing_over {
+        if self.timers.have_work(now) && !self.is_stopping {
             self.sieve.begin_step(now.steady);
             self.fire_timers();
             self.finish_step();
@@ -175,11 +159,16 @@ impl Engine {
             self.room_was_freed = true;
             self.finish_step();
         }
+        if !self.woken.is_empty() || self.leases.are_deferred_commands_due() {
+            self.run_deferred_commands();
+            self.serve_woken();
+            self.finish_step();
+        }
     }
 
     /// The steady time at which the engine needs a step even if nothing else happens.
     pub fn next_timer(&self) -> Option<u64> {
-        if self.timers.is_empty() || self.is_handing_over {
+        if self.timers.is_empty() || self.is_stopping {
             None
         } else {
             self.timers.next(self.now, timers::LONGEST_WALL_WAIT_MILLIS)
@@ -197,8 +186,7 @@ impl Engine {
     }
 
     fn try_handle(&mut self, link: LinkId, command: Command) -> Result<Answer> {
-        const DONE: Answer = Answer::Now(Ok(Reply::Done));
-        if self.is_handing_over {
+        if self.is_stopping {
             return Err(Reconnection::notice_of_move());
         }
         if !matches!(
@@ -207,11 +195,22 @@ impl Engine {
         ) {
             self.check_healthy()?;
         }
+        if self.leases.is_any_open() && !self.recall_for(link, &command) {
+            return Ok(self.leases.defer(Some((link, command))));
+        }
+        self.carry_out(link, command)
+    }
+
+    fn carry_out(&mut self, link: LinkId, command: Command) -> Result<Answer> {
+        const DONE: Answer = Answer::Now(Ok(Reply::Done));
         Ok(match command {
             Command::Send { session, operation, outgoing } => {
                 self.send(SessionRef(link, session), operation, outgoing)?
             }
-            Command::Take(take) => self.take(link, take)?,
+            Command::Fetch(fetch) => self.fetch(link, fetch)?,
+            Command::Lease { consumer, priority } => {
+                self.lease(ConsumerRef(link, consumer), priority)?
+            }
             Command::Settle { session, tags, outcome, lazy } => {
                 self.settle(SessionRef(link, session), &tags, &outcome, lazy)?
             }
@@ -220,8 +219,8 @@ impl Engine {
                 self.withdraw(SessionRef(link, session), operation);
                 DONE
             }
-            Command::StopTaking { consumer } => {
-                self.stop_taking(ConsumerRef(link, consumer));
+            Command::StopFetching { consumer, unseen_from } => {
+                self.stop_fetching(ConsumerRef(link, consumer), unseen_from);
                 DONE
             }
             Command::ExtendDeadline { session, tag, from_now } => {
@@ -261,7 +260,7 @@ impl Engine {
 
     /// Fails once the journal has.
     pub fn check_healthy(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
     fn next_number(&mut self) -> u64 {
@@ -270,7 +269,7 @@ impl Engine {
     }
 
     fn reply(&mut self, responder: Responder, reply: Result<Reply>) {
-        self.replies.answers.push((responder, reply));
+        self.replies.0.push((responder, reply));
     }
 
     fn lane_ids(&self) -> Vec<LaneId> {

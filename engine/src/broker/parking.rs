@@ -97,6 +97,15 @@ impl Engine {
         destination: Option<Destination>,
         obstacle: Obstacle,
     ) -> Answer {
+        if let Obstacle::Bound { of, .. } = &obstacle
+            && self.leases.is_any_open()
+        {
+            match of {
+                Some(full) => (self.lanes_of(full).into_iter())
+                    .for_each(|lane| self.ask_for_acknowledgements(Some(lane))),
+                None => self.ask_for_acknowledgements(None),
+            }
+        }
         let policies = &self.settings.policies;
         let full = match &obstacle {
             Obstacle::Bound { of: Some(lane), .. } => Some(lane),
@@ -146,7 +155,7 @@ impl Engine {
         let Some(line) = destination.and_then(|destination| self.parked.get(destination)) else {
             return;
         };
-        if matches!(line.obstacle, Obstacle::Journal | Obstacle::Selectors) {
+        if matches!(line.obstacle, Obstacle::Journal | Obstacle::Selectors | Obstacle::Recall) {
             self.timers
                 .steady
                 .add(self.now.steady_after(PATIENCE), Timer::SendTimeout(session, id));

@@ -5,7 +5,7 @@ use jms_core::{ConnectionEvent, Error, ErrorKind, Priority, Result};
 use super::Engine;
 use super::ids::{LaneId, Place};
 use super::log::{Effect, Log};
-use super::marks::{deliveries_record, write_marks};
+use super::marks::{deliveries_record, doubt_record, write_marks};
 use super::store::Loading;
 use super::timers::Timers;
 use crate::format::{MessageRecord, Placement, Record};
@@ -68,7 +68,7 @@ impl Engine {
                 }
             }
         }
-        self.wake_disk_waiters();
+        self.wake_askers();
         callers
     }
 
@@ -100,7 +100,7 @@ impl Engine {
 
     pub(crate) fn end_loading(&mut self, loading: Loading) {
         self.store.end_loading(loading);
-        self.wake_disk_waiters();
+        self.wake_askers();
     }
 
     pub(crate) fn live_bytes(&self) -> LiveBytes {
@@ -156,9 +156,12 @@ impl Engine {
         let span = self.log.write_with(|out| record.write(out));
         self.log.when_safe(Effect::Moved { seq, span });
         for &lane in &record.lanes {
-            let count = backlog_of(lane).map_or(0, |backlog| backlog.history_of(place).recorded);
-            if count > 0 {
-                self.log.write(&deliveries_record(LaneId(lane), place, count));
+            let history = backlog_of(lane).map(|one| one.history_of(place)).unwrap_or_default();
+            if history.recorded > 0 {
+                self.log.write(&deliveries_record(LaneId(lane), place, history.recorded));
+            }
+            if history.is_in_doubt {
+                self.log.write(&doubt_record(LaneId(lane), place));
             }
             if let Some(failure) = backlog_of(lane).and_then(|backlog| backlog.failures.get(&place))
             {
@@ -223,11 +226,13 @@ impl Engine {
                 self.reply(responder, Err(outcome.with_source(error.clone())));
             }
         }
+        self.is_stopping = true;
         self.decline_parked(error);
+        self.end_all_leases(error);
         for id in self.lane_ids() {
             self.answer_replacer(id, Err(Error::new(ErrorKind::OutcomeUnknown, unknown.clone())));
         }
-        self.wake_disk_waiters();
+        self.wake_askers();
         self.lane_ids().into_iter().for_each(|id| self.wake_all(id));
         for client in self.clients.values() {
             client.events.publish(ConnectionEvent::Lost(error.clone()));

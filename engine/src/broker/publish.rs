@@ -3,14 +3,14 @@
 //! No consumer sees a message before its record is on disk. If one could, a crash might undo a
 //! transaction whose sends had already had effects.
 
-use jms_core::backend::{Few, Outcome, Reply};
+use jms_core::backend::{Credit, Few, Outcome, Reply};
 use jms_core::{Envelope, Overflow};
 
 use super::Engine;
 use super::admission::{Operation, Targets};
 use super::backlog::{Aside, Entry, charge_for};
 use super::ids::{LaneId, Place};
-use super::lane::Groups;
+use super::lane::{Groups, Lane};
 use super::log::Effect;
 use crate::format::{MessageRecord, Placement, Record, write_message};
 use crate::journal::{Placed, Span};
@@ -34,7 +34,7 @@ impl Engine {
         let Operation { session, sends, transaction, .. } = operation;
         let records_before = self.log.records;
         let mut accepted = Few::default();
-        let mut has_repeat = false;
+        let (mut has_repeat, mut wants_credit) = (false, false);
         for (outgoing, targets) in sends.into_items().zip(routes.into_items()) {
             if outgoing.dedup.is_some() {
                 // Asked again, since a transaction can repeat its own send.
@@ -51,10 +51,15 @@ impl Engine {
             {
                 self.log.rely_on_earlier_record();
             }
+            wants_credit |= outgoing.wants_credit;
             accepted.push(self.accept_message(outgoing.envelope, targets));
         }
-        let reply =
-            if has_repeat && transaction.is_none() { Reply::Duplicate } else { Reply::Done };
+        let reply = match &*accepted {
+            _ if transaction.is_some() => Reply::Done,
+            [] => Reply::Duplicate,
+            [one] if wants_credit => Reply::Credit(self.room_in_all(&one.targets)),
+            _ => Reply::Done,
+        };
         if let Some(transaction) = transaction {
             self.settle_all(session, &transaction.acknowledged, &Outcome::Acknowledge);
             for change in &transaction.records {
@@ -80,6 +85,17 @@ impl Engine {
         }
         accepted.into_items().for_each(|one| self.publish(one, None));
         Confirmation::Now(reply)
+    }
+
+    fn room_in_all(&self, targets: &Targets) -> Credit {
+        let bytes = self.settings.max_memory_bytes.saturating_sub(self.usage.memory_bytes);
+        let bytes = u32::try_from(bytes / targets.len().max(1) as u64).unwrap_or(u32::MAX);
+        let rooms =
+            targets.iter().filter_map(|target| self.lanes.get(&target.lane)).map(Lane::room);
+        rooms.fold(Credit { messages: u32::MAX, bytes }, |least, room| Credit {
+            messages: least.messages.min(room.messages),
+            bytes: least.bytes.min(room.bytes),
+        })
     }
 
     /// Puts a message into a queue, whatever its bounds, once the records so far are safe.
@@ -190,7 +206,8 @@ impl Engine {
     pub(super) fn make_ready(&mut self, id: LaneId, entry: Entry) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         let place = entry.place;
-        if place.seq() > lane.newest_seq {
+        let (is_new, prefetcher) = (place.seq() > lane.newest_seq, lane.prefetcher);
+        if is_new {
             lane.newest_seq = place.seq();
         } else {
             for consumer in &lane.consumers {
@@ -204,6 +221,11 @@ impl Engine {
         self.hosting.notice_arrival(lane);
         if !lane.waiting.is_empty() {
             self.wake_one_for(id, place);
+        }
+        // One that comes back, or whose delay is over, goes before later ones of its own rank too.
+        match prefetcher {
+            Some(consumer) if !is_new => self.recall(consumer),
+            _ => drop(self.recall_if_outranked(prefetcher, place.rank())),
         }
     }
 }

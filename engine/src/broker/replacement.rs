@@ -10,9 +10,9 @@ use jms_core::backend::{Answer, DeadLetter, MessageState, Outgoing, Reply, Respo
 use super::Engine;
 use super::admission::{Target, journal_bytes_of};
 use super::browse::visible;
+use super::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::ids::{LaneId, Place};
 use super::log::Effect;
-use super::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use super::timers::Timer;
 
 const STEP_BYTES: u64 = 1 << 20;

@@ -11,7 +11,7 @@ use jms_core::{
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use super::backlog::{Aside, Backlog, Entry, History, Mark};
+use super::backlog::{Aside, Backlog, Entry, Mark};
 use super::backoff::Failure;
 use super::configuration::SettingsRecord;
 use super::ids::{LaneId, Place};
@@ -75,9 +75,16 @@ impl Replay {
                 if let Some(backlog) =
                     self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
                 {
-                    let history =
-                        History { deliveries: count, recorded: count, ..History::default() };
-                    backlog.history.insert(place, history);
+                    let history = backlog.history.entry(place).or_default();
+                    (history.deliveries, history.recorded) = (count, count);
+                }
+            }
+            (Record::InDoubt { lane, priority, seq }, _) => {
+                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+                if let Some(backlog) =
+                    self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
+                {
+                    backlog.history.entry(place).or_default().is_in_doubt = true;
                 }
             }
             (Record::Failed { lane, priority, seq, retry_at, wait, error }, _) => {

@@ -1,4 +1,4 @@
-//! The fate of a message that was taken: consumed, put back, or dead-lettered.
+//! The fate of a message that was transferred: consumed, put back, or dead-lettered.
 
 use std::time::Duration;
 
@@ -29,8 +29,8 @@ impl Engine {
         lazy: bool,
     ) -> Result<Answer> {
         let held = &self.sessions.get(&session).ok_or_else(|| gone("session"))?.held;
-        let is_dead_letter = |tag| {
-            held.get(tag)
+        let is_dead_letter = |tag: &Tag| {
+            held.get(tag.0)
                 .and_then(|one| self.lanes.get(&one.lane))
                 .is_some_and(|lane| lane.takes_dead_letters)
         };
@@ -57,7 +57,7 @@ impl Engine {
     ) -> bool {
         let mut held_all = true;
         for tag in tags {
-            match self.sessions.get_mut(&session).and_then(|session| session.held.remove(tag)) {
+            match self.sessions.get_mut(&session).and_then(|session| session.held.remove(tag.0)) {
                 Some(held) => self.settle_one(held, outcome),
                 None => held_all = false,
             }
@@ -139,7 +139,7 @@ impl Engine {
         from_now: Duration,
     ) -> Result<Reply> {
         let held = &mut self.sessions.get_mut(&session).ok_or_else(|| gone("session"))?.held;
-        let held = held.get_mut(&tag).ok_or_else(deadline_exceeded)?;
+        let held = held.get_mut(tag.0).ok_or_else(deadline_exceeded)?;
         let deadline = self.now.steady_after(from_now);
         held.deadline = Some(deadline);
         self.timers.steady.add(deadline, Timer::Deadline(session, tag));

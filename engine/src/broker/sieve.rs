@@ -11,8 +11,6 @@ const PATIENCE_MILLIS: u64 = 30_000;
 /// A caller asks again at once, and another's send takes the lock a dozen times, so this is less
 /// than the whole slice that a send gets between its pauses.
 const STEP_BUDGET: Budget = Budget(Budget::SLICE.0 / 4);
-/// For a shortcut, which declines if it runs out.
-pub(super) const SHORTCUT_BUDGET: Budget = Budget(Budget::SLICE.0 / 16);
 
 /// Which message is being judged.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// Small enough that a removal in the middle moves little, and large enough that the heap grows in
 /// few system calls. Tests need many chunks.
 const CHUNK_ITEMS: usize = if cfg!(test) { 64 } else { 1024 };
@@ -141,6 +143,20 @@ impl<T: Keyed> Sorted<T> {
 
     pub(super) fn into_items(self) -> impl Iterator<Item = T> {
         self.chunks.into_iter().flatten()
+    }
+}
+
+impl<T: Keyed + Serialize> Serialize for Sorted<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.iter_from(0).collect::<Vec<_>>().serialize(serializer)
+    }
+}
+
+impl<'de, T: Keyed + Deserialize<'de>> Deserialize<'de> for Sorted<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut sorted = Self::default();
+        Vec::deserialize(deserializer)?.into_iter().for_each(|item| sorted.insert(item));
+        Ok(sorted)
     }
 }
 

@@ -6,8 +6,8 @@ use std::collections::BinaryHeap;
 use jms_core::backend::{OperationId, Outcome, Tag};
 
 use super::Engine;
-use super::ids::{LaneId, Place, SessionRef};
-use super::take::SCAN_LIMIT;
+use super::dispatch::SCAN_LIMIT;
+use super::ids::{ConsumerRef, LaneId, Place, SessionRef};
 use crate::time::Now;
 
 /// The wall clock can be set, so a wait on it is cut into pieces this long.
@@ -19,6 +19,7 @@ pub(super) enum Timer {
     Deadline(SessionRef, Tag),
     SendTimeout(SessionRef, OperationId),
     Recheck(LaneId),
+    Lease(ConsumerRef),
     Replaced(LaneId),
     Ended(LaneId),
     Sift,
@@ -50,6 +51,10 @@ impl<T: Ord + Copy> Agenda<T> {
         self.heap.peek().map(|Reverse((at, _))| *at)
     }
 
+    fn has_work(&self, now: u64) -> bool {
+        self.next().is_some_and(|at| at <= now || self.heap.len() >= self.sweep_at)
+    }
+
     fn pop_due(&mut self, now: u64) -> Option<T> {
         self.next().filter(|at| *at <= now)?;
         self.heap.pop().map(|Reverse((_, what))| what)
@@ -73,6 +78,13 @@ pub(super) struct Timers {
 impl Timers {
     pub(super) fn is_empty(&self) -> bool {
         self.steady.is_empty() && self.delays.is_empty() && self.expiries.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn have_work(&self, now: Now) -> bool {
+        self.steady.has_work(now.steady)
+            || self.delays.has_work(now.wall)
+            || self.expiries.has_work(now.wall)
     }
 
     /// The steady time of the next timer.
@@ -111,9 +123,10 @@ impl Engine {
             Timer::Backoff(lane, place) => self.end_backoff(lane, place),
             Timer::Replaced(lane) => self.dead_letter_backlog(lane),
             Timer::Ended(lane) => self.free_backlog(lane),
+            Timer::Lease(consumer) => self.check_lease(consumer),
             Timer::Sift => self.sift_parked(),
             Timer::Deadline(session, tag) => {
-                let held = self.sessions.get(&session).and_then(|session| session.held.get(&tag));
+                let held = self.sessions.get(&session).and_then(|session| session.held.get(tag.0));
                 if held.and_then(|held| held.deadline).is_some_and(|at| at <= self.now.steady) {
                     self.settle_all(session, &[tag], &Outcome::Retry);
                 }
@@ -146,12 +159,13 @@ impl Engine {
         self.timers.steady.sweep_if_grown(|at, timer| match timer {
             Timer::Backoff(lane, place) => holds(lane, place),
             Timer::Deadline(session, tag) => {
-                let held = self.sessions.get(&session).and_then(|session| session.held.get(&tag));
+                let held = self.sessions.get(&session).and_then(|session| session.held.get(tag.0));
                 held.is_some_and(|held| held.deadline == Some(at))
             }
             Timer::SendTimeout(session, operation) => {
                 self.sessions.get(&session).is_some_and(|one| one.parked.contains_key(&operation))
             }
+            Timer::Lease(consumer) => self.leases.is_open(consumer),
             Timer::Recheck(_) | Timer::Replaced(_) | Timer::Ended(_) | Timer::Sift => true,
         });
     }

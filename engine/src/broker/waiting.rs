@@ -1,71 +1,83 @@
-//! Takes that wait, and what wakes them. A woken consumer is only told to ask again.
+//! Fetches that wait, and what wakes them.
 
-use std::task::Waker;
 use std::time::Duration;
 
-use jms_core::backend::{Answer, Reply, Responder};
+use jms_core::backend::{Answer, Fetch, Reply, Responder, Wait};
 
 use super::Engine;
+use super::dispatch::envelope_of;
 use super::ids::{ConsumerRef, LaneId, Place};
-use super::take::envelope_of;
 use super::timers::Timer;
 
 /// A message wakes one consumer, which may have stopped polling. The others are woken after this.
 const RECHECK: Duration = Duration::from_millis(2);
 
-/// Whom to tell that a consumer should ask again.
-pub(super) enum Waiter {
-    Command(Responder),
-    Task(Waker),
+pub(super) struct Waiter {
+    pub(super) fetch: Fetch,
+    pub(super) responder: Responder,
 }
 
-pub(super) enum DiskWaiter {
+/// Who is told to ask again after the journal's next round, or the end of a lease.
+pub(super) enum Asker {
     Consumer(ConsumerRef),
     Caller(Responder),
 }
 
 /// Replies `AskAgain` after the journal's next round.
-pub(super) fn ask_again_later(waiters: &mut Vec<DiskWaiter>) -> Answer {
+pub(super) fn ask_again_later(waiters: &mut Vec<Asker>) -> Answer {
     let (responder, pending) = Responder::pair();
-    waiters.push(DiskWaiter::Caller(responder));
+    waiters.push(Asker::Caller(responder));
     Answer::Later(pending)
 }
 
 impl Engine {
-    fn hold_take(&mut self, id: ConsumerRef) -> Answer {
-        self.stop_taking(id);
-        let (responder, pending) = Responder::pair();
-        if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.waiter = Some(Waiter::Command(responder));
-        }
-        Answer::Later(pending)
-    }
-
-    pub(super) fn wait_for_message(&mut self, id: ConsumerRef) -> Answer {
-        let answer = self.hold_take(id);
-        if let Some(lane) = self.consumers.get(&id).and_then(|one| self.lanes.get_mut(&one.lane)) {
+    pub(super) fn wait_for_message(&mut self, id: ConsumerRef, waiter: Waiter) {
+        if let Some(lane) = self.hold(id, waiter).and_then(|lane| self.lanes.get_mut(&lane)) {
             lane.waiting.push_back(id);
         }
-        answer
     }
 
-    pub(super) fn wait_for_disk(&mut self, id: ConsumerRef) -> Answer {
-        let answer = self.hold_take(id);
-        self.disk_waiters.push(DiskWaiter::Consumer(id));
-        answer
+    pub(super) fn wait_to_ask_again(&mut self, id: ConsumerRef, waiter: Waiter) {
+        self.hold(id, waiter);
+        self.askers.push(Asker::Consumer(id));
     }
 
-    pub(super) fn stop_taking(&mut self, id: ConsumerRef) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        let Some(waiter) = consumer.waiter.take() else { return };
-        if let Some(lane) = self.lanes.get_mut(&consumer.lane)
-            && let Some(at) = lane.waiting.iter().position(|waiting| *waiting == id)
-        {
-            lane.waiting.remove(at);
+    /// Gives the consumer's lane.
+    fn hold(&mut self, id: ConsumerRef, waiter: Waiter) -> Option<LaneId> {
+        self.ask_again(id);
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            self.reply(waiter.responder, Ok(Reply::AskAgain));
+            return None;
+        };
+        consumer.waiter = Some(waiter);
+        Some(consumer.lane)
+    }
+
+    /// Gives the consumer's waiting fetch, and whether the consumer has no competitor.
+    fn take_waiter(&mut self, id: ConsumerRef) -> Option<(Waiter, bool)> {
+        let consumer = self.consumers.get_mut(&id)?;
+        let (waiter, lane) = (consumer.waiter.take()?, self.lanes.get_mut(&consumer.lane));
+        let is_alone = lane.is_some_and(|lane| {
+            lane.waiting.iter().position(|one| *one == id).map(|at| lane.waiting.remove(at));
+            lane.consumers.len() == 1
+        });
+        Some((waiter, is_alone))
+    }
+
+    pub(super) fn ask_again(&mut self, id: ConsumerRef) {
+        if let Some((waiter, _)) = self.take_waiter(id) {
+            self.reply(waiter.responder, Ok(Reply::AskAgain));
         }
-        match waiter {
-            Waiter::Command(responder) => self.reply(responder, Ok(Reply::AskAgain)),
-            Waiter::Task(waker) => self.replies.tasks.push(waker),
+    }
+
+    /// A consumer with competitors is only told to ask again, in case it has stopped polling.
+    fn wake(&mut self, id: ConsumerRef) {
+        match self.take_waiter(id) {
+            Some((waiter, true)) if waiter.fetch.wait == Wait::ForMessages && !self.is_stopping => {
+                self.woken.push((waiter, id));
+            }
+            Some((waiter, _)) => self.reply(waiter.responder, Ok(Reply::AskAgain)),
+            None => {}
         }
     }
 
@@ -86,21 +98,21 @@ impl Engine {
             lane.recheck_is_due = true;
             self.timers.steady.add(self.now.steady_after(RECHECK), Timer::Recheck(id));
         }
-        self.stop_taking(first);
+        self.wake(first);
     }
 
     pub(super) fn wake_all(&mut self, id: LaneId) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         for consumer in std::mem::take(&mut lane.waiting) {
-            self.stop_taking(consumer);
+            self.wake(consumer);
         }
     }
 
-    pub(super) fn wake_disk_waiters(&mut self) {
-        for waiter in std::mem::take(&mut self.disk_waiters) {
+    pub(super) fn wake_askers(&mut self) {
+        for waiter in std::mem::take(&mut self.askers) {
             match waiter {
-                DiskWaiter::Consumer(id) => self.stop_taking(id),
-                DiskWaiter::Caller(responder) => self.reply(responder, Ok(Reply::AskAgain)),
+                Asker::Consumer(id) => self.wake(id),
+                Asker::Caller(responder) => self.reply(responder, Ok(Reply::AskAgain)),
             }
         }
     }

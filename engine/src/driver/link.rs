@@ -1,16 +1,13 @@
 //! A link to a broker in this process.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
-use jms_core::Envelope;
-use jms_core::backend::{Answer, Command, ConsumerId, Link, SessionId, TakeShortcut};
+use jms_core::backend::{Answer, Command, Link};
 use parking_lot::Mutex;
 
 use super::Broker;
 use super::shared::Shared;
 use crate::LinkId;
-use crate::broker::{Loan, Sent};
 
 pub(super) struct BrokerLink {
     id: LinkId,
@@ -54,19 +51,6 @@ impl Link for BrokerLink {
         }
     }
 
-    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        let mut sent = Sent::default();
-        self.shared
-            .without_step(|engine| engine.try_send(self.id, session, envelope, &mut sent))?;
-        sent.wake();
-        Ok(())
-    }
-
-    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        let (link, shared, loan) = (self.id, self.shared.clone(), Arc::default());
-        Some(Box::new(Borrower { link, consumer, shared, loan }))
-    }
-
     fn wall_clock(&self) -> u64 {
         self.shared.wall_clock()
     }
@@ -79,21 +63,5 @@ impl Link for BrokerLink {
 impl Drop for BrokerLink {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-struct Borrower {
-    link: LinkId,
-    consumer: ConsumerId,
-    shared: Arc<Shared>,
-    loan: Arc<Loan>,
-}
-
-impl TakeShortcut for Borrower {
-    fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>> {
-        let Self { link, consumer, shared, loan } = self;
-        loan.try_take(waker).unwrap_or_else(|| {
-            shared.without_step(|engine| engine.lend_and_take(*link, *consumer, loan, waker))
-        })
     }
 }

@@ -93,7 +93,7 @@ impl Shared {
     }
 
     pub(super) fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut Engine) -> T) -> T {
-        let mut guard = self.state.lock();
+        let mut guard = self.state.try_lock().unwrap_or_else(|| self.lock_contended());
         let state = &mut *guard;
         let (outcome, replies) = state.engine.step(state.clock.now(), act);
         let wake_journal = rouse(&mut state.journal_wakes_at, state.engine.journal_due());
@@ -114,13 +114,7 @@ impl Shared {
         outcome
     }
 
-    /// For the engine's shortcuts, which give neither thread any work.
-    #[inline]
-    pub(super) fn without_step<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
-        act(&mut self.state.try_lock().unwrap_or_else(|| self.lock_contended()).engine)
-    }
-
-    /// A shortcut holds the lock for less time than the system call that `lock` soon resorts to.
+    /// Most commands hold the lock for less time than the system call that `lock` soon resorts to.
     #[cold]
     fn lock_contended(&self) -> MutexGuard<'_, State> {
         for _ in 0..LOCK_TRIES {

@@ -89,6 +89,12 @@ pub(crate) enum Record<'a> {
     Settings {
         text: &'a str,
     },
+    /// A client died while it held the message, and may have seen it.
+    InDoubt {
+        lane: u64,
+        priority: u8,
+        seq: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]

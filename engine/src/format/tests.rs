@@ -90,6 +90,7 @@ fn records_have_their_golden_bytes() {
             Record::Deliveries { lane: 2, priority: 4, seq: 1 << 16, count: 3 },
             "02 02 04 fc00000100 03",
         ),
+        (Record::InDoubt { lane: 2, priority: 4, seq: 5 }, "10 02 04 05"),
         (
             Record::Mark { lane: 2, priority: 0, suspect: 5, ahead: 1 << 32 },
             "03 02 00 05 fd0000000001000000",
@@ -255,6 +256,7 @@ proptest! {
         for record in [
             Record::Consumed { lane, priority, seq },
             Record::Deliveries { lane, priority, seq, count },
+            Record::InDoubt { lane, priority, seq },
             Record::Mark { lane, priority, suspect: seq, ahead: time },
             Record::Queue { lane, name },
             Record::Subscription(subscription),

@@ -31,6 +31,8 @@ pub(super) struct Lane {
     pub(super) origin: Option<Destination>,
     /// By priority, the sequence number up to which messages may have been delivered.
     pub(super) marks: BTreeMap<u8, u64>,
+    /// The same for the messages that a client has died with.
+    pub(super) doubted: BTreeMap<u8, u64>,
     pub(super) unsubscribed: bool,
 }
 
@@ -67,6 +69,10 @@ impl Ledger {
             }
             (Record::Mark { lane, priority, suspect, ahead }, _) => {
                 self.lane(lane).marks.insert(priority, suspect.max(ahead));
+            }
+            (Record::InDoubt { lane, priority, seq }, _) => {
+                let doubted = self.lane(lane).doubted.entry(priority).or_default();
+                *doubted = seq.max(*doubted);
             }
             (Record::Queue { lane, name }, _) => {
                 self.lane(lane).definition = Some((LaneName::Queue(name.to_owned()), location));

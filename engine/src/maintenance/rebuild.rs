@@ -139,9 +139,10 @@ fn marks(ledger: &Ledger, plan: &Plan, all_flagged: bool) -> BTreeMap<(u64, u8),
     for (&seq, message) in &ledger.messages {
         for holder in &message.holders {
             let lane = ledger.lanes.get(&holder.lane);
-            let mark = lane.and_then(|lane| lane.marks.get(&message.priority));
+            let of = |all: &BTreeMap<u8, u64>| all.get(&message.priority).copied();
+            let mark = lane.and_then(|lane| of(&lane.marks).max(of(&lane.doubted)));
             if let Some(&heir) = plan.heir_of.get(&holder.lane)
-                && (all_flagged || mark.is_some_and(|mark| seq <= *mark))
+                && (all_flagged || mark.is_some_and(|mark| seq <= mark))
             {
                 marks.insert((heir, message.priority), seq);
             }

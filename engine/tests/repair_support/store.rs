@@ -138,16 +138,16 @@ impl Store {
 
     /// Takes from a queue, or from the shared durable subscription `audit` to a topic, and keeps
     /// no consumer.
-    pub(crate) fn take(&mut self, from: &str, most: usize) -> Vec<Offer> {
+    pub(crate) fn take(&mut self, from: &str, most: usize) -> Vec<Transfer> {
         let audit = Subscription::SharedDurable { name: "audit".into() };
         let consumer = self.attach(from, |attach| {
             attach.subscription = attach.subscription.take().and(Some(audit))
         });
         let mut offers = Vec::new();
         while offers.len() < most {
-            match self.call(Command::Take(Take::new(consumer, (most - offers.len()) as u32))) {
-                Reply::Taken(taken) if taken.is_empty() => break,
-                Reply::Taken(taken) => offers.extend(taken.into_items()),
+            match self.call(Command::Fetch(Fetch::new(consumer, (most - offers.len()) as u32))) {
+                Reply::Fetched(taken) if taken.is_empty() => break,
+                Reply::Fetched(taken) => offers.extend(taken.into_items()),
                 _ => {}
             }
         }
@@ -156,13 +156,13 @@ impl Store {
     }
 
     pub(crate) fn settle(&mut self, from: &str, most: usize, outcome: Outcome) {
-        let tags = self.take(from, most).iter().filter_map(|offer| offer.tag).collect();
+        let tags = self.take(from, most).iter().map(|offer| offer.tag).collect();
         self.call(Command::Settle { session: SESSION, tags, outcome, lazy: false });
     }
 
     /// Takes everything, as texts with a `!` for each earlier delivery that they count.
     pub(crate) fn drain(&mut self, from: &str) -> Vec<String> {
-        let marked = |offer: &Offer| {
+        let marked = |offer: &Transfer| {
             let text = offer.envelope.message().body().text().unwrap();
             format!("{text}{}", "!".repeat(offer.delivery_count as usize - 1))
         };

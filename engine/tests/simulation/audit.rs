@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jms_core::backend::Offer;
+use jms_core::backend::Transfer;
 
 use crate::coverage::{Coverage, Event};
 use crate::lanes::Lane;
@@ -68,7 +68,7 @@ impl Audit<'_> {
         }
     }
 
-    fn check_lane(&mut self, lane: Lane, offers: &[Offer], is_delayed: bool) {
+    fn check_lane(&mut self, lane: Lane, offers: &[Transfer], is_delayed: bool) {
         let mut before = Vec::new();
         for offer in offers {
             let key @ (_, number) = self.model.identify(lane, &offer.envelope);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jms_core::backend::{
-    Command, Commit, ConsumerId, OperationId, Outcome, Outgoing, RecordChange, SessionId, Tag, Take,
+    Command, Commit, ConsumerId, Fetch, OperationId, Outcome, Outgoing, RecordChange, SessionId,
+    Tag,
 };
 use jms_engine::{Engine, EngineAccess};
 
@@ -14,6 +15,7 @@ use crate::journal_support::Dice;
 use crate::lanes::{Filter, Lane};
 use crate::model::{Change, CopyKey, Model};
 use crate::plan::{LONGEST_WAIT_MILLIS, Plan};
+use crate::prefetch::Buffer;
 
 /// Sessions that are open at a time. A closed one is replaced in its slot.
 pub(crate) const SLOTS: usize = 3;
@@ -28,7 +30,9 @@ pub(crate) struct Session {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Holding {
     pub(crate) tag: Tag,
+    pub(crate) consumer: ConsumerId,
     pub(crate) key: CopyKey,
+    pub(crate) count: u32,
     pub(crate) last_attempt: bool,
 }
 
@@ -55,7 +59,9 @@ pub(crate) enum Awaited {
         slot: usize,
         acknowledged: Vec<Holding>,
     },
-    Take(Consumer, Take),
+    /// Each with the epoch of the consumer's buffer.
+    Fetch(Consumer, Fetch, u64),
+    Lease(Consumer, u64),
 }
 
 /// The engine, its clients, and what they know.
@@ -68,6 +74,7 @@ pub(crate) struct World {
     pub(crate) trace: Option<Vec<String>>,
     pub(crate) sessions: Vec<Session>,
     pub(crate) consumers: Vec<Consumer>,
+    pub(crate) buffers: BTreeMap<ConsumerId, Buffer>,
     pub(crate) awaited: BTreeMap<Ticket, Awaited>,
     /// Tokens of sends whose outcome a crash hid.
     pub(crate) to_retry: Vec<usize>,
@@ -87,11 +94,12 @@ impl World {
     /// Forgets the clients of the process before, and opens new sessions.
     pub(crate) fn start_clients(&mut self) {
         self.consumers.clear();
+        self.buffers.clear();
         self.awaited.clear();
         self.sessions = (0..SLOTS).map(|_| self.open_session()).collect();
     }
 
-    fn open_session(&mut self) -> Session {
+    pub(crate) fn open_session(&mut self) -> Session {
         let id = SessionId(self.host.next_number());
         self.call(Command::OpenSession { session: id }, Awaited::Done(vec![]));
         Session { id, held: Vec::new(), lazy: Vec::new() }
@@ -99,7 +107,7 @@ impl World {
 
     pub(crate) fn call(&mut self, command: Command, awaited: Awaited) {
         let what = self.trace.is_some().then(|| match &command {
-            Command::Send { .. } | Command::Commit(_) | Command::Take(_) => format!("{awaited:?}"),
+            Command::Send { .. } | Command::Commit(_) | Command::Fetch(_) => format!("{awaited:?}"),
             other => format!("{other:?} for {awaited:?}"),
         });
         let ticket = self.host.call(command);
@@ -157,11 +165,19 @@ impl World {
     }
 
     pub(crate) fn detach(&mut self, consumer: ConsumerId) {
-        self.forget_consumers(|one| one.id == consumer);
+        self.stop_consumers(|one| one.id == consumer);
         self.call(Command::Detach { consumer }, Awaited::Done(vec![]));
     }
 
-    fn forget_consumers(&mut self, is_closing: impl Fn(&Consumer) -> bool) {
+    /// Gives back what they have prefetched, as a consumer that closes in order does.
+    fn stop_consumers(&mut self, is_closing: impl Fn(&Consumer) -> bool) {
+        for consumer in self.consumers.clone().into_iter().filter(&is_closing) {
+            self.stop_fetching(consumer.id);
+        }
+        self.forget_consumers(is_closing);
+    }
+
+    pub(crate) fn forget_consumers(&mut self, is_closing: impl Fn(&Consumer) -> bool) {
         self.consumers.retain(|consumer| !is_closing(consumer));
         for lane in Lane::FLEETING {
             if self.consumers.iter().all(|consumer| consumer.lane != lane) {
@@ -178,11 +194,12 @@ impl World {
     }
 
     pub(crate) fn is_taking(&self, consumer: ConsumerId) -> bool {
-        self.awaited.values().any(|one| matches!(one, Awaited::Take(by, _) if by.id == consumer))
+        self.awaited.values().any(|one| matches!(one, Awaited::Fetch(by, ..) if by.id == consumer))
     }
 
-    pub(crate) fn take(&mut self, consumer: Consumer, take: Take) {
-        self.call(Command::Take(take), Awaited::Take(consumer, take));
+    pub(crate) fn fetch(&mut self, consumer: Consumer, fetch: Fetch) {
+        let awaited = Awaited::Fetch(consumer, fetch.clone(), self.buffer(consumer.id).epoch);
+        self.call(Command::Fetch(fetch), awaited);
         self.coverage.count_if(self.is_taking(consumer.id), Event::TakeWaited);
     }
 
@@ -216,16 +233,15 @@ impl World {
     }
 
     pub(crate) fn replace_session(&mut self, slot: usize) {
-        self.forget_consumers(|consumer| consumer.slot == slot);
+        self.stop_consumers(|consumer| consumer.slot == slot);
         let (session, confirms) = (self.sessions[slot].id, self.note_session_end(slot));
         self.call(Command::CloseSession { session }, Awaited::Done(confirms));
         self.sessions[slot] = self.open_session();
     }
 
-    /// Notes what the store's close does to its clients.
-    pub(crate) fn note_shutdown(&mut self) {
-        self.forget_consumers(|_| true);
-        (0..SLOTS).for_each(|slot| drop(self.note_session_end(slot)));
+    /// Closes every session, as a program that ends in order does.
+    pub(crate) fn close_sessions(&mut self) {
+        (0..SLOTS).for_each(|slot| self.replace_session(slot));
     }
 
     fn note_session_end(&mut self, slot: usize) -> Vec<Change> {

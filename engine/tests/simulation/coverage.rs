@@ -50,7 +50,11 @@ events! {
     SubscriptionRecovered,
     SubscriptionReplaced,
     Unsubscribed,
-    Presettled,
+    AcknowledgedInFetch,
+    AskedForAcknowledgements,
+    Prefetched,
+    PrefetchRecalled,
+    DiedWithPrefetched,
     TakeWaited,
 }
 

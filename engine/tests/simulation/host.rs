@@ -48,6 +48,10 @@ impl Host {
         (self.engine, self.now) = (engine, now);
     }
 
+    pub(crate) fn connect_again(&mut self) {
+        self.link = connect(&mut self.engine, self.now, false);
+    }
+
     /// False if there is none.
     pub(crate) fn repeat_a_declined_call(&mut self) -> bool {
         self.declined.pop_first().map(|(ticket, command)| self.call_as(ticket, command)).is_some()

@@ -12,6 +12,7 @@ mod journal_support;
 mod lanes;
 mod model;
 mod plan;
+mod prefetch;
 mod replacement;
 mod replies;
 mod run;

@@ -1,7 +1,7 @@
 //! A durable subscription is replaced, and the power fails at each operation of the disk in turn.
 
 use jms_core::backend::{
-    Browse, Command, ConsumerId, OperationId, Outcome, Reply, SessionId, Take,
+    Browse, Command, ConsumerId, Fetch, OperationId, Outcome, Reply, SessionId,
 };
 use jms_core::{Envelope, Headers, Message, MessageId, Result};
 use jms_engine::disk::SimDisk;
@@ -111,8 +111,8 @@ fn each_message_is_dead_lettered_once_wherever_the_power_fails() {
         let fresh = client.subscribe(Filter::Red).unwrap();
         (0..500).try_for_each(|_| client.work()).unwrap();
         assert_eq!(client.dead_letters(), all, "after a crash at operation {operation}");
-        let taken = client.call(Command::Take(Take::new(fresh, 1)));
-        assert!(matches!(&taken, Ok(Reply::Taken(offers)) if offers.is_empty()), "{taken:?}");
+        let taken = client.call(Command::Fetch(Fetch::new(fresh, 1)));
+        assert!(matches!(&taken, Ok(Reply::Fetched(offers)) if offers.is_empty()), "{taken:?}");
     }
 }
 
@@ -122,9 +122,9 @@ fn what_a_closed_consumer_holds_is_dead_lettered_unless_it_is_acknowledged() {
     let consumer = client.subscribe(Filter::All).unwrap();
     let mut tags = Vec::new();
     for _ in 0..2 {
-        let taken = client.call(Command::Take(Take::new(consumer, 1)));
-        let Ok(Reply::Taken(offers)) = taken else { panic!("{taken:?}") };
-        tags.push(offers[0].tag.unwrap());
+        let taken = client.call(Command::Fetch(Fetch::new(consumer, 1)));
+        let Ok(Reply::Fetched(offers)) = taken else { panic!("{taken:?}") };
+        tags.push(offers[0].tag);
     }
     client.call(Command::Detach { consumer }).unwrap();
     client.subscribe(Filter::Red).unwrap();

@@ -1,6 +1,6 @@
 //! Checks each reply of the running engine against the model, and notes what it promises.
 
-use jms_core::backend::{Offer, Outcome, Presettle, Reply, Take};
+use jms_core::backend::{Outcome, Reply, Transfer};
 use jms_core::{Error, ErrorKind, Result};
 
 use crate::clients::{Awaited, Consumer, Holding, World};
@@ -13,7 +13,7 @@ impl World {
     pub(crate) fn read_replies(&mut self) {
         while let Some((ticket, reply)) = self.host.next_reply() {
             self.note(|| match &reply {
-                Ok(Reply::Taken(offers)) => format!("reply {ticket}: {} taken", offers.len()),
+                Ok(Reply::Fetched(offers)) => format!("reply {ticket}: {} taken", offers.len()),
                 Ok(reply) => format!("reply {ticket}: {reply:?}"),
                 Err(error) => format!("reply {ticket}: {error}"),
             });
@@ -27,6 +27,8 @@ impl World {
             (_, Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
                 assert!(!self.host.is_healthy(), "a healthy engine said: {error}");
             }
+            // What a client gives back as the engine fails.
+            (Awaited::Done(changes), Err(_)) if changes.is_empty() && !self.host.is_healthy() => {}
             (Awaited::Done(changes), Ok(Reply::Done)) => {
                 changes.into_iter().for_each(|change| self.model.confirm(change));
             }
@@ -48,10 +50,16 @@ impl World {
                     self.note_outcome(holding, &Outcome::Retry, rollback);
                 }
             }
-            (Awaited::Take(..), Ok(Reply::AskAgain)) => {}
-            (Awaited::Take(consumer, take), Ok(Reply::Taken(offers))) => {
-                assert!(offers.len() <= take.max as usize, "more was given than was asked for");
-                offers.iter().for_each(|offer| self.read_offer(consumer, take, offer));
+            (Awaited::Fetch(consumer, _, epoch) | Awaited::Lease(consumer, epoch), _)
+                if epoch != self.buffer(consumer.id).epoch => {}
+            (Awaited::Lease(consumer, _), reply) => self.read_recall(consumer, reply),
+            (Awaited::Fetch(..), Ok(Reply::AskAgain)) => {}
+            (Awaited::Fetch(consumer, fetch, _), Ok(Reply::Fetched(transfers))) => {
+                let (demanded, ahead) =
+                    transfers.split_at(transfers.len().min(fetch.demand as usize));
+                assert!(ahead.len() <= fetch.credit.messages as usize, "{fetch:?} got too many");
+                demanded.iter().for_each(|transfer| self.read_delivery(consumer, transfer));
+                self.buffer(consumer.id).messages.extend(ahead.iter().cloned());
             }
             (awaited, reply) => panic!("{awaited:?} was answered with {reply:?}"),
         }
@@ -71,21 +79,15 @@ impl World {
         self.model.refuse(change);
     }
 
-    fn read_offer(&mut self, consumer: Consumer, take: Take, offer: &Offer) {
+    pub(crate) fn read_delivery(&mut self, consumer: Consumer, offer: &Transfer) {
         let key = self.model.identify(consumer.lane, &offer.envelope);
-        let Offer { tag, delivery_count: count, last_attempt, .. } = *offer;
+        let Transfer { tag, delivery_count: count, last_attempt, .. } = *offer;
         self.note(|| format!("  {key:?} with count {count} as {tag:?}"));
         let sent = &self.model.messages[key.1];
         assert!(self.model.is_confirmed(sent.change), "{key:?} was delivered before it was safe");
         assert!(consumer.filter.passes(sent.red), "{key:?} does not match the selector");
-        let is_stored = sent.is_persistent() && consumer.lane.is_lasting();
-        let is_presettled = take.presettle == Presettle::Always
-            || (take.presettle == Presettle::Unstored && !is_stored);
-        assert_eq!(tag.is_none(), is_presettled, "{key:?} ignored {:?}", take.presettle);
         if consumer.lane != Lane::Dead {
             self.check_turn(consumer, key);
-        }
-        if consumer.lane != Lane::Dead && !is_presettled {
             // A crash adds one to the count, but spends no attempt.
             let counts = if last_attempt {
                 MAX_DELIVERIES..MAX_DELIVERIES + 2
@@ -107,15 +109,9 @@ impl World {
         (copy.held, copy.optional, copy.handovers) = (true, false, copy.handovers + 1);
         assert_eq!(count, copy.handovers, "{key:?} has the wrong delivery count");
 
-        let session = &mut self.sessions[consumer.slot];
-        if let Some(tag) = tag {
-            session.held.push(Holding { tag, key, last_attempt });
-        } else {
-            let change = self.model.begin();
-            session.lazy.push(change);
-            self.model.copies.get_mut(&key).unwrap().acknowledged_by = Some(change);
-            self.coverage.count(Event::Presettled);
-        }
+        self.buffer(consumer.id).unseen_from = tag.0 + 1;
+        let holding = Holding { tag, consumer: consumer.id, key, count, last_attempt };
+        self.sessions[consumer.slot].held.push(holding);
     }
 
     /// The message is within its times, and has overtaken nothing.
@@ -144,8 +140,10 @@ impl World {
     /// For when every wait has had time to end: only a take with nothing to take may still wait.
     pub(crate) fn check_all_answered(&self) {
         for awaited in self.awaited.values() {
-            let Awaited::Take(consumer, Take { wait: true, .. }) = awaited else {
-                panic!("{awaited:?} was never answered");
+            let consumer = match awaited {
+                Awaited::Fetch(consumer, fetch, _) if fetch.waits() => consumer,
+                Awaited::Lease(..) => continue,
+                _ => panic!("{awaited:?} was never answered"),
             };
             let missed = self
                 .model

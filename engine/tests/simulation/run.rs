@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use jms_core::backend::{Outcome, Take};
+use jms_core::backend::{Fetch, Outcome};
 use jms_core::{Error, Result};
 use jms_engine::disk::SimDisk;
 use jms_engine::{Engine, EngineAccess, Keeper, Now, SyncMode, journal};
 
 use crate::audit::audit;
-use crate::clients::{Consumer, Holding, SLOTS, World};
+use crate::clients::{Consumer, Holding, World};
 use crate::coverage::Event;
 use crate::host::Host;
 use crate::journal_support::{Dice, ENTROPY};
@@ -42,6 +42,7 @@ impl Run {
             trace: is_traced.then(Vec::new),
             sessions: Vec::new(),
             consumers: Vec::new(),
+            buffers: Default::default(),
             awaited: Default::default(),
             to_retry: Vec::new(),
             meanwhile: None,
@@ -82,7 +83,7 @@ impl Run {
     pub(crate) fn close(&mut self) -> Result<()> {
         self.world.note(|| "close".into());
         self.world.meanwhile = None;
-        self.world.note_shutdown();
+        self.world.close_sessions();
         let closed = self.keeper.take().unwrap().close(&mut self.world);
         closed.inspect_err(|error| self.note_stop(error))?;
         assert!(self.world.awaited.is_empty(), "the close left {:?}", self.world.awaited);
@@ -211,7 +212,7 @@ impl Run {
     /// Takes one message, for a consumer whose session holds none.
     pub(crate) fn take_one(&mut self, consumer: Consumer) -> Result<Option<Holding>> {
         for _ in 0..MOST_ROUNDS {
-            self.world.take(consumer, Take::new(consumer.id, 1));
+            self.world.fetch(consumer, Fetch::new(consumer.id, 1));
             if !self.world.is_taking(consumer.id) {
                 return Ok(self.world.sessions[consumer.slot].held.pop());
             }
@@ -231,7 +232,7 @@ impl Run {
 
     /// Consumes everything, and checks that nothing was lost and that the store takes sends.
     pub(crate) fn drain(&mut self) -> Result<()> {
-        (0..SLOTS).for_each(|slot| self.world.replace_session(slot));
+        self.world.close_sessions();
         self.come_to_rest()?;
         for lane in Lane::all() {
             let subscribed = self.world.model.subscriptions.get(&lane).copied();

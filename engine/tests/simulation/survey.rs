@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jms_core::backend::{
-    Command, ConsumerId, Offer, OperationId, Outgoing, Reply, SessionId, Take,
+    Command, ConsumerId, Fetch, OperationId, Outgoing, Reply, SessionId, Transfer,
 };
 use jms_core::{Bytes, DeliveryMode, Envelope, Headers, Message, MessageId, RedeliveryPolicy};
 use jms_engine::disk::SimDisk;
@@ -22,9 +22,9 @@ const PROBE_ORIGIN: [u8; 16] = [9; 16];
 #[derive(Default)]
 pub(crate) struct Survey {
     /// What each lane delivers at once, in order.
-    pub(crate) ready: BTreeMap<Lane, Vec<Offer>>,
+    pub(crate) ready: BTreeMap<Lane, Vec<Transfer>>,
     /// What it delivers once every delay has ended.
-    pub(crate) delayed: BTreeMap<Lane, Vec<Offer>>,
+    pub(crate) delayed: BTreeMap<Lane, Vec<Transfer>>,
     pub(crate) subscriptions: BTreeMap<Lane, Filter>,
     pub(crate) records: BTreeMap<String, Bytes>,
     /// For each token, whether a send with it is taken for a repeat.
@@ -136,12 +136,12 @@ impl Surveyor {
         consumer
     }
 
-    fn drain(&mut self, consumer: ConsumerId) -> Vec<Offer> {
+    fn drain(&mut self, consumer: ConsumerId) -> Vec<Transfer> {
         let mut all = Vec::new();
         loop {
-            match self.call(Command::Take(Take::new(consumer, u32::MAX))) {
-                Reply::Taken(offers) if offers.is_empty() => return all,
-                Reply::Taken(offers) => all.extend(offers.into_items()),
+            match self.call(Command::Fetch(Fetch::new(consumer, u32::MAX))) {
+                Reply::Fetched(offers) if offers.is_empty() => return all,
+                Reply::Fetched(offers) => all.extend(offers.into_items()),
                 _ => {}
             }
         }

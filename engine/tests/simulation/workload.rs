@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use jms_core::backend::{
-    Command, Dedup, LastAttempts, Outcome, Outgoing, Presettle, RecordChange, Take,
+    Command, Dedup, Fetch, LastAttempts, Outcome, Outgoing, RecordChange, Wait,
 };
 use jms_core::{DeliveryMode, Envelope, Headers, Message, MessageId, Priority};
 
-use crate::clients::{Awaited, SLOTS, World};
+use crate::clients::{Awaited, Consumer, SLOTS, World};
 use crate::coverage::Event;
 use crate::lanes::{Filter, Lane, Target};
 use crate::model::{Change, Sent, Token};
@@ -37,7 +37,8 @@ impl World {
         match self.dice.below(100) {
             0..24 if may_send => self.send_at_random(slot),
             24..32 if may_send => self.commit_at_random(slot),
-            32..58 => self.take_at_random(),
+            32..53 => self.fetch_at_random(),
+            53..58 if may_send => self.stream_at_random(),
             58..76 => self.settle_at_random(slot),
             76..85 => self.attach_at_random(slot),
             85..88 if !self.consumers.is_empty() => {
@@ -47,6 +48,7 @@ impl World {
             88..90 => self.unsubscribe_at_random(),
             90 => self.replace_session(slot),
             91 => self.withdraw_a_send(),
+            92 if self.dice.one_in(2) => self.die(),
             _ => {
                 let millis = self.dice.pick(&[1, 3, 20, 60]);
                 self.pass_time(millis);
@@ -176,22 +178,32 @@ impl World {
         self.commit(slot, change, sends, records);
     }
 
-    fn take_at_random(&mut self) {
+    fn idle_consumer(&mut self) -> Option<Consumer> {
         let idle: Vec<_> = self.consumers.iter().filter(|one| !self.is_taking(one.id)).collect();
-        if idle.is_empty() {
-            return;
-        }
-        let (consumer, dice) = (*self.dice.pick(&idle), &mut self.dice);
-        let mut take = Take::new(consumer.id, dice.pick(&[1, 1, 2, 5]));
-        take.wait = dice.one_in(2);
-        take.presettle = match dice.below(6) {
-            0 => Presettle::Always,
-            1 => Presettle::Unstored,
-            _ => Presettle::Never,
-        };
-        take.last_attempts =
+        (!idle.is_empty()).then(|| *self.dice.pick(&idle))
+    }
+
+    fn fetch_at_random(&mut self) {
+        let Some(consumer) = self.idle_consumer() else { return };
+        let dice = &mut self.dice;
+        let mut fetch = Fetch::new(consumer.id, dice.pick(&[1, 1, 2, 5]));
+        fetch.wait = dice.pick(&[Wait::No, Wait::No, Wait::ForNotice, Wait::ForMessages]);
+        fetch.last_attempts =
             dice.pick(&[LastAttempts::Mixed, LastAttempts::Alone, LastAttempts::Withheld]);
-        self.take(consumer, take);
+        self.receive(consumer, fetch);
+    }
+
+    /// Receives one message after another, which is what earns a consumer its credit.
+    fn stream_at_random(&mut self) {
+        let Some(consumer) = self.idle_consumer() else { return };
+        if !self.buffer(consumer.id).is_leased {
+            self.lease(consumer);
+        }
+        for _ in 0..self.dice.below(5) {
+            if !self.is_taking(consumer.id) {
+                self.receive(consumer, Fetch::new(consumer.id, 1));
+            }
+        }
     }
 
     fn settle_at_random(&mut self, slot: usize) {

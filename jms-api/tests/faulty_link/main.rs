@@ -52,7 +52,7 @@ fn one(text: &str, count: u32) -> (String, u32) {
 }
 
 fn has_messages(reply: &Reply) -> bool {
-    matches!(reply, Reply::Taken(offers) if !offers.is_empty())
+    matches!(reply, Reply::Fetched(offers) if !offers.is_empty())
 }
 
 async fn open(

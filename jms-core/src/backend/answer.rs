@@ -28,6 +28,20 @@ impl Answer {
             Self::Later(pending) => pending.on_reply(then),
         }
     }
+
+    /// The same answer, whose reply `look` sees first.
+    pub fn inspect(self, look: impl FnOnce(&Result<Reply>) + Send + 'static) -> Self {
+        if let Self::Now(reply) = &self {
+            look(reply);
+            return self;
+        }
+        let (responder, pending) = Responder::pair();
+        self.on_reply(|reply| {
+            look(&reply);
+            responder.respond(reply);
+        });
+        Self::Later(pending)
+    }
 }
 
 impl IntoFuture for Answer {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Administer, Few};
 use crate::config::Dedup;
-use crate::{Destination, Envelope, RedeliveryPolicy, Selector, Subscription};
+use crate::{Destination, Envelope, Priority, RedeliveryPolicy, Selector, Subscription};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -25,7 +25,8 @@ ids! {
     /// A send or a transaction, chosen by the caller. Within a session, each transaction's is
     /// higher than the one before.
     OperationId,
-    /// One hand-over of one message, chosen by the backend and never used twice on a link.
+    /// One transfer of one message, chosen by the backend and never used twice on a link. Each of a
+    /// consumer's is higher than the one before.
     Tag,
 }
 
@@ -44,8 +45,9 @@ pub enum Command {
     /// Detaches the session's consumers, fails its waiting sends and returns its unsettled
     /// messages as failed deliveries. Replies once its lazy acknowledgements are safe.
     CloseSession { session: SessionId },
-    /// Sends outside any transaction. Replies `Done` or `Duplicate` once the message is as safe as
-    /// its delivery mode asks. A temporary destination that does not exist is `InvalidDestination`.
+    /// Sends outside any transaction. Replies `Done`, `Duplicate` or `Credit` once the message is
+    /// as safe as its delivery mode asks. A temporary destination that does not exist is
+    /// `InvalidDestination`.
     Send { session: SessionId, operation: OperationId, outgoing: Outgoing },
     /// Does all of a transaction or none. After any error but `OutcomeUnknown` and
     /// `ConnectionLost`, it is rolled back and the messages that it names are returned.
@@ -55,20 +57,27 @@ pub enum Command {
     /// Starts a consumer. Its subscription is live by the reply, and stored if durable. Another
     /// link's temporary destination is `InvalidDestination`.
     Attach(Box<Attach>),
-    /// Ends a consumer and its waiting take. What it has taken can still be settled.
+    /// Ends a consumer, with its waiting fetch and its lease. What it holds can still be settled.
     Detach { consumer: ConsumerId },
-    /// Asks for messages. Replies `Taken` or `AskAgain`. A consumer has one take at a time.
+    /// Asks for messages. Replies `Fetched` or `AskAgain`. A consumer has one fetch at a time, and
+    /// makes it only when the application has seen all that the earlier ones brought.
+    Fetch(Fetch),
+    /// Begins a *lease*, during which the consumer may hold acknowledgements back until its next
+    /// fetch, and may be sent messages of this priority ahead of its demand.
     ///
-    /// A take that waits is answered [later](super::Answer::Later): with messages, or with
-    /// `AskAgain` when there may be some.
-    Take(Take),
-    /// Makes the consumer's waiting take, if any, reply now: `AskAgain` will do.
-    StopTaking { consumer: ConsumerId },
-    /// Decides the fate of taken messages, of which there may be none. Those that go back take their
+    /// The reply is how the backend calls on the consumer. `Done` recalls the lease, and the
+    /// consumer then acknowledges and stops fetching. After `AskAgain` it acknowledges and repeats
+    /// this command. A backend that prefetches nothing answers `Unsupported`.
+    Lease { consumer: ConsumerId, priority: Priority },
+    /// Ends the consumer's waiting fetch and its lease, whose replies are then ignored. The
+    /// application has not seen the messages from the tag `unseen_from` on, so they go back to their
+    /// places, uncounted.
+    StopFetching { consumer: ConsumerId, unseen_from: Tag },
+    /// Decides the fate of fetched messages, of which there may be none. Those that go back take their
     /// old places in the order. Unless `lazy`, replies once that is safe. If a tag's deadline has
     /// passed, the others are settled and the reply is `DeadlineExceeded`.
     Settle { session: SessionId, tags: Few<Tag>, outcome: Outcome, lazy: bool },
-    /// Moves a taken message's deadline to `from_now`.
+    /// Moves a fetched message's deadline to `from_now`.
     ExtendDeadline { session: SessionId, tag: Tag, from_now: Duration },
     /// Reads part of a queue. Replies `Page` or `AskAgain`.
     Browse(Box<Browse>),
@@ -84,7 +93,9 @@ pub enum Command {
     DeleteTemporary { destination: Destination },
     /// Deletes the durable subscription of this name and this link's client id.
     Unsubscribe { name: String },
-    /// Closes every session, deletes the link's temporary destinations and frees its client id.
+    /// Closes every session, deletes the link's temporary destinations and frees its client id. A
+    /// session that is still open belongs to a client that has died, and that may not have seen the
+    /// messages which it holds.
     Close,
     /// Measures a consumer's queue or subscription. Replies `Backlog`.
     Measure { consumer: ConsumerId },
@@ -100,11 +111,13 @@ pub struct Outgoing {
     pub envelope: Envelope,
     /// How to recognise a repeat.
     pub dedup: Option<Box<Dedup>>,
+    /// Whether the producer would like a [`Reply::Credit`](super::Reply::Credit).
+    pub wants_credit: bool,
 }
 
 impl From<Envelope> for Outgoing {
     fn from(envelope: Envelope) -> Self {
-        Self { envelope, dedup: None }
+        Self { envelope, dedup: None, wants_credit: false }
     }
 }
 
@@ -209,40 +222,62 @@ impl Attach {
     }
 }
 
-/// A consumer's credit. The application is waiting for these messages: nothing is prefetched.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Take {
-    /// The consumer.
-    pub consumer: ConsumerId,
-    /// The most messages to give.
-    pub max: u32,
-    /// Whether to wait for a first message. Without this, reply with none only if none is ready.
-    pub wait: bool,
-    /// Which messages the backend may acknowledge itself.
-    pub presettle: Presettle,
-    /// How to treat a message that has one delivery left.
-    pub last_attempts: LastAttempts,
+/// How much may be sent ahead, to a consumer or by a producer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credit {
+    /// The most messages.
+    pub messages: u32,
+    /// The sum of their footprints, which the last of them may pass.
+    pub bytes: u32,
 }
 
-impl Take {
-    /// A take of up to `max` messages that does not wait.
-    pub fn new(consumer: ConsumerId, max: u32) -> Self {
-        let (presettle, last_attempts) = (Presettle::Never, LastAttempts::Mixed);
-        Self { consumer, max, wait: false, presettle, last_attempts }
+/// A consumer's request for messages.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fetch {
+    /// The consumer.
+    pub consumer: ConsumerId,
+    /// The most messages that the application wants now.
+    pub demand: u32,
+    /// What may be prefetched beyond those, under a [lease](Command::Lease).
+    pub credit: Credit,
+    /// What to do if no message is ready.
+    pub wait: Wait,
+    /// How to treat a message that has one delivery left.
+    pub last_attempts: LastAttempts,
+    /// Messages of this consumer's to acknowledge first, lazily.
+    pub acknowledged: Few<Tag>,
+}
+
+impl Fetch {
+    /// A fetch of up to `demand` messages that does not wait.
+    pub fn new(consumer: ConsumerId, demand: u32) -> Self {
+        Self {
+            consumer,
+            demand,
+            credit: Credit::default(),
+            wait: Wait::No,
+            last_attempts: LastAttempts::Mixed,
+            acknowledged: Few::default(),
+        }
+    }
+
+    /// Whether it waits for a first message.
+    pub fn waits(&self) -> bool {
+        self.wait != Wait::No
     }
 }
 
-/// Which messages a backend may acknowledge as it hands them over, to save a command. It may do so
-/// only in an [`Answer::Now`](super::Answer::Now), which is sure to reach the application.
+/// What a fetch does if no message is ready. One that waits is answered
+/// [later](super::Answer::Later), and any backend may answer it in either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Presettle {
-    /// None.
-    Never,
-    /// Those that are not on disk.
-    Unstored,
-    /// All, lazily.
-    Always,
+pub enum Wait {
+    /// It replies with no messages.
+    No,
+    /// It replies `AskAgain` when there may be some, so a consumer that has stopped polling holds none.
+    ForNotice,
+    /// It replies with messages, which saves a round trip.
+    ForMessages,
 }
 
 /// Keeps a message's last delivery from sharing a transaction with others.
@@ -256,7 +291,7 @@ pub enum LastAttempts {
     Withheld,
 }
 
-/// The fate of a taken message.
+/// The fate of a fetched message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Outcome {

@@ -18,6 +18,11 @@ impl<T> Few<T> {
         self.0.push(item);
     }
 
+    /// Makes room for this many more.
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     /// The items, by value.
     pub fn into_items(self) -> impl ExactSizeIterator<Item = T> {
         self.0.into_iter()
@@ -50,6 +55,12 @@ impl<'a, T> IntoIterator for &'a Few<T> {
 
     fn into_iter(self) -> Self::IntoIter {
         self.iter()
+    }
+}
+
+impl<T> From<Few<T>> for Vec<T> {
+    fn from(few: Few<T>) -> Self {
+        few.0.into_vec()
     }
 }
 

@@ -23,7 +23,6 @@ mod reply;
 mod url;
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -31,20 +30,20 @@ use serde::{Deserialize, Serialize};
 pub use administration::{Administer, Backups, Sweep, SweepAction, SweepCursor, SweepStep};
 pub use answer::{Answer, PendingReply, Responder};
 pub use command::{
-    Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
-    Presettle, RecordChange, SessionId, Tag, Take,
+    Attach, Browse, Command, Commit, ConsumerId, Credit, Fetch, LastAttempts, OperationId, Outcome,
+    Outgoing, RecordChange, SessionId, Tag, Wait,
 };
 pub use dead_letters::DeadLetter;
 pub use events::EventSink;
 pub use few::Few;
 pub use reconnect::Reconnection;
-pub use reply::{Browsed, MessageState, Offer, Reply};
+pub use reply::{Browsed, MessageState, Reply, Transfer};
 pub use url::{ProviderUrl, UnknownParameter};
 
 pub use crate::config::Dedup;
 pub use crate::selector::SelectorIndex;
 pub use crate::session::{factory, open_factory};
-use crate::{Envelope, Metadata, Policies, Result};
+use crate::{Metadata, Policies, Result};
 
 /// Turns URLs of some schemes into backends.
 #[async_trait]
@@ -92,6 +91,9 @@ pub struct Hello {
     pub resumes: bool,
     /// What an operator is shown of who holds a message, such as `billing (pid 4711)`.
     pub process: Option<String>,
+    /// The most messages to prefetch for a consumer, if the application has said. It is for a
+    /// backend that prefetches by itself, and not under a [lease](Command::Lease).
+    pub prefetch: Option<u32>,
 }
 
 // Without the key, with which anyone could close the connection.
@@ -117,7 +119,7 @@ pub trait Link: Send + Sync {
     /// - A link that breaks acts like [`Command::Close`].
     fn call(&self, command: Command) -> Answer;
 
-    /// Whether the provider runs in this process, and so always answers a take that does not wait.
+    /// Whether the provider runs in this process, and so always answers a fetch that does not wait.
     /// A receive that times out looks once more, and then waits for that answer without a limit.
     fn is_in_process(&self) -> bool {
         false
@@ -132,25 +134,4 @@ pub trait Link: Send + Sync {
     fn interruptions(&self) -> u64 {
         0
     }
-
-    /// An optional shortcut for a [`Command::Send`] that would be answered `Done` at once. To
-    /// decline, give the message back, and the command follows.
-    fn try_send(&self, _session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        Err(envelope)
-    }
-
-    /// An optional shortcut for the takes of a consumer, which may not be attached yet.
-    fn take_shortcut(&self, _consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        None
-    }
-}
-
-/// A consumer's way to its messages that needs no command.
-pub trait TakeShortcut: Send {
-    /// Does a [`Command::Take`] of one message, on its first delivery, that would be answered at
-    /// once and presettled. To decline, give `None`, and the command follows.
-    ///
-    /// Given a waker, it can instead be pending. That is a waiting take, which wakes the waker
-    /// where it would have replied `AskAgain`, and which the next call here replaces.
-    fn try_take(&mut self, waker: Option<&Waker>) -> Poll<Option<Envelope>>;
 }

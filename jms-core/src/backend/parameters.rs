@@ -101,6 +101,7 @@ impl ProviderUrl {
             user_id: self.take("user-id")?,
             transaction_ids: self.take("transaction-ids")?,
             receive_timestamps: self.take("receive-timestamps")?,
+            prefetch: self.take_count("prefetch")?,
             limits: Some(limits),
         };
         from_url.over(given)

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Few, SweepStep, Tag};
+use super::{Credit, Few, SweepStep, Tag};
 use crate::{Backlog, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings};
 
 /// The success of a [`Command`](super::Command).
@@ -14,10 +14,12 @@ pub enum Reply {
     Done,
     /// The send repeats an earlier one, and was dropped.
     Duplicate,
-    /// The messages of a take, which the consumer now holds.
-    Taken(Few<Offer>),
-    /// The take has nothing yet, but another may. A backend in the same process wakes a consumer
-    /// this way, so that a receive that is cancelled has never held a message.
+    /// The send is done, and its destination has room for this much more. The producer may make
+    /// that many non-persistent sends without waiting for their replies.
+    Credit(Credit),
+    /// The messages of a fetch, which the consumer now holds.
+    Fetched(Few<Transfer>),
+    /// The command has nothing yet, but another like it may.
     AskAgain,
     /// Part of a queue, perhaps with no message.
     Page {
@@ -52,24 +54,28 @@ impl Reply {
     }
 }
 
-/// A message that a consumer has taken.
+/// A message on its way to a consumer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Offer {
+pub struct Transfer {
     /// The message.
     pub envelope: Envelope,
-    /// What to settle it by, or `None` if it is [presettled](super::Presettle).
-    pub tag: Option<Tag>,
+    /// What to settle it by.
+    pub tag: Tag,
     /// 1 only if no application can have seen it.
     pub delivery_count: u32,
     /// Whether it is dead-lettered if this delivery fails.
     pub last_attempt: bool,
+    /// Whether only this process's memory holds it, so that no crash can tell whether its
+    /// acknowledgement was held back. That is no longer so once it has crossed a wire.
+    #[serde(skip)]
+    pub is_volatile: bool,
 }
 
-impl Offer {
-    /// An offer that is not the message's last attempt.
-    pub fn new(envelope: Envelope, tag: Option<Tag>, delivery_count: u32) -> Self {
-        Self { envelope, tag, delivery_count, last_attempt: false }
+impl Transfer {
+    /// A transfer that is not the message's last attempt.
+    pub fn new(envelope: Envelope, tag: Tag, delivery_count: u32) -> Self {
+        Self { envelope, tag, delivery_count, last_attempt: false, is_volatile: false }
     }
 }
 

@@ -13,6 +13,7 @@ pub struct ConnectionOptions {
     pub(crate) user_id: Option<String>,
     pub(crate) transaction_ids: Option<bool>,
     pub(crate) receive_timestamps: Option<bool>,
+    pub(crate) prefetch: Option<u32>,
     pub(crate) limits: Option<Limits>,
 }
 
@@ -53,6 +54,13 @@ impl ConnectionOptions {
         self
     }
 
+    /// Sets the most messages that a quick consumer may hold ahead of the application; 0 is none.
+    /// URL: `prefetch`.
+    pub fn prefetch(mut self, messages: u32) -> Self {
+        self.prefetch = Some(messages);
+        self
+    }
+
     /// Replaces all the [`Limits`].
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = Some(limits);
@@ -78,6 +86,7 @@ impl ConnectionOptions {
             user_id: self.user_id.or_else(|| configured.user_id.clone()),
             transaction_ids: self.transaction_ids.or(configured.transaction_ids),
             receive_timestamps: self.receive_timestamps.or(configured.receive_timestamps),
+            prefetch: self.prefetch.or(configured.prefetch),
             limits: self.limits.or_else(|| configured.limits.clone()),
         })
     }

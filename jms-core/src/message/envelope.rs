@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Headers, Message, memory};
 
-const SMALL_BYTES: usize = 1024;
-
 /// A sent message: what the application built and the headers that the send assigned.
 ///
 /// It cannot change, and clones share one allocation, so every subscription and every redelivery
@@ -69,12 +67,6 @@ impl Envelope {
     /// What the application built.
     pub fn message(&self) -> &Message {
         &self.0.message
-    }
-
-    /// Whether this is the only handle to a small message, so that nobody can tell when it is freed.
-    #[doc(hidden)]
-    pub fn is_harmless_to_keep(&self) -> bool {
-        Arc::strong_count(&self.0) == 1 && self.footprint() <= SMALL_BYTES
     }
 
     /// Roughly the memory that the message takes, for budgets.

@@ -113,7 +113,7 @@ impl ConnectionHandle {
         }
         let events = EventSink::default();
         let (client_id, process) = (options.client_id.clone(), Some(this_process(&options)));
-        let hello = Hello { client_id, process, ..Hello::default() };
+        let hello = Hello { client_id, process, prefetch: options.prefetch, ..Hello::default() };
         let (link, metadata) = backend.connect(hello, events.clone()).await?;
         Ok(Self(Arc::new(ConnectionCore {
             link,

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::fetching::{ConsumerCore, Want};
 use super::lifecycle::illegal_state;
 use super::listener::{Listening, is_inside_listener_of};
 use super::receive::{ReceiveFuture, Taking, TimedReceiveFuture};
 use super::shared::SessionCore;
 use super::stream::Deliveries;
-use super::take::{ConsumerCore, Want};
 use crate::backend::{Attach, Command, Few, Outcome, Reply};
 use crate::{
     AckMode, Backlog, Body, Capability, Consumer, Delivery, DeliveryMode, ListenOptions,
@@ -88,7 +88,7 @@ impl Consumer for ConsumerHandle {
         {
             if accepted.is_ok() {
                 let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
-                session.acknowledge_on_receipt(Few::one(tag), persistent);
+                session.acknowledge_on_receipt(&self.core.buffer, Few::one(tag), persistent);
             } else {
                 session.settle(Few::one(tag), Outcome::Release, true);
             }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::consumer::ConsumerHandle;
+use super::fetching::ConsumerCore;
 use super::lifecycle::Phase;
 use super::producer::ProducerHandle;
 use super::send::SendFuture;
 use super::shared::SessionCore;
-use super::take::ConsumerCore;
 use crate::runtime::current_runtime;
 use crate::{
     Bytes, Consumer, Delivery, Destination, Message, Producer, Result, SendOptions, Source,

@@ -101,10 +101,12 @@ impl Delivery {
     /// acknowledging there covers other messages too: call
     /// [`Session::acknowledge`](crate::Session::acknowledge).
     pub async fn ack(self) -> Result<()> {
-        if matches!(self.claim, Claim::Settled) {
-            return Ok(());
-        }
-        match self.open_claim()?.0.mode {
+        let mode = match &self.claim {
+            Claim::Settled => return Ok(()),
+            Claim::Own(..) => AckMode::Individual,
+            Claim::Sessions(..) => self.open_claim()?.0.mode,
+        };
+        match mode {
             AckMode::Individual => self.settle(Outcome::Acknowledge).await,
             AckMode::Client => Err(illegal_state(
                 "this session acknowledges all its messages at once; call Session::acknowledge, or \
@@ -154,10 +156,8 @@ impl Delivery {
     async fn settle(mut self, outcome: Outcome) -> Result<()> {
         let (session, tag) = self.open_claim()?;
         self.claim = Claim::Settled;
-        if !session.ledger.lock().let_go(tag) {
-            return Err(settled_already());
-        }
-        session.settle_observed(Few::one(tag), Some(&self.message), outcome, false).await
+        let was_held = session.settle_held(tag, Some(&self.message), outcome, false).await?;
+        if was_held { Ok(()) } else { Err(settled_already()) }
     }
 
     /// Moves the message's [processing deadline](crate::Source::processing_deadline) to this long

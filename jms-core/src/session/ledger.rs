@@ -1,12 +1,16 @@
 //! A session's account of what it holds unsettled, and of its open transaction.
 
 use std::mem;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 
 use super::connection::ConnectionCore;
-use crate::backend::{ConsumerId, LastAttempts, Offer, OperationId, Outgoing, RecordChange, Tag};
+use super::shared::Buffer;
+use crate::backend::{
+    ConsumerId, Few, LastAttempts, OperationId, Outgoing, RecordChange, Tag, Transfer,
+};
 use crate::config::TransactionSize;
 use crate::{AckMode, Error, ErrorKind, Limits, Result};
 
@@ -16,9 +20,10 @@ pub(super) struct Ledger {
     held: FxHashMap<Tag, usize>,
     held_bytes: usize,
     last_attempt: Option<Tag>,
-    /// Rises at each recover and rollback. A take that was asked before one would overtake the
-    /// messages that it returned.
-    pub(super) rewinds: u64,
+    /// The buffer that all the held messages came from, if each may be acknowledged later.
+    deferrer: Option<Weak<Buffer>>,
+    /// Rises whenever messages have gone back to the provider.
+    pub(super) returns: u64,
     /// Automatic acknowledgements of persistent messages that are not yet safe.
     acks_under_way: usize,
     failed_ack: Option<Error>,
@@ -107,13 +112,23 @@ impl Ledger {
         }
     }
 
-    pub(super) fn hold(&mut self, tag: Tag, offer: &Offer) {
-        let bytes = offer.envelope.footprint();
-        self.held.insert(tag, bytes);
-        self.held_bytes += bytes;
-        if offer.last_attempt {
-            self.last_attempt = Some(tag);
+    pub(super) fn hold(&mut self, transfer: &Transfer, buffer: &Arc<Buffer>, may_defer: bool) {
+        let is_known =
+            self.deferrer.as_ref().is_some_and(|one| one.as_ptr() == Arc::as_ptr(buffer));
+        if !(may_defer && is_known) {
+            self.deferrer = (may_defer && self.held.is_empty()).then(|| Arc::downgrade(buffer));
         }
+        let bytes = transfer.envelope.footprint();
+        self.held.insert(transfer.tag, bytes);
+        self.held_bytes += bytes;
+        if transfer.last_attempt {
+            self.last_attempt = Some(transfer.tag);
+        }
+    }
+
+    /// The buffer that can keep the acknowledgement of any held message for its next fetch.
+    pub(super) fn deferrer(&self) -> Option<Arc<Buffer>> {
+        self.deferrer.as_ref()?.upgrade()
     }
 
     pub(super) fn holds(&self, tag: Tag) -> bool {
@@ -129,16 +144,17 @@ impl Ledger {
         true
     }
 
-    pub(super) fn let_go_of_all(&mut self) -> Vec<Tag> {
-        let mut tags: Vec<Tag> = self.held.drain().map(|(tag, _)| tag).collect();
+    pub(super) fn let_go_of_all(&mut self) -> Few<Tag> {
+        let mut tags: Few<Tag> = self.held.drain().map(|(tag, _)| tag).collect();
         tags.sort_unstable();
         (self.held_bytes, self.last_attempt) = (0, None);
         self.wake_waiting();
         tags
     }
 
-    pub(super) fn are_acks_safe(&self) -> bool {
-        self.acks_under_way == 0 && self.failed_ack.is_none()
+    /// Gives the transaction with the messages that it has received, and begins the next.
+    pub(super) fn end_transaction(&mut self, next: OperationId) -> (OpenTransaction, Few<Tag>) {
+        (mem::replace(&mut self.transaction, OpenTransaction::new(next)), self.let_go_of_all())
     }
 
     pub(super) fn ack_started(&mut self) {
@@ -181,6 +197,10 @@ impl OpenTransaction {
             doomed: None,
             era: None,
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sends.is_empty() && self.records.is_empty()
     }
 
     /// At the end of its session, when nothing else would tell of a commit that was forgotten.

@@ -12,9 +12,9 @@ use tokio::task::JoinHandle;
 use super::connection::ConnectionCore;
 use super::consumer::{Closer, ConsumerHandle};
 use super::context::ListenerContext;
+use super::fetching::{ConsumerCore, Want};
 use super::lifecycle::{closed, illegal_state};
 use super::shared::SessionCore;
-use super::take::{ConsumerCore, Want};
 use crate::backend::{Few, Outcome, Tag};
 use crate::error::panic_text;
 use crate::runtime::current_runtime;
@@ -153,7 +153,11 @@ impl Dispatcher {
             // would acknowledge it unseen.
             let turn = session.turn.lock().await;
             let took = poll_fn(|cx| {
-                Poll::Ready(consumer.core.poll_take_unless(cx, Want::ONE_UNSETTLED, &self.removed))
+                Poll::Ready(consumer.core.poll_receive_unless(
+                    cx,
+                    Want::ONE_UNSETTLED,
+                    &self.removed,
+                ))
             });
             let Poll::Ready(took) = took.await else {
                 drop(turn);
@@ -217,11 +221,9 @@ impl Dispatcher {
         match session.mode {
             AckMode::Transacted if !self.manual_commit => session.commit().await,
             AckMode::Auto | AckMode::DupsOk => {
-                let Some(tag) = tag.filter(|tag| session.ledger.lock().let_go(*tag)) else {
-                    return Ok(());
-                };
+                let Some(tag) = tag else { return Ok(()) };
                 let lazy = !persistent || session.mode == AckMode::DupsOk;
-                session.settle_observed(Few::one(tag), observed, Outcome::Acknowledge, lazy).await
+                session.settle_held(tag, observed, Outcome::Acknowledge, lazy).await.map(drop)
             }
             _ => Ok(()),
         }

@@ -9,13 +9,16 @@ mod browser;
 mod connection;
 mod consumer;
 mod context;
+mod credit;
 mod delivery;
 mod factory;
+mod fetching;
 mod handle;
 mod ledger;
 mod lifecycle;
 mod listener;
 mod pipeline;
+mod prefetch;
 mod producer;
 mod read_only;
 mod receive;
@@ -24,8 +27,10 @@ mod send;
 mod settlement;
 mod shared;
 mod stream;
-mod take;
 mod vetting;
+
+// The test of `prefetch` gives it a lock of its own under these names.
+use parking_lot::{Mutex, MutexGuard};
 
 pub use consumer::Closer;
 pub use context::ListenerContext;

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::shared::SessionCore;
-use crate::backend::{Answer, Command, OperationId, Reply, Responder};
+use crate::backend::{Answer, OperationId, Reply, Responder};
 use crate::{Error, Result};
 
 /// Who waits for a command, which decides what closing the session does to it.
@@ -18,6 +18,8 @@ pub(super) enum Waiter {
     Caller(OperationId),
     /// The call has returned, so close sees the send through.
     Completion,
+    /// The same, but it has no completion, so its failure is reported by the producer's next call.
+    Nobody,
 }
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub(super) struct Pipeline {
     advanced: Notify,
     /// The first failure whose completion was dropped.
     failure: Mutex<Option<Error>>,
+    /// Whether that may be of a send that went ahead of its confirmation.
+    has_late_refusal: AtomicBool,
 }
 
 #[derive(Default)]
@@ -39,7 +43,7 @@ struct Queue {
 struct Unconfirmed {
     bytes: usize,
     waiter: Waiter,
-    responder: Responder,
+    responder: Option<Responder>,
     /// Set when the reply has come ahead of an earlier send's.
     reply: Option<Result<Reply>>,
 }
@@ -73,21 +77,15 @@ impl Pipeline {
         }
     }
 
-    /// Calls the link. `bytes` is at least 1.
-    pub(super) fn submit(
-        self: &Arc<Self>,
-        session: &SessionCore,
-        command: Command,
-        bytes: usize,
-        waiter: Waiter,
-    ) -> Answer {
-        let answer = session.call(command);
+    /// Follows a command's answer. `bytes` is at least 1.
+    pub(super) fn submit(self: &Arc<Self>, answer: Answer, bytes: usize, waiter: Waiter) -> Answer {
         match &answer {
             Answer::Now(Err(_)) => return answer,
             Answer::Now(Ok(_)) if self.is_idle() => return answer,
             _ => {}
         }
-        let (responder, pending) = Responder::pair();
+        let (responder, pending) =
+            (!matches!(waiter, Waiter::Nobody)).then(Responder::pair).unzip();
         let place = {
             let mut queue = self.queue.lock();
             self.bytes.fetch_add(bytes, Ordering::AcqRel);
@@ -97,7 +95,7 @@ impl Pipeline {
         let pipeline = self.clone();
         answer
             .on_reply(move |reply| pipeline.resolve(place, reply.map_err(Error::into_unconfirmed)));
-        Answer::Later(pending)
+        pending.map_or(Answer::Now(Ok(Reply::Done)), Answer::Later)
     }
 
     fn resolve(&self, place: u64, reply: Result<Reply>) {
@@ -110,7 +108,11 @@ impl Pipeline {
             && let Some(send) = queue.unconfirmed.pop_front()
         {
             // Under the lock, which is what keeps the order. Only `note_failure` can run here.
-            send.responder.respond(reply);
+            match (send.responder, reply) {
+                (Some(responder), reply) => responder.respond(reply),
+                (None, Err(refusal)) => self.note_late_refusal(refusal),
+                (None, Ok(_)) => {}
+            }
             queue.completed += 1;
             self.bytes.fetch_sub(send.bytes, Ordering::AcqRel);
         }
@@ -140,6 +142,19 @@ impl Pipeline {
 
     pub(super) fn note_failure(&self, error: Error) {
         self.failure.lock().get_or_insert(error);
+    }
+
+    fn note_late_refusal(&self, cause: Error) {
+        let description = format!("an earlier non-persistent send has failed: {cause}");
+        let error = Error::new(cause.kind(), description).with_retryable(cause.is_retryable());
+        self.note_failure(error.with_source(cause));
+        self.has_late_refusal.store(true, Ordering::Release);
+    }
+
+    pub(super) fn take_late_refusal(&self) -> Option<Error> {
+        let has_one = self.has_late_refusal.load(Ordering::Acquire)
+            && self.has_late_refusal.swap(false, Ordering::AcqRel);
+        has_one.then(|| self.take_failure()).flatten()
     }
 
     pub(super) fn take_failure(&self) -> Option<Error> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::credit::ProducerCredit;
 use super::lifecycle::closed;
 use super::pipeline::Pipeline;
 use super::send::{SendFuture, StartSend};
@@ -21,6 +22,8 @@ use crate::{
 pub(super) struct ProducerHandle {
     pub(super) session: Arc<SessionCore>,
     pub(super) pipeline: Arc<Pipeline>,
+    /// Present if its sends cross a wire, to one lasting destination.
+    pub(super) credit: Option<Arc<ProducerCredit>>,
     defaults: SendOptions,
     closed: AtomicBool,
 }
@@ -35,7 +38,9 @@ impl ProducerHandle {
             ));
         }
         let pipeline = session.pipelines.adopt(Pipeline::default());
-        let producer = Self { pipeline, defaults, ..Self::of_session(session) };
+        let is_lasting = defaults.destination.as_ref().is_some_and(|one| !one.is_temporary());
+        let credit = (is_lasting && !session.connection.link.is_in_process()).then(Arc::default);
+        let producer = Self { pipeline, credit, defaults, ..Self::of_session(session) };
         if let Some(destination) = &producer.defaults.destination {
             session.connection.rules().check_target(destination)?;
         }
@@ -47,6 +52,7 @@ impl ProducerHandle {
         Self {
             session: session.clone(),
             pipeline: session.own_pipeline.clone(),
+            credit: None,
             defaults: SendOptions::new(),
             closed: AtomicBool::new(false),
         }
@@ -83,7 +89,7 @@ impl ProducerHandle {
             self.stamp_sender(&mut message);
         }
         let headers = self.assign_headers(options, operation)?;
-        Ok(Outgoing { envelope: Envelope::new(headers, message), dedup })
+        Ok(Outgoing { envelope: Envelope::new(headers, message), dedup, wants_credit: false })
     }
 
     fn stamp_sender(&self, message: &mut Message) {

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use tokio::time::Sleep;
 
-use super::take::{ConsumerCore, Took, Want};
+use super::fetching::{ConsumerCore, Took, Want};
 use crate::runtime::current_runtime;
 use crate::telemetry::{Kind, Operation};
 use crate::{Delivery, Error, ErrorKind, Received, Result, Source};
@@ -83,7 +83,7 @@ impl Future for Taking<'_> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
-            let took = self.consumer.poll_take(cx, self.want, !self.waiting);
+            let took = self.consumer.poll_receive(cx, self.want, !self.waiting);
             self.waiting = took.is_pending();
             let Some(timeout) = self.timeout.filter(|_| self.waiting) else { return took };
             if self.timer.is_none() {

@@ -15,8 +15,8 @@ use crate::backend::{Answer, Command, OperationId, PendingReply, Reply, Responde
 use crate::runtime::current_runtime;
 use crate::telemetry::{Kind, Operation};
 use crate::{
-    AckMode, Capability, DeliveryMode, Error, ErrorKind, Headers, Message, Producer, Receipt,
-    Result, SendOptions,
+    AckMode, DeliveryMode, Error, ErrorKind, Headers, Message, Producer, Receipt, Result,
+    SendOptions,
 };
 
 /// The first stage of every send: waiting for the window, and handing the message over.
@@ -89,25 +89,38 @@ impl<'a> Submit<'a> {
         let operation = session.next_operation();
         let mut outgoing = self.producer.prepare(message, options, operation)?;
         let headers = outgoing.envelope.headers().clone();
-        let must_be_stored = headers.delivery_mode == DeliveryMode::Persistent
-            && session.connection.offers(Capability::Persistence);
-        if !must_be_stored && outgoing.dedup.is_none() && pipeline.is_idle() {
-            match session.connection.link.try_send(session.id, outgoing.envelope) {
-                Ok(()) => return Ok(Stage::Confirmed(receipt(headers, &Reply::Done))),
-                Err(declined) => outgoing.envelope = declined,
+        let bytes = outgoing.envelope.footprint();
+        let mut waiter = if pipelined { Waiter::Completion } else { Waiter::Caller(operation) };
+        let mut request = None;
+        if let Some(credit) = &self.producer.credit {
+            if let Some(refusal) = pipeline.take_late_refusal() {
+                credit.revoke();
+                return Err(refusal);
+            }
+            let is_plain =
+                headers.delivery_mode == DeliveryMode::NonPersistent && outgoing.dedup.is_none();
+            if is_plain && !pipelined {
+                let terms = credit.spend(bytes, headers.timestamp);
+                waiter = if terms.goes_ahead { Waiter::Nobody } else { waiter };
+                request = terms.asks_at.map(|position| (credit.clone(), position));
             }
         }
-        let bytes = outgoing.envelope.footprint();
-        let waiter = if pipelined { Waiter::Completion } else { Waiter::Caller(operation) };
-        let command = Command::Send { session: session.id, operation, outgoing };
-        Ok(match pipeline.submit(session, command, bytes, waiter) {
+        outgoing.wants_credit = request.is_some();
+        let mut answer = session.call(Command::Send { session: session.id, operation, outgoing });
+        if let Some((credit, position)) = request {
+            answer = answer.inspect(move |reply| match reply {
+                Ok(Reply::Credit(granted)) => credit.grant(position, *granted),
+                _ => credit.revoke(),
+            });
+        }
+        Ok(match pipeline.submit(answer, bytes, waiter) {
             Answer::Now(reply) => Stage::Confirmed(receipt(headers, &reply?)),
             Answer::Later(reply) => Stage::Unconfirmed(Unconfirmed {
                 headers,
                 reply,
                 session: session.clone(),
                 if_dropped: match waiter {
-                    Waiter::Completion => IfDropped::ReportTo(pipeline.clone()),
+                    Waiter::Completion | Waiter::Nobody => IfDropped::ReportTo(pipeline.clone()),
                     Waiter::Caller(operation) => IfDropped::Withdraw(operation),
                 },
             }),

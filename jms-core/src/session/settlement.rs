@@ -1,20 +1,19 @@
 //! How a session settles what it has received: acknowledge, recover, commit and roll back.
 
 use std::fmt::Display;
-use std::mem;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::ledger::OpenTransaction;
 use super::lifecycle::{illegal_state, released};
 use super::pipeline::Waiter;
-use super::shared::SessionCore;
+use super::shared::{Buffer, SessionCore};
 use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
 use crate::backend::{
-    Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag,
+    Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag, Transfer,
 };
-use crate::{AckMode, Capability, Error, ErrorKind, ReceivedMessage, Result};
+use crate::{AckMode, Capability, DeliveryMode, Error, ErrorKind, ReceivedMessage, Result};
 
 /// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
 pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
@@ -26,7 +25,42 @@ pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
 
 impl SessionCore {
     pub(super) fn settle(&self, tags: Few<Tag>, outcome: Outcome, lazy: bool) -> Answer {
-        self.call(Command::Settle { session: self.id, tags, outcome, lazy })
+        let goes_back = !matches!(outcome, Outcome::Acknowledge | Outcome::DeadLetter(_));
+        let answer = self.call(Command::Settle { session: self.id, tags, outcome, lazy });
+        if goes_back {
+            self.ledger.lock().returns += 1;
+        }
+        answer
+    }
+
+    pub(super) fn is_stored(&self, transfer: &Transfer) -> bool {
+        !transfer.is_volatile
+            && transfer.envelope.headers().delivery_mode == DeliveryMode::Persistent
+    }
+
+    /// Whether the message's acknowledgement may wait for its consumer's next fetch. One that the
+    /// application asks for is safe when its call returns, so it waits only where nobody could tell.
+    pub(super) fn may_acknowledge_later(&self, transfer: &Transfer) -> bool {
+        let is_automatic = matches!(self.mode, AckMode::Auto | AckMode::DupsOk);
+        transfer.is_volatile || (is_automatic && !self.is_stored(transfer))
+    }
+
+    /// Settles a held message, and waits for the answer. False if it was settled already.
+    pub(super) async fn settle_held(
+        &self,
+        tag: Tag,
+        message: Option<&ReceivedMessage>,
+        outcome: Outcome,
+        lazy: bool,
+    ) -> Result<bool> {
+        let deferrer = {
+            let mut ledger = self.ledger.lock();
+            if !ledger.let_go(tag) {
+                return Ok(false);
+            }
+            ledger.deferrer()
+        };
+        self.settle_observed(Few::one(tag), message, outcome, lazy, deferrer).await.map(|()| true)
     }
 
     /// How to give back a message that has failed, so that the provider keeps the error if it can.
@@ -41,30 +75,39 @@ impl SessionCore {
         }
     }
 
-    /// Settles, and waits for the answer.
-    pub(super) async fn settle_observed(
+    async fn settle_observed(
         &self,
         tags: Few<Tag>,
         message: Option<&ReceivedMessage>,
         outcome: Outcome,
         lazy: bool,
+        deferrer: Option<Arc<Buffer>>,
     ) -> Result<()> {
         let name = match outcome {
             Outcome::Acknowledge => "ack",
             Outcome::DeadLetter(_) => "dead_letter",
             _ => "retry",
         };
-        let settling = async { confirmed(self.settle(tags, outcome, lazy)).await.map(drop) };
+        let settling = async {
+            if outcome == Outcome::Acknowledge
+                && deferrer.is_some_and(|buffer| buffer.acknowledge_later(&tags))
+            {
+                return Ok(());
+            }
+            confirmed(self.settle(tags, outcome, lazy)).await.map(drop)
+        };
         self.observe_settling(name, message, settling).await
     }
 
     /// Acknowledges what a receive is about to return. In `Auto` mode the next receive waits for a
     /// persistent message's acknowledgement, so a crash can repeat only the last.
-    pub(super) fn acknowledge_on_receipt(&self, tags: Few<Tag>, persistent: bool) {
-        let awaited = persistent && self.mode == AckMode::Auto;
+    pub(super) fn acknowledge_on_receipt(&self, buffer: &Buffer, tags: Few<Tag>, is_stored: bool) {
+        if !is_stored && buffer.acknowledge_later(&tags) {
+            return;
+        }
+        let awaited = is_stored && self.mode == AckMode::Auto;
         let answer = self.settle(tags, Outcome::Acknowledge, !awaited);
         if awaited && !matches!(answer, Answer::Now(Ok(_))) {
-            self.has_awaited_acks.store(true, SeqCst);
             let ledger = self.ledger.clone();
             ledger.lock().ack_started();
             answer.on_reply(move |reply| {
@@ -75,12 +118,6 @@ impl SessionCore {
                 ledger.lock().ack_ended(failure.map(Error::into_unconfirmed));
             });
         }
-    }
-
-    /// Whether a receive has no acknowledgement to wait for, and no failure to report.
-    #[inline]
-    pub(super) fn are_acks_safe(&self) -> bool {
-        !self.has_awaited_acks.load(SeqCst) || self.ledger.lock().are_acks_safe()
     }
 
     fn check_in_control(&self) -> Result<()> {
@@ -102,8 +139,13 @@ impl SessionCore {
         self.check_in_control()?;
         match self.mode {
             AckMode::Client => {
-                let tags = self.ledger.lock().let_go_of_all().into_iter().collect();
-                self.settle_observed(tags, None, Outcome::Acknowledge, false).await
+                let (deferrer, tags) = {
+                    let mut ledger = self.ledger.lock();
+                    (ledger.deferrer(), ledger.let_go_of_all())
+                };
+                // An acknowledgement of nothing still tells whether the connection is there.
+                let deferrer = deferrer.filter(|_| !tags.is_empty());
+                self.settle_observed(tags, None, Outcome::Acknowledge, false, deferrer).await
             }
             AckMode::Individual => Err(illegal_state(
                 "this session acknowledges messages one by one; call Delivery::ack",
@@ -135,15 +177,8 @@ impl SessionCore {
 
     /// Discards the transaction, if there is one, and puts back what the session holds.
     pub(super) fn return_everything(&self) -> Answer {
-        let (_, tags) = self.end_transaction(true);
-        self.settle(tags.into_iter().collect(), Outcome::Retry, true)
-    }
-
-    fn end_transaction(&self, rewinds: bool) -> (OpenTransaction, Vec<Tag>) {
-        let next = OpenTransaction::new(self.next_operation());
-        let mut ledger = self.ledger.lock();
-        ledger.rewinds += u64::from(rewinds);
-        (mem::replace(&mut ledger.transaction, next), ledger.let_go_of_all())
+        let (_, tags) = self.ledger.lock().end_transaction(self.next_operation());
+        self.settle(tags, Outcome::Retry, true)
     }
 
     pub(super) async fn commit(&self) -> Result<()> {
@@ -152,23 +187,38 @@ impl SessionCore {
     }
 
     async fn commit_transaction(&self) -> Result<()> {
-        let doomed = self.ledger.lock().transaction.take_doom(&self.connection);
-        if let Some(cause) = doomed {
-            // The rollback stands even if the link has broken, as that returns everything too.
-            let _ = self.return_everything().await;
-            return Err(cause.into_rolled_back());
+        let ended = {
+            let mut ledger = self.ledger.lock();
+            match ledger.transaction.take_doom(&self.connection) {
+                Some(cause) => Err(cause),
+                None => Ok((ledger.deferrer(), ledger.end_transaction(self.next_operation()))),
+            }
+        };
+        let (deferrer, (transaction, tags)) = match ended {
+            Ok(ended) => ended,
+            Err(cause) => {
+                // The rollback stands even if the link has broken, as that returns everything too.
+                let _ = self.return_everything().await;
+                return Err(cause.into_rolled_back());
+            }
+        };
+        if transaction.is_empty()
+            && !tags.is_empty()
+            && deferrer.is_some_and(|buffer| buffer.acknowledge_later(&tags))
+        {
+            return Ok(());
         }
-        let (OpenTransaction { id, sends, records, .. }, acknowledged) =
-            self.end_transaction(false);
-        let commit = Commit { sends, acknowledged, records, ..Commit::new(self.id, id) };
+        let OpenTransaction { id, sends, records, .. } = transaction;
+        let commit =
+            Commit { sends, acknowledged: tags.into(), records, ..Commit::new(self.id, id) };
         let command = Command::Commit(Box::new(commit));
-        let answer = self.own_pipeline.submit(self, command, 1, Waiter::Caller(id));
+        let answer = self.own_pipeline.submit(self.call(command), 1, Waiter::Caller(id));
 
         let mut guard = WithdrawOnDrop(self, Some(id));
         let reply = answer.await;
         guard.1 = None;
         reply.map(drop).map_err(|error| {
-            self.ledger.lock().rewinds += 1;
+            self.ledger.lock().returns += 1;
             match error.kind() {
                 ErrorKind::OutcomeUnknown => error,
                 _ => error.into_rolled_back(),

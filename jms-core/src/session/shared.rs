@@ -1,21 +1,24 @@
 //! What a session's handle, producers, consumers and deliveries share, and how it ends.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::connection::ConnectionCore;
+use super::fetching::ConsumerCore;
 use super::ledger::Ledger;
 use super::lifecycle::{Children, Lifecycle, Phase, closed, illegal_state, released};
 use super::listener::{is_inside_listener_of, is_inside_listener_of_session};
 use super::pipeline::Pipeline;
-use super::take::ConsumerCore;
+use super::prefetch::{Caller, PrefetchBuffer};
 use crate::backend::{Answer, Command, OperationId, SessionId};
 use crate::runtime::random_bytes;
 use crate::telemetry::{self, Kind, Operation, SessionMeter, Subject};
 use crate::{AckMode, Destination, ReceivedMessage, Result, SessionKey, Source, Subscription};
+
+pub(super) type Buffer = PrefetchBuffer<SessionCore>;
 
 pub(super) struct SessionCore {
     pub(super) connection: Arc<ConnectionCore>,
@@ -24,8 +27,6 @@ pub(super) struct SessionCore {
     pub(super) key: SessionKey,
     pub(super) mode: AckMode,
     pub(super) ledger: Arc<Mutex<Ledger>>,
-    /// Until the first persistent message, a receive need not lock the ledger.
-    pub(super) has_awaited_acks: AtomicBool,
     pub(super) consumers: Children<ConsumerCore>,
     pub(super) pipelines: Children<Pipeline>,
     /// Carries commits, and what listeners send through their context.
@@ -47,7 +48,6 @@ impl SessionCore {
             key: SessionKey(random_bytes()?),
             mode,
             ledger: Arc::new(Mutex::new(Ledger::default())),
-            has_awaited_acks: AtomicBool::new(false),
             consumers: Children::default(),
             own_pipeline: pipelines.adopt(Pipeline::default()),
             pipelines,
@@ -125,7 +125,7 @@ impl SessionCore {
         self.life.advance_to(Phase::Closed);
         let consumers = self.consumers.alive();
         consumers.iter().for_each(|consumer| consumer.interrupt());
-        join_all(consumers.iter().map(|consumer| consumer.wait_for_abandoned_take())).await;
+        join_all(consumers.iter().map(|consumer| consumer.call_in_turn(None).into_future())).await;
 
         let pipelines = self.pipelines.alive();
         join_all(pipelines.iter().map(|pipeline| pipeline.drain(self))).await;
@@ -169,6 +169,16 @@ impl SessionCore {
         let settled = Box::pin(operation.around(settling)).await;
         operation.end_with(&settled);
         settled
+    }
+}
+
+impl Caller for SessionCore {
+    fn id(&self) -> SessionId {
+        self.id
+    }
+
+    fn call(&self, command: Command) -> Answer {
+        Self::call(self, command)
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use futures::stream::{FusedStream, Stream};
 
 use super::consumer::{Closer, ConsumerHandle};
-use super::take::Want;
+use super::fetching::Want;
 use crate::{Consumer, Delivery, Result};
 
 /// A consumer's messages as a `Stream`. Each must be [acknowledged](Delivery::ack), and one that is
@@ -52,7 +52,8 @@ impl Stream for Deliveries {
         if self.ended {
             return Poll::Ready(None);
         }
-        let took = ready!(self.consumer.core.poll_take(cx, Want::ONE, false));
+        let want = Want { may_wander: true, ..Want::ONE };
+        let took = ready!(self.consumer.core.poll_receive(cx, want, false));
         let item = took.map(|took| took.into_received().into_delivery()).transpose();
         // A stream's reader may pause between polls, so the span does not cover the wait.
         if let Some(item) = &item

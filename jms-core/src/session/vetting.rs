@@ -12,7 +12,7 @@ use super::rules::Rules;
 use crate::backend::dead_letters::LONGEST_REASON_BYTES;
 use crate::backend::{
     Administer, Answer, Backend, Command, Commit, ConsumerId, EventSink, Hello, Link, Outcome,
-    Outgoing, Presettle, Reply, Responder, SessionId,
+    Outgoing, Reply, Responder, SessionId,
 };
 use crate::config::TransactionSize;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
@@ -106,9 +106,8 @@ impl VettedLink {
                 self.check_selector(attach.selector.as_ref())?;
                 rules.check_attach(attach)
             }
-            Command::Take(take) => {
-                // The reply may be lost, so only the client can acknowledge.
-                (take.presettle, take.max) = (Presettle::Never, take.max.max(1));
+            Command::Fetch(fetch) => {
+                fetch.demand = fetch.demand.max(1);
                 Ok(())
             }
             Command::Settle {
@@ -196,10 +195,10 @@ impl Open {
             | Command::Settle { session, .. }
             | Command::ExtendDeadline { session, .. } => self.session(session),
             Command::Commit(commit) => self.session(&mut commit.session),
-            Command::Take(take) => self.consumer(&mut take.consumer),
-            Command::StopTaking { consumer } | Command::Measure { consumer } => {
-                self.consumer(consumer);
-            }
+            Command::Fetch(fetch) => self.consumer(&mut fetch.consumer),
+            Command::Lease { consumer, .. }
+            | Command::StopFetching { consumer, .. }
+            | Command::Measure { consumer } => self.consumer(consumer),
             Command::CreateTemporary { destination } => {
                 self.admit(self.temporaries.len(), false)?;
                 self.temporaries.insert(destination.clone());

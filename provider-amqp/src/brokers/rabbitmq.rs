@@ -464,7 +464,7 @@ pub(super) async fn subscribe(
     }
     let link = attach_to(shared, &queue).await?;
     let may_drop_returns = matches!(kind, QueueKind::LimitedQuorum | QueueKind::Unknown);
-    let prefetch = shared.options.prefetch.unwrap_or(if may_drop_returns { 0 } else { PREFETCH });
+    let prefetch = shared.identity.prefetch.unwrap_or(if may_drop_returns { 0 } else { PREFETCH });
     Ok(Subscribed {
         link,
         terms,

@@ -120,7 +120,7 @@ pub(super) async fn subscribe(
             binding: None,
             queue: None,
             may_delay_returns: shared.broker == Broker::Artemis,
-            prefetch: shared.options.prefetch.unwrap_or(PREFETCH),
+            prefetch: shared.identity.prefetch.unwrap_or(PREFETCH),
             gathers_returns: false,
             counts_failures: true,
         }),

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use jms_core::backend::{ConsumerId, Few, Reply, SessionId};
+use jms_core::backend::{ConsumerId, Few, Outcome, Reply, SessionId, Tag};
 use jms_core::{Envelope, Error, RedeliveryPolicy};
 use tokio::time::Instant;
 
@@ -206,12 +206,19 @@ impl Consumer {
 }
 
 impl State {
+    pub(super) fn release_unseen(&mut self, consumer: ConsumerId, unseen_from: Tag) {
+        let link = self.open_consumers.get(&consumer).copied();
+        let later = self.held.range(unseen_from..).filter(|(_, held)| Some(held.link) == link);
+        let unseen: Vec<_> = later.map(|(tag, _)| *tag).collect();
+        self.settle(&unseen, &Outcome::Release, true);
+    }
+
     pub(super) fn stop_taking(&mut self, consumer: ConsumerId) {
         let Some(&id) = self.open_consumers.get(&consumer) else { return };
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
         consumer.stop_fetching(Instant::now());
         if let Some(taking) = consumer.taking.take() {
-            self.respond(taking.responder, Ok(Reply::Taken(Few::default())));
+            self.respond(taking.responder, Ok(Reply::Fetched(Few::default())));
         }
         self.endpoint.stirred.push(id);
     }

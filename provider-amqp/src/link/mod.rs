@@ -27,7 +27,7 @@ mod transactions;
 use std::sync::Arc;
 
 use fe2o3_amqp_types::performatives::Open;
-use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Reply, Responder};
+use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Outcome, Reply, Responder};
 use jms_core::internal::current_runtime;
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result};
@@ -105,9 +105,12 @@ impl AmqpLink {
         let shared = &self.shared;
         match command {
             Command::Send { session, operation, outgoing } => {
-                shared.send(session, operation, &outgoing.envelope)
+                shared.send(session, operation, &outgoing)
             }
-            Command::Take(take) => shared.if_open(|state| state.take(take)),
+            Command::Fetch(fetch) => shared.if_open(|state| {
+                state.settle(&fetch.acknowledged, &Outcome::Acknowledge, true);
+                state.take(fetch)
+            }),
             Command::Settle { tags, outcome, lazy, .. } => {
                 shared.if_open(|state| Ok(state.settle(&tags, &outcome, lazy)))
             }
@@ -116,7 +119,8 @@ impl AmqpLink {
                 state.sessions.entry(session).or_default();
                 Ok(DONE)
             }),
-            Command::StopTaking { consumer } => shared.if_open(|state| {
+            Command::StopFetching { consumer, unseen_from } => shared.if_open(|state| {
+                state.release_unseen(consumer, unseen_from);
                 state.stop_taking(consumer);
                 Ok(DONE)
             }),

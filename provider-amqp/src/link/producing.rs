@@ -6,7 +6,7 @@ use fe2o3_amqp_types::definitions;
 use fe2o3_amqp_types::messaging::{DeliveryState, Outcome, Rejected};
 use fe2o3_amqp_types::transaction::TransactionId;
 use futures::future::join_all;
-use jms_core::backend::{Answer, OperationId, Reply, Responder, SessionId};
+use jms_core::backend::{Answer, Credit, OperationId, Outgoing, Reply, Responder, SessionId};
 use jms_core::{DeliveryMode, Destination, DestinationKind, Envelope, Error, ErrorKind, Result};
 use tokio::time::Instant;
 
@@ -17,6 +17,8 @@ use crate::brokers::Broker;
 use crate::mapping::{self, Extras};
 use crate::protocol::{self, Confirm, Grouping, LinkId, Parcel, Ticket, refusal_of};
 
+/// A broker does not say how much room a destination has, and a link's credit is only a window.
+const SEND_AHEAD: Credit = Credit { messages: 1024, bytes: 1 << 20 };
 /// Beyond this many, the link that has been idle longest is detached.
 const KEPT_SENDERS: usize = 128;
 /// All the patience that is left to a commit which was withdrawn before its sends were made.
@@ -28,15 +30,16 @@ impl Shared {
         &self,
         session: SessionId,
         operation: OperationId,
-        envelope: &Envelope,
+        Outgoing { envelope, wants_credit, .. }: &Outgoing,
     ) -> Result<Answer> {
         let headers = envelope.headers();
         let is_persistent = headers.delivery_mode == DeliveryMode::Persistent;
         let (destination, payload) = self.encode(envelope)?;
         let (responder, pending) = Responder::pair();
         let to = destination.clone();
+        let reply = if *wants_credit { Reply::Credit(SEND_AHEAD) } else { Reply::Done };
         let confirm: Confirm =
-            Box::new(move |outcome| responder.respond(judge(outcome, &to).map(|()| Reply::Done)));
+            Box::new(move |outcome| responder.respond(judge(outcome, &to).map(|()| reply)));
         let is_settled = !is_persistent && !self.options.confirms_non_persistent;
         let ticket = Some(self.ticket(session, operation, &destination));
         let mut parcel = Some(Parcel { is_settled, ticket, ..Parcel::new(payload, confirm) });

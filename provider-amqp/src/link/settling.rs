@@ -1,6 +1,7 @@
 //! The fate of taken messages. Backoff and dead letters are carried out here, so that they are the
 //! same on every broker.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fe2o3_amqp_types::messaging::Accepted;
@@ -230,8 +231,11 @@ impl State {
         let own =
             self.open_consumers.iter().filter(|(_, id)| is_own(id)).map(|(consumer, _)| *consumer);
         own.collect::<Vec<_>>().into_iter().for_each(|consumer| self.close_consumer(consumer));
-        for (_, held) in self.held.extract_if(|_, held| held.session == session).collect::<Vec<_>>()
-        {
+        let (own, others): (BTreeMap<_, _>, _) = std::mem::take(&mut self.held)
+            .into_iter()
+            .partition(|(_, held)| held.session == session);
+        self.held = others;
+        for held in own.into_values() {
             if let Some(lettering) =
                 self.give_up_or_back(held, &Outcome::RetryAfter(Duration::ZERO))
             {

@@ -35,6 +35,7 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub(crate) struct Identity {
     pub(crate) client_id: Option<String>,
     pub(crate) container: String,
+    pub(crate) prefetch: Option<u32>,
     /// Makes the connection's sends differ from every other's.
     pub(super) prefix: String,
     pub(super) legacy: Arc<Legacy>,
@@ -58,7 +59,13 @@ impl Identity {
         );
         let prefix = crate::mapping::hex(&digest.as_ref()[..12]);
         let container = hello.client_id.clone().unwrap_or_else(|| format!("jms-api-{prefix}"));
-        Ok(Self { client_id: hello.client_id.clone(), container, prefix, legacy })
+        Ok(Self {
+            client_id: hello.client_id.clone(),
+            container,
+            prefetch: hello.prefetch,
+            prefix,
+            legacy,
+        })
     }
 }
 
@@ -93,7 +100,7 @@ pub(crate) struct State {
     pub(super) consumers: FxHashMap<LinkId, Consumer>,
     /// The consumers that wait for a time.
     pub(super) timed: FxHashSet<LinkId>,
-    pub(super) held: FxHashMap<Tag, Held>,
+    pub(super) held: BTreeMap<Tag, Held>,
     pub(super) last_tag: u64,
     /// Each with the count of sends at which it was last used.
     pub(super) senders: FxHashMap<Destination, (LinkId, u64)>,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use jms_core::Result;
-use jms_core::backend::{Answer, Few, LastAttempts, Offer, Reply, Responder, Tag, Take};
+use jms_core::backend::{Answer, Fetch, Few, LastAttempts, Reply, Responder, Tag, Transfer};
 use tokio::time::Instant;
 
 use super::arrivals::not_here;
@@ -17,7 +17,7 @@ use crate::protocol::LinkId;
 const LARGEST_BATCH: u32 = 4096;
 
 pub(super) struct Taking {
-    take: Take,
+    take: Fetch,
     pub(super) responder: Responder,
     pub(super) search: Search,
     /// The ready messages that were kept from earlier takes. The broker may have more urgent ones.
@@ -26,14 +26,14 @@ pub(super) struct Taking {
 
 impl Consumer {
     /// Takes what the take can have of the ready messages.
-    fn choose(&mut self, take: &Take) -> Vec<Fetched> {
+    fn choose(&mut self, take: &Fetch) -> Vec<Fetched> {
         let fenced = |one: &Fetched| {
             take.last_attempts != LastAttempts::Mixed && self.is_last_attempt(one.count)
         };
-        let count = match self.ready.iter().take(take.max as usize).position(fenced) {
+        let count = match self.ready.iter().take(take.demand as usize).position(fenced) {
             Some(0) => usize::from(take.last_attempts == LastAttempts::Alone),
             Some(at) => at,
-            None => self.ready.len().min(take.max as usize),
+            None => self.ready.len().min(take.demand as usize),
         };
         let chosen: Vec<_> = self.ready.drain(..count).collect();
         self.ready_bytes -= chosen.iter().map(|one| one.envelope.footprint()).sum::<usize>();
@@ -42,14 +42,14 @@ impl Consumer {
 }
 
 impl State {
-    pub(super) fn take(&mut self, mut take: Take) -> Result<Answer> {
+    pub(super) fn take(&mut self, mut take: Fetch) -> Result<Answer> {
         let found = self
             .open_consumers
             .get(&take.consumer)
             .and_then(|id| Some((*id, self.consumers.get_mut(id)?)));
         let (id, consumer) = found.ok_or_else(|| gone("consumer"))?;
         let (responder, pending) = Responder::pair();
-        take.max = take.max.clamp(1, LARGEST_BATCH);
+        take.demand = take.demand.clamp(1, LARGEST_BATCH);
         consumer.pace.note_take(Instant::now());
         consumer.kept_since.take_if(|_| consumer.ready.is_empty());
         consumer.is_ahead &= !consumer.ready.is_empty();
@@ -71,8 +71,8 @@ impl State {
             return;
         };
         if consumer.is_held_up() || (consumer.ready.is_empty() && consumer.backoffs.are_full()) {
-            if let Some(taking) = consumer.taking.take_if(|taking| !taking.take.wait) {
-                self.respond(taking.responder, Ok(Reply::Taken(Few::default())));
+            if let Some(taking) = consumer.taking.take_if(|taking| !taking.take.waits()) {
+                self.respond(taking.responder, Ok(Reply::Fetched(Few::default())));
             }
             return;
         }
@@ -86,7 +86,7 @@ impl State {
         consumer.is_ahead |= window > 0;
         let (credit, takes_credit) = (link.credit(), link.takes_credit());
         let Some(taking) = &mut consumer.taking else { return };
-        let Take { max, wait, .. } = taking.take;
+        let (max, wait) = (taking.take.demand, taking.take.waits());
         taking.kept = taking.kept.min(ready);
         let fresh = ready - taking.kept;
         let is_complete = fresh >= max
@@ -131,7 +131,7 @@ impl State {
         for Fetched { delivery, envelope, key, count } in chosen {
             consumer.unsettled.insert(delivery, (key, count));
             self.last_tag += 1;
-            let mut offer = Offer::new(envelope.clone(), Some(Tag(self.last_tag)), count);
+            let mut offer = Transfer::new(envelope.clone(), Tag(self.last_tag), count);
             offer.last_attempt = consumer.is_last_attempt(count);
             offers.push(offer);
             self.held.insert(
@@ -145,7 +145,7 @@ impl State {
         let reply = if offers.is_empty() && !expired.is_empty() {
             Reply::AskAgain
         } else {
-            Reply::Taken(offers)
+            Reply::Fetched(offers)
         };
         self.respond(responder, Ok(reply));
     }

@@ -8,11 +8,8 @@ use std::sync::Arc;
 use std::thread;
 
 use futures::FutureExt;
-use jms_core::backend::{
-    Answer, Command, ConsumerId, EventSink, Hello, Link, Reconnection, Responder, SessionId,
-    TakeShortcut,
-};
-use jms_core::{Envelope, Error, ErrorKind, Metadata, Result};
+use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Reconnection, Responder};
+use jms_core::{Error, ErrorKind, Metadata, Result};
 use jms_engine::{Broker, Exit, Shareable, Syncing};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
@@ -180,14 +177,6 @@ impl Link for HoldingLink {
 
     fn interruptions(&self) -> u64 {
         self.link.interruptions()
-    }
-
-    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        self.link.try_send(session, envelope)
-    }
-
-    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        self.link.take_shortcut(consumer)
     }
 }
 

@@ -1,21 +1,21 @@
-//! A consumer's take, when its messages may be at several peers.
+//! A consumer's fetch, when its messages may be at several peers.
 //!
-//! Nothing is fetched ahead, so an idle consumer never sits on messages. A *round* looks at the
+//! A *round* looks at the
 //! next message of every holder but the likeliest, and borrows from that one whatever comes before
 //! all of them. If it has nothing so early, the best of the others is asked, and so on. With one
 //! other peer that is one round trip, and with more it is usually two.
 
 use jms_core::backend::{
-    Answer, Command, ConsumerId, Few, Offer, Presettle, Reply, Responder, Take,
+    Answer, Command, ConsumerId, Fetch, Few, Outcome, Reply, Responder, Tag, Transfer,
 };
 use jms_core::{Error, ErrorKind, Result};
 use jms_engine::hosting::Lent;
 
 use super::Dispatcher;
-use super::consumers::{Consumer, Reach};
+use super::consumers::Reach;
 use super::lending::Customer;
 use super::requests::{Patience, is_unanswered};
-use crate::wire::{Ask, Borrower, ConnectionNo, LinkNo, Request, Response, SessionNo};
+use crate::wire::{Ask, Borrower, ConnectionNo, LinkNo, Recall, Request, Response, SessionNo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Holder {
@@ -25,7 +25,7 @@ pub(super) enum Holder {
 
 pub(super) struct Taking {
     pub(super) responder: Responder,
-    take: Take,
+    fetch: Fetch,
     state: State,
 }
 
@@ -48,33 +48,55 @@ struct Head {
 type Outcomes = Vec<(Holder, Result<Lent>)>;
 
 impl Dispatcher {
-    pub(super) fn take(&mut self, number: ConnectionNo, mut take: Take) -> Result<Answer> {
-        let (link, is_alone) = (self.connection(number)?.link, self.neighbours.is_empty());
-        let consumer = self.consumer(number, take.consumer)?;
-        let borrower = Borrower(SessionNo(number, consumer.session), take.consumer);
+    pub(super) fn fetch(&mut self, number: ConnectionNo, mut fetch: Fetch) -> Result<Answer> {
+        let (link, id) = (self.connection(number)?.link, fetch.consumer);
+        let consumer = self.consumer(number, id)?;
+        let (borrower, stops) = (Borrower(SessionNo(number, consumer.session), id), consumer.stops);
         if let Reach::Here(lane) = consumer.reach {
-            self.close_tap(lane);
-            let answer = self.forward(link, Command::Take(take));
+            let mut again = fetch.clone();
+            let answer = self.forward(link, Command::Fetch(fetch));
             let found_none =
-                matches!(&answer, Answer::Now(Ok(Reply::Taken(offers))) if offers.is_empty());
-            if !found_none || take.wait || is_alone {
+                matches!(&answer, Answer::Now(Ok(Reply::Fetched(all))) if all.is_empty());
+            if !found_none || again.waits() || self.neighbours.is_empty() {
                 return Ok(answer);
             }
             // A receive that does not wait must still find what has been sent.
-            take.presettle = Presettle::Never;
-            return Ok(self.after_catching_up(Some(lane), link, Command::Take(take)));
+            again.acknowledged = Few::default();
+            return Ok(self.after_catching_up(Some(lane), move |this| {
+                if this.consumer(number, id).is_ok_and(|consumer| consumer.stops != stops) {
+                    return Answer::Now(Ok(Reply::AskAgain));
+                }
+                this.with_engine(|engine| engine.handle(link, Command::Fetch(again)))
+            }));
         }
-        if consumer.taking.is_some() {
+        let is_stopped = |one: &Taking| matches!(one.state, State::Asking { is_stopped: true, .. });
+        if consumer.next_fetch.is_some()
+            || consumer.taking.as_ref().is_some_and(|one| !is_stopped(one))
+        {
             return Err(Error::new(
                 ErrorKind::IllegalState,
-                "the consumer has a take under way; wait for it",
+                "the consumer has a fetch under way; wait for it",
             ));
         }
-        let (responder, pending) = Responder::pair();
-        let state = State::Asking { is_stirred: false, is_stopped: false };
-        consumer.taking = Some(Taking { responder, take, state });
-        self.begin_round(borrower);
+        let (acknowledged, (responder, pending)) =
+            (std::mem::take(&mut fetch.acknowledged), Responder::pair());
+        consumer.next_fetch = Some((fetch, responder));
+        if !acknowledged.is_empty() {
+            drop(self.settle(borrower.0, &acknowledged, Outcome::Acknowledge, true));
+        }
+        self.begin_next_fetch(borrower);
         Ok(Answer::Later(pending))
+    }
+
+    fn begin_next_fetch(&mut self, borrower: Borrower) {
+        if let Ok(consumer) = self.consumer(borrower.0.0, borrower.1)
+            && consumer.taking.is_none()
+            && let Some((fetch, responder)) = consumer.next_fetch.take()
+        {
+            let state = State::Asking { is_stirred: false, is_stopped: false };
+            consumer.taking = Some(Taking { responder, fetch, state });
+            self.begin_round(borrower);
+        }
     }
 
     fn taking(&mut self, borrower: Borrower) -> Option<&mut Taking> {
@@ -124,8 +146,9 @@ impl Dispatcher {
         up_to: Option<u64>,
         heads: Vec<Head>,
     ) {
-        let Some(Taking { take, .. }) = self.taking(borrower) else { return };
-        let ask = Ask { up_to, max: take.max, last_attempts: take.last_attempts, waits: take.wait };
+        let Some(Taking { fetch, .. }) = self.taking(borrower) else { return };
+        let Fetch { demand, credit, last_attempts, .. } = *fetch;
+        let ask = Ask { up_to, demand, credit, last_attempts, waits: fetch.waits() };
         let lively = self.lively_links();
         let requests: Vec<_> =
             (lively.into_iter().filter(|link| holders.contains(&Holder::There(*link))))
@@ -171,7 +194,7 @@ impl Dispatcher {
                 let mut offers = Few::default();
                 for loan in loans {
                     let tag = self.note_borrowed(borrower, link, loan.tag);
-                    let mut offer = Offer::new(loan.message.0, Some(tag), loan.delivery_count);
+                    let mut offer = Transfer::new(loan.message.0, tag, loan.delivery_count);
                     offer.last_attempt = loan.last_attempt;
                     offers.push(offer);
                 }
@@ -196,11 +219,11 @@ impl Dispatcher {
                     self.consumer(borrower.0.0, borrower.1)
                         .into_iter()
                         .for_each(|one| one.favourite = Some(holder));
-                    return self.end_take(borrower, Ok(Reply::Taken(offers)));
+                    return self.end_take(borrower, Ok(Reply::Fetched(offers)));
                 }
                 // It was within reach and was not lent, so it is a last attempt that must go alone.
                 Ok(Lent::Next(place)) if Some(place) <= asked_up_to => {
-                    return self.end_take(borrower, Ok(Reply::Taken(Few::default())));
+                    return self.end_take(borrower, Ok(Reply::Fetched(Few::default())));
                 }
                 Ok(Lent::Next(place)) => heads.push(Head { place, is_backing_off: false, holder }),
                 Ok(Lent::BackingOff(place)) => {
@@ -221,7 +244,9 @@ impl Dispatcher {
                 let up_to = heads.last().map_or(u64::MAX, |next| next.place);
                 self.ask(borrower, vec![best.holder], Some(up_to), heads);
             }
-            _ if !taking.take.wait => self.end_take(borrower, Ok(Reply::Taken(Few::default()))),
+            _ if !taking.fetch.waits() => {
+                self.end_take(borrower, Ok(Reply::Fetched(Few::default())))
+            }
             (State::Asking { is_stirred: true, .. }, None) => {
                 self.end_take(borrower, Ok(Reply::AskAgain))
             }
@@ -229,11 +254,18 @@ impl Dispatcher {
         }
     }
 
-    fn end_take(&mut self, borrower: Borrower, reply: Result<Reply>) {
+    fn end_take(&mut self, borrower: Borrower, mut reply: Result<Reply>) {
         let taking = self.consumer(borrower.0.0, borrower.1).ok().and_then(|one| one.taking.take());
-        if let Some(taking) = taking {
-            self.respond(taking.responder, reply);
+        let Some(Taking { responder, state, .. }) = taking else { return };
+        if let (State::Asking { is_stopped: true, .. }, Ok(Reply::Fetched(unseen))) =
+            (state, &reply)
+        {
+            let tags: Vec<_> = unseen.iter().map(|transfer| transfer.tag).collect();
+            drop(self.settle(borrower.0, &tags, Outcome::Release, true));
+            reply = Ok(Reply::AskAgain);
         }
+        self.respond(responder, reply);
+        self.begin_next_fetch(borrower);
     }
 
     /// A waiting take is only told to ask again, so a receive that is cancelled has held nothing.
@@ -256,20 +288,29 @@ impl Dispatcher {
     }
 
     /// A round ends at its next step, since a later one must not overtake it.
-    pub(super) fn stop_taking(&mut self, connection: ConnectionNo, id: ConsumerId) {
-        if let Ok(&mut Consumer { reach: Reach::Here(lane), .. }) = self.consumer(connection, id) {
-            return self.close_tap(lane);
-        }
-        let taking = self.consumer(connection, id).ok().and_then(|one| one.taking.as_mut());
-        if let Some(Taking { state: State::Asking { is_stopped, .. }, .. }) = taking {
+    pub(super) fn stop_fetching(
+        &mut self,
+        connection: ConnectionNo,
+        id: ConsumerId,
+        unseen_from: Tag,
+    ) {
+        let Ok(consumer) = self.consumer(connection, id) else { return };
+        consumer.stops += 1;
+        let borrower = Borrower(SessionNo(connection, consumer.session), id);
+        if let Some(Taking { state: State::Asking { is_stopped, .. }, .. }) = &mut consumer.taking {
             *is_stopped = true;
         }
+        if let Some((_, responder)) = consumer.next_fetch.take() {
+            self.respond(responder, Ok(Reply::AskAgain));
+        }
         self.stir_take(connection, id, None);
+        self.return_unseen(borrower, unseen_from);
     }
 
     /// For when the set of holders has changed.
     pub(super) fn wake_all_takes(&mut self) {
         for Borrower(session, consumer) in self.borrowers() {
+            self.recall(session.0, consumer, Recall::Everything);
             self.stir_take(session.0, consumer, None);
         }
     }

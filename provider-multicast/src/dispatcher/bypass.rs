@@ -1,4 +1,4 @@
-//! The commonest send, done without a command.
+//! Sends that go straight to other peers.
 //!
 //! A non-persistent message whose lanes are all empty feeds with credit is encoded at once, on its
 //! sender's thread. It never enters the engine, and is freed where it was allocated.
@@ -8,11 +8,10 @@
 
 use jms_core::Envelope;
 use jms_core::backend::{Answer, Command, OperationId, Outgoing, Reply, Responder, SessionId};
+use jms_engine::LinkId;
 use jms_engine::hosting::LaneKey;
-use jms_engine::{LinkId, Sent};
 
 use super::Dispatcher;
-use super::connections::LARGEST_MESSAGE_BYTES;
 use crate::time::MILLISECOND;
 use crate::wire::Id;
 
@@ -52,30 +51,6 @@ struct Paced {
 }
 
 impl Dispatcher {
-    /// As [`Link::try_send`](jms_core::backend::Link::try_send). Gives when a turn is due for it.
-    #[inline]
-    pub(crate) fn try_send(
-        &mut self,
-        link: LinkId,
-        session: SessionId,
-        envelope: Envelope,
-        wall_clock: impl FnOnce() -> u64,
-        sent: &mut Sent,
-    ) -> Result<Option<u64>, Envelope> {
-        // A keeper has to be told who sent each message, which takes a command.
-        if self.settings.via.is_some() || envelope.footprint() > LARGEST_MESSAGE_BYTES {
-            return Err(envelope);
-        }
-        match self.bypass(link, session, &envelope) {
-            Bypassed::Yes => return Ok(self.bypass_due()),
-            Bypassed::NoCredit => return Err(envelope),
-            Bypassed::No => {}
-        }
-        self.number_by_the_clock(wall_clock());
-        self.engine.try_send(link, session, envelope, sent)?;
-        Ok(self.engine.has_news_of_feeds().then_some(0))
-    }
-
     #[inline]
     fn bypass(&mut self, link: LinkId, session: SessionId, envelope: &Envelope) -> Bypassed {
         if !(self.feeds.is_any_flowing()

@@ -16,7 +16,7 @@ use super::{Dispatcher, gone};
 use crate::wire::{ConnectionNo, Id, Interest, LinkNo, Request, SessionNo};
 
 /// The default limit on a message, and what the library itself may add to one.
-pub(super) const LARGEST_MESSAGE_BYTES: usize = (16 << 20) + (64 << 10);
+const LARGEST_MESSAGE_BYTES: usize = (16 << 20) + (64 << 10);
 
 pub(super) struct Connection {
     pub(super) link: LinkId,
@@ -67,7 +67,7 @@ impl Dispatcher {
         &mut self,
         hello: Hello,
         events: EventSink,
-    ) -> Result<(ConnectionNo, LinkId, Answer)> {
+    ) -> Result<(ConnectionNo, Answer)> {
         self.check_running()?;
         let client_id = hello.client_id.clone();
         let link = self.with_engine(|engine| engine.connect(hello, events.clone()))?;
@@ -84,14 +84,14 @@ impl Dispatcher {
         };
         self.connections.insert(number, connection);
         let Some(client_id) = client_id else {
-            return Ok((number, link, Answer::Now(Ok(Reply::Done))));
+            return Ok((number, Answer::Now(Ok(Reply::Done))));
         };
         let (responder, pending) = Responder::pair();
         self.barrier(self.to_everyone(&Request::Claim(client_id)), move |this, agreed| {
             let admitted = agreed.and(this.connection(number).map(|one| one.is_admitted = true));
             this.respond(responder, admitted.map(|()| Reply::Done));
         });
-        Ok((number, link, Answer::Later(pending)))
+        Ok((number, Answer::Later(pending)))
     }
 
     pub(super) fn connection(&mut self, number: ConnectionNo) -> Result<&mut Connection> {
@@ -168,9 +168,10 @@ impl Dispatcher {
                 self.prepare_send(number, &mut outgoing)?;
                 return Ok(self.send(link, session, operation, outgoing));
             }
-            Command::Take(take) => return self.take(number, take),
-            Command::StopTaking { consumer } => {
-                self.stop_taking(number, consumer);
+            Command::Fetch(fetch) => return self.fetch(number, fetch),
+            Command::Lease { consumer, priority } => return self.lease(number, consumer, priority),
+            Command::StopFetching { consumer, unseen_from } => {
+                self.stop_fetching(number, consumer, unseen_from);
                 command
             }
             Command::Settle { session: id, tags, outcome, lazy } => {
@@ -195,18 +196,15 @@ impl Dispatcher {
             {
                 return Ok(Answer::Now(Ok(Reply::Backlog(Backlog::default()))));
             }
-            Command::Administer(_) => {
-                // The engine neither counts nor pauses what is in a tap.
-                self.close_all_taps();
-                command
-            }
             Command::Unsubscribe { name } => return self.unsubscribe(number, &name),
             Command::Browse(browse) if !browse.queue.is_temporary() => {
                 return Ok(self.browse(*browse));
             }
             Command::Browse(browse) => {
                 let lane = connection.temporaries.get(&browse.queue).copied();
-                return Ok(self.after_catching_up(lane, link, Command::Browse(browse)));
+                return Ok(self.after_catching_up(lane, move |this| {
+                    this.with_engine(|engine| engine.handle(link, Command::Browse(browse)))
+                }));
             }
             Command::CreateTemporary { destination } => {
                 return self.create_temporary(number, destination);

@@ -1,10 +1,13 @@
 //! How the application's consumers begin and end, and which peers each one reads from.
 
-use jms_core::backend::{Answer, Attach, Command, ConsumerId, Reply, Responder, SessionId, Tag};
+use jms_core::backend::{
+    Answer, Attach, Command, ConsumerId, Fetch, Reply, Responder, SessionId, Tag,
+};
 use jms_core::{Error, ErrorKind, Result, Subscription};
 
 use super::borrowing::{Holder, Taking};
 use super::interests::key_of;
+use super::leases::Lease;
 use super::subscribing::Resolved;
 use super::{Dispatcher, gone};
 use crate::wire::{
@@ -18,6 +21,11 @@ pub(super) struct Consumer {
     pub(super) subscription: Option<Id>,
     interest: Option<Id>,
     pub(super) taking: Option<Taking>,
+    /// A fetch that waits for the round of one that was stopped.
+    pub(super) next_fetch: Option<(Fetch, Responder)>,
+    /// How often it has stopped fetching.
+    pub(super) stops: u64,
+    pub(super) lease: Lease,
     /// Where its last message was, and so where the next probably is.
     pub(super) favourite: Option<Holder>,
 }
@@ -33,7 +41,7 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    fn want_at(&self, store: Id) -> Option<&Want> {
+    pub(super) fn want_at(&self, store: Id) -> Option<&Want> {
         match self {
             Self::Home { store: home, want, .. } => Some(want).filter(|_| *home == store),
             Self::Everywhere(want) => Some(want),
@@ -122,6 +130,9 @@ impl Dispatcher {
             subscription,
             interest,
             taking: None,
+            next_fetch: None,
+            stops: 0,
+            lease: Lease::None,
             favourite: None,
         };
         self.connection(number)?.consumers.insert(borrower.1, consumer);
@@ -287,11 +298,12 @@ impl Dispatcher {
         let (link, Some(consumer)) = (connection.link, connection.consumers.remove(&id)) else {
             return Vec::new();
         };
-        if let Reach::Here(lane) = consumer.reach {
-            self.close_tap(lane);
+        let fetches = consumer.taking.map(|taking| taking.responder).into_iter();
+        for responder in fetches.chain(consumer.next_fetch.map(|(_, responder)| responder)) {
+            self.respond(responder, Ok(Reply::AskAgain));
         }
-        if let Some(taking) = consumer.taking {
-            self.respond(taking.responder, Ok(Reply::AskAgain));
+        if let Lease::Open(Some(call)) = consumer.lease {
+            self.respond(call, Ok(Reply::Done));
         }
         drop(self.with_engine(|engine| engine.handle(link, Command::Detach { consumer: id })));
         let unwant = Request::Unwant(Borrower(SessionNo(number, consumer.session), id));

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, VecDeque};
 use jms_core::backend::{Answer, Command, Reply, Responder, SessionId};
 use jms_core::{DeliveryMode, Envelope, Result};
 use jms_engine::hosting::{LaneKey, Route};
-use jms_engine::{LinkId, Sent};
 use smallvec::SmallVec;
 
 use super::neighbours::Parting;
@@ -21,7 +20,7 @@ use crate::wire::{Batch, Id, LinkNo, Notice, Request, to_bytes};
 const WATERMARK: &str = "watermark/";
 /// The most cost that an origin may have under way for one lane.
 const WINDOW: u64 = 4 << 20;
-/// A consumer can make room without a command, so a full lane is looked at by the clock.
+/// Nothing tells when a consumer has made room, so a full lane is looked at by the clock.
 const FIRST_RECHECK: u64 = MILLISECOND;
 const LAST_RECHECK: u64 = 32 * MILLISECOND;
 /// An origin's messages keep their order by sharing a session, which outlives its links.
@@ -152,11 +151,8 @@ impl Dispatcher {
 
     /// Sends `Kept` if it `has_news`, or if the credit can rise by enough to be worth a frame.
     fn report(&mut self, link: LinkNo, lane: Id, has_news: bool) {
-        let room = if lane == Id::UPLINK {
-            WINDOW
-        } else {
-            self.engine.room_in(lane.0).saturating_sub(self.cost_in_tap(lane)).min(WINDOW)
-        };
+        let room =
+            if lane == Id::UPLINK { WINDOW } else { self.engine.room_in(lane.0).min(WINDOW) };
         let Some(neighbour) = self.neighbours.get_mut(&link) else { return };
         let inflow = &mut neighbour.inflow;
         let Some(account) = inflow.accounts.get_mut(&lane) else {
@@ -254,9 +250,7 @@ impl Dispatcher {
                 let (lanes, cost) = (batch.lanes.clone(), batch.cost);
                 let untaken = match self.phase.is_closing() {
                     true => None,
-                    false => self
-                        .pour_into_tap(origin, batch)
-                        .and_then(|batch| self.take_in_batch(origin, batch, &mut raised)),
+                    false => self.take_in_batch(origin, batch, &mut raised),
                 };
                 let Some(inflow) = self.inflow(link) else { break };
                 if let Some(batch) = untaken {
@@ -279,7 +273,7 @@ impl Dispatcher {
     }
 
     /// Gives the batch back if there is no room for all of it.
-    pub(super) fn take_in_batch(
+    fn take_in_batch(
         &mut self,
         origin: Id,
         mut batch: Batch,
@@ -297,7 +291,7 @@ impl Dispatcher {
             .filter_map(|(_, mark)| *mark)
             .max()
             .filter(|_| self.has(Safeguard::Watermark));
-        let (mut sent, mut highest) = (Sent::default(), None);
+        let mut highest = None;
 
         let untaken = loop {
             let (seq, envelope) = match batch.pop() {
@@ -314,9 +308,9 @@ impl Dispatcher {
             let taken = if is_persistent && Some(seq) <= taken_up_to {
                 let new =
                     lanes.iter().filter(|(_, mark)| Some(seq) > *mark).map(|(lane, _)| lane.0);
-                self.take_in_one(origin, envelope, &new.collect::<Vec<_>>(), &mut sent)
+                self.take_in_one(origin, envelope, &new.collect::<Vec<_>>())
             } else {
-                self.take_in_one(origin, envelope, &all, &mut sent)
+                self.take_in_one(origin, envelope, &all)
             };
             if let Err(envelope) = taken {
                 batch.put_back(seq, envelope);
@@ -324,7 +318,6 @@ impl Dispatcher {
             }
             highest = highest.max(is_persistent.then_some(seq));
         };
-        self.effects.tasks.extend(sent.take_tasks());
         for (lane, watermark) in lanes {
             raised.extend(
                 highest.zip(watermark).map(|(highest, watermark)| (lane, highest.max(watermark))),
@@ -339,18 +332,13 @@ impl Dispatcher {
         origin: Id,
         envelope: Envelope,
         lanes: &[LaneKey],
-        sent: &mut Sent,
     ) -> Result<(), Envelope> {
         let (link, session) = (self.own_link, session_of(origin));
         match lanes {
             [] => Ok(()),
             [lane] if *lane == Id::UPLINK.0 => self.route_as_keeper(origin, session, envelope),
             lanes => {
-                self.engine.try_take_in(link, session, envelope, lanes, sent).or_else(|envelope| {
-                    self.with_engine(|engine| {
-                        engine.take_in(link, session, envelope, Route::To(lanes))
-                    })
-                })
+                self.with_engine(|engine| engine.take_in(link, session, envelope, Route::To(lanes)))
             }
         }
     }
@@ -404,17 +392,15 @@ impl Dispatcher {
         }
     }
 
-    /// Has the engine carry out a command once the lane has caught up.
+    /// Goes on with one of the engine's commands once the lane has caught up.
     pub(super) fn after_catching_up(
         &mut self,
         lane: Option<Id>,
-        link: LinkId,
-        command: Command,
+        command: impl FnOnce(&mut Self) -> Answer + Send + 'static,
     ) -> Answer {
         let (responder, pending) = Responder::pair();
         self.catch_up(lane, move |this| {
-            lane.into_iter().for_each(|lane| this.close_tap(lane));
-            let answer = this.with_engine(|engine| engine.handle(link, command));
+            let answer = command(this);
             this.after(answer, |this, reply| this.respond(responder, reply));
         });
         Answer::Later(pending)

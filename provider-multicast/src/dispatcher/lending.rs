@@ -4,12 +4,9 @@
 //! counts. A loan has no timer: it ends with its session or its link.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use jms_core::backend::{
-    Answer, Command, ConsumerId, EventSink, Hello, Outcome, SessionId, Tag, Take,
-};
-use jms_core::{Error, ErrorKind, Result};
+use jms_core::backend::{Answer, Command, ConsumerId, EventSink, Fetch, Hello, SessionId, Tag};
+use jms_core::{Error, ErrorKind, Priority, Result};
 use jms_engine::LinkId;
 use jms_engine::hosting::{Lent, Progress};
 
@@ -66,10 +63,10 @@ type Then = Box<dyn FnOnce(&mut Dispatcher, Result<Lent>) + Send>;
 impl Dispatcher {
     pub(super) fn lend(&mut self, mut customer: Customer, ask: Ask, then: Then) {
         let Borrower(SessionNo(connection, _), consumer) = customer.borrower;
-        let mut take = Take::new(consumer, ask.max);
-        take.last_attempts = ask.last_attempts;
+        let mut fetch = Fetch::new(consumer, ask.demand.max(1));
+        (fetch.credit, fetch.last_attempts) = (ask.credit, ask.last_attempts);
         let lent = self.with_engine(|engine| {
-            let lent = engine.lend(customer.link, take, ask.up_to)?;
+            let lent = engine.lend(customer.link, &fetch, ask.up_to)?;
             let watches =
                 ask.waits && matches!(lent, Progress::Done(Lent::Nothing | Lent::BackingOff(_)));
             Ok((lent, watches.then(|| engine.watch(customer.link, consumer)).flatten()))
@@ -218,37 +215,22 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn settle_for_guest(
+    pub(super) fn lease_to_guest(
+        &mut self,
+        link: LinkNo,
+        borrower: Borrower,
+        priority: Priority,
+    ) -> Result<()> {
+        self.guest_link(link, borrower.0)
+            .map(|own| self.lease_to(own, borrower, priority, Some(link)))
+    }
+
+    pub(super) fn command_for_guest(
         &mut self,
         caller: Caller,
         session: SessionNo,
-        tags: Vec<Tag>,
-        outcome: Outcome,
-        lazy: bool,
+        command: Command,
     ) {
-        let tags = tags.into_iter().collect();
-        self.command_for_guest(
-            caller,
-            session,
-            Command::Settle { session: session.1, tags, outcome, lazy },
-        );
-    }
-
-    pub(super) fn extend_for_guest(
-        &mut self,
-        caller: Caller,
-        session: SessionNo,
-        tag: Tag,
-        from_now: Duration,
-    ) {
-        self.command_for_guest(
-            caller,
-            session,
-            Command::ExtendDeadline { session: session.1, tag, from_now },
-        );
-    }
-
-    fn command_for_guest(&mut self, caller: Caller, session: SessionNo, command: Command) {
         let answer = match self.guest_link(caller.link, session) {
             Ok(link) => self.with_engine(|engine| engine.handle(link, command)),
             Err(error) => Answer::Now(Err(error)),
@@ -262,10 +244,9 @@ impl Dispatcher {
             return self.answer_done(caller, Ok(()));
         };
         let (link, consumers) = (guest.link, guest.sessions.remove(&session.1));
-        let mut close = Command::CloseSession { session: session.1 };
-        if guest.sessions.is_empty() {
+        let was_last = guest.sessions.is_empty();
+        if was_last {
             neighbour.guests.0.remove(&session.0);
-            close = Command::Close;
         }
         if let Some(consumers) = consumers {
             neighbour
@@ -273,7 +254,8 @@ impl Dispatcher {
         }
         let closed = self.with_engine(|engine| {
             engine.release_unseen(link, session.1, last_seen);
-            engine.handle(link, close)
+            let closed = engine.handle(link, Command::CloseSession { session: session.1 });
+            if was_last { engine.handle(link, Command::Close) } else { closed }
         });
         self.after(closed, move |this, reply| this.answer_done(caller, reply));
     }
@@ -290,12 +272,12 @@ impl Dispatcher {
 }
 
 fn response_of(lent: Lent) -> Response {
-    let loan = |offer: jms_core::backend::Offer| {
+    let loan = |offer: jms_core::backend::Transfer| {
         let (delivery_count, last_attempt) = (offer.delivery_count, offer.last_attempt);
-        Some(Loan { tag: offer.tag?, delivery_count, last_attempt, message: Whole(offer.envelope) })
+        Loan { tag: offer.tag, delivery_count, last_attempt, message: Whole(offer.envelope) }
     };
     match lent {
-        Lent::Offers(offers) => Response::Loans(offers.into_items().filter_map(loan).collect()),
+        Lent::Offers(offers) => Response::Loans(offers.into_items().map(loan).collect()),
         Lent::Next(place) => Response::Next(place),
         Lent::BackingOff(place) => Response::BackingOff(place),
         Lent::Nothing => Response::Nothing,

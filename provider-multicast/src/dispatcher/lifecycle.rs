@@ -120,7 +120,6 @@ impl Dispatcher {
         self.enter(Phase::Closed, Err(error.clone()));
         // Nothing that is queued may leave, since it could rest on a write that failed.
         self.serializer.take_parcels();
-        self.close_all_taps();
         self.links().into_iter().for_each(|link| self.cut(link, Parting::Lost));
         self.wake_all_takes();
         self.release_paced();

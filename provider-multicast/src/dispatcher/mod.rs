@@ -17,6 +17,7 @@ mod consumers;
 mod feeds;
 mod intake;
 mod interests;
+mod leases;
 mod lending;
 mod lifecycle;
 mod neighbours;
@@ -25,13 +26,11 @@ mod requests;
 mod safeguards;
 mod settlement;
 mod subscribing;
-mod tap;
 mod transactions;
 mod uplink;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::task::Waker;
 
 use jms_core::backend::{Answer, EventSink, Hello, Reply, Responder};
 use jms_core::{Error, ErrorKind, Result};
@@ -42,7 +41,6 @@ pub use self::lifecycle::Holding;
 use self::lifecycle::Phase;
 use self::neighbours::Neighbour;
 pub(crate) use self::safeguards::Safeguard;
-pub(crate) use self::tap::Tap;
 use crate::carrier::{Arrival, Orders, Report};
 use crate::serializer::Serializer;
 use crate::time::{MILLISECOND, Moment, earliest};
@@ -71,13 +69,11 @@ type Job = Box<dyn FnOnce(&mut Dispatcher) + Send>;
 #[must_use]
 pub(crate) struct Effects {
     answers: Vec<(Responder, Result<Reply>)>,
-    tasks: Vec<Waker>,
 }
 
 impl Effects {
     pub(crate) fn run(self) {
         self.answers.into_iter().for_each(|(responder, reply)| responder.respond(reply));
-        self.tasks.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -100,7 +96,6 @@ pub(crate) struct Dispatcher {
     feeds: feeds::Feeds,
     bypass: bypass::Bypass,
     intake: intake::Intake,
-    taps: tap::Taps,
     uplink: Option<uplink::Uplink>,
     /// Transactions whose outcome is not yet decided, or not yet on disk.
     undecided: BTreeSet<TransactionId>,
@@ -149,7 +144,6 @@ impl Dispatcher {
             feeds: feeds::Feeds::default(),
             bypass: bypass::Bypass::default(),
             intake: intake::Intake::default(),
-            taps: tap::Taps::default(),
             uplink: None,
             undecided: BTreeSet::new(),
             #[cfg(test)]
@@ -173,7 +167,7 @@ impl Dispatcher {
     }
 
     /// Tells the dispatcher the time, runs `act`, and gives what became due. Every use of it goes
-    /// through here, but for the shortcuts in `bypass` and `tap`.
+    /// through here.
     pub(crate) fn step<T>(
         &mut self,
         now: Moment,
@@ -256,7 +250,8 @@ impl Dispatcher {
 
     pub(crate) fn with_engine<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
         let (outcome, replies) = self.engine.step(self.now.into(), act);
-        self.effects.tasks.extend(replies.send_answers());
+        // Each answer only puts a continuation into the mailbox.
+        replies.send();
         outcome
     }
 

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use jms_core::backend::Command;
 use jms_core::{ConnectionEvent, PeerInfo, Result};
 
 use super::{Dispatcher, Job, intake, lending, requests};
 use crate::carrier::Gauge;
-use crate::wire::{Fact, Frame, Id, Identity, Interest, LinkNo, Notice, Request, Response};
+use crate::wire::{
+    Borrower, Fact, Frame, Id, Identity, Interest, LinkNo, Notice, Request, Response,
+};
 
 /// Past this backlog, a link is given no more messages until it has drained.
 const CONGESTED_BYTES: usize = 4 << 20;
@@ -211,6 +214,9 @@ impl Dispatcher {
             }
             Notice::Kept { lane, seq, credit } => self.handle_kept(link, lane, seq, credit),
             Notice::Evicted { lane } => self.with_engine(|engine| engine.evict_lane(lane.0)),
+            Notice::Recall { connection, consumer, recall } => {
+                self.recall(connection, consumer, recall)
+            }
             Notice::Ready { connection, consumer } => {
                 self.stir_take(connection, consumer, Some(super::borrowing::Holder::There(link)));
             }
@@ -254,11 +260,22 @@ impl Dispatcher {
                 self.answer_done(caller, Ok(()));
             }
             Request::Borrow(borrower, ask) => self.lend_to_guest(caller, borrower, ask),
+            Request::Lease(borrower, priority) => {
+                let leased = self.lease_to_guest(link, borrower, priority);
+                self.answer_done(caller, leased);
+            }
+            Request::StopFetching { borrower: Borrower(session, consumer), unseen_from } => {
+                let command = Command::StopFetching { consumer, unseen_from };
+                self.command_for_guest(caller, session, command);
+            }
             Request::Settle { session, tags, outcome, lazy } => {
-                self.settle_for_guest(caller, session, tags, outcome, lazy);
+                let tags = tags.into_iter().collect();
+                let command = Command::Settle { session: session.1, tags, outcome, lazy };
+                self.command_for_guest(caller, session, command);
             }
             Request::ExtendDeadline { session, tag, from_now } => {
-                self.extend_for_guest(caller, session, tag, from_now);
+                let command = Command::ExtendDeadline { session: session.1, tag, from_now };
+                self.command_for_guest(caller, session, command);
             }
             Request::EndSession { session, last_seen } => {
                 self.end_guest_session(caller, session, last_seen)

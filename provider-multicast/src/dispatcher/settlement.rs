@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jms_core::backend::{Answer, Command, Outcome, Reply, Responder, Tag};
+use jms_core::backend::{Answer, Command, ConsumerId, Outcome, Reply, Responder, Tag};
 use jms_core::{Error, Result};
 
 use super::requests::{Patience, is_unanswered};
 use super::{Dispatcher, unavailable};
 use crate::wire::{Borrower, Id, LinkNo, Request, SessionNo};
 
-/// The engine's own tags never reach this.
-const BORROWED_BIT: u64 = 1 << 63;
-
 /// A message that another peer has lent.
 pub(super) struct Borrowed {
-    link: LinkNo,
+    pub(super) link: LinkNo,
     /// The holder's tag for it.
-    tag: Tag,
+    pub(super) tag: Tag,
+    pub(super) consumer: ConsumerId,
     pub(super) subscription: Option<Id>,
 }
 
@@ -35,13 +33,15 @@ pub(super) fn holder_lost() -> Error {
 impl Dispatcher {
     /// Gives the tag by which the application knows the loan.
     pub(super) fn note_borrowed(&mut self, borrower: Borrower, link: LinkNo, tag: Tag) -> Tag {
-        let own = Tag(BORROWED_BIT | self.next_number());
+        let own = self.engine.next_tag();
         let subscription =
             self.consumer(borrower.0.0, borrower.1).ok().and_then(|one| one.subscription);
         if let Ok(session) = self.session(borrower.0) {
             let last_seen = session.holders.entry(link).or_insert(tag);
             *last_seen = tag.max(*last_seen);
-            session.borrowed.insert(own, Borrowed { link, tag, subscription });
+            session
+                .borrowed
+                .insert(own, Borrowed { link, tag, consumer: borrower.1, subscription });
         }
         own
     }

@@ -149,7 +149,7 @@ impl Dispatcher {
                 Route::AsSent(&is_senders_own),
             )
         });
-        self.effects.tasks.extend(replies.send_answers());
+        replies.send();
         taken.map_err(|_| named)
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use jms_core::backend::SessionId;
-use jms_core::{Envelope, Error};
-use jms_engine::{Engine, EngineAccess, Exit, LinkId, Sent};
+use jms_core::Error;
+use jms_engine::{Engine, EngineAccess, Exit};
 use parking_lot::{Condvar, Mutex};
 
 use crate::counters::Counters;
@@ -93,26 +92,6 @@ impl Shared {
         }
         effects.run();
         outcome
-    }
-
-    #[inline]
-    pub(super) fn try_send(
-        &self,
-        link: LinkId,
-        session: SessionId,
-        envelope: Envelope,
-    ) -> Result<(), Envelope> {
-        let mut sent = Sent::default();
-        let mut guard = self.state.lock();
-        let State { dispatcher, network_wakes_at, .. } = &mut *guard;
-        let turn_due = dispatcher.try_send(link, session, envelope, Clock::wall, &mut sent)?;
-        let wake_network = rouse(network_wakes_at, || turn_due);
-        drop(guard);
-        if wake_network {
-            self.wake_network();
-        }
-        sent.wake();
-        Ok(())
     }
 
     fn wake_network(&self) {

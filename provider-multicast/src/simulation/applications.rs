@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use jms_core::backend::{Offer, Outcome};
+use jms_core::backend::{Outcome, Transfer};
 use jms_core::{Destination, Envelope, ErrorKind, Priority, Result, Subscription};
 
 use super::client::Client;
@@ -48,7 +48,7 @@ fn compose(
     to: &Destination,
     made_from: Option<u64>,
 ) -> Envelope {
-    // Some sessions send nothing persistent to the topic, which is what the shortcuts need.
+    // Some sessions send nothing persistent to the topic, which is what the bypass needs.
     let is_hasty = to.is_topic() && (session / 4).is_multiple_of(3);
     let persistent = made_from.is_some() || to.name() == INPUT || !(is_hasty || world.chance(30));
     let priority = if world.chance(15) { Priority::HIGHEST } else { Priority::DEFAULT };
@@ -138,17 +138,12 @@ impl Reader {
         Self { lane: lane.into(), is_ordered, last_first_deliveries: BTreeMap::new() }
     }
 
-    async fn take(&mut self, world: &World, client: &Client) -> Result<Vec<Offer>> {
+    async fn take(&mut self, world: &World, client: &Client) -> Result<Vec<Transfer>> {
         let patience = (!world.chance(15)).then(|| world.below(300 * MILLISECOND));
-        let (asked_at, max) = (world.now(), 1 + world.below(6) as u32);
-        let mut offers = Vec::new();
-        if self.lane.starts_with("plain") && !world.chance(10) {
-            offers.extend(client.take_by_shortcut(300 * MILLISECOND).await);
-            offers.iter().for_each(|_| world.get().model.count("receives by the shortcut"));
+        if world.chance(50) {
+            client.lease();
         }
-        if offers.is_empty() {
-            offers = client.take(max, patience).await?;
-        }
+        let (offers, asked_at) = client.receive(1 + world.below(6) as u32 / 2, patience).await?;
         let state = &mut *world.get();
         for offer in &offers {
             let (number, lane) = (number_of(&offer.envelope), &self.lane);
@@ -166,7 +161,7 @@ impl Reader {
         Ok(offers)
     }
 
-    async fn settle(&self, world: &World, client: &Client, offers: &[Offer]) {
+    async fn settle(&self, world: &World, client: &Client, offers: &[Transfer]) {
         if offers.is_empty() {
             return world.dawdle(30 * MILLISECOND).await;
         }
@@ -178,7 +173,7 @@ impl Reader {
         }
     }
 
-    fn acknowledged(&self, world: &World, offers: &[Offer]) {
+    fn acknowledged(&self, world: &World, offers: &[Transfer]) {
         let state = &mut *world.get();
         for offer in offers {
             state.note(format_args!(
@@ -227,7 +222,7 @@ pub(super) async fn mover(world: World, host: usize) {
                 world.dawdle(30 * MILLISECOND).await;
                 continue;
             }
-            let output = |offer: &Offer| {
+            let output = |offer: &Transfer| {
                 compose(&world, host, session, &queue(OUTPUT), Some(number_of(&offer.envelope)))
             };
             let sends: Vec<_> = offers.iter().map(output).collect();

@@ -1,22 +1,23 @@
 //! A connection with one session, as a simulated application holds it.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt};
 use jms_core::backend::{
-    Answer, Attach, Command, Commit, ConsumerId, EventSink, Few, Hello, Offer, OperationId,
-    Outcome, Reply, SessionId, Tag, Take,
+    Answer, Attach, Command, Commit, ConsumerId, Credit, EventSink, Fetch, Few, Hello, OperationId,
+    Outcome, Reply, SessionId, Tag, Transfer, Wait,
 };
 use jms_core::{
-    ConnectionEvent, DeliveryMode, Destination, Envelope, Error, ErrorKind, Events,
-    RedeliveryPolicy, Result, Subscription,
+    ConnectionEvent, Destination, Envelope, Error, ErrorKind, Events, Priority, RedeliveryPolicy,
+    Result, Subscription,
 };
-use jms_engine::{LinkId, Sent};
 
 use super::world::World;
-use crate::dispatcher::{Dispatcher, Tap};
+use crate::dispatcher::Dispatcher;
 use crate::time::MILLISECOND;
 use crate::wire::ConnectionNo;
 
@@ -28,12 +29,22 @@ pub(super) struct Client {
     pub(super) host: usize,
     run: u64,
     connection: ConnectionNo,
-    link: LinkId,
-    tap: Arc<Tap>,
+    buffer: RefCell<Buffer>,
     events: Events,
     /// Whether it has been told of anything that excuses a missed message.
     has_lost_a_peer: bool,
     is_lost: bool,
+}
+
+/// What the session layer's prefetch buffer keeps.
+#[derive(Default)]
+struct Buffer {
+    messages: VecDeque<Transfer>,
+    /// When the fetch that brought them began.
+    asked_at: u64,
+    unseen_from: u64,
+    /// While it has a lease, whether that is recalled.
+    lease: Option<Arc<AtomicBool>>,
 }
 
 fn host_is_down() -> Error {
@@ -66,7 +77,7 @@ impl Client {
         let (mut hello, sink) = (Hello::default(), EventSink::default());
         hello.client_id = client_id.map(str::to_owned);
         let events = sink.subscribe();
-        let (connection, link, claimed) = {
+        let (connection, claimed) = {
             let state = &mut *world.get();
             let host = Some(&mut state.hosts[host]).filter(|host| host.run == run);
             host.and_then(|host| host.step(state.now, |peer| peer.connect(hello, sink)))
@@ -77,8 +88,7 @@ impl Client {
             host,
             run,
             connection,
-            link,
-            tap: Arc::default(),
+            buffer: RefCell::default(),
             events,
             has_lost_a_peer: false,
             is_lost: false,
@@ -126,24 +136,7 @@ impl Client {
         !self.is_lost && is_running && state.hosts[self.host].run == self.run
     }
 
-    fn with_peer<T>(&self, act: impl FnOnce(&mut Dispatcher, u64) -> T) -> Option<T> {
-        let state = &mut *self.world.get();
-        let host = Some(&mut state.hosts[self.host]).filter(|host| host.run == self.run)?;
-        let wall = host.moment(state.now).wall;
-        Some(act(&mut host.process.as_mut()?.dispatcher, wall))
-    }
-
-    /// Tries the shortcut first, as the session layer does.
     pub(super) fn send(&self, envelope: Envelope) -> Answer {
-        let mut sent = Sent::default();
-        if envelope.headers().delivery_mode == DeliveryMode::NonPersistent
-            && let Some(Ok(_)) = self.with_peer(|peer, wall| {
-                peer.try_send(self.link, SESSION, envelope.clone(), || wall, &mut sent)
-            })
-        {
-            sent.wake();
-            return Answer::Now(Ok(Reply::Done));
-        }
         let operation = OperationId(self.world.next_number());
         self.call(Command::Send { session: SESSION, operation, outgoing: envelope.into() })
     }
@@ -164,62 +157,90 @@ impl Client {
         self.call(Command::Unsubscribe { name: name.into() }).await.map(drop)
     }
 
-    /// Gives up after `patience` as the session layer does, releasing what then still comes.
-    pub(super) async fn take(&self, max: u32, patience: Option<u64>) -> Result<Vec<Offer>> {
-        let mut timer = self.world.sleep(patience.unwrap_or(0));
-        let mut take = Take::new(CONSUMER, max);
-        take.wait = patience.is_some();
+    /// Has the later fetches bring messages of the usual priority ahead of their demand.
+    pub(super) fn lease(&self) {
+        if self.buffer.borrow().lease.is_none() {
+            let is_recalled = self.buffer.borrow_mut().lease.insert(Arc::default()).clone();
+            self.call(Command::Lease { consumer: CONSUMER, priority: Priority::DEFAULT })
+                .on_reply(move |_| is_recalled.store(true, Relaxed));
+        }
+    }
+
+    fn stop_fetching(&self) {
+        let unseen_from = self.buffer.borrow().unseen_from;
+        self.buffer.replace(Buffer { unseen_from, ..Buffer::default() });
+        self.call(Command::StopFetching { consumer: CONSUMER, unseen_from: Tag(unseen_from) });
+    }
+
+    /// Gives up after `patience`. Also gives the time at which the messages were asked for.
+    pub(super) async fn receive(
+        &self,
+        max: u32,
+        patience: Option<u64>,
+    ) -> Result<(Vec<Transfer>, u64)> {
+        if self.buffer.borrow().lease.as_ref().is_some_and(|is_recalled| is_recalled.load(Relaxed))
+        {
+            self.stop_fetching();
+        }
+        if self.buffer.borrow().messages.is_empty() {
+            self.fill(max, patience).await?;
+        } else {
+            self.world.get().model.count("prefetched deliveries");
+        }
+        let buffer = &mut *self.buffer.borrow_mut();
+        let seen: Vec<_> =
+            buffer.messages.drain(..buffer.messages.len().min(max as usize)).collect();
+        buffer.unseen_from = seen.last().map_or(buffer.unseen_from, |last| last.tag.0 + 1);
+        Ok((seen, buffer.asked_at))
+    }
+
+    async fn fill(&self, demand: u32, patience: Option<u64>) -> Result<()> {
+        let (mut timer, mut fetch) =
+            (self.world.sleep(patience.unwrap_or(0)), Fetch::new(CONSUMER, demand));
+        fetch.wait = patience.map_or(Wait::No, |_| Wait::ForNotice);
+        if self.buffer.borrow().lease.is_some() {
+            fetch.credit = Credit { messages: 8, bytes: u32::MAX };
+        }
+        self.buffer.borrow_mut().asked_at = self.world.now();
         loop {
-            let mut asked = self.call(Command::Take(take)).into_future();
+            let asked = self.call(Command::Fetch(fetch.clone())).into_future();
             let reply = match patience {
                 None => asked.await?,
-                Some(_) => match select(&mut asked, &mut timer).await {
+                Some(_) => match select(asked, &mut timer).await {
                     Either::Left((reply, _)) => reply?,
                     Either::Right(_) => {
-                        self.call(Command::StopTaking { consumer: CONSUMER });
-                        if let Reply::Taken(offers) = asked.await? {
-                            self.settle(&offers, Outcome::Release);
-                        }
-                        return Ok(Vec::new());
+                        self.stop_fetching();
+                        return Ok(());
                     }
                 },
             };
-            if let Reply::Taken(offers) = reply {
-                return Ok(offers.into_items().collect());
+            if let Reply::Fetched(transfers) = reply {
+                self.buffer.borrow_mut().messages.extend(transfers.into_items());
+                return Ok(());
             }
         }
     }
 
-    /// An auto-acknowledged receive by the shortcut. `None` if that declines or is given up on.
-    pub(super) async fn take_by_shortcut(&self, patience: u64) -> Option<Offer> {
-        let taking = std::future::poll_fn(|cx| {
-            let open = |peer: &mut Dispatcher, _| {
-                peer.open_tap_and_take(self.connection, CONSUMER, &self.tap, Some(cx.waker()))
-            };
-            self.tap
-                .try_take(Some(cx.waker()))
-                .or_else(|| self.with_peer(open))
-                .unwrap_or(Poll::Ready(None))
-        });
-        match select(taking, self.world.sleep(patience)).await {
-            Either::Left((envelope, _)) => Some(Offer::new(envelope?, None, 1)),
-            Either::Right(_) => {
-                self.call(Command::StopTaking { consumer: CONSUMER }).await.ok().and(None)
-            }
-        }
-    }
-
-    pub(super) fn settle(&self, offers: &[Offer], outcome: Outcome) -> Answer {
-        let tags: Few<Tag> = offers.iter().filter_map(|offer| offer.tag).collect();
+    pub(super) fn settle(&self, offers: &[Transfer], outcome: Outcome) -> Answer {
+        let tags: Few<Tag> = offers.iter().map(|offer| offer.tag).collect();
         let lazy = outcome != Outcome::Acknowledge;
-        self.call(Command::Settle { session: SESSION, tags, outcome, lazy })
+        let answer = self.call(Command::Settle { session: SESSION, tags, outcome, lazy });
+        if lazy {
+            self.stop_fetching();
+        }
+        answer
     }
 
     /// A commit that is `cancelled` is withdrawn at once, and may still take effect.
-    pub(super) fn commit(&self, offers: &[Offer], sends: Vec<Envelope>, cancelled: bool) -> Answer {
+    pub(super) fn commit(
+        &self,
+        offers: &[Transfer],
+        sends: Vec<Envelope>,
+        cancelled: bool,
+    ) -> Answer {
         let operation = OperationId(self.world.next_number());
         let mut commit = Commit::new(SESSION, operation);
-        commit.acknowledged = offers.iter().filter_map(|offer| offer.tag).collect();
+        commit.acknowledged = offers.iter().map(|offer| offer.tag).collect();
         commit.sends = sends.into_iter().map(Into::into).collect();
         let answer = self.call(Command::Commit(Box::new(commit)));
         if cancelled {
@@ -229,6 +250,8 @@ impl Client {
     }
 
     pub(super) async fn close(self) {
+        self.stop_fetching();
+        self.call(Command::CloseSession { session: SESSION }).await.ok();
         self.call(Command::Close).await.ok();
     }
 }

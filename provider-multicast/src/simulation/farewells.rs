@@ -23,7 +23,7 @@ async fn deliveries_around_a_close(world: World, size: usize, journal_delay: u64
     subscriber.attach(&topic(), Some(durable)).await.unwrap();
     let drain = async || {
         let mut count = 0;
-        while let offers = subscriber.take(1, Some(PEER_TIMEOUT)).await.unwrap()
+        while let offers = subscriber.receive(1, Some(PEER_TIMEOUT)).await.unwrap().0
             && !offers.is_empty()
         {
             subscriber.settle(&offers, Outcome::Acknowledge).await.unwrap();

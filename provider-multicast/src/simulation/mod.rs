@@ -196,7 +196,7 @@ fn every_promise_is_kept_under_every_fault() {
     for what in [
         "commits",
         "forgotten stores",
-        "receives by the shortcut",
+        "prefetched deliveries",
         "redeliveries",
         "refused client ids",
         "refused sends",

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jms_core::backend::Offer;
+use jms_core::backend::Transfer;
 use jms_core::{DeliveryMode, Destination, Envelope, Headers, Message, MessageId, Priority};
 
 use crate::wire::Id;
@@ -118,7 +118,7 @@ impl Model {
     }
 
     /// `asked_at` is when the take began.
-    pub(super) fn deliver(&mut self, lane: &Lane, offer: &Offer, asked_at: u64) {
+    pub(super) fn deliver(&mut self, lane: &Lane, offer: &Transfer, asked_at: u64) {
         let number = number_of(&offer.envelope);
         let sent = &self.messages[&number];
         assert_eq!(offer.envelope, sent.envelope, "message {number} has changed");
@@ -147,7 +147,7 @@ impl Model {
         self.count(if is_unflagged { "first deliveries" } else { "redeliveries" });
     }
 
-    pub(super) fn acknowledge(&mut self, lane: &Lane, offer: &Offer, now: u64) {
+    pub(super) fn acknowledge(&mut self, lane: &Lane, offer: &Transfer, now: u64) {
         let number = number_of(&offer.envelope);
         let may_repeat = !self.wiped.is_empty() && self.may_repeat(number);
         let earlier =

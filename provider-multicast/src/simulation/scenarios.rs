@@ -43,8 +43,8 @@ async fn publish(world: &World, numbers: std::ops::Range<u64>, size: usize) {
 async fn expect(world: &World, client: &Client, mut numbers: std::ops::Range<u64>) -> u64 {
     let (mut longest, mut last) = (0, world.now());
     while !numbers.is_empty() {
-        let offers = client
-            .take(u32::try_from(numbers.end - numbers.start).unwrap(), Some(MINUTE))
+        let (offers, _) = client
+            .receive(u32::try_from(numbers.end - numbers.start).unwrap(), Some(MINUTE))
             .await
             .unwrap();
         offers
@@ -201,7 +201,7 @@ fn the_largest_message_crosses_a_lossy_network() {
         world.get().network.weather.loss = [5; 2];
         publish(&world, 0..1, 16 << 20).await;
         for client in clients {
-            let offers = client.take(1, Some(MINUTE)).await.unwrap();
+            let offers = client.receive(1, Some(MINUTE)).await.unwrap().0;
             assert!(
                 offers[0].envelope == envelope(0, &topic(), Priority::DEFAULT, false, 16 << 20)
             );
@@ -288,7 +288,7 @@ fn garbage_forgeries_and_replays_are_counted_and_change_nothing() {
         assert_eq!([rises(|c| c.replayed), rises(|c| c.forged)], [genuine.len(); 2]);
         assert_eq!([rises(|c| c.malformed), rises(|c| c.foreign)], [garbage.len(), 3]);
         assert_eq!(world.get().hosts[1].disk.operations(), disk_before);
-        assert!(client.take(1, None).await.unwrap().is_empty() && !client.has_lost_a_peer());
+        assert!(client.receive(1, None).await.unwrap().0.is_empty() && !client.has_lost_a_peer());
         publish(&world, 50..60, SIZE).await;
         expect(&world, &client, 50..60).await;
     });
@@ -310,7 +310,7 @@ fn a_recording_of_a_whole_link_does_nothing_to_a_later_run() {
             world.sleep(MILLISECOND).await;
             assert!(!world.get().has_link(1, 0));
         }
-        assert!(client.take(1, Some(SECOND)).await.unwrap().is_empty());
+        assert!(client.receive(1, Some(SECOND)).await.unwrap().0.is_empty());
     });
 }
 
@@ -376,13 +376,13 @@ fn a_keeper_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met
         world.sleep(PEER_TIMEOUT / 4).await;
         world.get().hosts[0].process.as_mut().unwrap().journal_runs_at = Some(u64::MAX);
         sender.send(envelope(0, &topic(), Priority::DEFAULT, true, SIZE)).await.unwrap();
-        assert!(client.take(1, Some(PEER_TIMEOUT / 4)).await.unwrap().is_empty());
+        assert!(client.receive(1, Some(PEER_TIMEOUT / 4)).await.unwrap().0.is_empty());
 
         let now = world.now();
         world.get().hosts[0].crash(now, true);
         world.get().hosts[2].paused_until = now + 50 * MILLISECOND;
         expect(&world, &client, 0..1).await;
-        assert!(client.take(1, Some(PEER_TIMEOUT)).await.unwrap().is_empty());
+        assert!(client.receive(1, Some(PEER_TIMEOUT)).await.unwrap().0.is_empty());
     });
 }
 
@@ -403,7 +403,7 @@ fn a_sender_whose_keeper_is_full_can_move_the_older_messages_that_another_peer_h
         while mover.send(message(&input)).await.is_ok() {}
         mover.attach(&input, None).await.unwrap();
         let move_one = async || {
-            let offers = mover.take(1, Some(MINUTE)).await.unwrap();
+            let offers = mover.receive(1, Some(MINUTE)).await.unwrap().0;
             mover.commit(&offers, vec![message(&output)], false).await
         };
         move_one().await.unwrap();

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jms_core::backend::{ConsumerId, LastAttempts, MessageState, Outcome, SessionId, Tag};
-use jms_core::{Destination, Envelope, Error, RedeliveryPolicy, Selector};
+use jms_core::backend::{ConsumerId, Credit, LastAttempts, MessageState, Outcome, SessionId, Tag};
+use jms_core::{Destination, Envelope, Error, Priority, RedeliveryPolicy, Selector};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Batch, Id, Malformed, Raw, from_bytes, put};
@@ -59,6 +59,18 @@ pub(crate) enum Notice {
     Bye {
         owes: bool,
     },
+    /// A consumer of yours that has a lease here is to give this up.
+    Recall {
+        connection: ConnectionNo,
+        consumer: ConsumerId,
+        recall: Recall,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Recall {
+    Acknowledgements,
+    Everything,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +117,13 @@ pub(crate) enum Request {
         selector: Option<Selector>,
         as_operator: bool,
         from: u64,
+    },
+    /// The consumer may be prefetched messages of this priority, until a `Recall` of everything.
+    Lease(Borrower, Priority),
+    /// Ends its lease. The application has seen none of its messages from this tag on.
+    StopFetching {
+        borrower: Borrower,
+        unseen_from: Tag,
     },
 }
 
@@ -233,7 +252,8 @@ pub(crate) enum Wanted {
 pub(crate) struct Ask {
     /// The last place that may be lent. With none, the holder only looks.
     pub(crate) up_to: Option<u64>,
-    pub(crate) max: u32,
+    pub(crate) demand: u32,
+    pub(crate) credit: Credit,
     pub(crate) last_attempts: LastAttempts,
     /// Whether to send `Ready` if there is nothing now.
     pub(crate) waits: bool,

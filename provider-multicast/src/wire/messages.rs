@@ -62,30 +62,20 @@ pub(crate) struct Batch {
     /// The next message, if it has been decoded.
     next: Option<(u64, Envelope)>,
     last: Option<(u64, Headers)>,
-    /// Whether every message after the first follows it.
-    is_one_run: bool,
 }
 
 impl Batch {
     pub(super) fn read(mut bytes: &[u8]) -> Result<Self, Malformed> {
         let (lanes, footprint) = take(&mut bytes)?;
-        let (mut rest, mut messages, mut runs) = (bytes, 0, 0);
+        let (mut rest, mut messages) = (bytes, 0);
         while !rest.is_empty() {
-            runs += usize::from(matches!(take(&mut rest)?, Carried::Whole { .. }));
+            take::<Carried<'_>>(&mut rest)?;
             messages += 1;
         }
-        let cost = cost(bytes.len(), messages, footprint);
-        let (bytes, is_one_run) = (bytes.to_vec(), runs == 1);
-        let mut batch =
-            Self { lanes, cost, bytes, read_bytes: 0, next: None, last: None, is_one_run };
+        let (cost, bytes) = (cost(bytes.len(), messages, footprint), bytes.to_vec());
+        let mut batch = Self { lanes, cost, bytes, read_bytes: 0, next: None, last: None };
         batch.next = Some(batch.pop()?.filter(|_| messages <= MOST_MESSAGES).ok_or(Malformed)?);
         Ok(batch)
-    }
-
-    /// Before any message is popped: the first's headers, if the others differ from them only in
-    /// their ids and by a shift in time.
-    pub(crate) fn common_headers(&self) -> Option<&Headers> {
-        self.last.as_ref().map(|(_, headers)| headers).filter(|_| self.is_one_run)
     }
 
     /// The next message, with its origin's number for it.

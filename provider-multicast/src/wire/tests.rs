@@ -66,7 +66,11 @@ fn notices() -> Vec<(&'static str, Notice)> {
     let settle =
         |outcome| ask(Request::Settle { session, tags: tags.clone(), outcome, lazy: false });
     let borrow = |last_attempts| {
-        ask(Request::Borrow(borrower, Ask { up_to: Some(10), max: 11, last_attempts, waits: true }))
+        let credit = jms_core::backend::Credit { messages: 12, bytes: 13 };
+        ask(Request::Borrow(
+            borrower,
+            Ask { up_to: Some(10), demand: 11, credit, last_attempts, waits: true },
+        ))
     };
     let (message, second) = (Whole(envelope(1, 2, "x")), Duration::from_secs(1));
     let seen = |state| Seen {
@@ -77,6 +81,7 @@ fn notices() -> Vec<(&'static str, Notice)> {
         next_attempt: Some(3),
         message: message.clone(),
     };
+    let recall = |recall| Notice::Recall { connection, consumer: ConsumerId(8), recall };
     let states = [MessageState::Waiting, MessageState::Ready, MessageState::Held];
     vec![
         (
@@ -154,6 +159,10 @@ fn notices() -> Vec<(&'static str, Notice)> {
         ("kept", Notice::Kept { lane: id, seq: 1, credit: 2 }),
         ("evicted", Notice::Evicted { lane: id }),
         ("ready", Notice::Ready { connection, consumer: ConsumerId(8) }),
+        ("lease", ask(Request::Lease(borrower, jms_core::Priority::DEFAULT))),
+        ("stop-fetching", ask(Request::StopFetching { borrower, unseen_from: Tag(6) })),
+        ("recall", recall(Recall::Everything)),
+        ("recall-acknowledgements", recall(Recall::Acknowledgements)),
         ("bye", Notice::Bye { owes: true }),
         (
             "error-with-code",

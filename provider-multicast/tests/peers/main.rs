@@ -5,5 +5,5 @@
 mod absence;
 mod keepers;
 mod opening;
-mod shortcuts;
+mod streams;
 mod support;

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use jms_core::backend::{
-    Attach, Browse, Command, Commit, ConsumerId, LastAttempts, OperationId, Outcome, Outgoing,
-    RecordChange, SessionId, Tag, Take,
+    Attach, Browse, Command, Commit, ConsumerId, Credit, Fetch, LastAttempts, OperationId, Outcome,
+    Outgoing, RecordChange, SessionId, Tag, Wait,
 };
-use jms_core::{RedeliveryPolicy, Selector, Subscription};
+use jms_core::{Priority, RedeliveryPolicy, Selector, Subscription};
 
 use super::admin;
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
@@ -62,7 +62,9 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
         Command::OpenSession { session } => of_session(w, "OpenSession", session),
         Command::CloseSession { session } => of_session(w, "CloseSession", session),
         Command::Send { session, operation, outgoing } => write_outgoing(
-            of_session(w, "Send", session).attribute("operation", operation.0),
+            of_session(w, "Send", session)
+                .attribute("operation", operation.0)
+                .optional("wantsCredit", flag(outgoing.wants_credit)),
             outgoing,
         )?,
         Command::Commit(commit) => of_session(w, "Commit", &commit.session)
@@ -73,19 +75,27 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
         }
         Command::Attach(attach) => write_attach(of_session(w, "Attach", &attach.session), attach),
         Command::Detach { consumer } => of_consumer(w, "Detach", consumer),
-        Command::StopTaking { consumer } => of_consumer(w, "StopTaking", consumer),
+        Command::Lease { consumer, priority } => {
+            of_consumer(w, "Lease", consumer).attribute("priority", priority)
+        }
+        Command::StopFetching { consumer, unseen_from } => {
+            of_consumer(w, "StopTaking", consumer).attribute("unseenFrom", unseen_from.0)
+        }
         Command::Measure { consumer } => of_consumer(w, "Measure", consumer),
-        Command::Take(take) => of_consumer(w, "Take", &take.consumer)
-            .attribute("max", take.max)
-            .optional("wait", flag(take.wait))
+        Command::Fetch(fetch) => of_consumer(w, "Take", &fetch.consumer)
+            .attribute("max", fetch.demand)
+            .optional("wait", flag(fetch.waits()))
+            .optional("notice", flag(fetch.wait == Wait::ForNotice))
+            .when(fetch.credit.messages > 0, |w| write_credit(w, fetch.credit))
             .optional(
                 "lastAttempts",
-                match take.last_attempts {
+                match fetch.last_attempts {
                     LastAttempts::Mixed => None,
                     LastAttempts::Alone => Some("alone"),
                     LastAttempts::Withheld => Some("withheld"),
                 },
-            ),
+            )
+            .text(tags_text(&fetch.acknowledged)),
         Command::Settle { session, tags, outcome, lazy } => {
             let w = of_session(w, "Settle", session).optional("lazy", flag(*lazy));
             match outcome {
@@ -129,6 +139,15 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
         Command::Close => open(w, "Close"),
         _ => return None,
     })
+}
+
+pub(super) fn write_credit(w: &mut Writer, credit: Credit) -> &mut Writer {
+    w.attribute("credit", credit.messages).attribute("creditBytes", credit.bytes)
+}
+
+pub(super) fn read_credit(given: Attributes<'_, '_>) -> Read<Credit> {
+    let (messages, bytes) = (given.optional("credit")?, given.optional("creditBytes")?);
+    Ok(Credit { messages: messages.unwrap_or(0), bytes: bytes.unwrap_or(u32::MAX) })
 }
 
 fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
@@ -203,18 +222,30 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
         "Withdraw" => Command::Withdraw { session: session()?, operation: operation()? },
         "Attach" => Command::Attach(Box::new(read_attach(element, session()?, consumer()?)?)),
         "Detach" => Command::Detach { consumer: consumer()? },
-        "StopTaking" => Command::StopTaking { consumer: consumer()? },
+        "Lease" => Command::Lease {
+            consumer: consumer()?,
+            priority: Priority::new(given.get("priority")?).map_err(|error| error.to_string())?,
+        },
+        "StopTaking" => Command::StopFetching {
+            consumer: consumer()?,
+            unseen_from: Tag(given.optional("unseenFrom")?.unwrap_or(u64::MAX)),
+        },
         "Measure" => Command::Measure { consumer: consumer()? },
         "Take" => {
-            let mut take = Take::new(consumer()?, given.get("max")?);
-            take.wait = given.flag("wait")?;
-            take.last_attempts = match element.attribute("lastAttempts") {
+            let mut fetch = Fetch::new(consumer()?, given.get("max")?);
+            fetch.wait = match (given.flag("wait")?, given.flag("notice")?) {
+                (false, _) => Wait::No,
+                (true, false) => Wait::ForMessages,
+                (true, true) => Wait::ForNotice,
+            };
+            (fetch.credit, fetch.acknowledged) = (read_credit(given)?, read_tags(element)?);
+            fetch.last_attempts = match element.attribute("lastAttempts") {
                 None => LastAttempts::Mixed,
                 Some("alone") => LastAttempts::Alone,
                 Some("withheld") => LastAttempts::Withheld,
                 Some(other) => return Err(format!("lastAttempts cannot be {}", excerpt(other))),
             };
-            Command::Take(take)
+            Command::Fetch(fetch)
         }
         "Settle" => {
             let outcome = match (element.attribute("outcome"), given.optional("after")?) {

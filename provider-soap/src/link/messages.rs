@@ -188,6 +188,7 @@ pub(super) fn write_outgoing<'w>(w: &'w mut Writer, outgoing: &Outgoing) -> Opti
 
 pub(super) fn read_outgoing(element: Node<'_, '_>) -> Read<Outgoing> {
     let (given, mut outgoing) = (Attributes(element), Outgoing::from(read_message(element)?));
+    outgoing.wants_credit = given.flag("wantsCredit")?;
     let dedup = match (given.optional("key")?, given.optional("stream")?, given.optional("window")?)
     {
         (Some(key), ..) => Dedup::Key { key, window: given.duration("window")? },

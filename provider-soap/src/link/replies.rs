@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use jms_core::backend::remote::Response;
-use jms_core::backend::{Browsed, MessageState, Offer, Reply, Tag};
+use jms_core::backend::{Browsed, MessageState, Reply, Tag, Transfer};
 use jms_core::{Backlog, Capability, ConnectionEvent, Error, ErrorKind, Metadata, PeerInfo};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
 use super::admin;
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
+use super::calls::{read_credit, write_credit};
 use super::messages::{read_message, write_message};
 use crate::support::excerpt;
 use crate::xml::{Node, NodeExt, Writer, from_base64};
@@ -103,10 +104,11 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
         Reply::Done => open(w, "Done"),
         Reply::Settings(settings) => open(w, "Settings").attribute("text", Exact(settings)),
         Reply::Duplicate => open(w, "Duplicate"),
+        Reply::Credit(credit) => write_credit(open(w, "Credit"), *credit),
         Reply::AskAgain => open(w, "AskAgain"),
-        Reply::Taken(offers) => open(w, "Taken").each(offers.iter(), |w, offer| {
+        Reply::Fetched(offers) => open(w, "Taken").each(offers.iter(), |w, offer| {
             w.open("Offer")
-                .optional("tag", offer.tag.map(|tag| tag.0))
+                .attribute("tag", offer.tag.0)
                 .attribute("deliveryCount", offer.delivery_count)
                 .optional("lastAttempt", flag(offer.last_attempt));
             write_message(w, &offer.envelope).close()
@@ -167,8 +169,8 @@ pub(super) fn read_response(element: Node<'_, '_>) -> Read<Option<Response>> {
 fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
     let offer = |element| {
         let given = Attributes(element);
-        let tag = given.optional("tag")?.map(Tag);
-        let mut offer = Offer::new(read_message(element)?, tag, given.get("deliveryCount")?);
+        let tag = Tag(given.get("tag")?);
+        let mut offer = Transfer::new(read_message(element)?, tag, given.get("deliveryCount")?);
         offer.last_attempt = given.flag("lastAttempt")?;
         Ok(offer)
     };
@@ -188,8 +190,9 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
         "Done" => Reply::Done,
         "Settings" => Reply::Settings(Box::new(given.get("text")?)),
         "Duplicate" => Reply::Duplicate,
+        "Credit" => Reply::Credit(read_credit(given)?),
         "AskAgain" => Reply::AskAgain,
-        "Taken" => Reply::Taken(element.elements().map(offer).collect::<Read<_>>()?),
+        "Taken" => Reply::Fetched(element.elements().map(offer).collect::<Read<_>>()?),
         "Page" => Reply::Page {
             messages: element.elements().map(browsed).collect::<Read<_>>()?,
             next: given.optional("next")?,

@@ -102,7 +102,7 @@ pub(super) struct Connection {
 fn size_of_response(response: &Response) -> usize {
     ITEM_BYTES
         + match response {
-            Response::Reply { reply: Ok(Reply::Taken(offers)), .. } => {
+            Response::Reply { reply: Ok(Reply::Fetched(offers)), .. } => {
                 offers.iter().map(|one| one.envelope.footprint()).sum()
             }
             Response::Reply { reply: Ok(Reply::Page { messages, .. }), .. } => {
@@ -351,8 +351,10 @@ impl Connection {
         }
         drop(charge);
         let is_incomplete = is_refused && matches!(command, Command::Commit(_));
-        let take = if let Command::Take(take) = &command { Some(*take) } else { None };
-        let is_expected = take.is_none_or(|take| !take.wait);
+        let is_expected = match &command {
+            Command::Fetch(fetch) => !fetch.waits(),
+            command => !matches!(command, Command::Lease { .. }),
+        };
         let has_room = {
             let mut state = self.state.lock();
             state.expected += usize::from(is_expected);
@@ -382,21 +384,7 @@ impl Connection {
             );
             return finish(Err(Error::new(ErrorKind::ResourceAllocation, description)));
         }
-        let link = Arc::downgrade(&self.link);
-        self.link.call(command).on_reply(move |reply| match (reply, take, link.upgrade()) {
-            // Asking here saves the client a round trip. It does not wait, since a StopTaking may
-            // have passed meanwhile.
-            (Ok(Reply::AskAgain), Some(mut take), Some(link)) if take.wait => {
-                take.wait = false;
-                link.call(Command::Take(take)).on_reply(move |reply| match reply {
-                    Ok(Reply::Taken(offers)) if !offers.is_empty() => {
-                        finish(Ok(Reply::Taken(offers)))
-                    }
-                    _ => finish(Ok(Reply::AskAgain)),
-                });
-            }
-            (reply, ..) => finish(reply),
-        });
+        self.link.call(command).on_reply(finish);
     }
 
     fn finish(&self, number: u64, response: Response, is_expected: bool, bytes: usize) {

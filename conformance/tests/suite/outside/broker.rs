@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jms_core::backend::{
-    Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, DeadLetter, Few, LastAttempts,
-    MessageState, Offer, OperationId, Outcome, Reply, Responder, SessionId, Tag, Take,
+    Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, DeadLetter, Fetch, Few,
+    LastAttempts, MessageState, OperationId, Outcome, Reply, Responder, SessionId, Tag, Transfer,
 };
 use jms_core::{Destination, Envelope, Error, ErrorKind, Priority, Result, Selector};
 
@@ -33,6 +33,7 @@ struct Consumer {
 
 struct Held {
     session: SessionKey,
+    consumer: ConsumerKey,
     lane: Lane,
     place: u64,
     entry: Entry,
@@ -49,7 +50,7 @@ pub(super) struct Broker {
     consumers: HashMap<ConsumerKey, Consumer>,
     held: HashMap<Tag, Held>,
     last_commits: HashMap<SessionKey, OperationId>,
-    /// Takes to answer once the lock is free.
+    /// Fetches to answer once the lock is free.
     pub(super) woken: Vec<Responder>,
 }
 
@@ -79,7 +80,7 @@ impl Broker {
 
     pub(super) fn carry_out(&mut self, link: LinkId, command: Command) -> Result<Answer> {
         match command {
-            Command::Take(take) => return self.take(link, take),
+            Command::Fetch(fetch) => return self.fetch(link, fetch),
             Command::Browse(browse) => return Ok(Answer::Now(Ok(self.browse(&browse)))),
             // A new session has nothing to note, and no send ever waits.
             Command::OpenSession { .. } | Command::Withdraw { .. } => {}
@@ -90,9 +91,8 @@ impl Broker {
             Command::Commit(commit) => self.commit(link, *commit)?,
             Command::Attach(attach) => self.attach(link, *attach)?,
             Command::Detach { consumer } => self.detach(|key, _| key == (link, consumer)),
-            Command::StopTaking { consumer } => {
-                let consumer = self.consumers.get_mut(&(link, consumer));
-                self.woken.extend(consumer.and_then(|one| one.waiting.take()));
+            Command::StopFetching { consumer, unseen_from } => {
+                self.stop_fetching((link, consumer), unseen_from);
             }
             Command::Settle { tags, outcome, .. } => self.settle(&tags, &outcome),
             Command::CreateTemporary { destination } => {
@@ -191,43 +191,59 @@ impl Broker {
         }
     }
 
-    fn take(&mut self, link: LinkId, take: Take) -> Result<Answer> {
+    fn stop_fetching(&mut self, consumer: ConsumerKey, unseen_from: Tag) {
+        self.woken.extend(self.consumers.get_mut(&consumer).and_then(|one| one.waiting.take()));
+        let held = self
+            .held
+            .iter()
+            .filter(|(tag, held)| held.consumer == consumer && **tag >= unseen_from);
+        self.settle(&held.map(|(tag, _)| *tag).collect::<Vec<_>>(), &Outcome::Release);
+    }
+
+    /// It grants no lease, so a fetch has no credit and no acknowledgements.
+    fn fetch(&mut self, link: LinkId, fetch: Fetch) -> Result<Answer> {
         let closed = || Error::new(ErrorKind::IllegalState, "the consumer is closed");
-        let consumer = self.consumers.get_mut(&(link, take.consumer)).ok_or_else(closed)?;
+        let consumer = self.consumers.get_mut(&(link, fetch.consumer)).ok_or_else(closed)?;
         let Consumer { attach, lane, waiting } = consumer;
         let (entries, mut offers) = (self.lanes.entry(lane.clone()).or_default(), Few::default());
         let is_spared = matches!(lane, Lane::Queue(queue) if queue.is_dead_letter_queue());
         let (mut from, mut is_cut_short) = (0, false);
-        while offers.len() < take.max as usize && !is_cut_short {
+        while offers.len() < fetch.demand as usize && !is_cut_short {
             let mut rest = entries.range(from..);
             let wanted = rest.find(|(_, entry)| selects(attach.selector.as_ref(), &entry.envelope));
             let Some((&place, entry)) = wanted else { break };
             self.last_number += 1;
             let tag = Tag(self.last_number);
-            let mut offer = Offer::new(entry.envelope.clone(), Some(tag), entry.failures + 1);
+            let mut offer = Transfer::new(entry.envelope.clone(), tag, entry.failures + 1);
             offer.last_attempt = !is_spared && offer.delivery_count >= self.max_deliveries;
-            is_cut_short = offer.last_attempt && take.last_attempts != LastAttempts::Mixed;
-            if is_cut_short && (take.last_attempts == LastAttempts::Withheld || !offers.is_empty())
+            is_cut_short = offer.last_attempt && fetch.last_attempts != LastAttempts::Mixed;
+            if is_cut_short && (fetch.last_attempts == LastAttempts::Withheld || !offers.is_empty())
             {
                 break;
             }
-            let (session, lane) = ((link, attach.session), lane.clone());
-            let held = entries.remove(&place).map(|entry| Held { session, lane, place, entry });
+            let (session, consumer) = ((link, attach.session), (link, attach.consumer));
+            let held = entries.remove(&place).map(|entry| Held {
+                session,
+                consumer,
+                lane: lane.clone(),
+                place,
+                entry,
+            });
             self.held.extend(held.map(|held| (tag, held)));
             offers.push(offer);
             from = place;
         }
-        if offers.is_empty() && take.wait && !is_cut_short {
+        if offers.is_empty() && fetch.waits() && !is_cut_short {
             let (responder, pending) = Responder::pair();
             *waiting = Some(responder);
             return Ok(Answer::Later(pending));
         }
-        Ok(Answer::Now(Ok(Reply::Taken(offers))))
+        Ok(Answer::Now(Ok(Reply::Fetched(offers))))
     }
 
     fn settle(&mut self, tags: &[Tag], outcome: &Outcome) {
         for tag in tags {
-            let Some(Held { session, lane, place, mut entry }) = self.held.remove(tag) else {
+            let Some(Held { session, lane, place, mut entry, .. }) = self.held.remove(tag) else {
                 continue;
             };
             match outcome {

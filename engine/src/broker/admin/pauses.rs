@@ -36,7 +36,7 @@ impl Engine {
     }
 
     /// The queue, or the subscriptions to exactly this topic or pattern.
-    pub(super) fn lanes_of(&self, destination: &Destination) -> Vec<LaneId> {
+    pub(in crate::broker) fn lanes_of(&self, destination: &Destination) -> Vec<LaneId> {
         let queue = self.queues.get(destination).copied();
         let all = queue.into_iter().chain(self.roster.subscriptions_to(destination));
         all.filter(|id| self.lanes.get(id).is_some_and(|lane| !lane.ended)).collect()

@@ -7,9 +7,9 @@ use jms_core::{ConsumerStats, Destination, Envelope, Selector, Stats};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Engine;
+use crate::broker::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::ids::{ConsumerRef, LaneId, Place, SessionRef};
 use crate::broker::lane::Lane;
-use crate::broker::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::waiting::ask_again_later;
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -50,7 +50,7 @@ impl Engine {
         if entries.is_empty() && next.is_some() {
             let heads = lanes.take(SCAN_LIMIT).filter_map(|(_, lane)| lane.backlog.oldest_ready());
             read_ahead(heads, &mut self.store);
-            return ask_again_later(&mut self.disk_waiters);
+            return ask_again_later(&mut self.askers);
         }
         if next.is_none() {
             entries.extend(self.pauses_with_no_lane());
@@ -62,7 +62,7 @@ impl Engine {
         let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
         let unread = consumers.filter(|one| one.held > 0 && known.sessions.insert(one.session));
         for session in unread.filter_map(|one| self.sessions.get(&one.session)) {
-            for held in session.held.values() {
+            for held in session.held.iter_from(0) {
                 let since = known.since.entry(held.lane).or_insert(u64::MAX);
                 *since = due_since(&held.envelope).min(*since);
             }
@@ -136,7 +136,7 @@ impl Engine {
         let held = sessions
             .iter()
             .filter_map(|id| self.sessions.get(id))
-            .flat_map(|session| session.held.values());
+            .flat_map(|session| session.held.iter_from(0));
         held.filter(|one| one.lane == id)
             .map(|one| (one.place, self.holder_of(one.consumer)))
             .collect()

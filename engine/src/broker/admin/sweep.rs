@@ -15,9 +15,9 @@ use crate::broker::Engine;
 use crate::broker::admission::{Obstacle, Targets, journal_bytes_of};
 use crate::broker::attach::in_use;
 use crate::broker::browse::visible;
+use crate::broker::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::ids::{LaneId, Place};
 use crate::broker::sieve::Subject;
-use crate::broker::take::{SCAN_LIMIT, envelope_of, read_ahead};
 use crate::broker::waiting::ask_again_later;
 
 const STEP_BYTES: usize = 1 << 20;
@@ -279,6 +279,6 @@ impl Engine {
             Halt::Blocked(Obstacle::Journal) if !self.was_disk_just_full() => {}
             Halt::Blocked(obstacle) => return Err(obstacle.into_error()),
         }
-        Ok(ask_again_later(&mut self.disk_waiters))
+        Ok(ask_again_later(&mut self.askers))
     }
 }

@@ -5,18 +5,20 @@
 //! engine can recognise a repeat by the highest number that it has had.
 
 use jms_core::backend::SessionId;
-use jms_core::internal::Findings;
+use jms_core::internal::{Budget, Findings};
 use jms_core::{DeliveryMode, Envelope, Headers};
 use smallvec::SmallVec;
 
 use super::LaneKey;
 use crate::broker::Engine;
 use crate::broker::backlog::{Aside, Entry};
+use crate::broker::dispatch::{envelope_of, read_ahead};
 use crate::broker::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
 use crate::broker::lane::Lane;
-use crate::broker::sieve::SHORTCUT_BUDGET;
 use crate::broker::sorted::{Keyed, Sorted};
-use crate::broker::take::{envelope_of, read_ahead};
+
+/// A send whose selectors need more than this goes through the engine.
+const GLANCE: Budget = Budget(Budget::SLICE.0 / 16);
 
 /// The next message of a feed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +81,7 @@ impl Engine {
             }
         };
         if destination.is_topic() {
-            let (mut budget, mut findings) = (SHORTCUT_BUDGET, Findings::default());
+            let (mut budget, mut findings) = (GLANCE, Findings::default());
             if self.topics.for_each_match(envelope, &mut budget, &mut findings, add).is_none() {
                 return false;
             }

@@ -5,11 +5,11 @@ use jms_core::internal::Budget;
 use jms_core::{DeliveryMode, Envelope, Overflow};
 
 use super::LaneKey;
+use crate::broker::Engine;
 use crate::broker::admission::{Operation, Targets, journal_bytes_of};
-use crate::broker::ids::{LaneId, LinkId, SessionRef};
+use crate::broker::ids::{LinkId, SessionRef};
 use crate::broker::log::Effect;
 use crate::broker::sieve::Subject;
-use crate::broker::{Engine, Sent};
 
 /// How long a full disk is left in peace before it is asked for room again.
 const FULL_DISK_MILLIS: u64 = 100;
@@ -84,41 +84,6 @@ impl Engine {
         let operation = Operation::new(session, OperationId(0), sends, None);
         self.accept(operation, Few::one(targets));
         Ok(())
-    }
-
-    /// The shortcut for [`take_in`](Self::take_in), as [`try_send`](Self::try_send) is for a send.
-    #[inline]
-    pub fn try_take_in(
-        &mut self,
-        link: LinkId,
-        session: SessionId,
-        envelope: Envelope,
-        keys: &[LaneKey],
-        sent: &mut Sent,
-    ) -> Result<(), Envelope> {
-        self.try_append(SessionRef(link, session), envelope, sent, |engine, _, targets| {
-            let lanes = keys.iter().filter_map(|key| engine.hosting.lanes.get(key));
-            lanes.for_each(|lane: &LaneId| targets.push(*lane));
-        })
-    }
-
-    /// Whether a message from this session would be the lane's only one, and no policy could
-    /// discard it. The host may then give it to the lane's one consumer by itself.
-    pub fn would_pass_straight_through(
-        &self,
-        link: LinkId,
-        session: SessionId,
-        key: LaneKey,
-    ) -> bool {
-        let sender = self.sessions.get(&SessionRef(link, session));
-        sender.is_some_and(|sender| sender.unpublished == 0)
-            && self.hosted_lane(key).is_some_and(|lane| {
-                let lent = lane.loan.as_ref().and_then(|loan| loan.is_used_up());
-                lane.policy.overflow == Overflow::Block
-                    && lane.consumers.len() == 1
-                    && !lane.is_paused
-                    && lent.unwrap_or(lane.backlog.usage.messages == 0)
-            })
     }
 
     /// About how many more bytes of footprint the lane can take before a send would wait.

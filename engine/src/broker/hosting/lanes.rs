@@ -5,9 +5,9 @@ use jms_core::{Destination, Result, Selector, Subscription};
 
 use crate::broker::Engine;
 use crate::broker::attach::in_use;
+use crate::broker::dispatch::{too_slow, unsubscribed};
 use crate::broker::ids::{LaneId, LinkId};
 use crate::broker::lane::{Lane, Subscriber};
-use crate::broker::take::{too_slow, unsubscribed};
 use crate::format::StoredRole;
 
 /// The host's name for a lane.

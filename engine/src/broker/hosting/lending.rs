@@ -4,12 +4,13 @@
 
 use jms_core::Result;
 use jms_core::backend::{
-    Answer, Browsed, ConsumerId, Few, Offer, Outcome, Reply, SessionId, Tag, Take,
+    Answer, Browsed, ConsumerId, Fetch, Few, Outcome, Reply, Responder, SessionId, Tag, Transfer,
 };
 
 use crate::broker::Engine;
+use crate::broker::dispatch::Search;
 use crate::broker::ids::{ConsumerRef, LinkId, SessionRef};
-use crate::broker::take::Search;
+use crate::broker::waiting::Waiter;
 
 /// The result of work that may have to wait for the disk, or give way to other work.
 #[derive(Debug)]
@@ -24,7 +25,7 @@ pub enum Progress<T> {
 #[derive(Debug)]
 pub enum Lent {
     /// Messages that the consumer now holds.
-    Offers(Few<Offer>),
+    Offers(Few<Transfer>),
     /// Nothing that was asked for. Its next message has this place.
     Next(u64),
     /// The message at this place waits for its retry, and later ones must not pass it.
@@ -43,18 +44,22 @@ pub struct Page {
 }
 
 impl Engine {
-    /// A take that never waits for a message, and goes no further than the place `up_to`. With
+    /// A fetch that never waits for a message, and goes no further than the place `up_to`. With
     /// `None` it only looks.
-    pub fn lend(&mut self, link: LinkId, take: Take, up_to: Option<u64>) -> Result<Progress<Lent>> {
+    pub fn lend(
+        &mut self,
+        link: LinkId,
+        fetch: &Fetch,
+        up_to: Option<u64>,
+    ) -> Result<Progress<Lent>> {
         self.check_healthy()?;
-        let (id, mut offers) = (ConsumerRef(link, take.consumer), Few::default());
-        let ending = self.collect(id, &take, up_to, &mut offers)?;
-        Ok(match ending {
-            _ if !offers.is_empty() => Progress::Done(Lent::Offers(offers)),
+        let (id, mut transfers) = (ConsumerRef(link, fetch.consumer), Few::default());
+        Ok(match self.dispatch(id, fetch, up_to, &mut transfers)? {
+            _ if !transfers.is_empty() => Progress::Done(Lent::Offers(transfers)),
             Search::Found(next) => Progress::Done(Lent::Next(next.place.0)),
             Search::BackingOff(place) => Progress::Done(Lent::BackingOff(place.0)),
             Search::Empty => Progress::Done(Lent::Nothing),
-            Search::Disk => Progress::AskAgainAfter(self.wait_for_disk(id)),
+            Search::NotYet => Progress::AskAgainAfter(self.notice(id, Self::wait_to_ask_again)),
             Search::OutOfTime => Progress::AskAgainAfter(Answer::Now(Ok(Reply::AskAgain))),
         })
     }
@@ -62,15 +67,26 @@ impl Engine {
     /// Answers when the consumer may have a message. `None` if an earlier call still waits.
     pub fn watch(&mut self, link: LinkId, consumer: ConsumerId) -> Option<Answer> {
         let id = ConsumerRef(link, consumer);
-        self.consumers.get(&id)?.waiter.is_none().then(|| self.wait_for_message(id))
+        self.consumers.get(&id)?.waiter.is_none().then(|| self.notice(id, Self::wait_for_message))
+    }
+
+    fn notice(&mut self, id: ConsumerRef, wait: fn(&mut Self, ConsumerRef, Waiter)) -> Answer {
+        let (responder, pending) = Responder::pair();
+        wait(self, id, Waiter { fetch: Fetch::new(id.1, 1), responder });
+        Answer::Later(pending)
+    }
+
+    /// A tag for a message that the host has from another engine.
+    pub fn next_tag(&mut self) -> Tag {
+        Tag(self.next_number())
     }
 
     /// Puts back, uncounted, what the session took after `last_seen`.
     pub fn release_unseen(&mut self, link: LinkId, session: SessionId, last_seen: Tag) {
         let id = SessionRef(link, session);
-        let held = self.sessions.get(&id).into_iter().flat_map(|session| session.held.keys());
-        let mut unseen: Vec<Tag> = held.copied().filter(|tag| *tag > last_seen).collect();
-        unseen.sort_unstable();
+        let sessions = self.sessions.get(&id).into_iter();
+        let later = sessions.flat_map(|one| one.held.iter_from(last_seen.0.saturating_add(1)));
+        let unseen: Vec<Tag> = later.map(|held| held.tag).collect();
         self.settle_all(id, &unseen, &Outcome::Release);
     }
 
@@ -79,12 +95,12 @@ impl Engine {
         let ids = self.clients.get(&link).into_iter().flat_map(|client| &client.sessions);
         let sessions: Vec<_> =
             ids.filter_map(|id| self.sessions.get(&SessionRef(link, *id))).collect();
-        let holds = sessions.iter().any(|session| !session.held.is_empty());
+        let holds = sessions.iter().any(|session| session.held.first().is_some());
         let consumers: Vec<_> = sessions.iter().flat_map(|one| &one.consumers).copied().collect();
         holds
             || consumers.into_iter().any(|consumer| {
-                let (id, look) = (ConsumerRef(link, consumer), Take::new(consumer, 1));
-                let found = self.collect(id, &look, None, &mut Few::default());
+                let (id, look) = (ConsumerRef(link, consumer), Fetch::new(consumer, 1));
+                let found = self.dispatch(id, &look, None, &mut Few::default());
                 !matches!(found, Ok(Search::Empty) | Err(_))
             })
     }

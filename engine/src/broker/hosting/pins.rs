@@ -33,13 +33,13 @@ impl Engine {
         self.check_healthy()?;
         let id = SessionRef(link, session);
         let session = self.sessions.get_mut(&id).ok_or_else(|| gone("session"))?;
-        if !tags.iter().all(|tag| session.held.contains_key(tag))
+        if !tags.iter().all(|tag| session.held.get(tag.0).is_some())
             || self.hosting.pins.contains_key(name)
         {
             self.settle_all(id, tags, &Outcome::Retry);
             return Err(deadline_exceeded());
         }
-        let held: Vec<Held> = tags.iter().filter_map(|tag| session.held.remove(tag)).collect();
+        let held: Vec<Held> = tags.iter().filter_map(|tag| session.held.remove(tag.0)).collect();
         let stored = held.iter().filter(|one| self.target_in(one.lane, &one.envelope).stored);
         let note: Vec<u8> =
             stored.flat_map(|one| [one.lane.0, one.place.0]).flat_map(u64::to_le_bytes).collect();

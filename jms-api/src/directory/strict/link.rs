@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use jms_core::backend::{
-    Answer, Backend, Backups, Command, ConsumerId, EventSink, Hello, Link, Outgoing, Provider,
-    ProviderUrl, SessionId, TakeShortcut,
+    Answer, Backend, Backups, Command, EventSink, Hello, Link, Outgoing, Provider, ProviderUrl,
 };
-use jms_core::{Envelope, Metadata, Policies, Result, async_trait};
+use jms_core::{Metadata, Policies, Result, async_trait};
 
 use super::Guard;
 
@@ -88,16 +87,5 @@ impl Link for StrictLink {
 
     fn interruptions(&self) -> u64 {
         self.inner.interruptions()
-    }
-
-    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        if !self.guard.allows(&envelope.headers().destination) {
-            return Err(envelope);
-        }
-        self.inner.try_send(session, envelope)
-    }
-
-    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        self.inner.take_shortcut(consumer)
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::is_notice_of_silence;
 use crate::backend::{
-    Administer, Attach, Command, ConsumerId, Dedup, Few, Outcome, Outgoing, Presettle, Reply,
+    Administer, Attach, Command, ConsumerId, Dedup, Fetch, Few, Outcome, Outgoing, Reply,
     Responder, SessionId, Tag,
 };
 use crate::{DeliveryMode, Destination, Error, ErrorKind, Result};
@@ -118,7 +118,9 @@ impl Call {
     fn is_repeatable(&self) -> bool {
         let Some(sent) = self.sent else { return true };
         match &self.command {
-            Command::Take(_) => true,
+            Command::Fetch(_) => true,
+            // Its failure makes the consumer drop what it has prefetched, which will come again.
+            Command::Lease { .. } => false,
             _ if self.links >= MOST_LINKS => false,
             Command::Send { outgoing, .. } => match outgoing.dedup.as_deref() {
                 Some(Dedup::Key { window, .. } | Dedup::Resend { window, .. }) => {
@@ -142,9 +144,10 @@ impl Call {
     fn ended_by(&self, ending: &Command, cause: &str) -> Option<Result<Reply>> {
         let is_ended = match (ending, &self.command) {
             (Command::Close, _) => true,
-            (Command::StopTaking { consumer } | Command::Detach { consumer }, Command::Take(t)) => {
-                return (t.consumer == *consumer).then(|| Ok(Reply::Taken(Few::default())));
-            }
+            (
+                Command::StopFetching { consumer, .. } | Command::Detach { consumer },
+                Command::Fetch(Fetch { consumer: own, .. }) | Command::Lease { consumer: own, .. },
+            ) => return (own == consumer).then_some(Ok(Reply::AskAgain)),
             (Command::Detach { consumer }, Command::Attach(attach)) => attach.consumer == *consumer,
             (Command::Withdraw { session, operation }, _) => match &self.command {
                 Command::Send { session: own, operation: id, .. } => {
@@ -191,8 +194,6 @@ impl Calls {
                 self.consumers.remove(consumer);
                 self.broken.remove(consumer);
             }
-            // The answer is never `Now`.
-            Command::Take(take) => take.presettle = Presettle::Never,
             Command::Send { .. }
             | Command::Browse(_)
             | Command::ReadRecords { .. }
@@ -232,7 +233,14 @@ impl Calls {
             let mut command = call.command.clone();
             let refusal = match &mut command {
                 _ if !call.is_repeatable() => Some(in_doubt(&self.last_cause)),
-                Command::Take(take) => self.broken.get(&take.consumer).cloned(),
+                Command::Fetch(fetch) => {
+                    fetch.acknowledged = fetch.acknowledged.iter().filter_map(own).collect();
+                    self.broken.get(&fetch.consumer).cloned()
+                }
+                Command::StopFetching { unseen_from, .. } => {
+                    *unseen_from = own(unseen_from).unwrap_or(Tag(0));
+                    None
+                }
                 Command::ExtendDeadline { tag, .. } => match own(tag) {
                     Some(fresh) => {
                         *tag = fresh;
@@ -286,8 +294,8 @@ impl Calls {
             (Command::DeleteTemporary { destination }, Ok(_)) => {
                 self.temporaries.remove(destination);
             }
-            (_, Ok(Reply::Taken(offers))) => {
-                for tag in offers.iter_mut().filter_map(|offer| offer.tag.as_mut()) {
+            (_, Ok(Reply::Fetched(transfers))) => {
+                for tag in transfers.iter_mut().map(|transfer| &mut transfer.tag) {
                     tag.0 = tag.0.wrapping_add(self.tag_base);
                     self.next_tag_base = self.next_tag_base.max(tag.0.saturating_add(1));
                 }
@@ -337,7 +345,7 @@ impl Calls {
             Command::Settle { outcome, .. } => without_its_message(outcome),
             Command::ExtendDeadline { .. } => Err(interrupted()),
             Command::Commit(commit) if !commit.acknowledged.is_empty() => Err(interrupted()),
-            ending @ (Command::StopTaking { .. }
+            ending @ (Command::StopFetching { .. }
             | Command::Detach { .. }
             | Command::Withdraw { .. }
             | Command::CloseSession { .. }
@@ -350,7 +358,8 @@ impl Calls {
                 }
                 Ok(Reply::Done)
             }
-            Command::Take(take) if take.wait => return,
+            Command::Fetch(fetch) if fetch.waits() => return,
+            Command::Lease { .. } => Err(interrupted()),
             _ if !self.is_silent => return,
             _ if call.sent.is_some() => Err(in_doubt(&self.last_cause)),
             _ => Err(Error::new(ErrorKind::PeerUnavailable, self.last_cause.clone())),

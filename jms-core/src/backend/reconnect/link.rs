@@ -9,12 +9,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::calls::{Answers, Calls, Numbering};
-use super::shortcut::Following;
 use super::{Reconnection, is_notice_of_move, is_notice_of_silence};
-use crate::backend::{
-    Answer, Command, ConsumerId, Link, Reply, Responder, SessionId, TakeShortcut,
-};
-use crate::{Capability, Envelope, Error, ErrorKind, Metadata, Result};
+use crate::backend::{Answer, Command, Link, Reply, Responder};
+use crate::{Capability, Error, ErrorKind, Metadata, Result};
 
 /// For noticing a break, and for a provider's clock that is set forward.
 const WINDOW_MARGIN: Duration = Duration::from_secs(300);
@@ -75,15 +72,6 @@ impl Shared {
 
     pub(super) fn era(&self) -> u64 {
         self.era.load(SeqCst)
-    }
-
-    /// The present link and its era, if it has been handed every call so far.
-    pub(super) fn idle_link(&self) -> Option<(Arc<dyn Link>, u64)> {
-        let state = self.state.lock();
-        match &state.condition {
-            Condition::Linked(link) if !state.is_sending => Some((link.clone(), self.era())),
-            _ => None,
-        }
     }
 
     fn send_waiting<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
@@ -249,17 +237,6 @@ impl Link for Reconnecting {
 
     fn interruptions(&self) -> u64 {
         self.0.interruptions.load(SeqCst)
-    }
-
-    fn try_send(&self, session: SessionId, envelope: Envelope) -> Result<(), Envelope> {
-        match self.0.idle_link() {
-            Some((link, _)) => link.try_send(session, envelope),
-            None => Err(envelope),
-        }
-    }
-
-    fn take_shortcut(&self, consumer: ConsumerId) -> Option<Box<dyn TakeShortcut>> {
-        Some(Box::new(Following::new(self.0.clone(), consumer)))
     }
 }
 

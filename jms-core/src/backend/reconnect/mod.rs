@@ -6,7 +6,6 @@
 
 mod calls;
 mod link;
-mod shortcut;
 mod supervisor;
 
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use super::pump::{self, Reader, lost};
 use super::weight::Weight;
 use super::{Frame, Liveness, Request, Response};
 use crate::backend::reconnect::is_notice_of_move;
-use crate::backend::{Backend, Command, EventSink, Link, Presettle};
+use crate::backend::{Backend, Command, EventSink, Link};
 use crate::runtime::current_runtime;
 use crate::{ConnectionEvent, Error, Events, Result};
 
@@ -82,13 +82,9 @@ async fn carry_out(
 ) -> Result<()> {
     loop {
         for request in requests {
-            let Request::Call { id, mut command } = request else {
+            let Request::Call { id, command } = request else {
                 return Err(lost("the client sent a second hello"));
             };
-            if let Command::Take(take) = &mut command {
-                // The reply may be lost, so only the client can acknowledge.
-                take.presettle = Presettle::Never;
-            }
             let closes = matches!(command, Command::Close);
             while outbox.unsent.bytes.load(Relaxed) >= MOST_UNSENT_BYTES {
                 outbox.unsent.shrunk.notified().await;

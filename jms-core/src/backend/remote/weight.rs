@@ -22,6 +22,7 @@ impl Weight for Request {
                 sends.chain(records).sum::<usize>() + size_of_val(&*commit.acknowledged)
             }
             Command::Settle { tags, .. } => size_of_val(&**tags),
+            Command::Fetch(fetch) => size_of_val(&*fetch.acknowledged),
             _ => 0,
         };
         ITEM_BYTES + contents
@@ -32,8 +33,8 @@ impl Weight for Response {
     fn weight(&self) -> usize {
         let Self::Reply { reply: Ok(reply), .. } = self else { return ITEM_BYTES };
         let contents = match reply {
-            Reply::Done | Reply::Duplicate | Reply::AskAgain => 0,
-            Reply::Taken(offers) => offers.iter().map(|one| one.envelope.footprint()).sum(),
+            Reply::Done | Reply::Duplicate | Reply::Credit(_) | Reply::AskAgain => 0,
+            Reply::Fetched(transfers) => transfers.iter().map(|one| one.envelope.footprint()).sum(),
             Reply::Page { messages, .. } => {
                 messages.iter().map(|one| one.envelope.footprint()).sum()
             }

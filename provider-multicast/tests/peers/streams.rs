@@ -1,4 +1,5 @@
-//! Plain messages take shortcuts at both ends. Whatever interrupts those must lose nothing.
+//! Plain messages bypass the engine at one end and are prefetched at the other. Whatever interrupts
+//! that must lose nothing.
 
 use std::time::Duration;
 

@@ -1,6 +1,8 @@
-//! Finding a consumer's next messages, and handing them over.
+//! Finding a consumer's next messages, and transferring them to it.
 
-use jms_core::backend::{Answer, Few, LastAttempts, Offer, Presettle, Reply, Tag, Take};
+use jms_core::backend::{
+    Answer, Credit, Fetch, Few, LastAttempts, Outcome, Reply, Responder, Tag, Transfer,
+};
 use jms_core::{Envelope, Error, ErrorKind, Result};
 
 use super::Engine;
@@ -10,6 +12,7 @@ use super::clients::{Held, gone};
 use super::ids::{ConsumerRef, LaneId, LinkId, Place};
 use super::store::Store;
 use super::timers::Timer;
+use super::waiting::Waiter;
 
 /// Entries that one command may look at. The caller's thread belongs to a runtime, and holds the
 /// engine's lock.
@@ -17,14 +20,16 @@ pub(super) const SCAN_LIMIT: usize = 2048;
 const BATCH_BYTES: usize = 4 << 20;
 const READ_AHEAD_MESSAGES: usize = 512;
 
+type WayToWait = fn(&mut Engine, ConsumerRef, Waiter);
+
 pub(super) enum Search {
     Found(Candidate),
     /// Nothing can be delivered until something changes.
     Empty,
     /// The message at this place waits for its retry, and holds up the rest.
     BackingOff(Place),
-    /// The next message has to be loaded, or its delivery recorded first.
-    Disk,
+    /// The next message has to be loaded, recorded as delivered, or recalled from another consumer.
+    NotYet,
     OutOfTime,
 }
 
@@ -33,57 +38,126 @@ pub(super) struct Candidate {
     pub(super) place: Place,
     is_last_attempt: bool,
     is_stored: bool,
-    is_suspect: bool,
+    /// Whether its delivery has to be counted on disk first, in case it kills the process.
+    is_counted_ahead: bool,
     is_selective: bool,
+    /// Whether nothing is known against it, so that others may be prefetched behind it.
+    is_fresh: bool,
+    /// Whether it would make the consumer the owner of its group.
+    claims_group: bool,
 }
 
 impl Engine {
-    pub(super) fn take(&mut self, link: LinkId, take: Take) -> Result<Answer> {
-        let (id, mut offers) = (ConsumerRef(link, take.consumer), Few::default());
-        let ending = self.collect(id, &take, Some(u64::MAX), &mut offers)?;
-        Ok(match ending {
-            _ if !offers.is_empty() => Answer::Now(Ok(Reply::Taken(offers))),
-            Search::Disk => self.wait_for_disk(id),
-            Search::OutOfTime => Answer::Now(Ok(Reply::AskAgain)),
-            Search::Empty | Search::BackingOff(_) if take.wait => self.wait_for_message(id),
-            _ => Answer::Now(Ok(Reply::Taken(offers))),
+    pub(super) fn fetch(&mut self, link: LinkId, mut fetch: Fetch) -> Result<Answer> {
+        let id = ConsumerRef(link, fetch.consumer);
+        if !fetch.acknowledged.is_empty() {
+            let session = self.consumers.get(&id).ok_or_else(|| gone("consumer"))?.session;
+            self.settle_all(
+                session,
+                &std::mem::take(&mut fetch.acknowledged),
+                &Outcome::Acknowledge,
+            );
+        }
+        Ok(match self.try_fetch(id, &fetch)? {
+            Ok(reply) => Answer::Now(Ok(reply)),
+            Err(wait) => {
+                let (responder, pending) = Responder::pair();
+                wait(self, id, Waiter { fetch, responder });
+                Answer::Later(pending)
+            }
         })
     }
 
-    /// Hands over messages whose place is at most `up_to`, and says what stopped it.
-    #[inline]
-    pub(super) fn collect(
-        &mut self,
-        id: ConsumerRef,
-        take: &Take,
-        up_to: Option<u64>,
-        offers: &mut Few<Offer>,
-    ) -> Result<Search> {
-        let (mut bytes, mut scan) = (0, SCAN_LIMIT);
-        loop {
-            let candidate = match self.search(id, &mut scan)? {
-                Search::Found(candidate) if Some(candidate.place.0) <= up_to => candidate,
-                ending => return Ok(ending),
-            };
-            let goes_alone = candidate.is_last_attempt && take.last_attempts != LastAttempts::Mixed;
-            if goes_alone && (take.last_attempts == LastAttempts::Withheld || !offers.is_empty()) {
-                return Ok(Search::Found(candidate));
-            }
-            let wanted = (take.max as usize).saturating_sub(offers.len());
-            if candidate.is_stored
-                && !self.is_recorded(&candidate, if goes_alone { 1 } else { wanted })
-            {
-                return Ok(Search::Disk);
-            }
-            let Some(offer) = self.hand_over(id, &candidate, take.presettle) else {
-                return Ok(Search::Empty);
-            };
-            bytes += offer.envelope.footprint();
-            offers.push(offer);
-            if goes_alone || wanted <= 1 || bytes >= BATCH_BYTES {
-                return Ok(Search::Empty);
+    pub(super) fn serve_woken(&mut self) {
+        for (waiter, id) in std::mem::take(&mut self.woken) {
+            match self.try_fetch(id, &waiter.fetch) {
+                Ok(Ok(reply)) => self.reply(waiter.responder, Ok(reply)),
+                Ok(Err(wait)) => wait(self, id, waiter),
+                Err(error) => self.reply(waiter.responder, Err(error)),
             }
         }
+    }
+
+    /// Gives the reply, or the way to wait for it.
+    #[inline]
+    fn try_fetch(&mut self, id: ConsumerRef, fetch: &Fetch) -> Result<Result<Reply, WayToWait>> {
+        let mut transfers = Few::default();
+        Ok(match self.dispatch(id, fetch, Some(u64::MAX), &mut transfers)? {
+            _ if !transfers.is_empty() => Ok(Reply::Fetched(transfers)),
+            Search::NotYet => Err(Self::wait_to_ask_again),
+            Search::OutOfTime => Ok(Reply::AskAgain),
+            Search::Empty | Search::BackingOff(_) if fetch.waits() => Err(Self::wait_for_message),
+            _ => Ok(Reply::Fetched(transfers)),
+        })
+    }
+
+    /// Transfers messages whose place is at most `up_to`, and says what stopped it.
+    #[inline]
+    pub(super) fn dispatch(
+        &mut self,
+        id: ConsumerRef,
+        fetch: &Fetch,
+        up_to: Option<u64>,
+        transfers: &mut Few<Transfer>,
+    ) -> Result<Search> {
+        let (rank, mut credit) = self.begin_prefetching(id, fetch.credit).unwrap_or_default();
+        let (demand, mut bytes, mut scan) = (fetch.demand as usize, 0, SCAN_LIMIT);
+        let ending = loop {
+            let candidate = match self.search(id, &mut scan)? {
+                Search::Found(candidate) if Some(candidate.place.0) <= up_to => candidate,
+                ending => break ending,
+            };
+            let wanted = demand.saturating_sub(transfers.len());
+            let is_fenced = candidate.is_last_attempt && fetch.last_attempts != LastAttempts::Mixed;
+            if is_fenced || !candidate.is_fresh {
+                credit = Credit::default();
+            }
+            let is_unwanted = match wanted {
+                0 => {
+                    credit.messages == 0 || candidate.claims_group || candidate.place.rank() != rank
+                }
+                _ => is_fenced && (fetch.last_attempts != LastAttempts::Alone || wanted < demand),
+            };
+            if is_unwanted {
+                break Search::Found(candidate);
+            }
+            if candidate.is_stored
+                && !self.is_recorded(&candidate, if is_fenced { 1 } else { wanted })
+            {
+                break Search::NotYet;
+            }
+            let Some(transfer) = self.transfer(id, &candidate) else { break Search::Empty };
+            bytes += transfer.envelope.footprint();
+            if transfers.len() == 1 {
+                transfers.reserve((demand + credit.messages as usize).min(SCAN_LIMIT) / 4);
+            }
+            transfers.push(transfer);
+            let is_over = match wanted {
+                0 | 1 => {
+                    transfers.len() >= demand + credit.messages as usize
+                        || bytes >= credit.bytes as usize
+                }
+                _ => is_fenced,
+            };
+            if is_over || bytes >= BATCH_BYTES {
+                break Search::Empty;
+            }
+        };
+        if fetch.credit.messages > 0 && !transfers.is_empty() {
+            self.note_use_of_lease(id);
+            let now = self.now.steady;
+            self.consumers.entry(id).and_modify(|one| one.window.note_given(transfers.len(), now));
+        }
+        Ok(ending)
+    }
+
+    /// The rank and the amount of what may be sent ahead, if the consumer has a lease and is alone.
+    fn begin_prefetching(&mut self, id: ConsumerRef, credit: Credit) -> Option<(usize, Credit)> {
+        let consumer = self.consumers.get_mut(&id).filter(|_| credit.messages > 0)?;
+        let lane = self.lanes.get_mut(&consumer.lane).filter(|lane| lane.consumers.len() == 1)?;
+        let rank = self.leases.rank_for(id)?;
+        lane.prefetcher = Some(id);
+        Some((rank, consumer.window.share_of(credit, self.now.steady)))
     }
 
     fn search(&mut self, id: ConsumerRef, scan: &mut usize) -> Result<Search> {
@@ -94,6 +168,9 @@ impl Engine {
             let lane = self.lanes.get(&lane_id).ok_or_else(|| gone("destination"))?;
             if lane.ended {
                 return Err(if lane.is_lasting() { unsubscribed() } else { too_slow() });
+            }
+            if lane.prefetcher.is_some_and(|other| other != id) {
+                return Ok(Search::NotYet);
             }
             let backlog = &lane.backlog;
             let Some(entry) = consumer.cursor.peek(&backlog.ready).filter(|_| !lane.is_paused)
@@ -106,7 +183,7 @@ impl Engine {
             let place = entry.place;
             let Some(envelope) = envelope_of(entry, &self.store) else {
                 read_ahead(backlog.ready.iter_from(place.0), &mut self.store);
-                return Ok(Search::Disk);
+                return Ok(Search::NotYet);
             };
             if envelope.headers().is_expired_at(self.now.wall) {
                 self.discard(lane_id, place);
@@ -150,20 +227,25 @@ impl Engine {
                 }
                 continue;
             }
+            let is_last_attempt = limit.is_some_and(|limit| history.deliveries + 1 >= limit);
+            let is_suspect = backlog.is_suspect(entry);
             return Ok(Search::Found(Candidate {
                 lane: lane_id,
                 place,
-                is_last_attempt: limit.is_some_and(|limit| history.deliveries + 1 >= limit),
+                is_last_attempt,
                 is_stored: entry.is_stored(),
-                is_suspect: backlog.is_suspect(entry),
+                is_counted_ahead: is_suspect && consumer.is_to_blame_for_dying(),
                 is_selective: consumer.selector.is_some(),
+                is_fresh: !(is_last_attempt || is_suspect || history.is_in_doubt)
+                    && history.deliveries == 0,
+                claims_group: entry.group != 0 && owner.is_none(),
             }));
         }
     }
 
     /// Whether a crash from now on would leave the message flagged, or counted.
     fn is_recorded(&mut self, candidate: &Candidate, wanted: usize) -> bool {
-        if candidate.is_suspect {
+        if candidate.is_counted_ahead {
             let batch = if candidate.is_selective { 1 } else { wanted.clamp(1, SCAN_LIMIT) };
             self.is_counted(candidate.lane, candidate.place, batch)
         } else {
@@ -171,41 +253,28 @@ impl Engine {
         }
     }
 
-    fn hand_over(
-        &mut self,
-        id: ConsumerRef,
-        candidate: &Candidate,
-        presettle: Presettle,
-    ) -> Option<Offer> {
+    fn transfer(&mut self, id: ConsumerRef, candidate: &Candidate) -> Option<Transfer> {
         let Candidate { lane: lane_id, place, is_stored, .. } = *candidate;
+        let tag = Tag(self.next_number());
         let (consumer, lane) = (self.consumers.get_mut(&id)?, self.lanes.get_mut(&lane_id)?);
-        let loaded = if is_stored { Some(self.store.cached(place.seq())?.clone()) } else { None };
+        let session = self.sessions.get_mut(&consumer.session)?;
+        let envelope = envelope_of(lane.backlog.ready.get(place.0)?, &self.store)?.clone();
         let entry = lane.backlog.ready.remove(place.0)?;
-        let count = lane.backlog.delivery_count(&entry);
-        if entry.group != 0 {
+        let mut transfer =
+            Transfer::new(envelope.clone(), tag, lane.backlog.delivery_count(&entry));
+        (transfer.last_attempt, transfer.is_volatile) = (candidate.is_last_attempt, !is_stored);
+        if candidate.claims_group {
             lane.groups.claim(entry.group, id, consumer.selector.as_ref());
             consumer.owns_groups = true;
         }
-        if presettle == Presettle::Always || (presettle == Presettle::Unstored && !is_stored) {
-            self.consume(lane_id, &entry);
-            return Some(Offer::new(loaded.or(entry.in_memory)?, None, count));
-        }
-
-        let envelope = loaded.or_else(|| entry.in_memory.clone())?;
         lane.backlog.aside.insert(Aside { entry, held: true });
         consumer.held += 1;
-        let (session, deadline) =
-            (consumer.session, consumer.deadline.map(|wait| self.now.steady_after(wait)));
-        let tag = Tag(self.next_number());
+        let deadline = consumer.deadline.map(|wait| self.now.steady_after(wait));
         if let Some(deadline) = deadline {
-            self.timers.steady.add(deadline, Timer::Deadline(session, tag));
+            self.timers.steady.add(deadline, Timer::Deadline(consumer.session, tag));
         }
-        let held =
-            Held { consumer: id, lane: lane_id, place, envelope: envelope.clone(), deadline };
-        self.sessions.get_mut(&session)?.held.insert(tag, held);
-        let mut offer = Offer::new(envelope, Some(tag), count);
-        offer.last_attempt = candidate.is_last_attempt;
-        Some(offer)
+        session.held.insert(Held { tag, consumer: id, lane: lane_id, place, envelope, deadline });
+        Some(transfer)
     }
 }
 

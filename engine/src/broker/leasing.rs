@@ -1,0 +1,181 @@
+//! Granting and recalling leases.
+//!
+//! Only a queue's sole consumer is prefetched messages. If competitors were, the messages that one
+//! gave back would reach another after later ones. Whatever could tell a prefetched message from a
+//! ready one, or an unreported acknowledgement from a reported one, recalls the lease and waits.
+
+use jms_core::backend::{Answer, Command, Outcome, Reply, Responder, Tag};
+use jms_core::{Error, ErrorKind, Overflow, Priority, Result};
+
+use super::Engine;
+use super::clients::gone;
+use super::ids::{ConsumerRef, LaneId, LinkId, Place};
+use super::timers::Timer;
+
+/// A consumer that holds messages and has not fetched for this long is recalled.
+const IDLE_MILLIS: u64 = 100;
+/// A consumer that does not answer a recall in this time keeps its messages, as if it had seen them.
+const PATIENCE_MILLIS: u64 = 1000;
+
+impl Engine {
+    pub(super) fn lease(&mut self, id: ConsumerRef, priority: Priority) -> Result<Answer> {
+        let consumer = self.consumers.get(&id).filter(|consumer| !consumer.closed);
+        let consumer = consumer.ok_or_else(|| gone("consumer"))?;
+        // A deadline runs from the delivery, and a full queue that drops cannot wait for a recall.
+        let waits_for_room = self
+            .lanes
+            .get(&consumer.lane)
+            .is_some_and(|one| one.policy.overflow == Overflow::Block);
+        if consumer.deadline.is_some() || !waits_for_room {
+            return Err(Error::new(ErrorKind::Unsupported, "nothing is prefetched here"));
+        }
+        let is_unwelcome = self.leases.has_deferred_commands();
+        let lease = self.leases.open(id, Place::new(priority, 0).rank());
+        let (call, pending) = Responder::pair();
+        let superseded = if lease.is_recalled { Some(call) } else { lease.call.replace(call) };
+        superseded.into_iter().for_each(|call| self.reply(call, Ok(Reply::Done)));
+        if is_unwelcome {
+            self.recall(id);
+        }
+        self.note_use_of_lease(id);
+        Ok(Answer::Later(pending))
+    }
+
+    /// Puts off the recall of a lease, if there is one, for being idle.
+    pub(super) fn note_use_of_lease(&mut self, id: ConsumerRef) {
+        let idle_at = self.now.steady + IDLE_MILLIS;
+        if let Some(lease) = self.leases.get_mut(id).filter(|lease| !lease.is_recalled)
+            && lease.deadline.replace(idle_at).is_none()
+        {
+            self.timers.steady.add(idle_at, Timer::Lease(id));
+        }
+    }
+
+    pub(super) fn check_lease(&mut self, id: ConsumerRef) {
+        let holds_messages = self.holds_messages(id);
+        let Some(lease) = self.leases.get_mut(id) else { return };
+        match lease.deadline {
+            Some(later) if later > self.now.steady => {
+                self.timers.steady.add(later, Timer::Lease(id))
+            }
+            Some(_) if lease.is_recalled => self.end_lease(id),
+            Some(_) if holds_messages => self.recall(id),
+            _ => lease.deadline = None,
+        }
+    }
+
+    fn holds_messages(&self, id: ConsumerRef) -> bool {
+        self.consumers.get(&id).is_some_and(|consumer| consumer.held > 0)
+    }
+
+    pub(super) fn recall(&mut self, id: ConsumerRef) {
+        let Some(lease) = self.leases.recall(id) else { return };
+        let deadline = self.now.steady + PATIENCE_MILLIS;
+        if lease.deadline.replace(deadline).is_none() {
+            self.timers.steady.add(deadline, Timer::Lease(id));
+        }
+        if let Some(call) = lease.call.take() {
+            self.reply(call, Ok(Reply::Done));
+        }
+    }
+
+    /// The consumers of this lane, or of all, that hold messages under a lease.
+    fn lessees(&self, lane: Option<LaneId>) -> Vec<ConsumerRef> {
+        let mut all = match lane {
+            Some(id) => {
+                self.lanes.get(&id).iter().flat_map(|one| &one.consumers).copied().collect()
+            }
+            None => self.leases.holders(),
+        };
+        all.retain(|id| self.holds_messages(*id) && self.leases.is_open(*id));
+        all
+    }
+
+    /// False if there is any lease to wait for.
+    pub(super) fn recall_all(&mut self, lane: Option<LaneId>) -> bool {
+        let lessees = self.lessees(lane);
+        lessees.iter().for_each(|id| self.recall(*id));
+        lessees.is_empty()
+    }
+
+    /// Recalls what the command would look at. False if it has to wait.
+    #[inline]
+    pub(super) fn recall_for(&mut self, link: LinkId, command: &Command) -> bool {
+        let lane = match command {
+            Command::Administer(_) => return self.recall_all(None),
+            Command::Browse(browse) => self.queues.get(&browse.queue).copied(),
+            Command::Measure { consumer } => {
+                self.consumers.get(&ConsumerRef(link, *consumer)).map(|consumer| consumer.lane)
+            }
+            _ => None,
+        };
+        lane.is_none() || self.recall_all(lane)
+    }
+
+    /// Has the consumers report their acknowledgements, which may make room, and keep their buffers.
+    pub(super) fn ask_for_acknowledgements(&mut self, lane: Option<LaneId>) {
+        for id in self.lessees(lane) {
+            if let Some(call) = self.leases.get_mut(id).and_then(|lease| lease.call.take()) {
+                self.reply(call, Ok(Reply::AskAgain));
+            }
+        }
+    }
+
+    /// Recalls what a new message of this rank must go before. False if there is any such thing.
+    #[inline]
+    pub(super) fn recall_if_outranked(
+        &mut self,
+        prefetcher: Option<ConsumerRef>,
+        rank: usize,
+    ) -> bool {
+        let is_outranked = |id: &_| self.leases.get_mut(*id).is_some_and(|one| rank < one.rank);
+        prefetcher.filter(is_outranked).map(|id| self.recall(id)).is_none()
+    }
+
+    pub(super) fn stop_fetching(&mut self, id: ConsumerRef, unseen_from: Tag) {
+        self.ask_again(id);
+        if let Some(consumer) = self.consumers.get(&id)
+            && let Some(session) = self.sessions.get(&consumer.session)
+        {
+            let later = session.held.iter_from(unseen_from.0);
+            let unseen: Vec<_> =
+                later.filter(|one| one.consumer == id).map(|one| one.tag).collect();
+            self.settle_all(consumer.session, &unseen, &Outcome::Release);
+        }
+        self.end_lease(id);
+    }
+
+    pub(super) fn end_lease(&mut self, id: ConsumerRef) {
+        let Some(lease) = self.leases.end(id) else { return };
+        lease.call.into_iter().for_each(|call| self.reply(call, Ok(Reply::Done)));
+        if let Some(lane) = self.consumers.get(&id).and_then(|one| self.lanes.get_mut(&one.lane))
+            && lane.prefetcher.take_if(|prefetcher| *prefetcher == id).is_some()
+        {
+            self.parked.notice_room(None);
+            self.wake_askers();
+        }
+    }
+
+    /// For when the engine stops.
+    pub(super) fn end_all_leases(&mut self, error: &Error) {
+        self.leases.holders().into_iter().for_each(|id| self.end_lease(id));
+        for (_, responder) in self.leases.take_deferred_commands() {
+            self.reply(responder, Err(error.clone()));
+        }
+    }
+
+    pub(super) fn run_deferred_commands(&mut self) {
+        if !self.leases.are_deferred_commands_due() {
+            return;
+        }
+        for (command, responder) in self.leases.take_deferred_commands() {
+            let answer = command.map(|(link, command)| self.carry_out(link, command));
+            match answer.unwrap_or(Ok(Answer::Now(Ok(Reply::AskAgain)))) {
+                Ok(Answer::Later(pending)) => pending.on_reply(|reply| responder.respond(reply)),
+                Ok(Answer::Now(reply)) => self.reply(responder, reply),
+                Err(error) => self.reply(responder, Err(error)),
+            }
+            self.log.end_step(self.now.steady);
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! A consumer's side of a receive: whether it may deliver now, and what a delivery does to its
+//! session.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Waker, ready};
+
+use parking_lot::Mutex;
+use tokio::task::coop::{RestoreOnPending, poll_proceed};
+
+use super::delivery::Delivery;
+use super::ledger::Admission;
+use super::lifecycle::{Phase, closed, released};
+use super::listener::is_inside_listener_of;
+use super::prefetch::{Demand, Polled, PrefetchBuffer};
+use super::shared::{Buffer, SessionCore};
+use crate::backend::{
+    Answer, Command, ConsumerId, Credit, Few, Outcome, Reply, Responder, Transfer, Wait,
+};
+use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
+use crate::{AckMode, ReceivedMessage, Result};
+
+/// In this process a fetch costs a lock, which a longer batch would hold for too long.
+const LOCAL_CREDIT: Credit = Credit { messages: 256, bytes: 1 << 20 };
+/// Elsewhere it costs a round trip.
+const REMOTE_CREDIT: Credit = Credit { messages: 1024, bytes: 1 << 20 };
+
+/// What a receive is after.
+#[derive(Clone, Copy)]
+pub(super) struct Want {
+    pub(super) max: usize,
+    pub(super) wait: bool,
+    /// Whether `Auto` and `DupsOk` acknowledge now, or leave that to the caller.
+    pub(super) acknowledge: bool,
+    /// Whether the caller can go without a message, so that a last attempt can be kept alone.
+    pub(super) fence: bool,
+    /// Whether the caller can stop polling without saying so, as the reader of a stream can.
+    pub(super) may_wander: bool,
+}
+
+impl Want {
+    pub(super) const ONE: Self =
+        Self { max: 1, wait: true, acknowledge: true, fence: false, may_wander: false };
+    pub(super) const ONE_UNSETTLED: Self = Self { acknowledge: false, ..Self::ONE };
+}
+
+pub(super) enum Took {
+    One(Delivery),
+    Several(Vec<Delivery>),
+    Nothing,
+    Closed,
+}
+
+pub(super) struct ConsumerCore {
+    pub(super) session: Arc<SessionCore>,
+    pub(super) id: ConsumerId,
+    pub(super) buffer: Arc<Buffer>,
+    is_remote: bool,
+    /// Held from the check of the phase to the hand-over, so once stop or close has had it, nothing
+    /// more is delivered.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    closed: bool,
+    /// Whether the owner knows of the close, so that another receive is its mistake.
+    close_seen: bool,
+    /// The session's count of returns, as of the buffer's messages.
+    returns: u64,
+    waker: Option<Waker>,
+    /// Whether the next receive is free of the task's budget.
+    is_free: bool,
+    /// Whether the provider has asked for another fetch since [`ConsumerCore::is_searching`].
+    was_asked_again: bool,
+}
+
+impl ConsumerCore {
+    pub(super) fn new(session: &Arc<SessionCore>) -> Arc<Self> {
+        let connection = &session.connection;
+        let (id, is_remote) = (ConsumerId(connection.next_id()), !connection.link.is_in_process());
+        let mut credit = if is_remote { REMOTE_CREDIT } else { LOCAL_CREDIT };
+        credit.messages = connection.options.prefetch.unwrap_or(credit.messages);
+        let (buffer, state) = (PrefetchBuffer::new(session.clone(), id, credit), Mutex::default());
+        session.consumers.adopt(Self { session: session.clone(), id, buffer, is_remote, state })
+    }
+
+    /// `beginning` is true on the first poll of a call by the application.
+    pub(super) fn poll_receive(
+        &self,
+        cx: &mut Context<'_>,
+        want: Want,
+        beginning: bool,
+    ) -> Poll<Result<Took>> {
+        let mut state = self.state.lock();
+        if beginning {
+            self.session.check_open()?;
+            if state.close_seen {
+                return Poll::Ready(Err(closed("consumer")));
+            }
+            self.session.check_not_owned_by_listeners()?;
+        }
+        let closing = match self.session.phase() {
+            Phase::Open => false,
+            Phase::Closing if is_inside_listener_of(&self.session.connection) => true,
+            Phase::Closing | Phase::Closed => return Poll::Ready(Ok(state.report_close())),
+        };
+        if state.closed {
+            return Poll::Ready(Ok(state.report_close()));
+        }
+        match self.poll_open(&mut state, cx, Want { wait: want.wait && !closing, ..want }) {
+            Poll::Ready(Ok(Took::Nothing)) if closing => Poll::Ready(Ok(Took::Closed)),
+            Poll::Pending => {
+                state.waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            took => took,
+        }
+    }
+
+    /// As `poll_receive`, but yields `Nothing` once `removed` is set. Whoever sets it then
+    /// interrupts, so the second look catches a change that came before the waker was in place.
+    pub(super) fn poll_receive_unless(
+        &self,
+        cx: &mut Context<'_>,
+        want: Want,
+        removed: &AtomicBool,
+    ) -> Poll<Result<Took>> {
+        if !removed.load(SeqCst) {
+            let took = self.poll_receive(cx, want, false);
+            if took.is_ready() || !removed.load(SeqCst) {
+                return took;
+            }
+        }
+        self.cancel();
+        Poll::Ready(Ok(Took::Nothing))
+    }
+
+    fn poll_open(&self, state: &mut State, cx: &mut Context<'_>, want: Want) -> Poll<Result<Took>> {
+        let session = &*self.session;
+        let nothing = || if want.wait { Poll::Pending } else { Poll::Ready(Ok(Took::Nothing)) };
+        if !session.connection.is_started() {
+            return nothing();
+        }
+        let wait = match want.wait {
+            true if self.is_remote && !want.may_wander => Wait::ForMessages,
+            true => Wait::ForNotice,
+            false => Wait::No,
+        };
+        loop {
+            let budget = ready!(state.poll_budget(cx));
+            let mut ledger = session.ledger.lock();
+            let demand = match ledger.admit(session.mode, &session.connection.limits, want.fence)? {
+                Admission::Granted { max, last_attempts } => {
+                    Demand { messages: want.max.min(max), wait, last_attempts }
+                }
+                Admission::Fenced => return Poll::Ready(Ok(Took::Nothing)),
+                Admission::Full if !want.wait => return nothing(),
+                Admission::Full | Admission::AfterAck => {
+                    ledger.wake_later(self.id, cx.waker());
+                    drop(ledger);
+                    self.buffer.cancel();
+                    return Poll::Pending;
+                }
+            };
+            let returns = ledger.returns;
+            drop(ledger);
+            // What was fetched before a message went back would overtake that message.
+            if mem::replace(&mut state.returns, returns) != returns {
+                self.buffer.stop();
+            }
+            let polled = ready!(self.buffer.poll(cx.waker(), demand));
+            budget.iter().for_each(RestoreOnPending::made_progress);
+            match polled? {
+                // It has expired in the buffer, and the provider decides what becomes of it.
+                Polled::Messages { transfers, are_prefetched: true }
+                    if transfers.iter().any(|transfer| self.has_expired(transfer)) =>
+                {
+                    let tags = transfers.iter().map(|transfer| transfer.tag).collect();
+                    session.settle(tags, Outcome::Release, true);
+                }
+                Polled::Messages { transfers, .. } => {
+                    return Poll::Ready(Ok(self.hand_over(transfers, want)));
+                }
+                Polled::Nothing if !want.wait || want.fence => {
+                    return Poll::Ready(Ok(Took::Nothing));
+                }
+                // The search has had its share of this thread.
+                Polled::AskAgain { at_once: true } => {
+                    state.was_asked_again = true;
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                Polled::Nothing | Polled::AskAgain { .. } => state.was_asked_again = true,
+            }
+        }
+    }
+
+    fn has_expired(&self, transfer: &Transfer) -> bool {
+        let headers = transfer.envelope.headers();
+        headers.expiration != 0 && headers.is_expired_at(self.session.connection.link.wall_clock())
+    }
+
+    fn hand_over(&self, transfers: Few<Transfer>, want: Want) -> Took {
+        let session = &self.session;
+        let acknowledge =
+            want.acknowledge && matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
+        if acknowledge {
+            let is_stored = transfers.iter().any(|transfer| session.is_stored(transfer));
+            let tags = transfers.iter().map(|transfer| transfer.tag).collect();
+            session.acknowledge_on_receipt(&self.buffer, tags, is_stored);
+        } else {
+            let mut ledger = session.ledger.lock();
+            for transfer in &transfers {
+                ledger.hold(transfer, &self.buffer, session.may_acknowledge_later(transfer));
+            }
+        }
+        let mut deliveries = transfers.into_items().map(|transfer| {
+            let mut message = ReceivedMessage::new(transfer.envelope, transfer.delivery_count);
+            message.is_last_attempt = transfer.last_attempt;
+            if session.connection.options.receive_timestamps == Some(true) {
+                message.stamp(RCV_TIMESTAMP, session.connection.link.wall_clock().cast_signed());
+            }
+            if let Some(label) = session.transaction_label() {
+                message.stamp(CONSUMER_TXID, label);
+            }
+            Delivery::new(message, session, Some(transfer.tag).filter(|_| !acknowledge))
+        });
+        if want.max == 1 {
+            deliveries.next().map_or(Took::Nothing, Took::One)
+        } else {
+            Took::Several(deliveries.collect())
+        }
+    }
+
+    /// Whether the provider has said that it has more to search, since this was last asked.
+    pub(super) fn is_searching(&self) -> bool {
+        mem::take(&mut self.state.lock().was_asked_again)
+    }
+
+    /// Called when nobody waits for a message any more.
+    pub(super) fn cancel(&self) {
+        let mut state = self.state.lock();
+        state.waker = None;
+        self.buffer.cancel();
+    }
+
+    /// Empties the buffer, and makes a waiting receive look again at whether it may deliver.
+    pub(super) fn interrupt(&self) {
+        let mut state = self.state.lock();
+        self.buffer.stop();
+        state.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Gives the provider `command`, if there is one, behind those of the buffer.
+    pub(super) fn call_in_turn(&self, command: Option<Command>) -> Answer {
+        let (session, (responder, pending)) = (self.session.clone(), Responder::pair());
+        self.buffer.in_turn(move || match command {
+            Some(command) => session.call(command).on_reply(|reply| responder.respond(reply)),
+            None => responder.respond(Ok(Reply::Done)),
+        });
+        Answer::Later(pending)
+    }
+
+    /// Closes without waiting. `by_owner` is true when the holder of the consumer does it.
+    pub(super) fn shut(&self, by_owner: bool) -> Answer {
+        {
+            let mut state = self.state.lock();
+            state.closed = true;
+            state.close_seen |= by_owner;
+        }
+        self.interrupt();
+        self.session.ledger.lock().forget_waker(self.id);
+        self.call_in_turn(Some(Command::Detach { consumer: self.id }))
+    }
+
+    pub(super) async fn close(&self, by_owner: bool) -> Result<()> {
+        released(self.shut(by_owner).await)
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        self.session.check_open()?;
+        if self.state.lock().closed { Err(closed("consumer")) } else { Ok(()) }
+    }
+}
+
+impl State {
+    fn report_close(&mut self) -> Took {
+        self.close_seen |= self.closed;
+        Took::Closed
+    }
+
+    /// A receive that never waits must still let the runtime's other tasks run. It costs half of
+    /// what a send does, so that a consumer which shares a thread with its producer can catch up.
+    #[inline]
+    fn poll_budget(&mut self, cx: &mut Context<'_>) -> Poll<Option<RestoreOnPending>> {
+        let budget = if self.is_free { None } else { Some(ready!(poll_proceed(cx))) };
+        self.is_free = budget.is_some();
+        Poll::Ready(budget)
+    }
+}

@@ -1,0 +1,330 @@
+//! A consumer's prefetch buffer: the messages that it holds and the application has not seen, the
+//! acknowledgements that it has not reported, and the commands that move both.
+//!
+//! The application polls the buffer on its own thread. The provider answers on any thread, even
+//! inside a call of ours. So commands go through an outbox, in order, and never under the lock.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::{Mutex, MutexGuard};
+use crate::backend::{
+    Answer, Command, ConsumerId, Credit, Fetch, Few, LastAttempts, Outcome, Reply, SessionId, Tag,
+    Transfer, Wait,
+};
+use crate::{Error, ErrorKind, Priority, Result};
+
+/// A consumer asks for a lease once this many messages in a row have had the same priority. Until
+/// then it holds nothing back, and a provider has nothing to recall.
+const STREAK: u32 = 16;
+
+/// The session that a buffer belongs to.
+pub(super) trait Caller: Send + Sync + 'static {
+    fn id(&self) -> SessionId;
+
+    fn call(&self, command: Command) -> Answer;
+}
+
+/// What the application wants of one poll.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    pub(super) messages: usize,
+    pub(super) wait: Wait,
+    pub(super) last_attempts: LastAttempts,
+}
+
+pub(super) enum Polled {
+    /// These have waited in the buffer if they `are_prefetched`, and have just come if not.
+    Messages { transfers: Few<Transfer>, are_prefetched: bool },
+    /// The provider has none for this demand.
+    Nothing,
+    /// The provider may have some now. If it said so `at_once`, it is in a long search.
+    AskAgain { at_once: bool },
+}
+
+pub(super) struct PrefetchBuffer<S> {
+    /// Whoever sends the outbox holds this, so the session cannot close ahead of those commands.
+    pub(super) session: Arc<S>,
+    consumer: ConsumerId,
+    credit: Credit,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    messages: VecDeque<Transfer>,
+    /// The application has had every message below this tag.
+    unseen_from: u64,
+    acknowledged: Few<Tag>,
+    fetch: Fetching,
+    lease: Lease,
+    /// How many messages in a row have had this priority.
+    streak: (u32, Priority),
+    /// Rises at each stop. Replies to earlier commands are ignored.
+    epoch: u64,
+    outbox: VecDeque<Call>,
+    is_sending: bool,
+    waker: Option<Waker>,
+}
+
+#[derive(Default)]
+enum Fetching {
+    #[default]
+    No,
+    Asked,
+    /// The application has not yet looked at the reply. Its messages are in the buffer.
+    Answered(Result<Polled>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Lease {
+    #[default]
+    No,
+    Open(Priority),
+    Unsupported,
+}
+
+enum Call {
+    Command(Command, u64),
+    Then(Box<dyn FnOnce() + Send>),
+}
+
+impl State {
+    fn send(&mut self, command: Command) {
+        self.outbox.push_back(Call::Command(command, self.epoch));
+    }
+
+    fn is_leased(&self) -> bool {
+        matches!(self.lease, Lease::Open(_))
+    }
+
+    /// Gives the task to wake.
+    fn fill(&mut self, reply: Result<Reply>, at_once: bool) -> Option<Waker> {
+        self.fetch = Fetching::Answered(reply.and_then(|reply| match reply {
+            Reply::Fetched(transfers) => {
+                self.messages.extend(transfers.into_items());
+                Ok(Polled::Nothing)
+            }
+            Reply::AskAgain => Ok(Polled::AskAgain { at_once }),
+            _ => Err(Error::new(ErrorKind::Other, "the provider gave a wrong reply to a fetch")),
+        }));
+        self.waker.take()
+    }
+}
+
+impl<S: Caller> PrefetchBuffer<S> {
+    pub(super) fn new(session: Arc<S>, consumer: ConsumerId, credit: Credit) -> Arc<Self> {
+        Arc::new(Self { session, consumer, credit, state: Mutex::new(State::default()) })
+    }
+
+    /// Gives messages from the buffer, and fetches if that is empty.
+    pub(super) fn poll(self: &Arc<Self>, waker: &Waker, demand: Demand) -> Poll<Result<Polled>> {
+        let mut state = self.state.lock();
+        let is_batch = demand.messages > 1;
+        // A batch is all that is ready, and the buffer may have only part of that.
+        if is_batch && matches!(state.fetch, Fetching::No) && !state.messages.is_empty() {
+            self.stop_locked(&mut state);
+        }
+        if state.messages.is_empty() && matches!(state.fetch, Fetching::No) {
+            let count = u32::try_from(demand.messages).unwrap_or(u32::MAX);
+            let mut fetch = Fetch::new(self.consumer, count);
+            (fetch.wait, fetch.last_attempts) = (demand.wait, demand.last_attempts);
+            fetch.acknowledged = mem::take(&mut state.acknowledged);
+            if state.is_leased() && !is_batch {
+                fetch.credit = self.credit;
+            }
+            state.fetch = Fetching::Asked;
+            state.send(Command::Fetch(fetch));
+            state = self.send_outbox(state);
+        }
+        if !state.messages.is_empty() {
+            let are_prefetched = matches!(state.fetch, Fetching::No);
+            let transfers = self.pop(state, demand.messages);
+            return Poll::Ready(Ok(Polled::Messages { transfers, are_prefetched }));
+        }
+        match mem::replace(&mut state.fetch, Fetching::No) {
+            Fetching::Answered(outcome) => Poll::Ready(outcome),
+            Fetching::No => Poll::Ready(Ok(Polled::AskAgain { at_once: false })),
+            Fetching::Asked => {
+                (state.fetch, state.waker) = (Fetching::Asked, Some(waker.clone()));
+                Poll::Pending
+            }
+        }
+    }
+
+    fn pop<'a>(
+        self: &'a Arc<Self>,
+        mut state: MutexGuard<'a, State>,
+        most: usize,
+    ) -> Few<Transfer> {
+        state.fetch = Fetching::No;
+        let mut transfers = Few::default();
+        while transfers.len() < most
+            && let Some(transfer) = state.messages.pop_front()
+        {
+            state.unseen_from = transfer.tag.0.saturating_add(1);
+            let ((count, usual), priority) = (state.streak, transfer.envelope.headers().priority);
+            let is_usual = priority == usual && most == 1;
+            state.streak = (if is_usual { count.saturating_add(1) } else { 0 }, priority);
+            transfers.push(transfer);
+        }
+        let (count, priority) = state.streak;
+        if count >= STREAK
+            && self.credit.messages > 0
+            && ![Lease::Open(priority), Lease::Unsupported].contains(&state.lease)
+        {
+            if state.is_leased() {
+                self.stop_locked(&mut state);
+            }
+            state.lease = Lease::Open(priority);
+            state.send(Command::Lease { consumer: self.consumer, priority });
+            drop(self.send_outbox(state));
+        }
+        transfers
+    }
+
+    /// Keeps an acknowledgement for the next fetch. False if the caller has to report it, since the
+    /// provider could not ask for it, or no fetch is near.
+    pub(super) fn acknowledge_later(&self, tags: &[Tag]) -> bool {
+        let mut state = self.state.lock();
+        let is_kept = state.is_leased() && matches!(state.fetch, Fetching::No);
+        if is_kept {
+            tags.iter().for_each(|tag| state.acknowledged.push(*tag));
+        }
+        is_kept
+    }
+
+    /// For when the application gives up waiting. What a fetch has brought, or may yet, goes back.
+    pub(super) fn cancel(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.waker = None;
+        if !matches!(state.fetch, Fetching::No) {
+            self.stop_and_send(state);
+        }
+    }
+
+    /// Gives back all that the application has not seen, and reports all that it has acknowledged.
+    pub(super) fn stop(self: &Arc<Self>) {
+        self.stop_and_send(self.state.lock());
+    }
+
+    /// Runs `act` once the provider has been given every command so far.
+    pub(super) fn in_turn(self: &Arc<Self>, act: impl FnOnce() + Send + 'static) {
+        let mut state = self.state.lock();
+        state.outbox.push_back(Call::Then(Box::new(act)));
+        drop(self.send_outbox(state));
+    }
+
+    fn stop_and_send<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
+        self.stop_locked(&mut state);
+        let waker = state.waker.take();
+        drop(self.send_outbox(state));
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    fn stop_locked(&self, state: &mut State) {
+        let was_asked = matches!(mem::take(&mut state.fetch), Fetching::Asked);
+        if was_asked || state.is_leased() || !state.messages.is_empty() {
+            self.report_acknowledgements(state);
+            let (consumer, unseen_from) = (self.consumer, Tag(state.unseen_from));
+            state.send(Command::StopFetching { consumer, unseen_from });
+            (state.messages, state.epoch) = (VecDeque::new(), state.epoch + 1);
+        }
+        if state.is_leased() {
+            state.lease = Lease::No;
+        }
+    }
+
+    fn report_acknowledgements(&self, state: &mut State) {
+        if !state.acknowledged.is_empty() {
+            let (session, tags) = (self.session.id(), mem::take(&mut state.acknowledged));
+            state.send(Command::Settle {
+                session,
+                tags,
+                outcome: Outcome::Acknowledge,
+                lazy: true,
+            });
+        }
+    }
+
+    /// Sends what is in the outbox, unless another call of this is doing so.
+    fn send_outbox<'a>(
+        self: &'a Arc<Self>,
+        mut state: MutexGuard<'a, State>,
+    ) -> MutexGuard<'a, State> {
+        if mem::replace(&mut state.is_sending, true) {
+            return state;
+        }
+        while let Some(call) = state.outbox.pop_front() {
+            drop(state);
+            let reply = match call {
+                Call::Command(command, epoch) => self.call(command, epoch).zip(Some(epoch)),
+                Call::Then(act) => {
+                    act();
+                    None
+                }
+            };
+            state = self.state.lock();
+            if let Some((reply, _)) = reply.filter(|(_, epoch)| *epoch == state.epoch)
+                && let Some(waker) = state.fill(reply, true)
+            {
+                state.outbox.push_front(Call::Then(Box::new(|| waker.wake())));
+            }
+        }
+        state.is_sending = false;
+        state
+    }
+
+    /// Gives the reply to a fetch, if that is known at once.
+    fn call(self: &Arc<Self>, command: Command, epoch: u64) -> Option<Result<Reply>> {
+        let on_reply = match command {
+            Command::Fetch(_) => Self::on_fetched,
+            Command::Lease { .. } => Self::on_recall,
+            _ => {
+                self.session.call(command);
+                return None;
+            }
+        };
+        let is_fetch = matches!(command, Command::Fetch(_));
+        match self.session.call(command) {
+            Answer::Now(reply) if is_fetch => return Some(reply),
+            answer => {
+                let buffer = Arc::downgrade(self);
+                answer.on_reply(move |reply| {
+                    buffer.upgrade().inspect(|buffer| on_reply(buffer, epoch, reply));
+                });
+            }
+        }
+        None
+    }
+
+    fn on_fetched(self: &Arc<Self>, epoch: u64, reply: Result<Reply>) {
+        let mut state = self.state.lock();
+        let waker = if epoch == state.epoch { state.fill(reply, false) } else { None };
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    fn on_recall(self: &Arc<Self>, epoch: u64, reply: Result<Reply>) {
+        let mut state = self.state.lock();
+        let (Lease::Open(priority), true) = (state.lease, epoch == state.epoch) else { return };
+        match reply {
+            Ok(Reply::AskAgain) => {
+                self.report_acknowledgements(&mut state);
+                state.send(Command::Lease { consumer: self.consumer, priority });
+                drop(self.send_outbox(state));
+            }
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                state.lease = Lease::Unsupported;
+                self.report_acknowledgements(&mut state);
+                drop(self.send_outbox(state));
+            }
+            _ => {
+                state.streak.0 = 0;
+                self.stop_and_send(state);
+            }
+        }
+    }
+}
