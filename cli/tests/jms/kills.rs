@@ -94,5 +94,5 @@ fn kills_never_make_dead_letters() {
     }
     assert_eq!(shell.drain("DLQ.q"), "");
     let count = &shell.drain_json("q")[0]["properties"]["JMSXDeliveryCount"]["value"];
-    assert!(count.as_u64().unwrap() > 10);
+    assert_eq!(count, 2, "it is flagged, and has spent no attempt");
 }

@@ -86,7 +86,11 @@ impl Engine {
             _ if !transfers.is_empty() => Ok(Reply::Fetched(transfers)),
             Search::NotYet => Err(Self::wait_to_ask_again),
             Search::OutOfTime => Ok(Reply::AskAgain),
-            Search::Empty | Search::BackingOff(_) if fetch.waits() => Err(Self::wait_for_message),
+            Search::Empty | Search::BackingOff(_) if fetch.waits() => match self.leases.get_mut(id)
+            {
+                Some(lease) if lease.is_recalled => Ok(Reply::AskAgain),
+                _ => Err(Self::wait_for_message),
+            },
             _ => Ok(Reply::Fetched(transfers)),
         })
     }

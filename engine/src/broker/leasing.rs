@@ -77,6 +77,7 @@ impl Engine {
         if let Some(call) = lease.call.take() {
             self.reply(call, Ok(Reply::Done));
         }
+        self.ask_again(id);
     }
 
     /// The consumers of this lane, or of all, that hold messages under a lease.

@@ -90,7 +90,7 @@ fn records_have_their_golden_bytes() {
             Record::Deliveries { lane: 2, priority: 4, seq: 1 << 16, count: 3 },
             "02 02 04 fc00000100 03",
         ),
-        (Record::InDoubt { lane: 2, priority: 4, seq: 5 }, "10 02 04 05"),
+        (Record::InDoubt { lane: 2, priority: 4, seq: 5 }, "11 02 04 05"),
         (
             Record::Mark { lane: 2, priority: 0, suspect: 5, ahead: 1 << 32 },
             "03 02 00 05 fd0000000001000000",
@@ -308,5 +308,5 @@ fn every_kind_of_record_is_accounted_for() {
     let is_known =
         |kind| (0..200).any(|zeros| Record::read(&[vec![kind], vec![0; zeros]].concat()).is_ok());
     let kinds: Vec<u8> = (0..=250).filter(|kind| is_known(*kind)).collect();
-    assert_eq!(kinds, Vec::from_iter(0..17), "a new kind needs golden bytes, and a new version");
+    assert_eq!(kinds, Vec::from_iter(0..18), "a new kind needs golden bytes, and a new version");
 }

@@ -66,8 +66,9 @@ pub enum Command {
     /// fetch, and may be sent messages of this priority ahead of its demand.
     ///
     /// The reply is how the backend calls on the consumer. `Done` recalls the lease, and the
-    /// consumer then acknowledges and stops fetching. After `AskAgain` it acknowledges and repeats
-    /// this command. A backend that prefetches nothing answers `Unsupported`.
+    /// consumer then acknowledges and stops fetching. It first lets a fetch that is under way end,
+    /// so under a recalled lease none may wait for a message. After `AskAgain` it acknowledges and
+    /// repeats this command. A backend that prefetches nothing answers `Unsupported`.
     Lease { consumer: ConsumerId, priority: Priority },
     /// Ends the consumer's waiting fetch and its lease, whose replies are then ignored. The
     /// application has not seen the messages from the tag `unseen_from` on, so they go back to their

@@ -83,6 +83,9 @@ enum Lease {
     #[default]
     No,
     Open(Priority),
+    /// It ends with the fetch that is under way. If the message that is due to the application went
+    /// back too, it could reach a competing consumer after later ones.
+    Recalled,
     Unsupported,
 }
 
@@ -97,7 +100,7 @@ impl State {
     }
 
     fn is_leased(&self) -> bool {
-        matches!(self.lease, Lease::Open(_))
+        matches!(self.lease, Lease::Open(_) | Lease::Recalled)
     }
 
     /// Gives the task to wake.
@@ -145,7 +148,12 @@ impl<S: Caller> PrefetchBuffer<S> {
             return Poll::Ready(Ok(Polled::Messages { transfers, are_prefetched }));
         }
         match mem::replace(&mut state.fetch, Fetching::No) {
-            Fetching::Answered(outcome) => Poll::Ready(outcome),
+            Fetching::Answered(outcome) => {
+                if state.lease == Lease::Recalled {
+                    self.stop_and_send(state);
+                }
+                Poll::Ready(outcome)
+            }
             Fetching::No => Poll::Ready(Ok(Polled::AskAgain { at_once: false })),
             Fetching::Asked => {
                 (state.fetch, state.waker) = (Fetching::Asked, Some(waker.clone()));
@@ -171,7 +179,9 @@ impl<S: Caller> PrefetchBuffer<S> {
             transfers.push(transfer);
         }
         let (count, priority) = state.streak;
-        if count >= STREAK
+        if state.lease == Lease::Recalled {
+            self.stop_and_send(state);
+        } else if count >= STREAK
             && self.credit.messages > 0
             && ![Lease::Open(priority), Lease::Unsupported].contains(&state.lease)
         {
@@ -231,6 +241,9 @@ impl<S: Caller> PrefetchBuffer<S> {
             let (consumer, unseen_from) = (self.consumer, Tag(state.unseen_from));
             state.send(Command::StopFetching { consumer, unseen_from });
             (state.messages, state.epoch) = (VecDeque::new(), state.epoch + 1);
+        }
+        if state.lease == Lease::Recalled {
+            state.streak.0 = 0;
         }
         if state.is_leased() {
             state.lease = Lease::No;
@@ -302,8 +315,11 @@ impl<S: Caller> PrefetchBuffer<S> {
 
     fn on_fetched(self: &Arc<Self>, epoch: u64, reply: Result<Reply>) {
         let mut state = self.state.lock();
-        let waker = if epoch == state.epoch { state.fill(reply, false) } else { None };
-        drop(state);
+        if epoch != state.epoch {
+            return;
+        }
+        let waker = state.fill(reply, false);
+        self.end_recalled_lease(state);
         waker.into_iter().for_each(Waker::wake);
     }
 
@@ -322,9 +338,18 @@ impl<S: Caller> PrefetchBuffer<S> {
                 drop(self.send_outbox(state));
             }
             _ => {
-                state.streak.0 = 0;
-                self.stop_and_send(state);
+                state.lease = Lease::Recalled;
+                self.end_recalled_lease(state);
             }
+        }
+    }
+
+    /// Does so unless the application is about to get a message or an error.
+    fn end_recalled_lease<'a>(self: &'a Arc<Self>, state: MutexGuard<'a, State>) {
+        let is_due =
+            matches!(state.fetch, Fetching::No | Fetching::Answered(Ok(Polled::AskAgain { .. })));
+        if is_due && state.lease == Lease::Recalled {
+            self.stop_and_send(state);
         }
     }
 }

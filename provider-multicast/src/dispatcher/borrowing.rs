@@ -13,6 +13,7 @@ use jms_engine::hosting::Lent;
 
 use super::Dispatcher;
 use super::consumers::Reach;
+use super::leases::Lease;
 use super::lending::Customer;
 use super::requests::{Patience, is_unanswered};
 use crate::wire::{Ask, Borrower, ConnectionNo, LinkNo, Recall, Request, Response, SessionNo};
@@ -93,7 +94,8 @@ impl Dispatcher {
             && consumer.taking.is_none()
             && let Some((fetch, responder)) = consumer.next_fetch.take()
         {
-            let state = State::Asking { is_stirred: false, is_stopped: false };
+            let is_stirred = matches!(consumer.lease, Lease::Recalled);
+            let state = State::Asking { is_stirred, is_stopped: false };
             consumer.taking = Some(Taking { responder, fetch, state });
             self.begin_round(borrower);
         }

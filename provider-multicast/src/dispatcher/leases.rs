@@ -92,6 +92,9 @@ impl Dispatcher {
             }
         };
         call.into_iter().for_each(|call| self.respond(call, Ok(reply.clone())));
+        if matches!(recall, Recall::Everything) {
+            self.stir_take(number, id, None);
+        }
     }
 
     /// Gives other peers back what the application has not seen, and ends their leases.

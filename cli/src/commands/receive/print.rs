@@ -16,16 +16,14 @@ use crate::output::{Form, Output, Unwritten};
 
 /// Messages that share one acknowledgement, and so the most that a kill can repeat.
 const LARGEST_BATCH: usize = 1024;
-/// A kill spends an attempt of each message that is held, so batches grow from one, and only while
-/// the reader takes no longer than this over a message.
+/// No other consumer can have what is held, so batches grow from one, and only while the reader
+/// takes no longer than this over a message.
 const QUICK: Duration = Duration::from_millis(1);
 
 /// How far the printing of a batch came. The other messages have been given back.
 struct Printed {
     messages: usize,
     ending: Result<(), Unwritten>,
-    /// Whether the next batch is to be of one message.
-    is_wary: bool,
 }
 
 pub(super) async fn print_all(
@@ -47,7 +45,6 @@ pub(super) async fn print_all(
         #[cfg(not(target_os = "linux"))]
         let printed = write_together(batch, form, interrupt).await?;
         size = match start.elapsed() > QUICK.saturating_mul(taken as u32) {
-            _ if printed.is_wary => 1,
             true => size.div_ceil(2),
             false => (2 * taken).clamp(size, LARGEST_BATCH),
         };
@@ -82,7 +79,7 @@ async fn write_together(
         settle_all(unseen, Delivery::release).await?;
         settle_all(batch.drain(..), Delivery::retry).await?;
     }
-    Ok(Printed { messages: batch.len(), ending, is_wary: false })
+    Ok(Printed { messages: batch.len(), ending })
 }
 
 #[cfg(target_os = "linux")]
@@ -95,9 +92,7 @@ async fn hand_over_each(
     /// How long the rest of a batch waits for the reader before it goes back.
     const LONGEST_HOLD: Duration = Duration::from_millis(50);
 
-    // These have been through a kill in a batch already, and must not go through another.
-    let is_wary = batch.last().is_some_and(|last| last.delivery_count() > 2);
-    let mut printed = Printed { messages: 0, ending: Ok(()), is_wary };
+    let mut printed = Printed { messages: 0, ending: Ok(()) };
     let (mut rest, mut bytes) = (batch.into_iter(), Vec::new());
     let mut held_too_long = std::pin::pin!(tokio::time::sleep(LONGEST_HOLD));
     let mut out_of_time = std::pin::pin!(Output::out_of_time(interrupt));
