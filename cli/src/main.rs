@@ -4,18 +4,15 @@
 
 mod commands;
 mod diagnostics;
-mod draft;
 mod failure;
 mod holdings;
 mod input;
 mod interrupt;
-mod json;
 mod options;
 mod output;
 mod progress;
 mod provider;
 mod subscription;
-mod value;
 
 use std::process::ExitCode;
 

@@ -3,10 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use jms_api::{Message, Priority, PropertyValue};
+use jms_api::{Message, PropertyValue};
 
 use crate::failure::{Failure, Result};
-use crate::value;
 
 /// The value of `--property`: `NAME[:TYPE]=VALUE`.
 #[derive(Clone)]
@@ -33,7 +32,7 @@ impl FromStr for Property {
             Failure::bad_input("write NAME=VALUE, or NAME:TYPE=VALUE such as qty:int=3")
         })?;
         let (name, type_name) = name.split_once(':').unwrap_or((name, "string"));
-        let value = PropertyValue::try_from(value::parse(type_name, value)?)?;
+        let value = PropertyValue::try_from(jms_api::json::read_value(type_name, value)?)?;
         // A name that no message can have is refused before anything is opened.
         Message::empty().set_property(name, value.clone())?;
         Ok(Self { name: name.to_owned(), value })
@@ -59,10 +58,6 @@ pub(crate) fn pause(text: &str) -> Result<Duration> {
     Some(duration(text)?)
         .filter(|pause| !pause.is_zero())
         .ok_or_else(|| Failure::bad_input("it is 0, so the command would spin; raise it"))
-}
-
-pub(crate) fn priority(text: &str) -> Result<Priority> {
-    Ok(Priority::new(value::whole_number(text, "a priority", 0, Priority::HIGHEST.level())?)?)
 }
 
 pub(crate) fn size(text: &str) -> Result<usize> {

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::FutureExt;
+use jms_api::json;
 use jms_api::{Body, ReceivedMessage};
 
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
-use crate::json;
 
 /// What a pipe takes whole or not at all, so that a kill does not leave half a line in it.
 const ATOMIC_WRITE_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };

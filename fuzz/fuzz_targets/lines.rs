@@ -7,22 +7,15 @@
     reason = "the command is no library, so its modules come whole"
 )]
 
-#[path = "../../cli/src/draft.rs"]
-mod draft;
 #[path = "../../cli/src/failure.rs"]
 mod failure;
 #[path = "../../cli/src/input/mod.rs"]
 mod input;
-#[path = "../../cli/src/json/mod.rs"]
-mod json;
 #[path = "../../cli/src/options.rs"]
 mod options;
-#[path = "../../cli/src/value.rs"]
-mod value;
 
+use jms_api::json::{self, Draft};
 use jms_api::{Destination, Envelope, MessageId, ReceivedMessage};
-
-use self::draft::Draft;
 
 const LIMIT: usize = 1 << 20;
 

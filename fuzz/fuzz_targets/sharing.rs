@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 fn read<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
-    let Ok(frame) = rmp_serde::from_slice::<Frame<T>>(bytes) else { return };
-    let written = rmp_serde::to_vec_named(&frame).unwrap();
-    let again: Frame<T> = rmp_serde::from_slice(&written).unwrap();
-    assert_eq!(rmp_serde::to_vec_named(&again).unwrap(), written);
+    let Ok(frame) = postcard::from_bytes::<Frame<T>>(bytes) else { return };
+    let written = postcard::to_stdvec(&frame).unwrap();
+    let again: Frame<T> = postcard::from_bytes(&written).unwrap();
+    assert_eq!(postcard::to_stdvec(&again).unwrap(), written);
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

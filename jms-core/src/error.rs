@@ -145,6 +145,15 @@ impl std::ops::Deref for Cause {
 }
 
 impl Error {
+    pub(crate) fn invalid(description: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, description)
+    }
+
+    /// Says in which part of some input it is.
+    pub(crate) fn at(self, place: impl std::fmt::Display) -> Self {
+        Self::new(self.kind(), format!("{place}: {self}"))
+    }
+
     /// Makes an error. It is retryable if errors of its kind usually are.
     pub fn new(kind: ErrorKind, description: impl Into<Cow<'static, str>>) -> Self {
         let retryable = matches!(

@@ -16,10 +16,13 @@ macro_rules! opaque_debug {
 
 mod api;
 pub mod backend;
+mod backoff;
 mod config;
 mod destination;
 mod error;
 mod identifier;
+#[doc(hidden)]
+pub mod json;
 mod message;
 mod passwords;
 mod runtime;
@@ -31,6 +34,7 @@ mod telemetry;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
+    pub use crate::backoff::Backoff;
     pub use crate::error::panic_text;
     pub use crate::passwords::{Passwords, without_passwords};
     pub use crate::runtime::{current_runtime, epoch_millis, random_bytes};

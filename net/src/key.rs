@@ -72,7 +72,7 @@ fn make(path: &Path, key: &[u8; 32]) -> io::Result<()> {
     builder.create(directory).or_else(unless_it_exists)?;
     // Only its owner can read a temporary file.
     let mut file = NamedTempFile::new_in(directory)?;
-    writeln!(file, "{}", key.map(|byte| format!("{byte:02x}")).concat())?;
+    writeln!(file, "{}", hex::encode(key))?;
     file.as_file().sync_all()?;
     file.persist_noclobber(path).map(drop).or_else(|failed| unless_it_exists(failed.error))
 }

@@ -1,5 +1,5 @@
 //! What the network providers of `jms-api` share: files of secrets, the credentials in a URL, TLS,
-//! and the admission of clients.
+//! an HTTP listener and the admission of clients.
 //!
 //! Applications do not use this crate, and it may change in any release. No error that it gives
 //! shows a password or a key.
@@ -8,6 +8,8 @@
 pub mod admission;
 pub mod credentials;
 pub mod files;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod key;
 #[cfg(feature = "tls")]
 pub mod tls;

@@ -63,9 +63,8 @@ fn patched_sample(bytes: &[u8], lines: std::ops::Range<usize>) -> Option<Vec<u8>
     let samples: Vec<_> =
         include_str!("wire/golden.txt").lines().take(lines.end).skip(lines.start).collect();
     let (pick, patches) = bytes.split_first().unwrap_or((&0, &[]));
-    let (_, hex) = samples[usize::from(*pick) % samples.len()].split_once(' ')?;
-    let pairs = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).ok());
-    let mut sample: Vec<u8> = pairs.collect::<Option<_>>()?;
+    let mut sample =
+        hex::decode(samples[usize::from(*pick) % samples.len()].split_once(' ')?.1).ok()?;
     let length = sample.len();
     for &[place, value] in patches.as_chunks().0 {
         sample[usize::from(place) % length] = value;

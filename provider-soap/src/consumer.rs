@@ -136,7 +136,7 @@ impl NotificationConsumer {
             records: Mutex::default(),
         });
         let (serving, keeping) = (shared.clone(), shared.clone());
-        listener.serve(&shared.front, move |request| serving.clone().handle(request));
+        listener.serve(shared.front.serving(), move |request| serving.clone().handle(request));
         shared.front.tasks.spawn(async move {
             let stopping = &keeping.front.tasks.stopping;
             while stopping.run_until_cancelled(tokio::time::sleep(HOUSEKEEPING)).await.is_some() {

@@ -37,7 +37,9 @@ mod xpath;
 #[cfg(feature = "server")]
 pub use consumer::NotificationConsumer;
 #[cfg(feature = "server")]
-pub use inbound::{Listener, RequestLimits};
+pub use inbound::RequestLimits;
+#[cfg(feature = "server")]
+pub use jms_net::http::Listener;
 pub use link::SoapProvider;
 pub use reliable::Reliability;
 #[cfg(feature = "server")]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jms_core::internal::random_bytes;
+use jms_core::internal::{current_runtime, random_bytes};
 use jms_core::{Error, ErrorKind, Result};
 
 /// Up to about a millisecond of parsing or writing.
@@ -26,7 +26,7 @@ pub(crate) fn shortened(text: &str) -> String {
 
 /// 32 hexadecimal digits that nobody can guess.
 pub(crate) fn random_id() -> Result<String> {
-    Ok(format!("{:032x}", u128::from_be_bytes(random_bytes()?)))
+    Ok(hex::encode(random_bytes::<16>()?))
 }
 
 /// 32 hexadecimal digits that stand for these parts.
@@ -37,15 +37,15 @@ pub(crate) fn hashed_id(parts: &[&str]) -> String {
         hash.update(&(part.len() as u64).to_be_bytes());
         hash.update(part.as_bytes());
     }
-    let number = hash.finish().as_ref().iter().fold(0u128, |n, byte| n << 8 | u128::from(*byte));
-    format!("{number:032x}")
+    hex::encode(&hash.finish().as_ref()[16..])
 }
 
-/// One of our ids as a URI, with the bits of a UUID of version 8.
+/// One of our ids as a URI, with the bits of a UUID of version 8. Its variant takes a whole digit,
+/// and consumers know a repeated notification by the result, so that must stay.
 pub(crate) fn uuid_of(id: &str) -> String {
-    let part = |range| id.get(range).unwrap_or_default();
-    let (time, middle, high) = (part(0..8), part(8..12), part(13..16));
-    format!("urn:uuid:{time}-{middle}-8{high}-8{}-{}", part(17..20), part(20..32))
+    let mut bytes = uuid::Uuid::try_parse(id).unwrap_or_default().into_bytes();
+    bytes[8] &= 0x0F;
+    uuid::Builder::from_custom_bytes(bytes).into_uuid().urn().to_string()
 }
 
 #[cfg(feature = "server")]
@@ -76,15 +76,8 @@ pub(crate) async fn sized<T: Send + 'static>(
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    runtime()?.spawn_blocking(work).await.map_err(|error| {
+    current_runtime()?.spawn_blocking(work).await.map_err(|error| {
         Error::new(ErrorKind::Other, format!("a background thread gave no result: {error}"))
-    })
-}
-
-pub(crate) fn runtime() -> Result<tokio::runtime::Handle> {
-    tokio::runtime::Handle::try_current().map_err(|_| {
-        let description = "SOAP needs a Tokio runtime with its timer and I/O; call this inside one";
-        Error::new(ErrorKind::IllegalState, description)
     })
 }
 
@@ -92,25 +85,4 @@ pub(crate) fn runtime() -> Result<tokio::runtime::Handle> {
 pub(crate) fn transfer_time(bytes: usize) -> Duration {
     const SLOWEST_BYTES_PER_MILLISECOND: u64 = 64;
     Duration::from_millis(bytes as u64 / SLOWEST_BYTES_PER_MILLISECOND)
-}
-
-/// Waits between attempts. The first retry is immediate, since a kept connection may just have
-/// been closed.
-pub(crate) struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub(crate) fn up_to(longest: Duration) -> Self {
-        Self { next: Duration::ZERO, longest }
-    }
-
-    pub(crate) async fn wait(&mut self) {
-        if !self.next.is_zero() {
-            tokio::time::sleep(self.next).await;
-        }
-        let doubled = self.next.saturating_mul(2).min(self.longest);
-        self.next = doubled.max(Duration::from_millis(10));
-    }
 }

@@ -100,8 +100,9 @@ async fn open_patiently(
     target: &Provider,
     longest: Duration,
 ) -> Result<Arc<dyn ConnectionFactory>> {
-    let mut wait = FIRST_WAIT.min(longest);
+    let mut backoff = jms_api::internal::Backoff::between(FIRST_WAIT.min(longest), longest);
     loop {
+        let wait = backoff.next_wait();
         match target.open().await? {
             Err(error) if error.is_retryable() => diagnostics::say(format_args!(
                 "warning: the target failed; trying again in {}: {error}",
@@ -110,7 +111,6 @@ async fn open_patiently(
             opened => return opened.map_err(|error| opening_failure(error).at("--to")),
         }
         tokio::time::sleep(wait).await;
-        wait = wait.saturating_mul(2).min(longest);
     }
 }
 

@@ -1,15 +1,15 @@
 //! `jms selector`. It opens no provider.
 
 use clap::{ArgGroup, Args};
+use jms_api::json::{self, Draft};
 use jms_api::{Destination, Envelope, Limits, MessageId, Selector};
 
-use crate::draft::Draft;
+use crate::diagnostics;
 use crate::failure::{Failure, Result};
 use crate::input::Input;
 use crate::interrupt::Interrupt;
 use crate::options::Property;
 use crate::output::{Output, Unwritten};
-use crate::{diagnostics, json};
 
 const INVALID: &str = "invalid";
 
@@ -54,7 +54,8 @@ async fn answer_lines(
     interrupt: &Interrupt,
 ) -> Result<()> {
     let limit = Limits::default().max_message_bytes;
-    let mut input = Input::json_lines(limit, move |line| json::read_selector_case(line, limit))?;
+    let mut input =
+        Input::json_lines(limit, move |line| Ok(json::read_selector_case(line, limit)?))?;
     loop {
         let next = match output.flush_unless_ready(interrupt.unless_requested(input.next())).await {
             Ok(next) => next.ok_or_else(Failure::interrupted)?,

@@ -37,9 +37,7 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new() -> Result<Self> {
-        let random: [u8; 12] = random_bytes()?;
-        let name: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { name: name.into(), last: 0 })
+        Ok(Self { name: hex::encode(random_bytes::<12>()?).into(), last: 0 })
     }
 
     /// Numbers the messages that have no number yet.

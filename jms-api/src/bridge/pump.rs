@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jms_core::internal::Backoff;
 use jms_core::{Capabilities, Capability, Connection, Result};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -29,23 +30,13 @@ pub(super) struct Pump {
     inlet: Option<Inlet>,
     outlet: Option<Outlet>,
     has_checked_route: bool,
-    wait: Duration,
     transit: Transit,
 }
 
 impl Pump {
     pub(super) fn new(bridge: Bridge, status: Status, stop: CancellationToken) -> Self {
-        let (wait, transit) = (bridge.first_wait, Transit::default());
-        Self {
-            bridge,
-            status,
-            stop,
-            inlet: None,
-            outlet: None,
-            has_checked_route: false,
-            wait,
-            transit,
-        }
+        let transit = Transit::default();
+        Self { bridge, status, stop, inlet: None, outlet: None, has_checked_route: false, transit }
     }
 
     pub(super) async fn run(mut self) -> Result<()> {
@@ -66,19 +57,23 @@ impl Pump {
     }
 
     async fn forward(&mut self) -> Result<()> {
+        let mut backoff = None;
         loop {
             match self.step().await {
-                Ok(true) => self.wait = self.bridge.first_wait,
+                Ok(true) => backoff = None,
                 Ok(false) => return Ok(()),
                 Err(Fault::Final(error)) => return Err(error),
                 Err(Fault::Passing(side, error)) => {
-                    let wait = humantime::format_duration(self.wait);
+                    let Bridge { first_wait, longest_wait, .. } = self.bridge;
+                    let wait = backoff
+                        .get_or_insert_with(|| Backoff::between(first_wait, longest_wait))
+                        .next_wait();
+                    let shown = humantime::format_duration(wait);
                     self.status
-                        .warn(format_args!("the {side} failed; trying again in {wait}: {error}"));
+                        .warn(format_args!("the {side} failed; trying again in {shown}: {error}"));
                     self.status.failed(side, error);
                     self.disconnect(side).await;
-                    sleep(self.wait).await;
-                    self.wait = self.wait.saturating_mul(2).min(self.bridge.longest_wait);
+                    sleep(wait).await;
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::{join, join_all, select_all};
-use jms_core::internal::random_bytes;
+use jms_core::internal::Backoff;
 use jms_core::{
     AckMode, Capability, Connection, ConnectionEvent, Destination, Error, ErrorKind, Events,
     ListenOptions, Listening, MessageId, Result,
@@ -20,7 +20,6 @@ use super::recent::Recent;
 use super::worker::Worker;
 use super::{ContainerBuilder, Handler};
 
-const FIRST_WAIT: Duration = Duration::from_millis(20);
 const GRACE_AFTER_ABORT: Duration = Duration::from_secs(1);
 
 /// What the [`Container`](super::Container) and its task tell each other.
@@ -56,24 +55,6 @@ impl Pool {
             *slot = Some(self.maker.create().await?);
         }
         Ok(())
-    }
-}
-
-pub(super) struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub(super) fn up_to(longest: Duration) -> Self {
-        Self { next: FIRST_WAIT, longest: longest.max(FIRST_WAIT) }
-    }
-
-    pub(super) async fn wait(&mut self) {
-        // Containers that one outage has cut off should not all return at once.
-        let [chance] = random_bytes().unwrap_or([0]);
-        sleep(self.next - self.next / 512 * u32::from(chance)).await;
-        self.next = self.next.saturating_mul(2).min(self.longest);
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use jms_core::internal::shortened_reason;
+use jms_core::internal::{Backoff, shortened_reason};
 use jms_core::{
     AckMode, Capability, Connection, Delivery, DeliveryMode, Destination, Error, ErrorKind,
     Headers, ListenerContext as Session, ListenerResult, Message, MessageId, MessageListener,
@@ -13,7 +13,7 @@ use jms_core::{
 use tokio_util::sync::CancellationToken;
 
 use super::handler::{caught, rejection_in};
-use super::supervisor::{Backoff, Pool, Slot};
+use super::supervisor::{Pool, Slot};
 use super::{Context, HandlerResult, reject};
 use crate::copies::{dead_letter, keeping};
 

@@ -50,7 +50,7 @@ use self::destinations::Destinations;
 use self::factories::Factory;
 pub use self::loader::Loader;
 use self::setting::{Origin, instead_of, shown};
-use self::strict::{Guard, StrictFactory, StrictProvider};
+use self::strict::{Listing, StrictFactory, StrictProvider};
 use crate::Registry;
 
 /// The factories and destinations of one file. It is cheap to clone, and holds nothing open.
@@ -81,7 +81,9 @@ impl Directory {
     /// `topic:NAME` or a queue's name, which a strict directory refuses unless it lists that.
     pub fn destination(&self, name: &str) -> Result<Destination> {
         let destination = self.0.destinations.resolve(name)?;
-        self.guard(&self.0.factories).iter().try_for_each(|guard| guard.check(&destination))?;
+        self.listing(&self.0.factories)
+            .iter()
+            .try_for_each(|listing| listing.check(&destination))?;
         Ok(destination)
     }
 
@@ -104,12 +106,12 @@ impl Directory {
         let entry = self.entry(name)?;
         let provider = self.0.registry.provider_of(&url).map_err(|error| entry.explain(error))?;
         let (options, policies) = (ConnectionOptions::new(), self.policies(name)?);
-        let opened = match self.guard(std::slice::from_ref(entry)) {
+        let opened = match self.listing(std::slice::from_ref(entry)) {
             None => open_factory(provider, url, &options, policies).await,
-            Some(guard) => {
-                let provider = StrictProvider { inner: provider, guard: guard.clone() };
+            Some(listing) => {
+                let provider = StrictProvider { inner: provider, listing: listing.clone() };
                 let opened = open_factory(&provider, url, &options, policies).await;
-                opened.map(|inner| Arc::new(StrictFactory { inner, guard }) as _)
+                opened.map(|inner| Arc::new(StrictFactory { inner, listing }) as _)
             }
         };
         opened.map_err(|error| entry.explain(error))
@@ -161,10 +163,10 @@ impl Directory {
     }
 
     /// What holds these factories to the list, if the directory is strict.
-    fn guard(&self, factories: &[Factory]) -> Option<Guard> {
+    fn listing(&self, factories: &[Factory]) -> Option<Listing> {
         let dead_letter_queues = factories.iter().filter_map(Factory::dead_letter_queue);
         (self.0.is_strict)
-            .then(|| Guard::new(&self.0.file, &self.0.destinations, dead_letter_queues))
+            .then(|| Listing::new(&self.0.file, &self.0.destinations, dead_letter_queues))
     }
 }
 

@@ -16,6 +16,7 @@ mod command;
 pub(crate) mod dead_letters;
 mod events;
 mod few;
+mod guard;
 mod parameters;
 mod reconnect;
 pub mod remote;
@@ -36,6 +37,7 @@ pub use command::{
 pub use dead_letters::DeadLetter;
 pub use events::EventSink;
 pub use few::Few;
+pub use guard::{Action, Guard, guarded};
 pub use reconnect::Reconnection;
 pub use reply::{Browsed, MessageState, Reply, Transfer};
 pub use url::{ProviderUrl, UnknownParameter};

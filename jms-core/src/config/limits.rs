@@ -1,6 +1,5 @@
 //! What one connection may send and hold.
 
-use crate::backend::RecordChange;
 use crate::destination::{LONGEST_NAME_BYTES, name_problem};
 use crate::error::quoted;
 use crate::property_names::{
@@ -70,8 +69,8 @@ impl TransactionSize {
         Self { bytes: self.bytes + envelope.footprint(), allowance }
     }
 
-    pub(crate) fn with_change(self, change: &RecordChange) -> Self {
-        Self { bytes: self.bytes + change.footprint(), ..self }
+    pub(crate) fn with_change(self, footprint: usize) -> Self {
+        Self { bytes: self.bytes + footprint, ..self }
     }
 }
 

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::connection::ConnectionHandle;
 use super::lifecycle::closed;
 use super::read_only::ReadOnly;
-use super::vetting::Vetted;
-use crate::backend::{Backend, Provider, ProviderUrl};
+use super::validation::Validation;
+use crate::backend::{Backend, Provider, ProviderUrl, guarded};
 use crate::{Connection, ConnectionFactory, ConnectionOptions, Policies, Result};
 
 /// The whole API over `backend`. Each connection gets `options`, unless it asks for others.
@@ -31,7 +31,7 @@ pub async fn open_factory(
     let options = url.take_connection_options(options)?;
     let is_read_only = url.take_read_only()?;
     let backend = provider.open(url, policies).await?;
-    Ok(factory(if is_read_only { Arc::new(ReadOnly(backend)) } else { backend }, options))
+    Ok(factory(if is_read_only { guarded(backend, ReadOnly) } else { backend }, options))
 }
 
 struct Factory {
@@ -51,7 +51,7 @@ impl ConnectionFactory for Factory {
 
     fn backend(&self) -> Option<Arc<dyn Backend>> {
         let limits = self.options.limits.clone().unwrap_or_default();
-        Some(Arc::new(Vetted { backend: self.backend.lock().clone()?, limits }))
+        Some(guarded(self.backend.lock().clone()?, Validation::new(limits)))
     }
 
     async fn close(&self) -> Result<()> {

@@ -27,7 +27,7 @@ mod send;
 mod settlement;
 mod shared;
 mod stream;
-mod vetting;
+mod validation;
 
 // The test of `prefetch` gives it a lock of its own under these names.
 use parking_lot::{Mutex, MutexGuard};

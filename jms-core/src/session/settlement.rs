@@ -245,7 +245,9 @@ impl SessionCore {
         let change = RecordChange::new(key, value);
         let transaction = &mut self.ledger.lock().transaction;
         (self.connection.rules().check_record(key, value_bytes))
-            .and_then(|()| transaction.charge(|size| size.with_change(&change), &self.connection))
+            .and_then(|()| {
+                transaction.charge(|size| size.with_change(change.footprint()), &self.connection)
+            })
             .inspect_err(|error| transaction.doom(error))?;
         transaction.records.push(change);
         Ok(())

@@ -13,7 +13,7 @@ use super::{
     stored_selector,
 };
 use crate::link::{Shared, Terms, illegal_state, random};
-use crate::mapping::{hex, to_property};
+use crate::mapping::to_property;
 use crate::protocol::{self, LinkId};
 
 const TOPICS: &str = "amq.topic";
@@ -102,7 +102,7 @@ fn fitted(name: &str) -> String {
         return name.to_owned();
     }
     let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
-    format!("{}~{}", name.chars().take(40).collect::<String>(), hex(digest.as_ref()))
+    format!("{}~{}", name.chars().take(40).collect::<String>(), hex::encode_upper(digest.as_ref()))
 }
 
 /// The name of one of our own queues.

@@ -57,7 +57,7 @@ impl Identity {
             &ring::digest::SHA256,
             &hello.key.map_or_else(random, Ok)?.to_le_bytes(),
         );
-        let prefix = crate::mapping::hex(&digest.as_ref()[..12]);
+        let prefix = hex::encode_upper(&digest.as_ref()[..12]);
         let container = hello.client_id.clone().unwrap_or_else(|| format!("jms-api-{prefix}"));
         Ok(Self {
             client_id: hello.client_id.clone(),

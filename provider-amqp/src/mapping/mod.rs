@@ -11,7 +11,6 @@ mod write;
 
 use jms_core::{Destination, DestinationKind, Result};
 
-pub(crate) use self::ids::hex;
 pub(crate) use self::read::{Read, is_first, lasting_id, read, read_reply};
 pub(crate) use self::values::to_property;
 pub(crate) use self::write::{Extras, has_duplicate_id, mark, section, write};

@@ -7,7 +7,6 @@ use jms_core::property_names::{GROUP_ID, GROUP_SEQ};
 use jms_core::{Message, PropertyValue, Result};
 use serde_amqp::Value;
 
-use super::ids::{from_hex, hex};
 use super::read::{decode, text_of};
 use super::values::{is_nested, to_amqp, to_property};
 use super::{CONTENT_ENCODING, CONTENT_TYPE, DUPLICATE_ID};
@@ -123,7 +122,7 @@ pub(super) fn read(message: &mut Message, properties: &[&[u8]], annotations: &[&
         keep(entry.set_under_another_name(message, number).as_ref().unwrap_or(&entry.name), entry);
     }
     if !originals.is_empty() {
-        drop(message.set_property(ORIGINALS, hex(&originals)));
+        drop(message.set_property(ORIGINALS, hex::encode_upper(&originals)));
     }
 }
 
@@ -134,7 +133,7 @@ pub(super) fn write(
     mut annotations: Option<&mut Entries>,
 ) -> Result<()> {
     let originals = match message.property_value(ORIGINALS) {
-        Some(PropertyValue::String(text)) => from_hex(text).unwrap_or_default(),
+        Some(PropertyValue::String(text)) => hex::decode(text).unwrap_or_default(),
         _ => Vec::new(),
     };
     let items: Vec<_> = shape::values(&originals).collect();

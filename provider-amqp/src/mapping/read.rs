@@ -15,7 +15,7 @@ use super::values::{to_jms, to_property};
 use super::{
     BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DEATHS, DELIVERY_TIME, DESTINATION_KINDS, Dialect,
     KIND_OF_BODY, KIND_OF_DESTINATION, KIND_OF_REPLY_TO, OCTETS, OPAQUE, ORIGIN,
-    PAST_DELIVERY_TIME, Section, hex, ids, kinds, properties, sections, shape_of, text,
+    PAST_DELIVERY_TIME, Section, ids, kinds, properties, sections, shape_of, text,
 };
 use crate::protocol::shape;
 
@@ -195,7 +195,11 @@ fn made_up_id(all: &[Section<'_>]) -> MessageId {
         .filter(|(code, ..)| bare.contains(code))
         .for_each(|(_, value, _)| hash.update(value));
     let ending = random_bytes().unwrap_or([0; 16]);
-    let id = format!("{MADE_UP}{}:{}", hex(&hash.finish().as_ref()[..8]), hex(&ending));
+    let id = format!(
+        "{MADE_UP}{}:{}",
+        hex::encode_upper(&hash.finish().as_ref()[..8]),
+        hex::encode_upper(&ending)
+    );
     id.parse().unwrap_or_else(|_| MessageId::from_parts(ending, 0))
 }
 

@@ -3,7 +3,7 @@
 use jms_core::{PropertyValue, Value as Jms};
 use serde_amqp::Value;
 
-use super::ids::{hex, uuid_text};
+use super::ids::uuid_text;
 
 pub(super) fn to_amqp(value: &Jms) -> Value {
     match value {
@@ -58,7 +58,7 @@ pub(crate) fn to_property(value: Value) -> Option<PropertyValue> {
     let described = (is_decimal || is_nested(&value)).then(|| Jms::String(format!("{value:?}")));
     match described.or_else(|| to_jms(value))? {
         Jms::Char(value) => Some(value.to_string().into()),
-        Jms::Bytes(bytes) => Some(hex(&bytes).into()),
+        Jms::Bytes(bytes) => Some(hex::encode_upper(&bytes).into()),
         other => other.try_into().ok(),
     }
 }

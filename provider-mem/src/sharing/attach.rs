@@ -166,7 +166,14 @@ impl Attachment {
     ) -> Result<(Arc<dyn Link>, Metadata)> {
         let requests = sink::unfold(self.writer, |mut writer, frame| async {
             match writer.write(frame).await {
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput
+                    ) =>
+                {
+                    Err(error)
+                }
                 // The reader meets the end too, after the replies that came before it.
                 _ => Ok(writer),
             }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::internal::Backoff;
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result, async_trait};
 use jms_engine::disk::FsDisk;
@@ -14,7 +15,6 @@ use jms_engine::journal::STORE_FILE;
 use jms_engine::{Broker, Shareable, Syncing};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::time::sleep;
 
 use super::attach::{Attachment, Miss, attach, silence};
 use super::handover;
@@ -100,7 +100,8 @@ impl Site {
         }
         self.clear_failed_host().await;
         let Opening { path, owner_timeout, is_read_only, .. } = &self.opening;
-        let (mut pause, mut locked_out_since) = (FIRST_PAUSE, None);
+        let (mut backoff, mut locked_out_since) =
+            (Backoff::between(FIRST_PAUSE, LONGEST_PAUSE), None);
         loop {
             let syncing = *self.syncing.lock();
             let miss = match attach(path, syncing, *owner_timeout).await {
@@ -134,8 +135,7 @@ impl Site {
                 Miss::Ended => locked_out_since = None,
                 _ => {}
             }
-            sleep(pause).await;
-            pause = (2 * pause).min(LONGEST_PAUSE);
+            backoff.wait().await;
         }
     }
 

@@ -5,26 +5,28 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
+use futures::{SinkExt, StreamExt};
 use jms_core::Error;
 use jms_core::backend::remote::{Frame, Response};
 use jms_engine::Syncing;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 const OLDEST_VERSION: u32 = 2;
 pub(super) const NEWEST_VERSION: u32 = 2;
 
-pub(super) const MOST_GREETING_BYTES: u32 = 64 << 10;
+pub(super) const MOST_GREETING_BYTES: usize = 64 << 10;
 /// Four times the largest transaction that a connection can be allowed.
-pub(super) const MOST_FRAME_BYTES: u32 = 2 << 30;
-/// A buffer that a large frame has grown is cut back to this.
-const KEPT_BYTES: usize = 64 << 10;
-const LENGTH_BYTES: usize = 4;
+pub(super) const MOST_FRAME_BYTES: usize = 2 << 30;
+/// A buffer that a larger frame has grown is not kept.
+const KEPT_BYTES: usize = 2 << 20;
 
-/// Each end's first words. No version may change these fields.
+/// Each end's first words. They are MessagePack with names, and no version may change these fields.
+/// What follows is postcard.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Introduction {
     oldest_version: u32,
@@ -76,66 +78,57 @@ pub(super) enum FromOwner {
 
 pub(super) fn split(stream: UnixStream) -> (Reader, Writer) {
     let (reading, writing) = stream.into_split();
-    let reader = Reader { half: BufReader::new(reading), buffer: Vec::new() };
-    (reader, Writer { half: writing, buffer: Vec::new() })
+    let mut codec = LengthDelimitedCodec::builder();
+    codec.little_endian().max_frame_length(MOST_FRAME_BYTES);
+    let reader = Reader { frames: codec.new_read(reading), is_introduced: false };
+    (reader, Writer { frames: codec.new_write(writing), is_introduced: false })
 }
 
 fn malformed(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
-fn too_long(length: usize, most: u32) -> io::Error {
-    malformed(format_args!("a frame has {length} bytes, and the most is {most}"))
-}
-
 pub(super) struct Reader {
-    half: BufReader<OwnedReadHalf>,
-    buffer: Vec<u8>,
+    frames: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
+    is_introduced: bool,
 }
 
 impl Reader {
-    /// Fails with `InvalidData` for what is not a `T`. It is not cancel safe.
-    pub(super) async fn read<T: DeserializeOwned>(&mut self, most_bytes: u32) -> io::Result<T> {
-        let length = self.half.read_u32_le().await?;
-        if length > most_bytes {
-            return Err(too_long(length as usize, most_bytes));
+    /// Fails with `InvalidData` for what is not a `T`.
+    pub(super) async fn read<T: DeserializeOwned>(&mut self, most_bytes: usize) -> io::Result<T> {
+        self.frames.decoder_mut().set_max_frame_length(most_bytes);
+        let frame = self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        if frame.len() > KEPT_BYTES {
+            *self.frames.read_buffer_mut() = BytesMut::from(&**self.frames.read_buffer());
         }
-        // The buffer grows with what arrives, and not with what is claimed.
-        let read = (&mut self.half).take(length.into()).read_to_end(&mut self.buffer).await?;
-        if read < length as usize {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        if std::mem::replace(&mut self.is_introduced, true) {
+            postcard::from_bytes(&frame).map_err(malformed)
+        } else {
+            rmp_serde::from_slice(&frame).map_err(malformed)
         }
-        let value = rmp_serde::from_slice(&self.buffer).map_err(malformed);
-        recycle(&mut self.buffer);
-        value
     }
 }
 
 pub(super) struct Writer {
-    half: OwnedWriteHalf,
-    buffer: Vec<u8>,
+    frames: FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>,
+    is_introduced: bool,
 }
 
 impl Writer {
-    /// It is not cancel safe.
     pub(super) async fn write(&mut self, value: impl Serialize) -> io::Result<()> {
-        self.buffer.clear();
-        self.buffer.extend([0; LENGTH_BYTES]);
-        rmp_serde::encode::write_named(&mut self.buffer, &value).map_err(malformed)?;
+        let frame = if std::mem::replace(&mut self.is_introduced, true) {
+            postcard::to_stdvec(&value).map_err(malformed)?
+        } else {
+            rmp_serde::to_vec_named(&value).map_err(malformed)?
+        };
         drop(value);
-        let length = self.buffer.len() - LENGTH_BYTES;
-        let fitting = u32::try_from(length).ok().filter(|length| *length <= MOST_FRAME_BYTES);
-        let length = fitting.ok_or_else(|| too_long(length, MOST_FRAME_BYTES))?;
-        self.buffer[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
-        let written = self.half.write_all(&self.buffer).await;
-        recycle(&mut self.buffer);
-        written
+        let is_large = frame.len() > KEPT_BYTES;
+        self.frames.send(Bytes::from(frame)).await?;
+        if is_large {
+            *self.frames.write_buffer_mut() = BytesMut::new();
+        }
+        Ok(())
     }
-}
-
-fn recycle(buffer: &mut Vec<u8>) {
-    buffer.clear();
-    buffer.shrink_to(KEPT_BYTES);
 }
 
 /// Gives what was read, or nothing at the end of the socket.

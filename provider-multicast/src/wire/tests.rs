@@ -215,8 +215,8 @@ fn every_packet_and_frame_has_its_golden_bytes() {
     all.extend(notices().iter().map(|(name, notice)| (*name, written(|out| notice.write(out)))));
     all.push(("plain-data", written(|out| Data::write(out, false, &[(LinkNo(1), 2)], b"block"))));
 
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let lines: Vec<_> = all.iter().map(|(name, bytes)| format!("{name} {}", hex(bytes))).collect();
+    let lines: Vec<_> =
+        all.iter().map(|(name, bytes)| format!("{name} {}", hex::encode(bytes))).collect();
     let golden = std::fs::read_to_string(GOLDEN).unwrap();
     assert_eq!(golden.lines().collect::<Vec<_>>(), lines, "now:\n{}\n", lines.join("\n"));
 }

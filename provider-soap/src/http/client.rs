@@ -25,7 +25,7 @@ use tokio::time::{Instant, timeout};
 use super::AllowList;
 use super::connector::{Connector, resolve};
 use crate::soap::{Endpoint, Envelope, Fault, Outgoing, SoapVersion};
-use crate::support::{runtime, transfer_time};
+use crate::support::transfer_time;
 use crate::xml::{self, Bounds};
 
 /// Less than servers commonly keep an idle connection.
@@ -134,7 +134,7 @@ impl Http {
         action: &str,
         envelope: Bytes,
     ) -> Result<Answer> {
-        runtime()?;
+        jms_core::internal::current_runtime()?;
         let received = AtomicUsize::new(0);
         let (sent, mut request) = (envelope.len(), Request::new(Full::new(envelope)));
         *request.method_mut() = hyper::Method::POST;

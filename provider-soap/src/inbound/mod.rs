@@ -2,12 +2,9 @@
 
 mod budget;
 mod gate;
-mod listener;
 mod quota;
 mod reply;
 mod request;
-mod socket;
-mod tasks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,15 +13,14 @@ pub(crate) use budget::{Budget, Charge};
 pub(crate) use gate::{Identity, WRONG_PASSWORD, basic_credentials_in, failed_authentication};
 use jms_core::{Error, ErrorKind, Result};
 use jms_net::admission::{Admission, Site};
+use jms_net::http::Serving;
+pub(crate) use jms_net::http::{Listener, Socket, Tasks};
 use jms_net::tls::Trust;
-pub use listener::Listener;
 pub(crate) use quota::{Quota, Share};
 pub(crate) use reply::Reply;
 pub(crate) use request::{Head, Received, Vouch};
 #[cfg(feature = "fuzzing")]
 pub(crate) use request::{read_envelope, up_to_the_body};
-pub(crate) use socket::Socket;
-pub(crate) use tasks::Tasks;
 use tokio::sync::Semaphore;
 
 use crate::http::{AllowList, Http};
@@ -115,6 +111,11 @@ pub(crate) struct Front {
 }
 
 impl Front {
+    pub(crate) fn serving(&self) -> Serving {
+        let (max_connections, patience) = (self.limits.max_open_requests, self.limits.read_timeout);
+        Serving { tasks: self.tasks.clone(), site: self.site.clone(), max_connections, patience }
+    }
+
     pub(crate) fn new(
         limits: RequestLimits,
         (admission, site): (Admission, Site),

@@ -7,6 +7,7 @@ use hyper::StatusCode;
 use jms_core::backend::remote::{self, Inbox, Outbox, Response};
 use jms_core::backend::{Command, EventSink, Hello, Link};
 use jms_core::internal::epoch_millis;
+use jms_core::internal::{Backoff, current_runtime};
 use jms_core::{Error, ErrorKind, Metadata, Result};
 use tokio::time::Instant;
 
@@ -16,7 +17,7 @@ use super::unsent::{Refusable, Room, Unsent};
 use super::{NAMESPACE, REVISION, Welcome, check_revisions, read_error};
 use crate::http::{Answer, Http, REFUSED, Target};
 use crate::soap::{Envelope, Fault, Outgoing, TRY_AGAIN};
-use crate::support::{Backoff, runtime, sized};
+use crate::support::sized;
 use crate::xml::{Bounds, Node, NodeExt, Writer, Xml};
 
 /// Enough to hide the round trip, and little enough for both ends to work at once.
@@ -57,7 +58,7 @@ pub(super) async fn connect(
     let metadata = welcome.metadata.clone();
     let (link, mut outbox, inbox) = remote::link(events);
     let earlier_links_until = (hello.attempt > 0).then(epoch_millis);
-    runtime()?.spawn(async move {
+    current_runtime()?.spawn(async move {
         let lanes = Lanes { http, target, welcome, earlier_links_until };
         let (mut unsent, mut turned_away) = Default::default();
         let ended = tokio::select! {
@@ -252,7 +253,7 @@ impl Lanes {
         let envelope = envelope(operation, request);
         let (bytes, mut target) = (envelope.to_bytes(), self.target.clone());
         target.timeout = self.welcome.lease;
-        let (mut backoff, mut attempts) = (Backoff::up_to(Duration::from_secs(1)), 1);
+        let (mut backoff, mut attempts) = (Backoff::at_once_then_up_to(Duration::from_secs(1)), 1);
         let (first_started, mut is_in_doubt) = (Instant::now(), false);
         let responses = loop {
             let (started, earlier_refusal) = (Instant::now(), turned_away.take());

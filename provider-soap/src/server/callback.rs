@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use hyper::header::VIA;
+use jms_core::internal::Backoff;
 use jms_core::{Error, ErrorKind, Headers, MessageId, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -17,7 +18,7 @@ use super::stored::{Kind, Stored};
 use crate::http::Target;
 use crate::reliable::{Reliability, Source, Verdict};
 use crate::soap::Outgoing;
-use crate::support::{Backoff, from_json, hashed_id, to_json, uuid_of};
+use crate::support::{from_json, hashed_id, to_json, uuid_of};
 use crate::wsn::{Callback, Notification, Operation};
 use crate::xml::Bounds;
 
@@ -113,7 +114,8 @@ impl Courier {
         headers: &Headers,
         mut notification: Notification,
     ) -> bool {
-        let (mut backoff, mut failures) = (Backoff::up_to(self.core.options.max_backoff), 0u64);
+        let (mut backoff, mut failures) =
+            (Backoff::at_once_then_up_to(self.core.options.max_backoff), 0u64);
         self.current = None;
         loop {
             let Some(stored) = self.changes.borrow_and_update().clone() else { return false };
@@ -137,7 +139,7 @@ impl Courier {
             tokio::select! {
                 biased;
                 () = self.stopping.cancelled() => return false,
-                _ = self.changes.changed() => backoff = Backoff::up_to(self.core.options.max_backoff),
+                _ = self.changes.changed() => backoff = Backoff::at_once_then_up_to(self.core.options.max_backoff),
                 () = backoff.wait(), if callback.is_some() => {}
             }
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jms_core::internal::Backoff;
 use jms_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +15,7 @@ use super::request::Registering;
 use super::resources::Entry;
 use super::stored::{Demand, Kind, Registration, Stored};
 use crate::soap::{Addressing, Endpoint, SoapVersion};
-use crate::support::{Backoff, random_id};
+use crate::support::random_id;
 use crate::wsn::{
     Callback, Client, Dialect, Edition, Family, Filter, Operation, Query, Terms, Topic,
     TopicExpression,
@@ -134,7 +135,8 @@ impl Core {
             let mut interest = self.resources.interest.subscribe();
             // What the publisher is known to have been told.
             let mut is_paused = vec![None; entry.matcher.topics.len()];
-            let (mut backoff, mut failures) = (Backoff::up_to(self.options.max_backoff), 0u64);
+            let (mut backoff, mut failures) =
+                (Backoff::at_once_then_up_to(self.options.max_backoff), 0u64);
             let reminders = (self.options.max_backoff.saturating_mul(BACKOFFS_TO_A_REMINDER))
                 .clamp(Duration::from_secs(1), LONGEST_REST);
             let mut reminded = Instant::now();
@@ -151,7 +153,8 @@ impl Core {
                 }
                 match outcome {
                     Ok(rest) => {
-                        (backoff, failures) = (Backoff::up_to(self.options.max_backoff), 0);
+                        (backoff, failures) =
+                            (Backoff::at_once_then_up_to(self.options.max_backoff), 0);
                         _ = tokio::time::timeout(rest, interest.changed()).await;
                         sleep(SETTLING).await;
                     }
@@ -324,7 +327,7 @@ impl Core {
                 self.front.tasks.stopping.clone(),
             );
             self.front.tasks.spawn(async move {
-                let mut backoff = Backoff::up_to(Duration::from_secs(1));
+                let mut backoff = Backoff::at_once_then_up_to(Duration::from_secs(1));
                 for _ in 0..ATTEMPTS_TO_WITHDRAW {
                     if !client
                         .unsubscribe(&subscription)

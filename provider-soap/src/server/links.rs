@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use jms_core::backend::remote::Response;
-use jms_core::backend::{Backend, EventSink, Hello};
+use jms_core::backend::{Backend, EventSink, Hello, guarded};
 use jms_core::{ConnectionEvent, Error, ErrorKind, Events, Result};
 use parking_lot::Mutex;
 
 use super::Core;
 use super::dispatch::Exchange;
 use super::lanes::{self, Batch, Connection};
+use super::own_records::OwnRecords;
 use super::request::Link;
-use super::screen::Screened;
 use crate::inbound::{Budget, Reply, RequestLimits, Share};
 use crate::link::{self, NAMESPACE, Welcome, write_error, write_response};
 use crate::soap::Fault;
@@ -45,7 +45,11 @@ fn fault_for(error: Error) -> Fault {
 impl Links {
     pub(super) fn new(backend: Option<Arc<dyn Backend>>, limits: &RequestLimits) -> Self {
         let budget = Budget::new(limits.max_buffered_bytes.saturating_mul(BUFFERS_UNDER_WAY));
-        Self { backend, open: Mutex::default(), budget }
+        Self {
+            backend: backend.map(|backend| guarded(backend, OwnRecords)),
+            open: Mutex::default(),
+            budget,
+        }
     }
 
     fn get(&self, id: &str) -> Result<Arc<Connection>> {
@@ -108,8 +112,7 @@ impl Core {
         let (link, metadata) =
             backend.connect(hello, sink).await.inspect_err(|_| self.links.forget(&id, key))?;
         let (lease, limits) = (self.options.lease, &self.options.limits);
-        let connection =
-            Connection::new(Arc::new(Screened(link)), lease, share, &self.links.budget);
+        let connection = Connection::new(link, lease, share, &self.links.budget);
         if !self.links.add(&id, key, &connection) {
             connection.close().await;
         }

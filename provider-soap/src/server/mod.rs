@@ -17,6 +17,7 @@ mod links;
 mod mapping;
 mod monitoring;
 mod options;
+mod own_records;
 mod pfjm;
 mod properties;
 mod publishing;
@@ -24,7 +25,6 @@ mod pull;
 mod request;
 mod resources;
 mod routes;
-mod screen;
 mod service;
 mod store;
 mod stored;
@@ -154,8 +154,9 @@ impl Server {
             self.core.base.get_or_init(|| listener.url());
         }
         let (core, is_tls) = (self.core.clone(), listener.is_tls());
-        listener
-            .serve(&self.core.front, move |request| routes::handle(core.clone(), is_tls, request));
+        listener.serve(self.core.front.serving(), move |request| {
+            routes::handle(core.clone(), is_tls, request)
+        });
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::write::escape_attribute;
+use super::write::escaped_attribute;
 use super::{Node, NodeExt, SCHEMA_INSTANCE, is_name_char};
 
 /// Every word that a colon follows. Prefixes are used in text too, where no parser sees them.
@@ -43,7 +43,7 @@ pub(super) fn cut_out(node: Node<'_, '_>) -> String {
     let mut declare = |attribute: &str, uri: &str| {
         if !declared.contains(&attribute) {
             declarations.extend([" ", attribute, "=\""]);
-            escape_attribute(&mut declarations, uri);
+            declarations.push_str(&escaped_attribute(uri));
             declarations.push('"');
         }
     };

@@ -1,108 +1,92 @@
 //! Writing XML. Names are this crate's own, and every value is escaped.
 
-use std::fmt::{self, Display, Write};
-use std::ops::Range;
+use std::borrow::Cow;
+use std::fmt::Display;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use quick_xml::escape::{escape, partial_escape};
+use quick_xml::events::{BytesStart, BytesText, Event};
 
 use super::{Node, NodeExt, QName, SCHEMA_INSTANCE, Xml, from_base64};
 
 /// Never declare a default namespace around a foreign element, which would fall into it.
-#[derive(Default)]
 pub(crate) struct Writer {
-    out: String,
-    /// Where the name of each open element is.
-    open: Vec<Range<usize>>,
-    is_in_tag: bool,
+    out: quick_xml::Writer<Vec<u8>>,
+    /// The element that has no content yet, and so can still take attributes.
+    tag: Option<BytesStart<'static>>,
+    open: Vec<BytesStart<'static>>,
 }
 
 pub(crate) fn is_xml_char(c: char) -> bool {
     !matches!(c, '\0'..='\u{8}' | '\u{B}' | '\u{C}' | '\u{E}'..='\u{1F}' | '\u{FFFE}' | '\u{FFFF}')
 }
 
-/// Whether a character that begins with this byte may need more than copying.
-fn is_special(byte: u8) -> bool {
-    byte < 0x20 || matches!(byte, b'<' | b'>' | b'&' | b'"' | 0xEF)
-}
-
-/// The length of the start that can be copied. Whole chunks are tested without a branch.
-fn plain_length(bytes: &[u8]) -> usize {
-    let is_plain = |chunk: &&[u8]| !chunk.iter().fold(false, |any, byte| any | is_special(*byte));
-    let whole = bytes.chunks_exact(32).take_while(is_plain).count() * 32;
-    whole + bytes[whole..].iter().take_while(|byte| !is_special(**byte)).count()
+/// Whether it has no control character, and none that begins like U+FFFE. It takes no branch.
+fn is_plain(text: &str) -> bool {
+    !text.bytes().fold(false, |any, byte| any | (byte < 0x20) | (byte == 0xEF))
 }
 
 pub(crate) fn is_xml_text(text: &str) -> bool {
-    text[plain_length(text.as_bytes())..].chars().all(is_xml_char)
+    is_plain(text) || text.chars().all(is_xml_char)
 }
 
-/// What XML cannot carry becomes U+FFFD. Returns whether there was none of that.
-fn escape(out: &mut String, mut text: &str, is_attribute: bool) -> bool {
-    let mut is_exact = true;
-    loop {
-        let (plain, rest) = text.split_at(plain_length(text.as_bytes()));
-        out.push_str(plain);
-        let mut rest = rest.chars();
-        match rest.next() {
-            None => return is_exact,
-            Some('<') => out.push_str("&lt;"),
-            Some('>') => out.push_str("&gt;"),
-            Some('&') => out.push_str("&amp;"),
-            Some('\r') => out.push_str("&#13;"),
-            Some('"') if is_attribute => out.push_str("&quot;"),
-            Some('\n') if is_attribute => out.push_str("&#10;"),
-            Some('\t') if is_attribute => out.push_str("&#9;"),
-            Some(other) if is_xml_char(other) => out.push(other),
-            Some(_) => {
-                is_exact = false;
-                out.push(char::REPLACEMENT_CHARACTER);
-            }
-        }
-        text = rest.as_str();
+/// Keeps a reader from normalising these blanks. What XML cannot carry becomes U+FFFD.
+fn protected<'a>(escaped: Cow<'a, str>, blanks: &[char]) -> Cow<'a, str> {
+    if is_plain(&escaped) {
+        return escaped;
     }
+    let carried = escaped.replace(|c| !is_xml_char(c), "\u{FFFD}");
+    let protect = |text: String, c: &char| text.replace(*c, &format!("&#{};", u32::from(*c)));
+    blanks.iter().fold(carried, protect).into()
 }
 
-pub(super) fn escape_attribute(out: &mut String, text: &str) {
-    escape(out, text, true);
+fn escaped_text(text: &str) -> Cow<'_, str> {
+    protected(partial_escape(text), &['\r'])
 }
 
-struct Escaping<'a>(&'a mut String, bool);
-
-impl Write for Escaping<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        escape(self.0, text, self.1);
-        Ok(())
-    }
+pub(super) fn escaped_attribute(text: &str) -> Cow<'_, str> {
+    protected(escape(text), &['\r', '\n', '\t'])
 }
 
 impl Writer {
     /// One element. Whatever is left open is closed.
     pub(crate) fn build(write: impl FnOnce(&mut Self) -> &mut Self) -> Xml {
-        let mut writer = Self { out: String::with_capacity(512), ..Self::default() };
+        let out = quick_xml::Writer::new(Vec::with_capacity(512));
+        let mut writer = Self { out, tag: None, open: Vec::new() };
         write(&mut writer);
-        while !writer.open.is_empty() {
+        while writer.tag.is_some() || !writer.open.is_empty() {
             writer.close();
         }
-        Xml(writer.out)
+        // Only text has been written.
+        Xml(String::from_utf8(writer.out.into_inner()).unwrap_or_default())
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.out.len()
+        self.out.get_ref().len() + self.tag.as_ref().map_or(0, |tag| tag.len())
     }
 
-    fn end_tag(&mut self) {
-        if std::mem::take(&mut self.is_in_tag) {
-            self.out.push('>');
+    fn write(&mut self, event: Event<'_>) -> &mut Self {
+        // Writing to memory cannot fail.
+        let _ = self.out.write_event(event);
+        self
+    }
+
+    fn end_tag(&mut self) -> &mut Self {
+        if let Some(tag) = self.tag.take() {
+            self.write(Event::Start(tag.borrow())).open.push(tag);
         }
+        self
+    }
+
+    fn markup(&mut self, markup: &str) -> &mut Self {
+        self.end_tag().write(Event::Text(BytesText::from_escaped(markup)))
     }
 
     pub(crate) fn open(&mut self, name: &str) -> &mut Self {
-        self.end_tag();
-        self.out.push('<');
-        self.open.push(self.out.len()..self.out.len() + name.len());
-        self.out.push_str(name);
-        self.is_in_tag = true;
+        let mut content = String::with_capacity(128);
+        content.push_str(name);
+        self.end_tag().tag = Some(BytesStart::new(content));
         self
     }
 
@@ -120,17 +104,14 @@ impl Writer {
     }
 
     pub(crate) fn declare(&mut self, prefix: &str, namespace: &str) -> &mut Self {
-        self.out.extend([" xmlns:", prefix, "=\""]);
-        escape(&mut self.out, namespace, true);
-        self.out.push('"');
-        self
+        self.attribute(&["xmlns:", prefix].concat(), namespace)
     }
 
     pub(crate) fn attribute(&mut self, name: &str, value: impl Display) -> &mut Self {
-        self.out.extend([" ", name, "=\""]);
-        // Writing to a string cannot fail.
-        let _ = write!(Escaping(&mut self.out, true), "{value}");
-        self.out.push('"');
+        let value = value.to_string();
+        if let Some(tag) = &mut self.tag {
+            tag.push_attribute((name.as_bytes(), escaped_attribute(&value).as_bytes()));
+        }
         self
     }
 
@@ -139,25 +120,19 @@ impl Writer {
     }
 
     pub(crate) fn text(&mut self, text: impl Display) -> &mut Self {
-        self.end_tag();
-        let _ = write!(Escaping(&mut self.out, false), "{text}");
-        self
+        self.markup(&escaped_text(&text.to_string()))
     }
 
     /// The content of an element of ours that has none yet. It is base64, and marked so, if XML
     /// cannot carry it or if escaping would make it much longer than that.
     pub(crate) fn exact_text(&mut self, text: &str) -> &mut Self {
         const SLACK_BYTES: usize = 64 << 10;
-        let start = self.out.len();
-        self.end_tag();
-        if escape(&mut self.out, text, false)
-            && self.out.len() - start <= text.len() + text.len() / 3 + SLACK_BYTES
-        {
-            return self;
+        let is_short =
+            |escaped: &Cow<'_, str>| escaped.len() <= text.len() + text.len() / 3 + SLACK_BYTES;
+        match is_xml_text(text).then(|| escaped_text(text)).filter(is_short) {
+            Some(escaped) => self.markup(&escaped),
+            None => self.attribute("encoding", "base64").base64(text.as_bytes()),
         }
-        self.out.truncate(start);
-        self.is_in_tag = true;
-        self.attribute("encoding", "base64").base64(text.as_bytes())
     }
 
     /// Reads what [`exact_text`](Self::exact_text) writes.
@@ -171,27 +146,18 @@ impl Writer {
     }
 
     pub(crate) fn base64(&mut self, bytes: &[u8]) -> &mut Self {
-        self.end_tag();
-        BASE64_STANDARD.encode_string(bytes, &mut self.out);
-        self
+        self.markup(&BASE64_STANDARD.encode(bytes))
     }
 
     pub(crate) fn xml(&mut self, element: &Xml) -> &mut Self {
-        self.end_tag();
-        self.out.push_str(element.as_str());
-        self
+        self.markup(element.as_str())
     }
 
     pub(crate) fn close(&mut self) -> &mut Self {
-        let Some(name) = self.open.pop() else { return self };
-        if std::mem::take(&mut self.is_in_tag) {
-            self.out.push_str("/>");
-        } else {
-            self.out.push_str("</");
-            self.out.extend_from_within(name);
-            self.out.push('>');
+        if let Some(tag) = self.tag.take() {
+            return self.write(Event::Empty(tag));
         }
-        self
+        self.open.pop().iter().fold(self, |w, tag| w.write(Event::End(tag.to_end())))
     }
 
     pub(crate) fn leaf(&mut self, name: &str, text: impl Display) -> &mut Self {

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jms_api::internal::epoch_millis;
+use jms_api::json::Draft;
 use jms_api::{Bytes, Destination, Session};
 use ring::digest::{Context, Digest, SHA256, digest};
 
 use crate::diagnostics::messages;
-use crate::draft::{Draft, now};
 use crate::failure::{Failure, Result};
 
 const PREFIX: &str = "send/";
@@ -43,7 +44,7 @@ impl<'a> Sent<'a> {
     }
 
     fn is_stale(&self) -> bool {
-        Duration::from_millis(now().saturating_sub(self.at)) > KEPT_FOR
+        Duration::from_millis(epoch_millis().saturating_sub(self.at)) > KEPT_FOR
     }
 }
 
@@ -108,7 +109,8 @@ impl Checkpoint {
             return Err(Failure::failed("another command is sending under this --dedup-id"));
         }
         self.stale.drain(..).try_for_each(|key| session.delete_record(&key))?;
-        let value = format!("{} {} {}", now(), self.count, text_of(self.sum.clone().finish()));
+        let value =
+            format!("{} {} {}", epoch_millis(), self.count, text_of(self.sum.clone().finish()));
         Ok(session.put_record(&self.key, self.stored.insert(value.into()).clone())?)
     }
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use clap::Args;
+use jms_api::internal::epoch_millis;
+use jms_api::json::{Draft, GivenHeaders};
 use jms_api::{
     Completion, Connection, DeliveryMode, Destination, MessageId, Priority, Producer, SendOptions,
     Session,
@@ -10,7 +12,6 @@ use jms_api::{
 
 use super::checkpoint::Checkpoint;
 use crate::diagnostics::{self, messages};
-use crate::draft::{Draft, GivenHeaders, now};
 use crate::failure::{Failure, Result};
 use crate::input::{Input, Place};
 use crate::options::{self, Property};
@@ -23,7 +24,7 @@ pub(super) struct Settings {
     properties: Vec<Property>,
 
     /// From 0 to 9; higher is delivered first [default: 4]
-    #[arg(long, value_name = "N", value_parser = options::priority)]
+    #[arg(long, value_name = "N", value_parser = jms_api::json::read_priority)]
     priority: Option<Priority>,
 
     /// Discard a message that is still undelivered after this long, such as 5m; 0s is never
@@ -142,13 +143,13 @@ impl<'a> Outbox<'a> {
     }
 
     fn expires_undelivered(&self, headers: &GivenHeaders) -> bool {
-        let after = |wait: Duration| now().saturating_add(wait.as_millis() as u64);
+        let after = |wait: Duration| epoch_millis().saturating_add(wait.as_millis() as u64);
         let expiration = match self.settings.ttl {
             Some(lifetime) => (!lifetime.is_zero()).then(|| after(lifetime)),
             None => headers.expiration.filter(|time| *time != 0),
         };
         let due = self.settings.delay.map(after).or(headers.delivery_time).unwrap_or(0);
-        expiration.is_some_and(|expiration| expiration < due.max(now()))
+        expiration.is_some_and(|expiration| expiration < due.max(epoch_millis()))
     }
 
     fn owns_store(&self) -> bool {

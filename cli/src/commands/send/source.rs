@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jms_api::Message;
+use jms_api::json;
+use jms_api::json::Draft;
 
-use crate::draft::Draft;
 use crate::failure::{Failure, Result};
 use crate::input::{Input, Place};
-use crate::json;
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -44,7 +44,7 @@ impl Source {
         if self.lines {
             Input::lines(limit, |line| Some(Ok(Message::text(line).into())))
         } else if self.jsonl {
-            Input::json_lines(limit, move |line| json::read_message(line, limit))
+            Input::json_lines(limit, move |line| Ok(json::read_message(line, limit)?))
         } else if let Some(path) = self.file {
             Input::spawn(iter::once_with(move || vec![(Place::File, read_file(&path, limit))]))
         } else {

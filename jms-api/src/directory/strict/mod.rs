@@ -1,16 +1,16 @@
 //! Holding a factory to the destinations that a strict directory lists.
 //!
-//! The link is what every path goes through, a listener's sends and a server's clients included.
+//! The provider's guard is what every path goes through, a listener's sends and a server's clients included.
 //! Making a producer or a browser never reaches it, so the session is wrapped too.
 
-mod link;
+mod provider;
 mod session;
 
 use std::sync::Arc;
 
 use jms_core::{Destination, Error, ErrorKind, Result};
 
-pub(super) use self::link::StrictProvider;
+pub(super) use self::provider::StrictProvider;
 pub(super) use self::session::StrictFactory;
 use super::destinations::Destinations;
 use super::setting::{Origin, nearest, shown};
@@ -18,14 +18,14 @@ use super::setting::{Origin, nearest, shown};
 const DEAD_LETTERS_OF_TEMPORARIES: &str = "DLQ.temporary";
 
 #[derive(Clone)]
-pub(super) struct Guard {
+pub(super) struct Listing {
     file: Origin,
     listed: Arc<Destinations>,
     /// Those that factories name.
     dead_letter_queues: Arc<[Destination]>,
 }
 
-impl Guard {
+impl Listing {
     pub(super) fn new(
         file: &Origin,
         listed: &Arc<Destinations>,
@@ -58,8 +58,8 @@ impl Guard {
     }
 }
 
-impl std::fmt::Debug for Guard {
+impl std::fmt::Debug for Listing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Guard({})", self.file)
+        write!(f, "Listing({})", self.file)
     }
 }

@@ -9,12 +9,12 @@ use jms_core::{
     Session, SessionKey, Source, Transaction, async_trait,
 };
 
-use super::Guard;
+use super::Listing;
 
 #[derive(Debug)]
 pub(in crate::directory) struct StrictFactory {
     pub(in crate::directory) inner: Arc<dyn ConnectionFactory>,
-    pub(in crate::directory) guard: Guard,
+    pub(in crate::directory) listing: Listing,
 }
 
 #[async_trait]
@@ -24,7 +24,7 @@ impl ConnectionFactory for StrictFactory {
         options: ConnectionOptions,
     ) -> Result<Arc<dyn Connection>> {
         let inner = self.inner.create_connection_with(options).await?;
-        Ok(Arc::new(StrictConnection { inner, guard: self.guard.clone() }))
+        Ok(Arc::new(StrictConnection { inner, listing: self.listing.clone() }))
     }
 
     fn backend(&self) -> Option<Arc<dyn Backend>> {
@@ -39,14 +39,14 @@ impl ConnectionFactory for StrictFactory {
 #[derive(Debug)]
 struct StrictConnection {
     inner: Arc<dyn Connection>,
-    guard: Guard,
+    listing: Listing,
 }
 
 #[async_trait]
 impl Connection for StrictConnection {
     async fn create_session(&self, mode: AckMode) -> Result<Box<dyn Session>> {
         let inner = self.inner.create_session(mode).await?;
-        Ok(Box::new(StrictSession { inner, guard: self.guard.clone() }))
+        Ok(Box::new(StrictSession { inner, listing: self.listing.clone() }))
     }
 
     async fn start(&self) -> Result<()> {
@@ -85,7 +85,7 @@ impl Connection for StrictConnection {
 #[derive(Debug)]
 struct StrictSession {
     inner: Box<dyn Session>,
-    guard: Guard,
+    listing: Listing,
 }
 
 #[async_trait]
@@ -99,7 +99,7 @@ impl Session for StrictSession {
     }
 
     async fn create_producer_with(&self, defaults: SendOptions) -> Result<Box<dyn Producer>> {
-        defaults.destination().map_or(Ok(()), |destination| self.guard.check(destination))?;
+        defaults.destination().map_or(Ok(()), |destination| self.listing.check(destination))?;
         self.inner.create_producer_with(defaults).await
     }
 
@@ -112,7 +112,7 @@ impl Session for StrictSession {
         queue: &Destination,
         options: BrowseOptions,
     ) -> Result<Box<dyn Browser>> {
-        self.guard.check(queue)?;
+        self.listing.check(queue)?;
         self.inner.create_browser_with(queue, options).await
     }
 

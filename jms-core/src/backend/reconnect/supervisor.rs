@@ -2,19 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Reconnection;
 use super::link::{Condition, Shared};
 use crate::backend::{Answer, Backend, Command, ConsumerId, EventSink, Hello, Link};
-use crate::runtime::random_bytes;
+use crate::backoff::Backoff;
 use crate::{ConnectionEvent, Error, ErrorKind, Events, Metadata, Result};
-
-const FIRST_WAIT: Duration = Duration::from_millis(20);
 
 /// The consumers that earlier attempts were refused. A provider may end the connection for each, so
 /// asking again would keep the others from being restored.
@@ -119,11 +116,10 @@ impl Supervisor {
 
     /// Keeps the latest failure in `cause`, and gives nothing if trying again cannot help.
     async fn reconnect(&mut self, cause: &mut Error) -> Option<Inner> {
-        let (mut wait, mut refusals) = (FIRST_WAIT, Refusals::new());
+        let (mut backoff, mut refusals) =
+            (Backoff::up_to(self.settings.longest_wait), Refusals::new());
         loop {
-            // Clients that one outage has cut off should not all return at once.
-            let [chance] = random_bytes().unwrap_or([0]);
-            sleep(wait - wait / 512 * u32::from(chance)).await;
+            backoff.wait().await;
             self.hello.attempt += 1;
             match self.restore(&mut refusals).await {
                 Ok(inner) => return Some(inner),
@@ -134,7 +130,6 @@ impl Supervisor {
             if !cause.is_retryable() && cause.kind() != ErrorKind::InvalidClientId {
                 return None;
             }
-            wait = wait.saturating_mul(2).min(self.settings.longest_wait).max(FIRST_WAIT);
         }
     }
 

@@ -13,8 +13,7 @@ use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use jms_core::{Error, ErrorKind, Result};
-use jms_net::admission::{Client, Site};
+use jms_core::Result;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -23,15 +22,16 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Front, Socket};
+use super::{Socket, Tasks};
+use crate::admission::{Client, Site};
+use crate::invalid;
 
 /// Room for the head of a request, and for a large body to be read in few calls.
 const BUFFER_BYTES: usize = 128 << 10;
 /// Connections past `max-open-requests` get one answer each, so that a client is told of the limit.
 const SPARE_CONNECTIONS: usize = 64;
 
-/// A bound socket for a [`Server`](crate::Server) or a
-/// [`NotificationConsumer`](crate::NotificationConsumer), with or without TLS.
+/// A bound socket for a server or a notification consumer, with or without TLS.
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
@@ -40,14 +40,23 @@ pub struct Listener {
     tls: Option<TlsAcceptor>,
 }
 
-fn invalid(description: String) -> Error {
-    Error::new(ErrorKind::InvalidConfiguration, description)
+/// How a [`Listener`] treats its connections.
+#[derive(Debug)]
+pub struct Serving {
+    /// What they belong to, and stop with.
+    pub tasks: Tasks,
+    /// The names that clients may call the server by.
+    pub site: Site,
+    /// How many there may be.
+    pub max_connections: usize,
+    /// The longest silence in a request's head or in a response.
+    pub patience: Duration,
 }
 
 impl Listener {
     /// Listens at `HOST:PORT`. Port 0 takes any free one.
     pub async fn bind(address: &str) -> Result<Self> {
-        crate::support::runtime()?;
+        jms_core::internal::current_runtime()?;
         (TcpListener::bind(address).await.and_then(Self::new))
             .map(|listener| Self { bound_as: Some(address.to_owned()), ..listener })
             .map_err(|error| invalid(format!("cannot listen at {address:?}: {error}")))
@@ -55,7 +64,7 @@ impl Listener {
 
     /// Takes over a socket that is bound already.
     pub fn from_std(socket: std::net::TcpListener) -> Result<Self> {
-        crate::support::runtime()?;
+        jms_core::internal::current_runtime()?;
         (socket.set_nonblocking(true).and_then(|()| Self::new(TcpListener::from_std(socket)?)))
             .map_err(|error| invalid(format!("the socket cannot be used: {error}")))
     }
@@ -66,7 +75,7 @@ impl Listener {
 
     /// Serves TLS, with a certificate chain and its private key as PEM.
     pub fn tls(self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
-        let config = jms_net::tls::server_config(certificates.as_ref(), key.as_ref())?;
+        let config = crate::tls::server_config(certificates.as_ref(), key.as_ref())?;
         Ok(Self { tls: Some(Arc::new(config).into()), ..self })
     }
 
@@ -80,20 +89,21 @@ impl Listener {
         format!("http{}://{}", if self.tls.is_some() { "s" } else { "" }, self.address)
     }
 
-    pub(crate) fn is_tls(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_tls(&self) -> bool {
         self.tls.is_some()
     }
 
-    /// Hands each request to `handle` until the front stops.
-    pub(crate) fn serve<F: Future<Output = Response> + Send + 'static>(
+    /// Hands each request to `handle` until the tasks stop.
+    #[doc(hidden)]
+    pub fn serve<F: Future<Output = Response> + Send + 'static>(
         self,
-        front: &Front,
+        Serving { tasks, site, max_connections, patience }: Serving,
         handle: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
     ) {
-        let (tasks, patience) = (front.tasks.clone(), front.limits.read_timeout);
-        let site = Arc::new(front.site.clone().listening(self.address, self.bound_as.as_deref()));
-        let room = Arc::new(Semaphore::new(front.limits.max_open_requests + SPARE_CONNECTIONS));
-        let stopping = tasks.stopping.clone();
+        let site = Arc::new(site.listening(self.address, self.bound_as.as_deref()));
+        let room = Arc::new(Semaphore::new(max_connections + SPARE_CONNECTIONS));
+        let own = tasks.clone();
         let accepting = async move {
             while let Ok(permit) = room.clone().acquire_owned().await {
                 let (stream, peer) = match self.socket.accept().await {
@@ -130,7 +140,7 @@ impl Listener {
                 });
             }
         };
-        front.tasks.spawn(stopping.run_until_cancelled_owned(accepting).map(drop));
+        own.spawn(own.stopping.clone().run_until_cancelled_owned(accepting).map(drop));
     }
 }
 

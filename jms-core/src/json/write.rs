@@ -1,29 +1,33 @@
 //! From a message to a JSON line.
 
+use crate::{Body, MapBody, ObjectBody, ReceivedMessage, StreamBody, Value};
 use base64::Engine;
-use jms_api::{Body, MapBody, ObjectBody, ReceivedMessage, StreamBody, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 
-use super::CONTENT_TYPE;
-use crate::failure::{Failure, Result};
-use crate::value::BASE64;
+use super::value::BASE64;
+use super::value::CONTENT_TYPE;
+use crate::{Error, ErrorKind, Result};
 
-pub(crate) fn write_message(buffer: &mut Vec<u8>, message: &ReceivedMessage) -> Result<()> {
+/// Appends a message as one line.
+pub fn write_message(buffer: &mut Vec<u8>, message: &ReceivedMessage) -> Result<()> {
     write(buffer, &Json(message))
 }
 
-pub(crate) fn write_map(buffer: &mut Vec<u8>, map: &MapBody) -> Result<()> {
+/// Appends a map body.
+pub fn write_map(buffer: &mut Vec<u8>, map: &MapBody) -> Result<()> {
     write(buffer, &Json(map))
 }
 
-pub(crate) fn write_stream(buffer: &mut Vec<u8>, stream: &StreamBody) -> Result<()> {
+/// Appends a stream body.
+pub fn write_stream(buffer: &mut Vec<u8>, stream: &StreamBody) -> Result<()> {
     write(buffer, &Json(stream))
 }
 
 fn write(buffer: &mut Vec<u8>, value: &impl Serialize) -> Result<()> {
-    serde_json::to_writer(buffer, value)
-        .map_err(|error| Failure::failed(format!("cannot write a message as JSON: {error}")))
+    serde_json::to_writer(buffer, value).map_err(|error| {
+        Error::new(ErrorKind::Other, format!("cannot write a message as JSON: {error}"))
+    })
 }
 
 /// Something in the form of a JSON line, and not that of its own `Serialize`.

@@ -7,15 +7,17 @@ use hyper::{Request, Version};
 use tokio::time::Instant;
 
 /// Tells when it closed. Our own listener puts one in a request's extensions.
-#[derive(Clone, Default)]
-pub(crate) struct Socket(Arc<OnceLock<Instant>>);
+#[derive(Clone, Debug, Default)]
+pub struct Socket(Arc<OnceLock<Instant>>);
 
 impl Socket {
-    pub(crate) fn closed_at(&self) -> Option<Instant> {
+    /// When it closed, if it has.
+    pub fn closed_at(&self) -> Option<Instant> {
         self.0.get().copied()
     }
 
-    pub(crate) fn note_closed(&self) {
+    /// Counts it as closed from now on.
+    pub fn note_closed(&self) {
         self.0.get_or_init(Instant::now);
     }
 

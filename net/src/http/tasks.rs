@@ -15,23 +15,26 @@ use tokio_util::task::TaskTracker;
 /// How long work that is under way may take to end by itself.
 const GRACE: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub(crate) struct Tasks {
+/// The tasks of one server.
+#[derive(Clone, Debug)]
+pub struct Tasks {
     runtime: Handle,
     tracker: TaskTracker,
     /// Asks tasks to finish what they are doing.
-    pub(crate) stopping: CancellationToken,
+    pub stopping: CancellationToken,
     aborting: CancellationToken,
 }
 
 impl Tasks {
-    pub(super) fn new() -> Result<Self> {
+    /// None yet, on the caller's runtime.
+    pub fn new() -> Result<Self> {
         let aborting = CancellationToken::new();
         let (tracker, stopping) = (TaskTracker::new(), aborting.child_token());
-        Ok(Self { runtime: crate::support::runtime()?, tracker, stopping, aborting })
+        Ok(Self { runtime: jms_core::internal::current_runtime()?, tracker, stopping, aborting })
     }
 
-    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
+    /// Starts one.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
         // A token of its own, so that tasks do not share a lock each time they are polled.
         let task = self.aborting.child_token().run_until_cancelled_owned(task).map(drop);
         self.tracker.spawn_on(task, &self.runtime)
@@ -39,7 +42,7 @@ impl Tasks {
 
     /// Runs `work` as part of the caller, and as a task if the caller is dropped. A client that
     /// disconnects then leaves nothing half done.
-    pub(crate) fn seen_through<T: Send + 'static>(
+    pub fn seen_through<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> impl Future<Output = T> + Send + '_ {
@@ -47,11 +50,12 @@ impl Tasks {
     }
 
     /// Ends every task at once when it is dropped.
-    pub(crate) fn guard(&self) -> DropGuard {
+    pub fn guard(&self) -> DropGuard {
         self.aborting.clone().drop_guard()
     }
 
-    pub(crate) async fn stop(&self) {
+    /// Asks them all to finish, and ends those that take too long.
+    pub async fn stop(&self) {
         self.stopping.cancel();
         self.tracker.close();
         for _ in 0..2 {

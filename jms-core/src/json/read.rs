@@ -1,13 +1,14 @@
 //! From a JSON line to a message.
 
-use jms_api::property_names::SET_ON_RECEIPT;
-use jms_api::{Body, DeliveryMode, MapBody, Message, ObjectBody, PropertyValue, StreamBody, Value};
+use crate::property_names::SET_ON_RECEIPT;
+use crate::{Body, DeliveryMode, MapBody, Message, ObjectBody, PropertyValue, StreamBody, Value};
 
-use super::CONTENT_TYPE;
+use super::draft::Draft;
 use super::node::{Kind, Node};
-use crate::draft::Draft;
-use crate::failure::{Failure, Result, excerpt};
-use crate::{options, value};
+use super::value;
+use super::value::CONTENT_TYPE;
+use crate::error::quoted;
+use crate::{Error, Result};
 
 /// The most properties that any limit allows, and far more than any other object has fields.
 const MOST_FIELDS: usize = 65_536;
@@ -15,17 +16,18 @@ const MOST_FIELDS: usize = 65_536;
 const VALUE_BYTES: usize = 8;
 const BODIES: [&str; 5] = ["text", "bytes", "map", "stream", "object"];
 
-pub(crate) fn read_message(line: &str, max_message_bytes: usize) -> Result<Draft> {
+/// Reads one JSON object.
+pub fn read_message(line: &str, max_message_bytes: usize) -> Result<Draft> {
     draft_of(Node::parse(line)?.fields(MOST_FIELDS)?, max_message_bytes)
 }
 
 /// Reads a message that also has a `selector`, and may have the notes `expect` and `why`.
-pub(crate) fn read_selector_case(line: &str, max_message_bytes: usize) -> Result<(String, Draft)> {
+pub fn read_selector_case(line: &str, max_message_bytes: usize) -> Result<(String, Draft)> {
     let mut fields = Node::parse(line)?.fields(MOST_FIELDS)?;
     fields.retain(|(name, _)| !matches!(name.as_str(), "expect" | "why"));
     let selector = take(&mut fields, "selector")
-        .ok_or_else(|| Failure::bad_input("there is no \"selector\" field; add one"))?;
-    let selector = selector.string().map_err(|failure| failure.at("selector"))?;
+        .ok_or_else(|| Error::invalid("there is no \"selector\" field; add one"))?;
+    let selector = selector.string().map_err(|error| error.at("selector"))?;
     Ok((selector, draft_of(fields, max_message_bytes)?))
 }
 
@@ -37,17 +39,17 @@ fn draft_of(mut fields: Vec<(String, Node<'_>)>, max_message_bytes: usize) -> Re
     let (headers, properties) = (take(&mut fields, "headers"), take(&mut fields, "properties"));
     let mut draft = Draft::from(Message::new(body_of(fields, max_message_bytes / VALUE_BYTES)?));
     if let Some(headers) = headers {
-        for (name, node) in headers.fields(MOST_FIELDS).map_err(|failure| failure.at("headers"))? {
+        for (name, node) in headers.fields(MOST_FIELDS).map_err(|error| error.at("headers"))? {
             draft = with_header(draft, &name, node)
-                .map_err(|failure| failure.at(format_args!("header {}", excerpt(&name))))?;
+                .map_err(|error| error.at(format_args!("header {}", quoted(&name))))?;
         }
     }
     if let Some(properties) = properties {
-        let fields = properties.fields(MOST_FIELDS).map_err(|failure| failure.at("properties"))?;
+        let fields = properties.fields(MOST_FIELDS).map_err(|error| error.at("properties"))?;
         for (name, node) in fields.into_iter().filter(|one| !SET_ON_RECEIPT.contains(&&*one.0)) {
             let value = value_of(node)
-                .and_then(|value| Ok(PropertyValue::try_from(value)?))
-                .map_err(|failure| failure.at(format_args!("property {}", excerpt(&name))))?;
+                .and_then(PropertyValue::try_from)
+                .map_err(|error| error.at(format_args!("property {}", quoted(&name))))?;
             draft.message.set_property(name, value)?;
         }
     }
@@ -57,24 +59,24 @@ fn draft_of(mut fields: Vec<(String, Node<'_>)>, max_message_bytes: usize) -> Re
 fn body_of(mut fields: Vec<(String, Node<'_>)>, most_values: usize) -> Result<Body> {
     let content_type = take(&mut fields, CONTENT_TYPE);
     if let Some((name, _)) = fields.iter().find(|(name, _)| !BODIES.contains(&name.as_str())) {
-        return Err(Failure::bad_input(format!(
+        return Err(Error::invalid(format!(
             "unknown field {}; a message has headers, properties and one of {}",
-            excerpt(name),
+            quoted(name),
             BODIES.join(", ")
         )));
     }
     if let [(one, _), (other, _), ..] = &fields[..] {
         let description = format!("there are two bodies, {one} and {other}; keep one");
-        return Err(Failure::bad_input(description));
+        return Err(Error::invalid(description));
     }
     let body = fields.first().map(|(name, node)| (name.as_str(), *node));
     match (body, content_type) {
         (Some(("object", data)), Some(content_type)) => encoded_object(data, content_type),
-        (_, Some(_)) => Err(Failure::bad_input(format!(
-            "{CONTENT_TYPE} goes only with an object body; remove it"
-        ))),
+        (_, Some(_)) => {
+            Err(Error::invalid(format!("{CONTENT_TYPE} goes only with an object body; remove it")))
+        }
         (Some((name, node)), None) => {
-            named_body(name, node, most_values).map_err(|failure| failure.at(name))
+            named_body(name, node, most_values).map_err(|error| error.at(name))
         }
         (None, None) => Ok(Body::Empty),
     }
@@ -87,14 +89,14 @@ fn named_body(name: &str, node: Node<'_>, most_values: usize) -> Result<Body> {
         "map" => {
             let mut map = MapBody::new();
             for (name, node) in node.fields(most_values)? {
-                let value = value_of(node).map_err(|failure| failure.at(excerpt(&name)))?;
+                let value = value_of(node).map_err(|error| error.at(quoted(&name)))?;
                 map.set(name, value)?;
             }
             Body::Map(map)
         }
         "stream" => {
             let values = node.elements(most_values)?.zip(1_u64..).map(|(node, number)| {
-                value_of(node).map_err(|failure| failure.at(format_args!("value {number}")))
+                value_of(node).map_err(|error| error.at(format_args!("value {number}")))
             });
             Body::Stream(values.collect::<Result<StreamBody>>()?)
         }
@@ -103,9 +105,9 @@ fn named_body(name: &str, node: Node<'_>, most_values: usize) -> Result<Body> {
 }
 
 fn encoded_object(data: Node<'_>, content_type: Node<'_>) -> Result<Body> {
-    let content_type = content_type.string().map_err(|failure| failure.at(CONTENT_TYPE))?;
+    let content_type = content_type.string().map_err(|error| error.at(CONTENT_TYPE))?;
     let data = (data.string().and_then(|text| value::from_base64(&text)))
-        .map_err(|failure| failure.at(format_args!("object, which {CONTENT_TYPE} makes base64")))?;
+        .map_err(|error| error.at(format_args!("object, which {CONTENT_TYPE} makes base64")))?;
     Ok(Body::Object(ObjectBody::new(content_type, data)))
 }
 
@@ -128,11 +130,11 @@ fn typed_value_of(node: Node<'_>) -> Result<Value> {
     let (Some(type_name), Some(value), true) =
         (take(&mut fields, "type"), take(&mut fields, "value"), fields.is_empty())
     else {
-        return Err(Failure::bad_input(
+        return Err(Error::invalid(
             r#"values do not nest; write a bare one, or such as {"type": "int", "value": 3}"#,
         ));
     };
-    let type_name = type_name.string().map_err(|failure| failure.at("type"))?;
+    let type_name = type_name.string().map_err(|error| error.at("type"))?;
     let is_text = matches!(type_name.as_str(), "string" | "char" | "bytes");
     value::parse(&type_name, &if is_text { value.string()? } else { value.scalar()? })
 }
@@ -146,7 +148,7 @@ fn with_header(draft: Draft, name: &str, node: Node<'_>) -> Result<Draft> {
         "JMSReplyTo" => message = message.with_reply_to(node.string()?.parse()?),
         "JMSType" => message = message.with_type(node.string()?),
         "JMSDeliveryMode" => headers.delivery_mode = Some(delivery_mode(&node.string()?)?),
-        "JMSPriority" => headers.priority = Some(options::priority(&node.scalar()?)?),
+        "JMSPriority" => headers.priority = Some(value::priority(&node.scalar()?)?),
         "JMSMessageID" => headers.message_id = Some(node.string()?.parse()?),
         "JMSTimestamp" => headers.timestamp = Some(time()?),
         "JMSExpiration" => headers.expiration = Some(time()?),
@@ -154,7 +156,7 @@ fn with_header(draft: Draft, name: &str, node: Node<'_>) -> Result<Draft> {
         // These describe the message's last journey, and not its next.
         "JMSDestination" | "JMSRedelivered" => {}
         _ => {
-            return Err(Failure::bad_input(
+            return Err(Error::invalid(
                 "there is no such header; use JMSCorrelationID, JMSDeliveryMode, JMSDeliveryTime, \
                  JMSExpiration, JMSMessageID, JMSPriority, JMSReplyTo, JMSTimestamp or JMSType, or \
                  make it a property",

@@ -7,7 +7,8 @@ use serde::Deserializer;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::failure::{Failure, Result, excerpt};
+use crate::error::quoted;
+use crate::{Error, Result};
 
 /// The text of one well-formed JSON value.
 #[derive(Clone, Copy)]
@@ -39,7 +40,7 @@ impl Kind {
 impl<'a> Node<'a> {
     pub(super) fn parse(line: &'a str) -> Result<Self> {
         serde_json::from_str(line).map(Self::of).map_err(|error| {
-            Failure::bad_input(format!(
+            Error::invalid(format!(
                 "malformed JSON at column {}: {}; write one whole JSON object on each line",
                 error.column(),
                 without_position(&error)
@@ -66,8 +67,8 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub(super) fn unexpected(self, wanted: &str) -> Failure {
-        Failure::bad_input(format!("expected {wanted}, found {}", self.kind().described()))
+    pub(super) fn unexpected(self, wanted: &str) -> Error {
+        Error::invalid(format!("expected {wanted}, found {}", self.kind().described()))
     }
 
     fn require(self, kind: Kind) -> Result<()> {
@@ -77,9 +78,7 @@ impl<'a> Node<'a> {
     pub(super) fn string(self) -> Result<String> {
         self.require(Kind::String)?;
         serde_json::from_str(self.0).map_err(|_| {
-            Failure::bad_input(
-                "a \\u escape is half of a surrogate pair; write the whole character",
-            )
+            Error::invalid("a \\u escape is half of a surrogate pair; write the whole character")
         })
     }
 
@@ -103,7 +102,7 @@ impl<'a> Node<'a> {
         fields.sort_unstable_by(|left, right| left.0.cmp(&right.0));
         match fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             Some(pair) => {
-                Err(Failure::bad_input(format!("{} is given twice; keep one", excerpt(&pair[0].0))))
+                Err(Error::invalid(format!("{} is given twice; keep one", quoted(&pair[0].0))))
             }
             None => Ok(fields),
         }
@@ -118,7 +117,7 @@ impl<'a> Node<'a> {
     fn children(self, most: usize) -> Result<Vec<(String, Self)>> {
         let children =
             serde_json::Deserializer::from_str(self.0).deserialize_any(Children { most });
-        children.map_err(|error| Failure::bad_input(without_position(&error)))
+        children.map_err(|error| Error::invalid(without_position(&error)))
     }
 }
 

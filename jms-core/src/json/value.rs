@@ -3,19 +3,29 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use crate::{Bytes, Priority, Value};
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use jms_api::{Bytes, Value};
 
-use crate::failure::{Failure, Result, excerpt};
+use crate::error::quoted;
+use crate::{Error, Result};
+
+/// Beside `object`, it says that the object is base64 and not JSON.
+pub(super) const CONTENT_TYPE: &str = "contentType";
 
 /// Standard base64. It is written with padding, and read with or without.
-pub(crate) const BASE64: GeneralPurpose = GeneralPurpose::new(
+pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-pub(crate) fn parse(type_name: &str, text: &str) -> Result<Value> {
+/// Reads a priority's level.
+pub fn priority(text: &str) -> Result<Priority> {
+    Priority::new(whole_number(text, "a priority", 0, Priority::HIGHEST.level())?)
+}
+
+/// Reads a value of the type that has this name.
+pub fn parse(type_name: &str, text: &str) -> Result<Value> {
     Ok(match type_name {
         "boolean" if text.eq_ignore_ascii_case("true") => Value::Boolean(true),
         "boolean" if text.eq_ignore_ascii_case("false") => Value::Boolean(false),
@@ -38,7 +48,7 @@ pub(crate) fn parse(type_name: &str, text: &str) -> Result<Value> {
 }
 
 /// Also takes `3.0`, which is how some JSON writers spell every number.
-pub(crate) fn whole_number<T>(text: &str, what: &str, least: T, most: T) -> Result<T>
+pub(super) fn whole_number<T>(text: &str, what: &str, least: T, most: T) -> Result<T>
 where
     T: FromStr + PartialOrd + Display,
 {
@@ -55,13 +65,13 @@ fn floating<T: FromStr + Into<f64> + Copy>(text: &str, what: &str) -> Result<T> 
     number.ok_or_else(|| is_not(text, what, "a number in its range, NaN, Infinity or -Infinity"))
 }
 
-pub(crate) fn from_base64(text: &str) -> Result<Bytes> {
+pub(super) fn from_base64(text: &str) -> Result<Bytes> {
     let bytes = BASE64.decode(text).map_err(|_| {
         is_not(text, "base64", "the standard alphabet (A-Z a-z 0-9 + /) with no blanks")
     })?;
     Ok(bytes.into())
 }
 
-pub(crate) fn is_not(text: &str, what: &str, remedy: &str) -> Failure {
-    Failure::bad_input(format!("{} is not {what}; write {remedy}", excerpt(text)))
+pub(super) fn is_not(text: &str, what: &str, remedy: &str) -> Error {
+    Error::invalid(format!("{} is not {what}; write {remedy}", quoted(text)))
 }

@@ -1,0 +1,13 @@
+//! A message as JSON, for the `jms` command and for servers. What is written can be read back, with
+//! every type kept.
+
+mod draft;
+mod node;
+mod read;
+mod value;
+mod write;
+
+pub use draft::{Draft, GivenHeaders};
+pub use read::{read_message, read_selector_case};
+pub use value::{parse as read_value, priority as read_priority};
+pub use write::{write_map, write_message, write_stream};
