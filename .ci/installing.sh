@@ -27,7 +27,7 @@ snapshot() {
 
 install_the_command() {
     local crate quickly=() printed
-    for crate in jms-engine jms-provider-multicast jms-provider-soap; do
+    for crate in jms-engine jms-journal jms-provider-multicast jms-provider-soap; do
         quickly+=(--config "profile.dev.package.$crate.opt-level=0")
     done
     cargo install --quiet --locked --git "file://$repository" jms-cli \
@@ -112,7 +112,7 @@ build_with_each_provider() {
             echo "${package##*/} = { path = '$package/package' }"
         done
         echo '[patch.crates-io]'
-        for package in ../packages/jms-{core,engine,net,provider-*}; do
+        for package in ../packages/jms-{core,engine,journal,net,provider-*}; do
             echo "${package##*/} = { path = '$package/package' }"
         done
     } >>Cargo.toml

@@ -82,9 +82,3 @@ impl From<Error> for Failure {
         }
     }
 }
-
-/// The start of a piece of input, quoted for an error.
-pub(crate) fn excerpt(text: &str) -> String {
-    let shown: String = text.chars().take(40).collect();
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
-}

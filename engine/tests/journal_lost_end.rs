@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
+#[path = "../../journal/tests/support/mod.rs"]
 mod journal_support;
 #[allow(dead_code, unused_imports, reason = "the rest is for some repairs")]
 mod repair_support;

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
+#[path = "../../journal/tests/support/mod.rs"]
 mod journal_support;
 #[allow(dead_code, unused_imports, reason = "the rest is for repairs")]
 mod repair_support;

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests fail this way")]
 
+#[path = "../../journal/tests/support/mod.rs"]
 mod journal_support;
 
 use std::collections::BTreeSet;

@@ -26,18 +26,23 @@ pub mod json;
 mod message;
 mod passwords;
 mod runtime;
+mod seam;
 mod selector;
 mod session;
+mod status;
 mod telemetry;
+
+/// The tests of the wakers put `loom` here.
+use parking_lot as sync;
 
 /// Shared among the crates of this workspace. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
     pub use crate::backoff::Backoff;
     pub use crate::error::panic_text;
     pub use crate::passwords::{Passwords, without_passwords};
     pub use crate::runtime::{current_runtime, epoch_millis, random_bytes};
+    pub use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
     pub use crate::selector::{Budget, Findings};
 }
 
@@ -46,14 +51,15 @@ pub use api::*;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use config::{
-    Capabilities, Capability, ConnectionOptions, DestinationPolicy, Limits, Overflow, Policies,
-    RedeliveryPolicy, SendOptions, Source, StoreSettings, Subscription,
+    AckMode, Capabilities, Capability, ConnectionOptions, DestinationPolicy, Limits, Overflow,
+    Policies, RedeliveryPolicy, SendOptions, Source, StoreSettings, Subscription,
 };
 pub use destination::{Destination, DestinationKind};
 pub use error::{Error, ErrorKind, Result};
 pub use message::*;
 pub use selector::Selector;
 pub use session::{
-    Closer, Completion, Deliveries, Delivery, ListenerContext, Listening, ReceiveFuture,
-    SendFuture, StartSend, TimedReceiveFuture,
+    Completion, Delivery, Receipt, ReceiveFuture, Received, SendFuture, SessionKey, StartSend,
+    TimedReceiveFuture,
 };
+pub use status::*;

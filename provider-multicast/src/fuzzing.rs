@@ -88,7 +88,7 @@ impl Target {
         let mut dispatcher = Dispatcher::open(engine, Id([2; 16]), settings, [0; 16], now).ok()?;
         let (connected, effects) =
             dispatcher.step(now, |peer| peer.connect(Hello::default(), EventSink::default()));
-        effects.run();
+        effects.send();
         let settings = CarrierSettings {
             address: Ipv4Addr::LOCALHOST,
             has_group: true,
@@ -167,13 +167,13 @@ impl Target {
     }
 
     fn command(&mut self, command: Command) {
-        self.dispatcher.step(self.now, |peer| peer.command(self.connection, command)).1.run();
+        self.dispatcher.step(self.now, |peer| peer.command(self.connection, command)).1.send();
     }
 
     fn turn(&mut self) {
         let report = self.carrier.report(self.now.steady);
         let (orders, effects) = self.dispatcher.step(self.now, |peer| peer.turn(report));
-        effects.run();
+        effects.send();
         self.carrier.obey(self.now.steady, orders).drain(|_| ());
     }
 }

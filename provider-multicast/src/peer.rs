@@ -11,7 +11,7 @@ use jms_engine::maintenance::StoreBackups;
 use parking_lot::Mutex;
 
 use crate::dispatcher::Dispatcher;
-use crate::driver::{PeerLink, Running, Shared};
+use crate::driver::{Running, Shared};
 use crate::options::Options;
 use crate::{Counters, Holding};
 
@@ -114,13 +114,13 @@ impl Peer {
 
     /// What it has sent, repaired and turned away.
     pub fn counters(&self) -> Counters {
-        self.shared.counters()
+        self.shared.lock().counters
     }
 
     /// The messages that reach their consumers only while this peer runs. Once it has closed,
     /// these are what it was left with.
     pub fn holdings(&self) -> Vec<Holding> {
-        self.shared.holdings()
+        self.shared.lock().holdings()
     }
 
     /// The store ids of the peers whose unfinished transactions have frozen messages here.
@@ -167,7 +167,7 @@ impl Peer {
     #[cfg(feature = "simulation")]
     #[doc(hidden)]
     pub async fn kill(&self) {
-        self.shared.kill();
+        self.shared.step(Dispatcher::kill);
         drop(self.shared.exit.answer().await);
     }
 }
@@ -198,7 +198,7 @@ impl Backend for Peer {
         })?;
         let (number, claimed) = self.shared.step(|dispatcher| dispatcher.connect(hello, events))?;
         // Made first, so that giving up on the claim closes the connection.
-        let link = Arc::new(PeerLink::new(&running, number));
+        let link = jms_engine::driver::connect(&self.shared, number, running);
         claimed.await?;
         Ok((link, metadata()))
     }

@@ -1,46 +1,16 @@
 //! Whether a send or a commit can go in now: where it is routed, and what is full.
 
-use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, Tag};
+use jms_core::backend::{Few, Outgoing};
 use jms_core::internal::Findings;
-use jms_core::{DeliveryMode, Destination, Envelope, Error, ErrorKind, Overflow, Result};
+use jms_core::{DeliveryMode, Destination, Envelope, Overflow, Result};
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::attach::no_such_temporary;
-use super::clients::gone;
-use super::hosting::HostsPart;
-use super::ids::{LaneId, LinkId, Place, SessionRef};
-use super::keyed::KeyedRecords;
-use super::settle::deadline_exceeded;
-use super::sieve::Subject;
-
-/// More than a message's record adds to its stored size and destination.
-const RECORD_BYTES: u64 = 64;
-/// More than a lane adds to a batch with one message: its number, a mark, an acknowledgement.
-const LANE_BYTES: u64 = 64;
-
-/// A send, or a whole transaction.
-pub(super) struct Operation {
-    pub(super) session: SessionRef,
-    pub(super) id: OperationId,
-    pub(super) sends: Few<Outgoing>,
-    pub(super) transaction: Option<Box<Transaction>>,
-    /// What costly selectors have made of each send, as far as any has needed to be kept.
-    findings: Vec<Findings>,
-    /// The send at which the selectors last ran out of time.
-    unsifted: Option<usize>,
-}
-
-impl Operation {
-    pub(super) fn new(
-        session: SessionRef,
-        id: OperationId,
-        sends: Few<Outgoing>,
-        transaction: Option<Box<Transaction>>,
-    ) -> Self {
-        Self { session, id, sends, transaction, findings: Vec::new(), unsifted: None }
-    }
-}
+use crate::state::errors::{deadline_exceeded, gone, no_such_temporary};
+use crate::state::ids::{LaneId, LinkId, Place};
+use crate::state::keyed::KeyedRecords;
+use crate::state::operation::{Obstacle, Operation, Target, Targets, journal_bytes_of};
+use crate::state::sieve::Subject;
 
 /// Runs `judge` with the findings of one send, and keeps them if there are any.
 fn with_findings<T>(
@@ -60,36 +30,7 @@ fn with_findings<T>(
     verdict
 }
 
-pub(super) struct Transaction {
-    pub(super) acknowledged: Vec<Tag>,
-    pub(super) records: Vec<RecordChange>,
-    pub(super) host: Option<HostsPart>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Target {
-    pub(super) lane: LaneId,
-    /// Whether the lane's copy goes in the journal.
-    pub(super) stored: bool,
-}
-
-pub(super) type Targets = SmallVec<[Target; 4]>;
-type Lanes = SmallVec<[LaneId; 8]>;
-
-/// What an operation has to wait for.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) enum Obstacle {
-    /// A lane, or the whole engine, has reached the bound of this name.
-    Bound { of: Option<Destination>, name: &'static str },
-    /// The journal has to allocate first.
-    Journal,
-    /// The subscriptions' selectors need more steps.
-    Selectors,
-    /// There is no room for another queue or subscription.
-    Lanes,
-    /// A consumer has prefetched messages that this one must go before.
-    Recall,
-}
+type Matches = SmallVec<[LaneId; 8]>;
 
 pub(super) enum Admission {
     /// With the targets of each send.
@@ -170,7 +111,7 @@ impl Engine {
         let first = operation.unsifted.take()?;
         for (at, outgoing) in operation.sends.iter().enumerate().skip(first) {
             let sift = |findings: &mut _| {
-                self.topics.for_each_match(
+                self.lanes.topics().for_each_match(
                     &outgoing.envelope,
                     &mut self.sieve.budget,
                     findings,
@@ -224,18 +165,19 @@ impl Engine {
         }
         let envelope = &outgoing.envelope;
         let destination = &envelope.headers().destination;
-        if destination.is_temporary() && !self.temporaries.contains_key(destination) {
+        if destination.is_temporary() && !self.connections.has_temporary(destination) {
             return Err(no_such_temporary(destination));
         }
         if let Some(uplink) = self.hosting.uplink.filter(|_| !destination.is_temporary()) {
             return Ok(Some(Targets::from_slice(&[self.target_in(uplink, envelope)])));
         }
-        let mut lanes = Lanes::new();
+        let mut lanes = Matches::new();
         let visit = |lane| lanes.push(lane);
         if destination.is_queue() {
             lanes.push(self.queue_lane(destination));
         } else if self
-            .topics
+            .lanes
+            .topics()
             .for_each_match(envelope, &mut self.sieve.budget, findings, visit)
             .is_none()
         {
@@ -252,12 +194,14 @@ impl Engine {
         envelope: &Envelope,
         is_left_out: impl Fn(&Self, LaneId) -> bool,
     ) -> Option<Targets> {
-        let (destination, mut lanes) = (&envelope.headers().destination, Lanes::new());
+        let (destination, mut lanes) = (&envelope.headers().destination, Matches::new());
         if destination.is_queue() {
             lanes.push(self.queue_lane(destination));
         } else {
             self.sieve.sift(subject, envelope, |budget, findings| {
-                self.topics.for_each_match(envelope, budget, findings, |lane| lanes.push(lane))
+                self.lanes
+                    .topics()
+                    .for_each_match(envelope, budget, findings, |lane| lanes.push(lane))
             })?;
             lanes.retain(|lane| !is_left_out(self, *lane));
         }
@@ -278,15 +222,16 @@ impl Engine {
         };
         match subscriber.link {
             Some(link) => link == sender,
-            None => {
-                self.clients.get(&sender).is_some_and(|one| one.client_id == subscriber.client_id)
-            }
+            None => self
+                .connections
+                .get(&sender)
+                .is_some_and(|one| one.client_id == subscriber.client_id),
         }
     }
 
     /// Whether this queue was made for a message that is being admitted, and has no room itself.
     pub(super) fn is_one_lane_too_many(&self, id: LaneId) -> bool {
-        self.roster.is_over(self.settings.max_memory_bytes)
+        self.lanes.is_over(self.settings.max_memory_bytes)
             && self.lanes.get(&id).is_some_and(|lane| {
                 lane.subscriber.is_none()
                     && lane.consumers.is_empty()
@@ -322,43 +267,5 @@ impl Engine {
         };
         let relieved = || freed.iter().any(|freed| freed.stored == target.stored);
         (used >= bound && !relieved()).then_some(Obstacle::Bound { of: None, name })
-    }
-}
-
-pub(super) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
-    let lanes = targets.iter().filter(|target| target.stored).count() as u64;
-    if lanes == 0 {
-        return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };
-    }
-    let envelope = &outgoing.envelope;
-    let named = envelope.stored_size() + envelope.headers().destination.name().len();
-    RECORD_BYTES + named as u64 + lanes * LANE_BYTES
-}
-
-impl Obstacle {
-    pub(super) fn into_error(self) -> Error {
-        let description = match self {
-            Self::Bound { of: Some(lane), name } if lane.is_topic() => format!(
-                "a subscription to {lane} is full, and no room came in time; consume from it, or \
-                 raise {name}"
-            ),
-            Self::Bound { of: Some(queue), name } => {
-                format!(
-                    "{queue} is full, and no room came in time; consume from it, or raise {name}"
-                )
-            }
-            Self::Bound { of: None, name } => {
-                format!("the store is full, and no room came in time; consume, or raise {name}")
-            }
-            Self::Journal => {
-                "the store's disk is full; consume messages, or free some space".into()
-            }
-            Self::Lanes => "the store is full of queues and subscriptions; empty or delete some, \
-                            or raise max-total-memory-size"
-                .into(),
-            Self::Recall => "a consumer has not given back its messages; try again".into(),
-            Self::Selectors => "the subscriptions' selectors have not finished; try again".into(),
-        };
-        Error::new(ErrorKind::ResourceAllocation, description)
     }
 }

@@ -4,36 +4,25 @@ use jms_core::backend::{Answer, Attach, Reply};
 use jms_core::{Destination, Error, ErrorKind, Result, Selector, Subscription};
 
 use super::Engine;
-use super::admission::Obstacle;
-use super::clients::{Consumer, gone};
-use super::cursor::Cursor;
-use super::hosting::LaneRole;
-use super::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
-use super::lane::{Lane, Subscriber, SubscriptionName};
-use super::lease::Window;
-use super::timers::Timer;
 use crate::format::Record;
+use crate::state::clients::Consumer;
+use crate::state::cursor::Cursor;
+use crate::state::errors::{gone, in_use};
+use crate::state::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
+use crate::state::lane::{Lane, Subscriber, SubscriptionName};
+use crate::state::lease::Window;
+use crate::state::operation::Obstacle;
+use crate::state::timers::Timer;
 
 /// About a millisecond of work.
 const FREED_PER_STEP: usize = 8192;
-
-pub(super) fn in_use(description: String) -> Error {
-    Error::new(ErrorKind::IllegalState, description)
-}
-
-pub(super) fn no_such_temporary(destination: &Destination) -> Error {
-    Error::new(
-        ErrorKind::InvalidDestination,
-        format!("{destination} does not exist; it was deleted, or its connection has closed"),
-    )
-}
 
 impl Engine {
     pub(super) fn attach(&mut self, link: LinkId, mut attach: Attach) -> Result<Answer> {
         self.check_new_consumer(link, &attach)?;
         let destination = attach.destination.clone();
         if destination.is_temporary() {
-            self.check_owns(link, &destination)?;
+            self.connections.check_owns(link, &destination)?;
         }
 
         let is_durable = attach.subscription.as_ref().is_some_and(Subscription::is_durable);
@@ -42,7 +31,7 @@ impl Engine {
         } else {
             let kind =
                 attach.subscription.take().unwrap_or(Subscription::Plain { no_local: false });
-            let client_id = self.clients.get(&link).and_then(|client| client.client_id.clone());
+            let client_id = self.connections.get(&link).and_then(|client| client.client_id.clone());
             let (link, selector) = (kind.name().is_none().then_some(link), attach.selector.take());
             let subscriber = Subscriber { kind, client_id, selector, link, hosted: None };
             self.subscription_lane(subscriber, &attach)?
@@ -95,8 +84,8 @@ impl Engine {
     }
 
     pub(super) fn queue_lane(&mut self, queue: &Destination) -> LaneId {
-        if let Some(id) = self.queues.get(queue) {
-            return *id;
+        if let Some(id) = self.lanes.named(queue) {
+            return id;
         }
         let id = LaneId(self.next_number());
         self.add_lane(id, Lane::new(queue.clone(), None, &self.settings.policies));
@@ -111,11 +100,11 @@ impl Engine {
     ) -> Result<(LaneId, Option<Answer>)> {
         let (topic, keep_existing) = (attach.destination.clone(), attach.keep_existing);
         let mut replacement = None;
-        let existing = wanted.name().and_then(|name| self.subscriptions.get(&name)).copied();
+        let existing = wanted.name().and_then(|name| self.lanes.subscription(&name));
         // Any other kind ends with its consumers.
         if existing.is_none()
             && wanted.kind.is_durable()
-            && self.roster.is_over(self.settings.max_memory_bytes)
+            && self.lanes.is_over(self.settings.max_memory_bytes)
         {
             return Err(Obstacle::Lanes.into_error());
         }
@@ -174,19 +163,9 @@ impl Engine {
 
     pub(super) fn add_lane(&mut self, id: LaneId, mut lane: Lane) {
         lane.is_paused = !lane.is_feed && self.is_paused(&lane.destination);
-        self.hosting.lanes.extend(lane.hosted().map(|(key, _)| (key, id)));
-        match lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
-            None => drop(self.queues.insert(lane.destination.clone(), id)),
-            Some(one) if matches!(one.hosted, Some((_, LaneRole::Uplink))) => {}
-            Some(_) if lane.replacement.is_some() => {
-                self.timers.steady.add(self.now.steady, Timer::Replaced(id));
-            }
-            Some(subscriber) => {
-                self.topics.add(&lane.destination, id, subscriber.selector.as_ref());
-                self.subscriptions.extend(subscriber.name().map(|name| (name, id)));
-            }
+        if lane.replacement.is_some() {
+            self.timers.steady.add(self.now.steady, Timer::Replaced(id));
         }
-        self.roster.add(id, &lane);
         self.lanes.insert(id, lane);
     }
 
@@ -195,44 +174,25 @@ impl Engine {
         if let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.defined_in.is_none()) {
             self.log.write(&lane.definition(id));
             lane.defined_in = Some(self.log.segment);
-            self.definition_bytes += lane.definition_bytes();
-        }
-    }
-
-    /// Frees a subscription's name, and routes nothing more to it.
-    pub(super) fn unlist_subscription(&mut self, id: LaneId) {
-        if let Some(lane) =
-            self.lanes.get(&id).filter(|one| !one.ended && one.replacement.is_none())
-            && let Some(subscriber) =
-                lane.subscriber.as_ref().filter(|_| lane.destination.is_topic())
-        {
-            self.topics.remove(&lane.destination, id);
-            subscriber.name().and_then(|name| self.subscriptions.remove(&name));
+            self.store.definition_bytes += lane.definition_bytes();
         }
     }
 
     /// Deletes a lane and its backlog.
     pub(super) fn end_lane(&mut self, id: LaneId) {
-        self.unlist_subscription(id);
         self.confirm_replacement(id);
-        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else { return };
+        let Some(lane) = self.lanes.unlist(id) else { return };
         lane.ended = true;
         let prefetcher = lane.prefetcher;
-        // Not for a queue: a send that has to wait makes and ends an empty one at every try.
-        self.room_was_freed |= lane.subscriber.is_some();
-        if let Some((key, _)) = lane.hosted() {
-            self.hosting.lanes.remove(&key);
-            self.hosting.uplink.take_if(|uplink| *uplink == id);
-        }
-        if lane.destination.is_queue() {
-            self.queues.remove(&lane.destination);
-        }
+        // Not for a named one: a send that has to wait makes and ends an empty one at every try.
+        self.parked.are_all_due |= lane.subscriber.is_some();
+        self.hosting.uplink.take_if(|uplink| *uplink == id);
         if lane.defined_in.take().is_some() {
-            self.definition_bytes -= lane.definition_bytes();
-            // A queue ends only when it is empty, and recovery forgets an empty queue by itself.
+            self.store.definition_bytes -= lane.definition_bytes();
+            // A named lane ends only when it is empty, and recovery forgets such a one by itself.
             if lane.subscriber.is_some() {
                 self.log.write(&Record::Unsubscribed { lane: id.0 });
-                self.unsubscribed_in = self.log.open_batch();
+                self.log.unsubscribed_in = self.log.open_batch();
             }
         }
         let (held, delayed): (Vec<_>, Vec<_>) = std::mem::take(&mut lane.backlog.aside)
@@ -263,8 +223,7 @@ impl Engine {
             return;
         }
         if lane.ended {
-            self.roster.remove(id, lane);
-            self.lanes.remove(&id);
+            self.lanes.remove(id);
         } else if lane.subscriber.is_none() || lane.replacement.is_some() {
             self.end_lane(id);
         }
@@ -272,10 +231,10 @@ impl Engine {
 
     pub(super) fn unsubscribe(&mut self, link: LinkId, name: String) -> Result<Answer> {
         let client_id =
-            self.clients.get(&link).ok_or_else(|| gone("connection"))?.client_id.clone();
+            self.connections.get(&link).ok_or_else(|| gone("connection"))?.client_id.clone();
         let full_name = SubscriptionName { client_id, name, durable: true };
         let SubscriptionName { client_id, name, .. } = &full_name;
-        let Some(&id) = self.subscriptions.get(&full_name) else {
+        let Some(id) = self.lanes.subscription(&full_name) else {
             let owner =
                 client_id.as_ref().map_or("no client id".into(), |id| format!("client id {id:?}"));
             return Err(Error::new(
@@ -293,57 +252,26 @@ impl Engine {
         Ok(self.log.answer_when_safe(Ok(Reply::Done)))
     }
 
-    pub(super) fn create_temporary(
-        &mut self,
-        link: LinkId,
-        destination: Destination,
-    ) -> Result<Reply> {
-        let client = self.clients.get_mut(&link).ok_or_else(|| gone("connection"))?;
-        if !destination.is_temporary() || self.temporaries.contains_key(&destination) {
-            let description = format!("{destination} is not a new temporary name; make another");
-            return Err(Error::new(ErrorKind::InvalidDestination, description));
-        }
-        client.temporaries.insert(destination.clone());
-        self.temporaries.insert(destination, link);
-        Ok(Reply::Done)
-    }
-
     pub(super) fn delete_temporary(
         &mut self,
         link: LinkId,
         destination: &Destination,
-    ) -> Result<Reply> {
-        self.check_owns(link, destination)?;
-        let queue = self.queues.get(destination).and_then(|id| self.lanes.get(id));
-        if queue.is_some_and(|lane| lane.open_consumers > 0)
-            || self.topics.is_subscribed_to(destination)
+    ) -> Result<()> {
+        self.connections.check_owns(link, destination)?;
+        let named = self.lanes.named(destination).and_then(|id| self.lanes.get(&id));
+        if named.is_some_and(|lane| lane.open_consumers > 0)
+            || self.lanes.topics().is_subscribed_to(destination)
         {
             return Err(in_use(format!("{destination} has consumers; close them first")));
         }
-        if let Some(client) = self.clients.get_mut(&link) {
-            client.temporaries.remove(destination);
-        }
+        self.connections.delete_temporary(destination);
         self.end_temporary(destination);
-        Ok(Reply::Done)
+        Ok(())
     }
 
     pub(super) fn end_temporary(&mut self, destination: &Destination) {
-        self.temporaries.remove(destination);
         // Sends that wait on it must now fail.
-        self.room_was_freed = true;
-        if let Some(&id) = self.queues.get(destination) {
-            self.end_lane(id);
-        }
-    }
-
-    pub(super) fn check_owns(&self, link: LinkId, temporary: &Destination) -> Result<()> {
-        match self.temporaries.get(temporary) {
-            Some(owner) if *owner == link => Ok(()),
-            Some(_) => Err(Error::new(
-                ErrorKind::InvalidDestination,
-                format!("{temporary} belongs to another connection; others can only send to it"),
-            )),
-            None => Err(no_such_temporary(temporary)),
-        }
+        self.parked.are_all_due = true;
+        self.lanes.named(destination).into_iter().for_each(|id| self.end_lane(id));
     }
 }

@@ -9,47 +9,17 @@ use jms_core::Envelope;
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use super::clients::Consumer;
-use super::ids::{ConsumerRef, LaneId, Place};
-use super::lane::Lane;
-use super::sieve::Sieve;
-use super::timers::Timer;
-use crate::format::Record;
-use crate::time::{Now, millis};
+use crate::state::backlog::Failure;
+use crate::state::clients::Consumer;
+use crate::state::ids::{ConsumerRef, LaneId, Place};
+use crate::state::invariant::Invariant;
+use crate::state::lane::Lane;
+use crate::state::sieve::Sieve;
+use crate::state::timers::Timer;
+use crate::time::millis;
 
 /// An outage can fail every message of a deep backlog, so each keeps only this much of its error.
 const LONGEST_ERROR_BYTES: usize = 256;
-/// More than a failure's record takes beside its error.
-const RECORD_BYTES: u64 = 64;
-
-/// The last failed delivery of a message.
-pub(super) struct Failure {
-    /// The steady time until which it backs off.
-    pub(super) not_before: u64,
-    /// The same on the wall clock, which is what outlives the process.
-    pub(super) retry_at: u64,
-    /// The whole of the wait, which no change of the wall clock may stretch.
-    pub(super) wait: u64,
-    pub(super) error: Option<Box<str>>,
-}
-
-impl Failure {
-    /// A failure of some time ago, perhaps in another process.
-    pub(super) fn recalled(retry_at: u64, wait: u64, error: Option<&str>, now: Now) -> Self {
-        let left = Duration::from_millis(retry_at.saturating_sub(now.wall).min(wait));
-        let retry_at = retry_at.min(now.wall.saturating_add(wait));
-        Self { not_before: now.steady_after(left), retry_at, wait, error: error.map(Box::from) }
-    }
-
-    pub(super) fn record(&self, LaneId(lane): LaneId, place: Place) -> Record<'_> {
-        let (priority, seq, error) = (place.priority(), place.seq(), self.error.as_deref());
-        Record::Failed { lane, priority, seq, retry_at: self.retry_at, wait: self.wait, error }
-    }
-
-    pub(super) fn record_bytes(&self) -> u64 {
-        RECORD_BYTES + self.error.as_ref().map_or(0, |error| error.len() as u64)
-    }
-}
 
 /// What waits for a message that is backing off.
 pub(super) enum Holdup {
@@ -120,12 +90,12 @@ impl Engine {
         is_stored: bool,
         failure: Failure,
     ) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
         if failure.not_before > self.now.steady {
             self.timers.steady.add(failure.not_before, Timer::Backoff(id, place));
         }
         if is_stored {
-            self.failure_bytes += failure.record_bytes();
+            self.store.failure_bytes += failure.record_bytes();
         }
         lane.backlog.failures.insert(place, failure);
     }
@@ -137,7 +107,7 @@ impl Engine {
             return false;
         };
         if is_stored {
-            self.failure_bytes -= failure.record_bytes();
+            self.store.failure_bytes -= failure.record_bytes();
         }
         self.end_backoff(id, place);
         true

@@ -4,18 +4,34 @@ use jms_core::Result;
 use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply};
 
 use super::Engine;
-use super::backlog::{Backlog, Entry};
-use super::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
-use super::hosting::{Page, Progress};
-use super::ids::{LinkId, Place};
-use super::waiting::ask_again_later;
+use crate::state::backlog::SCAN_LIMIT;
+use crate::state::clients::ask_again_later;
+use crate::state::ids::{LinkId, Place};
 
 const PAGE_BYTES: usize = 1 << 20;
+
+/// The result of work that may have to wait for the disk, or give way to other work.
+#[derive(Debug)]
+pub enum Progress<T> {
+    /// It is done.
+    Done(T),
+    /// Nothing was done. Call again once this has answered.
+    AskAgainAfter(Answer),
+}
+
+/// Part of a queue.
+#[derive(Debug)]
+pub struct Page {
+    /// The messages in the order of delivery, each with its place.
+    pub messages: Vec<(u64, Browsed)>,
+    /// The place at which the next page starts, if there is one.
+    pub next: Option<u64>,
+}
 
 impl Engine {
     pub(super) fn browse(&mut self, link: LinkId, browse: &Browse) -> Result<Answer> {
         if browse.queue.is_temporary() {
-            self.check_owns(link, &browse.queue)?;
+            self.connections.check_owns(link, &browse.queue)?;
         }
         Ok(match self.read_page(browse) {
             Progress::Done(Page { messages, next }) => {
@@ -28,7 +44,7 @@ impl Engine {
 
     /// Reads part of a queue, for a host that merges it with other engines' parts.
     pub fn page(&mut self, browse: &Browse) -> Progress<Page> {
-        match self.queues.get(&browse.queue).copied() {
+        match self.lanes.named(&browse.queue) {
             Some(lane) if !self.recall_all(Some(lane)) => {
                 Progress::AskAgainAfter(self.leases.defer(None))
             }
@@ -38,15 +54,15 @@ impl Engine {
 
     fn read_page(&mut self, browse: &Browse) -> Progress<Page> {
         let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
-        let found = self.queues.get(&browse.queue).and_then(|id| self.lanes.get_key_value(id));
-        let Some((&id, lane)) = found else {
+        let found = self.lanes.named(&browse.queue).and_then(|id| Some((id, self.lanes.get(&id)?)));
+        let Some((id, lane)) = found else {
             return Progress::Done(Page { messages, next });
         };
-        let from = |place| visible(&lane.backlog, place, browse.as_operator);
+        let from = |place| lane.backlog.visible(place, browse.as_operator);
         for (scanned, (entry, state)) in from(Place(browse.from)).enumerate() {
-            let envelope = envelope_of(entry, &self.store);
+            let envelope = self.store.envelope_of(entry);
             if scanned == 0 && envelope.is_none() {
-                read_ahead(from(entry.place).map(|(entry, _)| entry), &mut self.store);
+                self.store.read_ahead(from(entry.place).map(|(entry, _)| entry));
                 return Progress::AskAgainAfter(ask_again_later(&mut self.askers));
             }
             let Some(envelope) = envelope.filter(|_| scanned < SCAN_LIMIT && bytes < PAGE_BYTES)
@@ -84,22 +100,4 @@ impl Engine {
         }
         Progress::Done(Page { messages, next })
     }
-}
-
-/// The ready entries from a place on, merged for an operator with those that are aside.
-pub(super) fn visible(
-    backlog: &Backlog,
-    from: Place,
-    as_operator: bool,
-) -> impl Iterator<Item = (&Entry, MessageState)> {
-    let mut ready = backlog.ready.iter_from(from.0).peekable();
-    let mut aside = backlog.aside.iter_from(from.0).take_while(move |_| as_operator).peekable();
-    std::iter::from_fn(move || {
-        let next_ready = ready.peek().map(|entry| entry.place);
-        match aside.next_if(|one| next_ready.is_none_or(|ready| one.entry.place < ready)) {
-            Some(one) if one.held => Some((&one.entry, MessageState::Held)),
-            Some(one) => Some((&one.entry, MessageState::Waiting)),
-            None => ready.next().map(|entry| (entry, MessageState::Ready)),
-        }
-    })
 }

@@ -4,12 +4,7 @@ use jms_core::{Result, StoreSettings};
 
 use super::Engine;
 use crate::format::Record;
-
-/// The record of the settings, if the store was ever given any.
-pub(super) struct SettingsRecord {
-    pub(super) text: String,
-    pub(super) segment: u32,
-}
+use crate::state::log::SettingsRecord;
 
 impl Engine {
     /// Replaces the settings. What is over a new bound stays.
@@ -40,7 +35,7 @@ impl Engine {
                 consumer.redelivery = lane.policy.redelivery;
             }
         }
-        for id in self.lane_ids() {
+        for id in self.lanes.ids() {
             if self.lanes.get(&id).is_some_and(|lane| !lane.backlog.failures.is_empty()) {
                 self.reconsider_backoffs(id);
             }
@@ -48,6 +43,6 @@ impl Engine {
         self.leases.holders().into_iter().for_each(|consumer| self.recall(consumer));
         self.store.set_cache_bytes(settings.cache_bytes);
         self.settings = settings;
-        self.room_was_freed = true;
+        self.parked.are_all_due = true;
     }
 }

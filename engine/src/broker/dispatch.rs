@@ -1,24 +1,20 @@
 //! Finding a consumer's next messages, and transferring them to it.
 
+use jms_core::Result;
 use jms_core::backend::{
     Answer, Credit, Fetch, Few, LastAttempts, Outcome, Reply, Responder, Tag, Transfer,
 };
-use jms_core::{Envelope, Error, ErrorKind, Result};
 
 use super::Engine;
-use super::backlog::{Aside, Entry};
 use super::backoff::{Holdup, holdup};
-use super::clients::{Held, gone};
-use super::ids::{ConsumerRef, LaneId, LinkId, Place};
-use super::store::Store;
-use super::timers::Timer;
-use super::waiting::Waiter;
+use crate::state::backlog::{Aside, SCAN_LIMIT};
+use crate::state::clients::{Held, Waiter};
+use crate::state::errors::{gone, too_slow, unsubscribed};
+use crate::state::ids::{ConsumerRef, LaneId, LinkId, Place};
+use crate::state::invariant::Invariant;
+use crate::state::timers::Timer;
 
-/// Entries that one command may look at. The caller's thread belongs to a runtime, and holds the
-/// engine's lock.
-pub(super) const SCAN_LIMIT: usize = 2048;
 const BATCH_BYTES: usize = 4 << 20;
-const READ_AHEAD_MESSAGES: usize = 512;
 
 type WayToWait = fn(&mut Engine, ConsumerRef, Waiter);
 
@@ -130,7 +126,9 @@ impl Engine {
             {
                 break Search::NotYet;
             }
-            let Some(transfer) = self.transfer(id, &candidate) else { break Search::Empty };
+            let Some(transfer) = self.transfer(id, &candidate).asserted() else {
+                break Search::Empty;
+            };
             bytes += transfer.envelope.footprint();
             if transfers.len() == 1 {
                 transfers.reserve((demand + credit.messages as usize).min(SCAN_LIMIT) / 4);
@@ -185,8 +183,8 @@ impl Engine {
             *scan = remaining;
 
             let place = entry.place;
-            let Some(envelope) = envelope_of(entry, &self.store) else {
-                read_ahead(backlog.ready.iter_from(place.0), &mut self.store);
+            let Some(envelope) = self.store.envelope_of(entry) else {
+                self.store.read_ahead(backlog.ready.iter_from(place.0));
                 return Ok(Search::NotYet);
             };
             if envelope.headers().is_expired_at(self.now.wall) {
@@ -249,11 +247,13 @@ impl Engine {
 
     /// Whether a crash from now on would leave the message flagged, or counted.
     fn is_recorded(&mut self, candidate: &Candidate, wanted: usize) -> bool {
+        let Candidate { lane: id, place, .. } = *candidate;
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return false };
         if candidate.is_counted_ahead {
             let batch = if candidate.is_selective { 1 } else { wanted.clamp(1, SCAN_LIMIT) };
-            self.is_counted(candidate.lane, candidate.place, batch)
+            lane.backlog.is_counted(id, place, batch, &mut self.log)
         } else {
-            self.is_marked(candidate.lane, candidate.place)
+            lane.backlog.is_marked(id, place, &mut self.log)
         }
     }
 
@@ -262,7 +262,7 @@ impl Engine {
         let tag = Tag(self.next_number());
         let (consumer, lane) = (self.consumers.get_mut(&id)?, self.lanes.get_mut(&lane_id)?);
         let session = self.sessions.get_mut(&consumer.session)?;
-        let envelope = envelope_of(lane.backlog.ready.get(place.0)?, &self.store)?.clone();
+        let envelope = self.store.envelope_of(lane.backlog.ready.get(place.0)?)?.clone();
         let entry = lane.backlog.ready.remove(place.0)?;
         let mut transfer =
             Transfer::new(envelope.clone(), tag, lane.backlog.delivery_count(&entry));
@@ -279,36 +279,5 @@ impl Engine {
         }
         session.held.insert(Held { tag, consumer: id, lane: lane_id, place, envelope, deadline });
         Some(transfer)
-    }
-}
-
-pub(super) fn unsubscribed() -> Error {
-    let description = "the subscription has been deleted from elsewhere; subscribe again";
-    Error::new(ErrorKind::InvalidDestination, description)
-}
-
-pub(super) fn too_slow() -> Error {
-    let description = "the subscription fell too far behind and was disconnected, so it has missed \
-                       messages; subscribe again";
-    Error::new(ErrorKind::ResourceAllocation, description).with_retryable(false)
-}
-
-pub(super) fn envelope_of<'a>(entry: &'a Entry, store: &'a Store) -> Option<&'a Envelope> {
-    entry.in_memory.as_ref().or_else(|| store.cached(entry.place.seq()))
-}
-
-/// Asks for the first of `entries` to be loaded, and those after it that will be wanted next.
-pub(super) fn read_ahead<'a>(entries: impl Iterator<Item = &'a Entry>, store: &mut Store) {
-    let mut bytes = 0;
-    for entry in entries.take(READ_AHEAD_MESSAGES) {
-        if envelope_of(entry, store).is_some() {
-            continue;
-        }
-        // Checked before adding, or a large message could evict the one that is needed now.
-        if bytes > 0 && bytes + u64::from(entry.footprint) > store.read_ahead_bytes() {
-            return;
-        }
-        store.want(entry.place.seq(), bytes == 0);
-        bytes += u64::from(entry.footprint).max(1);
     }
 }

@@ -5,19 +5,20 @@
 //! consumers and unacknowledged messages, and the messages and subscriptions that are not stored.
 //! Each client then resumes its link, under the numbers that it had.
 
-use jms_core::backend::{EventSink, Hello, Reconnection};
-use jms_core::{ConnectionEvent, Destination, Envelope, Error, ErrorKind, Result};
+use jms_core::backend::Reconnection;
+use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use super::backlog::{Aside, Entry, Mark, charge_for};
-use super::backoff::Failure;
-use super::browse::visible;
-use super::clients::{Client, Consumer, Held, Session};
-use super::ids::{ConsumerRef, LaneId, LinkId, PRIORITIES, Place, SessionRef};
-use super::lane::{Groups, Lane, Subscriber};
-use super::timers::Timer;
 use crate::Now;
+use crate::state::backlog::{Aside, Entry, Failure, Mark, charge_for};
+use crate::state::clients::{Consumer, Held, Session};
+use crate::state::connections::Client;
+use crate::state::groups::Groups;
+use crate::state::ids::{ConsumerRef, LaneId, LinkId, PRIORITIES, Place, SessionRef};
+use crate::state::invariant::Invariant;
+use crate::state::lane::{Lane, Subscriber};
+use crate::state::timers::Timer;
 
 /// All that an engine had beside its journal.
 #[derive(Serialize, Deserialize)]
@@ -61,7 +62,8 @@ impl LaneState {
     fn of(id: LaneId, lane: &Lane) -> Self {
         let backlog = &lane.backlog;
         let is_held = |place: Place| backlog.aside.get(place.0).is_some_and(|aside| aside.held);
-        let messages = visible(backlog, Place::default(), true)
+        let messages = backlog
+            .visible(Place::default(), true)
             .filter_map(|(entry, _)| Some((entry.place, entry.in_memory.clone()?)))
             .filter(|(place, _)| !lane.ended && !is_held(*place));
         let held = backlog.aside.iter_from(0).filter(|aside| aside.held);
@@ -94,22 +96,19 @@ impl Engine {
         self.decline_parked(&notice);
         self.end_all_leases(&notice);
         self.wake_askers();
-        for id in self.lane_ids() {
+        for id in self.lanes.ids() {
             self.wake_all(id);
             self.confirm_replacement(id);
         }
-        for client in self.clients.values() {
-            client.events.publish(ConnectionEvent::Lost(notice.clone()));
-        }
+        self.connections.publish_loss(&notice);
     }
 
     /// Gives up the clients, once nothing waits for the journal.
     pub(crate) fn finish_handover(&mut self) -> Handover {
-        let lanes = self.lane_ids().into_iter();
-        let mut lanes: Vec<_> =
-            lanes.filter_map(|id| Some(LaneState::of(id, self.lanes.get(&id)?))).collect();
+        let lanes = self.lanes.iter_from(LaneId(0));
+        let mut lanes: Vec<_> = lanes.map(|(id, lane)| LaneState::of(id, lane)).collect();
         for state in &mut lanes {
-            let Some(lane) = self.lanes.get_mut(&state.id) else { continue };
+            let Some(lane) = self.lanes.get_mut(&state.id).asserted() else { continue };
             // The close withdraws the marks and counts that the lane still has after this.
             let backlog = &mut lane.backlog;
             for aside in backlog.aside.iter_from(0).filter(|one| one.held && one.entry.is_stored())
@@ -122,7 +121,7 @@ impl Engine {
             last_number: self.last_number,
             last_seq: self.last_seq,
             steady: self.now.steady,
-            clients: self.clients.drain().collect(),
+            clients: self.connections.hand_over(),
             consumers: self.consumers.drain().collect(),
             sessions: self.sessions.drain().collect(),
             lanes,
@@ -160,16 +159,11 @@ impl Engine {
             self.sessions.insert(id, session);
         }
         for (link, client) in clients {
-            self.client_ids.extend(client.client_id.clone());
-            self.temporaries.extend(client.temporaries.iter().map(|one| (one.clone(), link)));
-            let key = client.key;
-            self.clients.insert(link, client);
-            match key {
-                Some(key) => drop(self.awaited.insert(key, link)),
-                None => drop(self.disconnect(link)),
+            if !self.connections.take_over(link, client) {
+                drop(self.disconnect(link));
             }
         }
-        self.unused_lanes = self.lane_ids();
+        self.unused_lanes = self.lanes.ids();
         Ok(())
     }
 
@@ -179,7 +173,7 @@ impl Engine {
             Some(lane) => lane.destination == state.destination,
             None if state.is_unlisted => true,
             None => {
-                !self.queues.contains_key(&state.destination)
+                self.lanes.named(&state.destination).is_none()
                     && name.is_none_or(|name| !name.durable)
             }
         }
@@ -187,15 +181,10 @@ impl Engine {
 
     fn restore_lane(&mut self, state: LaneState) {
         let LaneState { id, destination, subscriber, is_unlisted, .. } = state;
-        if !self.lanes.contains_key(&id) {
+        if self.lanes.get(&id).is_none() {
             let mut lane = Lane::new(destination, subscriber, &self.settings.policies);
-            if is_unlisted {
-                lane.ended = true;
-                self.roster.add(id, &lane);
-                self.lanes.insert(id, lane);
-            } else {
-                self.add_lane(id, lane);
-            }
+            lane.ended = is_unlisted;
+            self.add_lane(id, lane);
         }
         for (place, envelope) in state.messages {
             let headers = envelope.headers();
@@ -210,7 +199,7 @@ impl Engine {
                 None => {}
             }
         }
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
         lane.newest_seq = self.last_seq;
         lane.backlog.marks = state.marks.or(lane.backlog.marks.take());
         for (place, deliveries, is_in_doubt) in state.deliveries {
@@ -255,34 +244,15 @@ impl Engine {
         }
     }
 
-    /// Gives the link that `hello` resumes, if it does. A client that begins afresh has given up
-    /// what it had.
-    pub(super) fn resume(&mut self, hello: &Hello, events: &EventSink) -> Result<Option<LinkId>> {
-        if self.is_stopping {
-            return Err(Reconnection::notice_of_move());
-        }
-        if !hello.resumes {
-            hello.key.into_iter().for_each(|key| self.stop_awaiting(key));
-            return Ok(None);
-        }
-        let link = hello.key.and_then(|key| self.awaited.remove(&key));
-        let client = link.and_then(|link| self.clients.get_mut(&link)).ok_or_else(|| {
-            let description = "the store's last owner could not hand this connection over";
-            Error::new(ErrorKind::Interrupted, description)
-        })?;
-        client.events = events.clone();
-        Ok(link)
-    }
-
     /// The keys of the clients that were handed over, and have not resumed yet.
     pub fn awaited(&self) -> Vec<u128> {
-        self.awaited.keys().copied().collect()
+        self.connections.awaited()
     }
 
     /// Disconnects a client that will not resume.
     pub fn stop_awaiting(&mut self, key: u128) {
         if !self.is_stopping
-            && let Some(link) = self.awaited.remove(&key)
+            && let Some(link) = self.connections.stop_awaiting(key)
         {
             drop(self.disconnect(link));
         }

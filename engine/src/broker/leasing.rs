@@ -8,9 +8,9 @@ use jms_core::backend::{Answer, Command, Outcome, Reply, Responder, Tag};
 use jms_core::{Error, ErrorKind, Overflow, Priority, Result};
 
 use super::Engine;
-use super::clients::gone;
-use super::ids::{ConsumerRef, LaneId, LinkId, Place};
-use super::timers::Timer;
+use crate::state::errors::gone;
+use crate::state::ids::{ConsumerRef, LaneId, LinkId, Place};
+use crate::state::timers::Timer;
 
 /// A consumer that holds messages and has not fetched for this long is recalled.
 const IDLE_MILLIS: u64 = 100;
@@ -104,7 +104,7 @@ impl Engine {
     pub(super) fn recall_for(&mut self, link: LinkId, command: &Command) -> bool {
         let lane = match command {
             Command::Administer(_) => return self.recall_all(None),
-            Command::Browse(browse) => self.queues.get(&browse.queue).copied(),
+            Command::Browse(browse) => self.lanes.named(&browse.queue),
             Command::Measure { consumer } => {
                 self.consumers.get(&ConsumerRef(link, *consumer)).map(|consumer| consumer.lane)
             }

@@ -1,60 +1,46 @@
 //! The broker as a state machine, with no socket, clock, thread or disk.
 //!
-//! Commands and the time come in. Answers, journal records and the next deadline go out.
+//! Commands and the time come in. Answers, journal records and the next deadline go out. The parts
+//! in `state` keep the data. Each file here is one job that takes several of those parts.
 
 mod admin;
 mod admission;
 mod attach;
-mod backlog;
+#[cfg(feature = "simulation")]
+mod audit;
 mod backoff;
 mod browse;
 mod clients;
 mod configuration;
-mod cursor;
-mod dedup;
 mod dispatch;
 mod handover;
 pub mod hosting;
-mod ids;
-mod keyed;
-mod lane;
-mod lease;
 mod leasing;
-mod lines;
-mod log;
-mod marks;
 mod parking;
 mod persistence;
 mod publish;
 mod replacement;
 mod replay;
-mod roster;
 mod settle;
-mod sieve;
-mod sorted;
-mod store;
 mod timers;
-mod topics;
 mod waiting;
 
-use std::collections::BTreeMap;
-
 use jms_core::backend::{Answer, Command, Reconnection, Reply, Responder};
-use jms_core::{Destination, Error, ErrorKind, Result, StoreSettings};
-use rustc_hash::{FxHashMap, FxHashSet};
+use jms_core::{Error, ErrorKind, Result, StoreSettings};
+use rustc_hash::FxHashMap;
 
-pub use handover::Handover;
-pub use ids::LinkId;
-pub(crate) use replay::Replay;
-
-use self::ids::{ConsumerRef, LaneId, SessionRef};
-use crate::{Now, Syncing};
+pub use self::handover::Handover;
+pub(crate) use self::replay::Replay;
+use crate::settings::Syncing;
+use crate::state::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
+use crate::state::{self, timers::LONGEST_WALL_WAIT_MILLIS};
+use crate::time::Now;
 
 /// Queues, topics and their clients. The same commands at the same times give the same results.
 #[derive(Default)]
 pub struct Engine {
     settings: StoreSettings,
-    settings_record: Option<configuration::SettingsRecord>,
+    settings_record: Option<state::log::SettingsRecord>,
     pub(crate) syncing: Syncing,
     now: Now,
     /// Numbers links, lanes and tags.
@@ -65,50 +51,31 @@ pub struct Engine {
     /// It carries out no more commands, and its clients wait for the next engine.
     is_stopping: bool,
 
-    clients: FxHashMap<LinkId, clients::Client>,
-    client_ids: FxHashSet<String>,
-    /// By their keys, the clients of the engine before this one that have not yet resumed.
-    awaited: BTreeMap<u128, LinkId>,
-    sessions: FxHashMap<SessionRef, clients::Session>,
-    consumers: FxHashMap<ConsumerRef, clients::Consumer>,
+    connections: state::connections::Connections,
+    sessions: FxHashMap<SessionRef, state::clients::Session>,
+    consumers: FxHashMap<ConsumerRef, state::clients::Consumer>,
+    leases: state::lease::Leases,
+    askers: Vec<state::clients::Asker>,
 
-    lanes: FxHashMap<LaneId, lane::Lane>,
-    roster: roster::Roster,
-    queues: FxHashMap<Destination, LaneId>,
-    topics: topics::Topics,
-    sieve: sieve::Sieve,
-    subscriptions: FxHashMap<lane::SubscriptionName, LaneId>,
-    temporaries: FxHashMap<Destination, LinkId>,
-    usage: backlog::Usage,
-    leases: lease::Leases,
-    seen: dedup::Seen,
-    keyed: keyed::KeyedRecords,
+    lanes: state::lanes::Lanes,
+    usage: state::backlog::Usage,
+    parked: state::lines::Lines,
+    sieve: state::sieve::Sieve,
+    timers: state::timers::Timers,
+    seen: state::dedup::Seen,
+    keyed: state::keyed::KeyedRecords,
     /// Keyed by destination, with no values.
-    pauses: keyed::KeyedRecords,
-
-    hosting: hosting::Hosting,
-    log: log::Log,
-    store: store::Store,
-    definition_bytes: u64,
-    /// What the journal needs to keep the failures of stored messages.
-    failure_bytes: u64,
-    /// The batch that ends the latest durable subscription to end.
-    unsubscribed_in: u64,
-
-    parked: lines::Lines,
-    /// A timer is set for the parked operations whose selectors have not finished.
-    sifting_is_due: bool,
-    /// How many lanes there were as the last step ended.
-    lane_count: usize,
-    askers: Vec<waiting::Asker>,
-    timers: timers::Timers,
+    pauses: state::keyed::KeyedRecords,
+    hosting: state::hosting::Hosting,
+    log: state::log::Log,
+    store: state::store::Store,
 
     // What the current step leaves for its end.
-    /// Anything that is parked may now go in.
-    room_was_freed: bool,
     unused_lanes: Vec<LaneId>,
+    /// How many lanes there were as the last step ended.
+    lane_count: usize,
     /// Waiting fetches that may now find messages.
-    woken: Vec<(waiting::Waiter, ConsumerRef)>,
+    woken: Vec<(state::clients::Waiter, ConsumerRef)>,
     replies: Replies,
 }
 
@@ -118,6 +85,11 @@ pub struct Engine {
 pub struct Replies(Vec<(Responder, Result<Reply>)>);
 
 impl Replies {
+    /// Adds an answer.
+    pub fn push(&mut self, responder: Responder, reply: Result<Reply>) {
+        self.0.push((responder, reply));
+    }
+
     /// Gives each answer to its caller, in order.
     #[inline]
     pub fn send(self) {
@@ -156,7 +128,7 @@ impl Engine {
         }
         let had = std::mem::replace(&mut self.lane_count, self.lanes.len());
         if self.lane_count < had && self.is_any_waiting_for_a_lane() {
-            self.room_was_freed = true;
+            self.parked.are_all_due = true;
             self.finish_step();
         }
         if !self.woken.is_empty() || self.leases.are_deferred_commands_due() {
@@ -171,7 +143,7 @@ impl Engine {
         if self.timers.is_empty() || self.is_stopping {
             None
         } else {
-            self.timers.next(self.now, timers::LONGEST_WALL_WAIT_MILLIS)
+            self.timers.next(self.now, LONGEST_WALL_WAIT_MILLIS)
         }
     }
 
@@ -240,10 +212,10 @@ impl Engine {
                 self.log.answer_when_safe(Ok(Reply::Records(page)))
             }
             Command::CreateTemporary { destination } => {
-                Answer::Now(self.create_temporary(link, destination))
+                self.connections.create_temporary(link, destination).map(|()| DONE)?
             }
             Command::DeleteTemporary { destination } => {
-                Answer::Now(self.delete_temporary(link, &destination))
+                self.delete_temporary(link, &destination).map(|()| DONE)?
             }
             Command::Unsubscribe { name } => self.unsubscribe(link, name)?,
             Command::OpenSession { session } => {
@@ -269,11 +241,7 @@ impl Engine {
     }
 
     fn reply(&mut self, responder: Responder, reply: Result<Reply>) {
-        self.replies.0.push((responder, reply));
-    }
-
-    fn lane_ids(&self) -> Vec<LaneId> {
-        self.roster.from(LaneId(0)).collect()
+        self.replies.push(responder, reply);
     }
 }
 

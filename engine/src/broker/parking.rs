@@ -8,14 +8,14 @@ use jms_core::internal::Budget;
 use jms_core::{Destination, Error, ErrorKind, Result};
 
 use super::Engine;
-use super::admission::{Admission, Obstacle, Operation, Transaction};
-use super::clients::gone;
-use super::hosting::HostsPart;
-use super::ids::{LinkId, SessionRef};
-use super::lines::{Line, Parked};
-use super::log::Effect;
+use super::admission::Admission;
 use super::publish::Confirmation;
-use super::timers::Timer;
+use crate::state::errors::gone;
+use crate::state::ids::{LinkId, SessionRef};
+use crate::state::lines::{Line, Parked};
+use crate::state::log::Effect;
+use crate::state::operation::{HostsPart, Obstacle, Operation, Transaction};
+use crate::state::timers::Timer;
 
 /// The journal always answers, and selectors always finish, so their waits are not a matter for the
 /// send timeout. Look again later.
@@ -101,7 +101,7 @@ impl Engine {
             && self.leases.is_any_open()
         {
             match of {
-                Some(full) => (self.lanes_of(full).into_iter())
+                Some(full) => (self.lanes.of(full).into_iter())
                     .for_each(|lane| self.ask_for_acknowledgements(Some(lane))),
                 None => self.ask_for_acknowledgements(None),
             }
@@ -137,7 +137,7 @@ impl Engine {
         let parked = line.waiting.iter().position(is_it).and_then(|at| line.waiting.remove(at));
         let obstacle = line.obstacle.clone();
         // What stopped it need not stop the next in line.
-        self.room_was_freed |= !line.waiting.is_empty();
+        self.parked.are_all_due |= !line.waiting.is_empty();
         self.parked.put(destination, line);
         Some((parked?, obstacle))
     }
@@ -169,7 +169,7 @@ impl Engine {
     }
 
     pub(super) fn wait_for_selectors(&mut self, outgoing: &Outgoing) -> Admission {
-        if !std::mem::replace(&mut self.sifting_is_due, true) {
+        if !std::mem::replace(&mut self.parked.is_sifting_due, true) {
             self.timers.steady.add(self.now.steady_after(SIFTING_PAUSE), Timer::Sift);
         }
         let topic = outgoing.envelope.headers().destination.clone();
@@ -180,7 +180,7 @@ impl Engine {
     #[inline]
     pub(super) fn retry_for_room(&mut self) {
         loop {
-            let tries_all = std::mem::take(&mut self.room_was_freed);
+            let tries_all = std::mem::take(&mut self.parked.are_all_due);
             if self.parked.is_empty() {
                 return;
             }
@@ -198,7 +198,7 @@ impl Engine {
     }
 
     pub(super) fn sift_parked(&mut self) {
-        self.sifting_is_due = false;
+        self.parked.is_sifting_due = false;
         self.retry_lines(self.parked.stopped_by(&Obstacle::Selectors), Retry::ToSift);
     }
 
@@ -240,7 +240,7 @@ impl Engine {
             }
         }
         // Room may have come while they were in no line.
-        self.room_was_freed |= !moved.is_empty();
+        self.parked.are_all_due |= !moved.is_empty();
         for (parked, destination, obstacle) in moved {
             self.join_line(parked, destination, obstacle);
         }

@@ -1,15 +1,15 @@
 //! The engine's side of its journal: what it wants written and read, and what it is told back.
 
-use jms_core::{ConnectionEvent, Error, ErrorKind, Priority, Result};
+use jms_core::{Error, ErrorKind, Priority, Result};
 
 use super::Engine;
-use super::ids::{LaneId, Place};
-use super::log::{Effect, Log};
-use super::marks::{deliveries_record, doubt_record, write_marks};
-use super::store::Loading;
-use super::timers::Timers;
 use crate::format::{MessageRecord, Placement, Record};
 use crate::journal::{Batch, Location, Placed};
+use crate::state::ids::{LaneId, Place};
+use crate::state::invariant::Invariant;
+use crate::state::log::{Effect, Log};
+use crate::state::store::Loading;
+use crate::state::timers::Timers;
 
 /// Index slots that one step of compaction may look at, under the engine's lock.
 const COMPACTION_SCAN: usize = 1 << 16;
@@ -89,8 +89,7 @@ impl Engine {
     /// The journal cannot make the room that was asked for.
     pub(crate) fn refuse_sends_that_need_room(&mut self) {
         self.retry_on_a_full_disk();
-        self.note_full_disk();
-        self.log.take_wanted_room();
+        self.log.note_full_disk(self.now.steady);
     }
 
     /// `None` if nothing was asked for.
@@ -104,13 +103,13 @@ impl Engine {
     }
 
     pub(crate) fn live_bytes(&self) -> LiveBytes {
-        let state = self.definition_bytes
+        let state = self.store.definition_bytes
             + self.settings_record.as_ref().map_or(0, |record| record.text.len() as u64)
             + self.keyed.bytes
             + self.pauses.bytes
             + self.hosting.notes.bytes
             + self.seen.bytes;
-        LiveBytes { messages: self.store.live_bytes + self.failure_bytes, state }
+        LiveBytes { messages: self.store.live_bytes + self.store.failure_bytes, state }
     }
 
     pub(crate) fn has_messages_in(&self, segment: u32) -> bool {
@@ -156,17 +155,7 @@ impl Engine {
         let span = self.log.write_with(|out| record.write(out));
         self.log.when_safe(Effect::Moved { seq, span });
         for &lane in &record.lanes {
-            let history = backlog_of(lane).map(|one| one.history_of(place)).unwrap_or_default();
-            if history.recorded > 0 {
-                self.log.write(&deliveries_record(LaneId(lane), place, history.recorded));
-            }
-            if history.is_in_doubt {
-                self.log.write(&doubt_record(LaneId(lane), place));
-            }
-            if let Some(failure) = backlog_of(lane).and_then(|backlog| backlog.failures.get(&place))
-            {
-                self.log.write(&failure.record(LaneId(lane), place));
-            }
+            backlog_of(lane).inspect(|one| one.write_history(LaneId(lane), place, &mut self.log));
         }
         self.log.end_step(self.now.steady);
         Ok(())
@@ -174,11 +163,11 @@ impl Engine {
 
     /// Writes again everything but messages that depends on `segment`.
     pub(crate) fn carry_state_forward(&mut self, segment: u32) {
-        for id in self.lane_ids() {
-            let Some(lane) = self.lanes.get_mut(&id) else { continue };
+        for id in self.lanes.ids() {
+            let Some(lane) = self.lanes.get_mut(&id).asserted() else { continue };
             if lane.defined_in.is_some_and(|defined_in| defined_in <= segment) {
                 self.log.write(&lane.definition(id));
-                lane.backlog.marks.iter().for_each(|marks| write_marks(id, marks, &mut self.log));
+                lane.backlog.write_marks(id, &mut self.log);
                 lane.defined_in = Some(self.log.segment);
                 self.log.end_step(self.now.steady);
             }
@@ -202,12 +191,13 @@ impl Engine {
 
     /// Ends every connection, and writes what a clean close has to say.
     pub(crate) fn shut_down(&mut self) {
-        let mut links: Vec<_> = self.clients.keys().copied().collect();
-        links.sort_unstable();
-        links.into_iter().for_each(|link| drop(self.disconnect(link)));
+        self.connections.ids().into_iter().for_each(|link| drop(self.disconnect(link)));
         // The next run moves the rest of a replaced backlog.
-        self.lane_ids().into_iter().for_each(|id| self.confirm_replacement(id));
-        self.retract_marks();
+        self.lanes.ids().into_iter().for_each(|id| self.confirm_replacement(id));
+        for id in self.lanes.ids() {
+            let Some(lane) = self.lanes.get_mut(&id).asserted() else { continue };
+            lane.backlog.retract_marks(id, &mut self.log);
+        }
     }
 
     /// Makes this a picture of one instant, which writes nothing and in which no time passes.
@@ -219,6 +209,9 @@ impl Engine {
 
     /// Stops for good, as when the journal fails: nothing more is confirmed or delivered.
     pub fn fail(&mut self, error: &Error) {
+        if self.failure.is_some() {
+            return;
+        }
         let unknown = format!("the call may or may not have taken effect: {error}");
         for effect in self.log.abandon() {
             if let Effect::Reply(responder, _) = effect {
@@ -229,14 +222,12 @@ impl Engine {
         self.is_stopping = true;
         self.decline_parked(error);
         self.end_all_leases(error);
-        for id in self.lane_ids() {
+        for id in self.lanes.ids() {
             self.answer_replacer(id, Err(Error::new(ErrorKind::OutcomeUnknown, unknown.clone())));
         }
         self.wake_askers();
-        self.lane_ids().into_iter().for_each(|id| self.wake_all(id));
-        for client in self.clients.values() {
-            client.events.publish(ConnectionEvent::Lost(error.clone()));
-        }
+        self.lanes.ids().into_iter().for_each(|id| self.wake_all(id));
+        self.connections.publish_loss(error);
         let (replies, settings) = (std::mem::take(&mut self.replies), self.settings.clone());
         *self = Self { replies, failure: Some(error.clone()), ..Self::new(settings) };
     }

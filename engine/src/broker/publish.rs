@@ -7,22 +7,15 @@ use jms_core::backend::{Credit, Few, Outcome, Reply};
 use jms_core::{Envelope, Overflow};
 
 use super::Engine;
-use super::admission::{Operation, Targets};
-use super::backlog::{Aside, Entry, charge_for};
-use super::ids::{LaneId, Place};
-use super::lane::{Groups, Lane};
-use super::log::Effect;
 use crate::format::{MessageRecord, Placement, Record, write_message};
-use crate::journal::{Placed, Span};
-
-/// A message that has its place in the order and counts against its lanes' bounds.
-pub(super) struct Accepted {
-    envelope: Envelope,
-    placement: Placement,
-    targets: Targets,
-    /// Its record, if any target stores it.
-    span: Option<Span>,
-}
+use crate::journal::Placed;
+use crate::state::backlog::{Aside, Entry, charge_for};
+use crate::state::groups::Groups;
+use crate::state::ids::{LaneId, Place};
+use crate::state::invariant::Invariant;
+use crate::state::lane::Lane;
+use crate::state::log::Effect;
+use crate::state::operation::{Accepted, Operation, Targets};
 
 pub(super) enum Confirmation {
     Now(Reply),
@@ -46,7 +39,7 @@ impl Engine {
                 self.seen.remember(&outgoing, self.now.wall, &mut self.log);
             }
             // A crash could bring back a subscription that has just ended, without this message.
-            if self.unsubscribed_in > self.log.safe
+            if self.log.unsubscribed_in > self.log.safe
                 && outgoing.envelope.headers().destination.is_topic()
             {
                 self.log.rely_on_earlier_record();
@@ -149,7 +142,10 @@ impl Engine {
         let span = (!lanes.is_empty()).then(|| {
             for lane in lanes.iter().copied().map(LaneId) {
                 self.define_lane(lane);
-                self.mark_arrival(lane, Place::new(headers.priority, placement.seq));
+                if let Some(read) = self.lanes.get_mut(&lane).filter(|one| one.open_consumers > 0) {
+                    let place = Place::new(headers.priority, placement.seq);
+                    read.backlog.mark_arrival(lane, place, &mut self.log);
+                }
             }
             self.log.write_with(|out| {
                 MessageRecord { placement, lanes, message: &[] }.write(out);
@@ -204,7 +200,7 @@ impl Engine {
     }
 
     pub(super) fn make_ready(&mut self, id: LaneId, entry: Entry) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
         let place = entry.place;
         let (is_new, prefetcher) = (place.seq() > lane.newest_seq, lane.prefetcher);
         if is_new {

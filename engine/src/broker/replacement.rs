@@ -8,12 +8,13 @@ use jms_core::Result;
 use jms_core::backend::{Answer, DeadLetter, MessageState, Outgoing, Reply, Responder};
 
 use super::Engine;
-use super::admission::{Target, journal_bytes_of};
-use super::browse::visible;
-use super::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
-use super::ids::{LaneId, Place};
-use super::log::Effect;
-use super::timers::Timer;
+use crate::state::backlog::SCAN_LIMIT;
+use crate::state::ids::{LaneId, Place};
+use crate::state::invariant::Invariant;
+use crate::state::lane::Replacement;
+use crate::state::log::Effect;
+use crate::state::operation::{Target, journal_bytes_of};
+use crate::state::timers::Timer;
 
 const STEP_BYTES: u64 = 1 << 20;
 /// More than the reason and the origin add to a dead letter, beside the names in them.
@@ -22,24 +23,17 @@ const LETTER_BYTES: u64 = 4 << 10;
 const PAUSE: Duration = Duration::from_millis(1);
 const PAUSE_ON_A_FULL_DISK: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub(super) struct Replacement {
-    /// Of the command that replaced the subscription. It is answered once the backlog has moved.
-    replacer: Option<Responder>,
-}
-
 impl Engine {
     /// Takes a subscription's name and topic from it, and begins to move its backlog.
     pub(super) fn replace(&mut self, id: LaneId) -> Answer {
         let (responder, pending) = Responder::pair();
-        self.unlist_subscription(id);
-        if let Some(lane) = self.lanes.get_mut(&id) {
+        if let Some(lane) = self.lanes.unlist(id).asserted() {
             lane.replacement = Some(Replacement { replacer: Some(responder) });
             self.log.write(&lane.definition(id));
-            self.unsubscribed_in = self.log.open_batch();
+            self.log.unsubscribed_in = self.log.open_batch();
         }
         // Sends that waited for room in it have no more need to.
-        self.room_was_freed = true;
+        self.parked.are_all_due = true;
         self.timers.steady.add(self.now.steady, Timer::Replaced(id));
         Answer::Later(pending)
     }
@@ -61,7 +55,7 @@ impl Engine {
             return self.confirm_replacement(id);
         }
         let mut pause = PAUSE;
-        if self.was_disk_just_full() {
+        if self.log.was_just_full(self.now.steady) {
             pause = PAUSE_ON_A_FULL_DISK;
             self.confirm_replacement(id);
         }
@@ -72,14 +66,14 @@ impl Engine {
     fn dead_letter_first(&mut self, id: LaneId) -> Option<u32> {
         let backlog = &self.lanes.get(&id)?.backlog;
         let unheld = |as_operator| {
-            let all = visible(backlog, Place::default(), as_operator);
+            let all = backlog.visible(Place::default(), as_operator);
             all.filter(|(_, state)| *state != MessageState::Held).map(|(entry, _)| entry)
         };
         // The delayed ones go last, since they are kept among those that are held.
         let has_only_delayed = backlog.ready.first().is_none();
         let entry = unheld(has_only_delayed).next()?;
-        let Some(envelope) = envelope_of(entry, &self.store).cloned() else {
-            read_ahead(unheld(has_only_delayed), &mut self.store);
+        let Some(envelope) = self.store.envelope_of(entry).cloned() else {
+            self.store.read_ahead(unheld(has_only_delayed));
             return None;
         };
         let (place, deliveries) = (entry.place, backlog.history_of(entry.place).deliveries);
@@ -87,7 +81,7 @@ impl Engine {
             let target = Target { lane: id, stored: true };
             let bytes =
                 LETTER_BYTES + journal_bytes_of(&Outgoing::from(envelope.clone()), &[target]);
-            self.has_journal_room(bytes).then_some(())?;
+            self.log.find_room(bytes, self.now.steady).then_some(())?;
         }
         let entry = self.lanes.get_mut(&id)?.backlog.remove_unheld(place)?;
         if envelope.headers().is_expired_at(self.now.wall) {

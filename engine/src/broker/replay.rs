@@ -11,19 +11,13 @@ use jms_core::{
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use super::backlog::{Aside, Backlog, Entry, Mark};
-use super::backoff::Failure;
-use super::configuration::SettingsRecord;
-use super::ids::{LaneId, Place};
-use super::lane::{Lane, Subscriber};
-use super::log::Log;
-use super::replacement::Replacement;
 use crate::Now;
 use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord};
 use crate::journal::Location;
-
-/// No real store comes near this, and it leaves room to count on from whatever a record says.
-pub(super) const HIGHEST_NUMBER: u64 = Place::LAST_SEQ / 2;
+use crate::state::backlog::{Aside, Backlog, Entry, Failure, Mark};
+use crate::state::ids::{HIGHEST_NUMBER, LaneId, Place};
+use crate::state::lane::{Lane, Replacement, Subscriber};
+use crate::state::log::{Log, SettingsRecord};
 
 pub(crate) struct Replay {
     engine: Engine,
@@ -117,7 +111,7 @@ impl Replay {
                 lane.replacement = Some(Replacement::default());
             }
             (Record::Hosted(HostedRecord { subscription: record, key, role }), _) => {
-                let hosted = Some((key, role.into()));
+                let hosted = Some((key, role));
                 let subscriber = Subscriber { hosted, ..subscriber_of(&record)? };
                 self.define(
                     record.lane,
@@ -233,10 +227,10 @@ impl Replay {
             let usage = lane.backlog.usage;
             let name_is_taken = match &lane.subscriber {
                 None if usage.messages == 0 => continue,
-                None => self.engine.queues.contains_key(&lane.destination),
+                None => self.engine.lanes.named(&lane.destination).is_some(),
                 Some(_) if lane.replacement.is_some() => false,
                 Some(one) => {
-                    one.name().is_some_and(|name| self.engine.subscriptions.contains_key(&name))
+                    one.name().is_some_and(|name| self.engine.lanes.subscription(&name).is_some())
                         || one.hosted.is_some_and(|(key, _)| self.engine.has_lane(key))
                 }
             };
@@ -246,7 +240,7 @@ impl Replay {
             lane.newest_seq = self.engine.last_seq;
             self.engine.usage.messages += usage.messages;
             self.engine.usage.stored_bytes += usage.stored_bytes;
-            self.engine.definition_bytes += lane.definition_bytes();
+            self.engine.store.definition_bytes += lane.definition_bytes();
             let (is_feed, failures) = (lane.is_feed, std::mem::take(&mut lane.backlog.failures));
             self.engine.add_lane(id, lane);
             for (place, failure) in failures {

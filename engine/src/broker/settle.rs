@@ -6,19 +6,13 @@ use jms_core::backend::{Answer, DeadLetter, Outcome, Reply, Tag};
 use jms_core::{Envelope, Error, ErrorKind, RedeliveryPolicy, Result};
 
 use super::Engine;
-use super::backlog::{Aside, Entry};
-use super::clients::{Held, gone};
-use super::ids::{LaneId, Place, SessionRef};
-use super::timers::Timer;
 use crate::format::Record;
-
-pub(super) fn deadline_exceeded() -> Error {
-    Error::new(
-        ErrorKind::DeadlineExceeded,
-        "a message's processing deadline passed, and it was taken back; finish sooner, or extend \
-         the deadline",
-    )
-}
+use crate::state::backlog::{Aside, Entry};
+use crate::state::clients::Held;
+use crate::state::errors::{deadline_exceeded, gone};
+use crate::state::ids::{LaneId, Place, SessionRef};
+use crate::state::invariant::Invariant;
+use crate::state::timers::Timer;
 
 impl Engine {
     pub(super) fn settle(
@@ -66,11 +60,11 @@ impl Engine {
     }
 
     pub(super) fn settle_one(&mut self, held: Held, outcome: &Outcome) {
-        let Some(consumer) = self.consumers.get_mut(&held.consumer) else { return };
+        let Some(consumer) = self.consumers.get_mut(&held.consumer).asserted() else { return };
         consumer.held -= 1;
         let (policy, is_closed) = (consumer.redelivery, consumer.closed);
-        if let Some(lane) = self.lanes.get_mut(&held.lane)
-            && let Some(Aside { entry, .. }) = lane.backlog.aside.remove(held.place.0)
+        if let Some(lane) = self.lanes.get_mut(&held.lane).asserted()
+            && let Some(Aside { entry, .. }) = lane.backlog.aside.remove(held.place.0).asserted()
         {
             let is_unwanted = lane.ended || held.envelope.headers().is_expired_at(self.now.wall);
             match outcome {
@@ -104,10 +98,8 @@ impl Engine {
 
     fn retry(&mut self, held: &Held, entry: Entry, policy: RedeliveryPolicy, outcome: &Outcome) {
         let (id, place) = (held.lane, held.place);
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        let history = lane.backlog.history.entry(place).or_default();
-        history.deliveries = history.deliveries.saturating_add(1);
-        let deliveries = history.deliveries;
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
+        let deliveries = lane.backlog.count_failure(place);
         if !lane.takes_dead_letters
             && policy.max_deliveries.is_some_and(|limit| deliveries >= limit)
         {
@@ -126,7 +118,7 @@ impl Engine {
             _ => (policy.delay_after(deliveries), None),
         };
         if is_stored {
-            self.record_deliveries(id, place, deliveries);
+            lane.backlog.record_deliveries(id, place, deliveries, &mut self.log);
         }
         self.back_off(id, place, is_stored, wait, error);
         self.make_ready(id, entry);
@@ -147,7 +139,7 @@ impl Engine {
     }
 
     pub(super) fn dead_letter_ready(&mut self, id: LaneId, place: Place, envelope: &Envelope) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
         let deliveries = lane.backlog.history_of(place).deliveries;
         if let Some(entry) = lane.backlog.ready.remove(place.0) {
             self.dead_letter(id, &entry, envelope, DeadLetter::AT_THE_LIMIT, deliveries);
@@ -163,7 +155,7 @@ impl Engine {
         reason: &str,
         deliveries: u32,
     ) {
-        let Some(lane) = self.lanes.get(&id) else { return };
+        let Some(lane) = self.lanes.get(&id).asserted() else { return };
         let subscriber = lane.subscriber.as_deref();
         let mut letter = DeadLetter::new(reason, deliveries);
         letter.queue = lane.policy.dead_letter_queue.as_ref();
@@ -189,7 +181,7 @@ impl Engine {
 
     /// The end of every entry, once it is out of its backlog.
     pub(super) fn consume(&mut self, id: LaneId, entry: &Entry) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
         let (place, stored) = (entry.place, entry.is_stored());
         lane.backlog.usage.subtract(entry.footprint, stored);
         self.usage.subtract(entry.footprint, stored);

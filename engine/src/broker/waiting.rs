@@ -2,33 +2,16 @@
 
 use std::time::Duration;
 
-use jms_core::backend::{Answer, Fetch, Reply, Responder, Wait};
+use jms_core::backend::{Reply, Wait};
 
 use super::Engine;
-use super::dispatch::envelope_of;
-use super::ids::{ConsumerRef, LaneId, Place};
-use super::timers::Timer;
+use crate::state::clients::{Asker, Waiter};
+use crate::state::ids::{ConsumerRef, LaneId, Place};
+use crate::state::invariant::Invariant;
+use crate::state::timers::Timer;
 
 /// A message wakes one consumer, which may have stopped polling. The others are woken after this.
 const RECHECK: Duration = Duration::from_millis(2);
-
-pub(super) struct Waiter {
-    pub(super) fetch: Fetch,
-    pub(super) responder: Responder,
-}
-
-/// Who is told to ask again after the journal's next round, or the end of a lease.
-pub(super) enum Asker {
-    Consumer(ConsumerRef),
-    Caller(Responder),
-}
-
-/// Replies `AskAgain` after the journal's next round.
-pub(super) fn ask_again_later(waiters: &mut Vec<Asker>) -> Answer {
-    let (responder, pending) = Responder::pair();
-    waiters.push(Asker::Caller(responder));
-    Answer::Later(pending)
-}
 
 impl Engine {
     pub(super) fn wait_for_message(&mut self, id: ConsumerRef, waiter: Waiter) {
@@ -84,8 +67,8 @@ impl Engine {
     /// Wakes the consumer that has waited longest of those that can take this ready entry.
     pub(super) fn wake_one_for(&mut self, id: LaneId, place: Place) {
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.is_paused) else { return };
-        let Some(entry) = lane.backlog.ready.get(place.0) else { return };
-        let Some(envelope) = envelope_of(entry, &self.store) else { return self.wake_all(id) };
+        let Some(entry) = lane.backlog.ready.get(place.0).asserted() else { return };
+        let Some(envelope) = self.store.envelope_of(entry) else { return self.wake_all(id) };
         // One whose selector takes long is woken to find out for itself.
         let owner = lane.groups.owner(entry, envelope, &mut self.sieve).flatten();
         let mut able = lane.waiting.iter().filter(|waiting| {

@@ -1,114 +1,123 @@
-//! The engine behind its lock, and the two threads that serve it.
+//! A machine behind its lock, and the thread of its journal.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use jms_core::backend::{Answer, Command};
 use jms_core::internal::epoch_millis;
 use jms_core::{Error, ErrorKind, Result};
-use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::Notify;
+use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
-use super::Save;
 use super::callers::{Callers, Gathering};
-use super::clock::{Clock, PausedClock};
 use super::exit::Exit;
-use crate::viewer::Viewer;
-use crate::{Engine, EngineAccess, Keeper};
+use crate::broker::{Engine, Replies};
+use crate::keeper::{EngineAccess, Keeper};
 
 /// A few microseconds in all.
 const LOCK_TRIES: u32 = 30;
 const PAUSES_PER_TRY: u32 = 4;
 
-const AWAKE: u64 = 0;
-const FOR_EVER: u64 = u64::MAX;
+/// An engine, or something around one, with its clock. It has a second thread, for timers or for the
+/// network.
+pub trait Machine: Send + Sized + 'static {
+    /// What callers act on.
+    type Core;
+    /// Its name for a connection.
+    type Connection: Copy + Send + Sync;
+    /// What wakes its second thread.
+    type Bell: Send + Sync;
 
-pub(super) struct Shared {
-    state: Mutex<State>,
+    /// Tells the core the time, runs `act`, and gives the answers that became due.
+    fn step<T>(&mut self, act: impl FnOnce(&mut Self::Core) -> T) -> (T, Replies);
+
+    /// The engine, to look at.
+    fn engine(&self) -> &Engine;
+
+    /// Runs `act` on the engine, inside a step.
+    fn with_engine<T>(core: &mut Self::Core, act: impl FnOnce(&mut Engine) -> T) -> T;
+
+    /// Carries out a command, or starts to.
+    fn command(core: &mut Self::Core, connection: Self::Connection, command: Command) -> Answer;
+
+    /// Stops for good.
+    fn fail(core: &mut Self::Core, error: &Error);
+
+    /// Whether the last step has left work for which the second thread must be woken.
+    fn is_bell_due(&mut self) -> bool;
+
+    /// Wakes the second thread. No lock is held.
+    fn ring(driver: &Arc<Driver<Self>>);
+
+    /// The time that messages are stamped with.
+    fn wall_clock(_: &Driver<Self>) -> u64 {
+        epoch_millis()
+    }
+}
+
+/// When a thread will wake by itself. By default it is awake.
+#[derive(Debug, Default)]
+pub struct Alarm(u64);
+
+impl Alarm {
+    /// The thread is about to sleep until then, or for ever.
+    pub fn set(&mut self, until: Option<u64>) {
+        self.0 = until.unwrap_or(u64::MAX);
+    }
+
+    /// Whether the thread must be woken for work that is due then. If so, it counts as awake.
+    #[inline]
+    pub fn is_too_late_for(&mut self, due: impl FnOnce() -> Option<u64>) -> bool {
+        let is_too_late = self.0 > 0 && due().is_some_and(|due| due < self.0);
+        if is_too_late {
+            self.0 = 0;
+        }
+        is_too_late
+    }
+}
+
+/// A running [`Machine`].
+pub struct Driver<M: Machine> {
+    state: Mutex<State<M>>,
+    /// When the machine's steady time was 0.
+    start: Instant,
     journal_bell: Condvar,
-    timer_bell: Condvar,
-    /// While the clock is a paused one, a task of its runtime does the work of the timer thread.
-    is_paused: AtomicBool,
-    timer_task_bell: Notify,
     callers: Callers,
-    pub(super) exit: Arc<Exit>,
+    /// See [`Machine::ring`].
+    pub bell: M::Bell,
+    /// Is announced when the store is unlocked.
+    pub exit: Arc<Exit>,
 }
 
-struct State {
-    engine: Engine,
-    clock: Clock,
-    /// Each thread is woken only for work that is due before it would wake by itself.
-    journal_wakes_at: u64,
-    timer_wakes_at: u64,
-    has_timer_thread: bool,
-    shutting_down: bool,
-    save: Option<Save>,
+pub(crate) struct State<M> {
+    pub(crate) machine: M,
+    journal: Alarm,
+    is_stopping: bool,
 }
 
-impl Shared {
-    pub(super) fn new(engine: Engine, clock: Clock) -> Arc<Self> {
-        let state = State {
-            engine,
-            clock,
-            journal_wakes_at: AWAKE,
-            timer_wakes_at: FOR_EVER,
-            has_timer_thread: false,
-            shutting_down: false,
-            save: None,
-        };
-        let (journal_bell, timer_bell, is_paused, timer_task_bell, callers, exit) =
-            Default::default();
-        let state = Mutex::new(state);
-        Arc::new(Self {
-            state,
-            journal_bell,
-            timer_bell,
-            is_paused,
-            timer_task_bell,
-            callers,
-            exit,
-        })
+impl<M: Machine> Driver<M> {
+    /// It has no thread yet.
+    pub fn new(machine: M, bell: M::Bell, start: Instant) -> Arc<Self> {
+        let state = Mutex::new(State { machine, journal: Alarm::default(), is_stopping: false });
+        let (journal_bell, callers, exit) = Default::default();
+        Arc::new(Self { state, start, journal_bell, callers, bell, exit })
     }
 
-    /// For an engine with no journal, which follows the caller's clock if that is paused.
-    pub(super) fn in_memory(engine: Engine) -> Arc<Self> {
-        let paused = PausedClock::current();
-        let shared = Self::new(engine, Clock::following(paused.clone()));
-        if let Some(clock) = paused {
-            shared.is_paused.store(true, Relaxed);
-            shared.state.lock().has_timer_thread = true;
-            clock.runtime().clone().spawn(TimerTask(shared.clone()).run(clock));
-        }
-        shared
-    }
-
-    pub(super) fn wall_clock(&self) -> u64 {
-        if self.is_paused.load(Relaxed) {
-            self.state.lock().clock.now().wall
-        } else {
-            epoch_millis()
-        }
-    }
-
-    pub(super) fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut Engine) -> T) -> T {
+    /// Runs `act` under the lock, and then wakes and answers whoever it concerns.
+    pub fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut M::Core) -> T) -> T {
         let mut guard = self.state.try_lock().unwrap_or_else(|| self.lock_contended());
-        let state = &mut *guard;
-        let (outcome, replies) = state.engine.step(state.clock.now(), act);
-        let wake_journal = rouse(&mut state.journal_wakes_at, state.engine.journal_due());
-        let wake_timer = rouse(&mut state.timer_wakes_at, state.engine.next_timer());
-        let spawn_timer = wake_timer && !std::mem::replace(&mut state.has_timer_thread, true);
-        self.callers.set(state.engine.journal_callers());
+        let State { machine, journal, .. } = &mut *guard;
+        let (outcome, replies) = machine.step(act);
+        let wakes_journal = journal.is_too_late_for(|| machine.engine().journal_due());
+        let rings = machine.is_bell_due();
+        self.callers.set(machine.engine().journal_callers());
         drop(guard);
 
-        if wake_journal {
+        if wakes_journal {
             self.journal_bell.notify_one();
         }
-        if spawn_timer {
-            self.spawn_timer_thread();
-        } else if wake_timer {
-            self.ring_timer();
+        if rings {
+            M::ring(self);
         }
         replies.send();
         outcome
@@ -116,7 +125,7 @@ impl Shared {
 
     /// Most commands hold the lock for less time than the system call that `lock` soon resorts to.
     #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, State> {
+    fn lock_contended(&self) -> MutexGuard<'_, State<M>> {
         for _ in 0..LOCK_TRIES {
             (0..PAUSES_PER_TRY).for_each(|_| std::hint::spin_loop());
             if let Some(guard) = self.state.try_lock() {
@@ -126,162 +135,107 @@ impl Shared {
         self.state.lock()
     }
 
-    pub(super) fn begin_shutdown(&self, save: Option<Save>) {
-        let mut state = self.state.lock();
-        if !std::mem::replace(&mut state.shutting_down, true) {
-            state.save = save;
-        }
-        drop(state);
-        self.journal_bell.notify_one();
-        self.ring_timer();
+    /// The machine, for what needs no step.
+    pub fn lock(&self) -> MappedMutexGuard<'_, M> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.machine)
     }
 
-    fn ring_timer(&self) {
-        self.timer_bell.notify_one();
-        self.timer_task_bell.notify_one();
-    }
-
-    /// Started at the first timer, since many brokers never have one.
-    fn spawn_timer_thread(self: &Arc<Self>) {
-        let shared = self.clone();
-        let spawned = thread::Builder::new().name("jms-timer".into()).spawn(move || {
-            while shared.sleep(&shared.timer_bell, |state| {
-                (state.engine.next_timer(), &mut state.timer_wakes_at)
-            }) {
-                shared.step(|_| ());
-            }
-        });
-        if let Err(error) = spawned {
-            // Commands fire timers too, and the next one tries again.
-            tracing::error!(%error, "the timer thread cannot be started");
-            let mut state = self.state.lock();
-            (state.has_timer_thread, state.timer_wakes_at) = (false, FOR_EVER);
-        }
-    }
-
-    pub(super) fn spawn_journal_thread(
+    /// Starts a thread. If `work` fails or panics, so does the machine, and `then` is told.
+    pub fn spawn(
         self: &Arc<Self>,
+        name: &str,
         work: impl FnOnce(&Arc<Self>) -> Result<()> + Send + 'static,
+        then: impl FnOnce(&Arc<Self>, Result<()>) + Send + 'static,
     ) -> Result<()> {
-        let shared = self.clone();
-        let spawned = thread::Builder::new().name("jms-journal".into()).spawn(move || {
-            let kept = catch_unwind(AssertUnwindSafe(|| work(&shared)));
-            shared.exit.announce(kept.unwrap_or_else(|_| {
+        let driver = self.clone();
+        let spawned = std::thread::Builder::new().name(name.into()).spawn(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&driver))).unwrap_or_else(|_| {
                 let description = "the store has stopped after an internal fault; open it again";
-                let error = Error::new(ErrorKind::Storage, description);
-                shared.step(|engine| engine.fail(&error));
-                Err(error)
-            }));
+                Err(Error::new(ErrorKind::Storage, description))
+            });
+            then(&driver, outcome.inspect_err(|error| driver.step(|core| M::fail(core, error))));
         });
         spawned.map(drop).map_err(|error| {
-            let description = format!("the journal's thread cannot be started: {error}");
+            let description = format!("the thread {name} cannot be started: {error}");
             Error::new(ErrorKind::ResourceAllocation, description).with_source(error)
         })
     }
 
-    pub(super) fn keep_view(self: &Arc<Self>, mut viewer: Viewer) -> Result<()> {
-        while self.sleep(&self.journal_bell, |state| {
-            (state.engine.journal_due(), &mut state.journal_wakes_at)
-        }) {
-            viewer.work(&mut &*self);
-        }
-        Ok(())
-    }
-
-    pub(super) fn keep_journal(self: &Arc<Self>, mut keeper: Keeper) -> Result<()> {
-        let (mut engine, mut gathering) = (self, Gathering::new(&self.callers));
+    /// Does the journal's work on this thread until [`stop`](Self::stop).
+    pub fn write_journal(
+        self: &Arc<Self>,
+        keeper: &mut Keeper,
+        after_round: impl Fn(),
+    ) -> Result<()> {
+        let mut gathering = Gathering::new(&self.callers);
         loop {
-            let start = Instant::now();
-            keeper.work(&mut engine)?;
-            gathering.after_round(start, keeper.take_callers());
-            let running = self.sleep(&self.journal_bell, |state| {
-                let due = state.engine.journal_due().into_iter().chain(keeper.due()).min();
-                (due, &mut state.journal_wakes_at)
-            });
-            if !running {
-                let save = self.state.lock().save.take();
-                if let Some(save) = save {
-                    save(keeper.hand_over(&mut engine)?);
-                }
-                return keeper.close(&mut engine);
+            let began = Instant::now();
+            keeper.work(&mut &*self)?;
+            after_round();
+            gathering.after_round(began, keeper.take_callers());
+            if !self.wait_for_journal_work(keeper.due()) {
+                return Ok(());
             }
             gathering.before_round();
         }
     }
 
-    /// Sleeps until the time that `schedule` gives has come. False at shutdown.
-    fn sleep(
+    /// Sleeps until the engine has work for its journal, or until `latest`. False after a stop.
+    pub(crate) fn wait_for_journal_work(&self, latest: Option<u64>) -> bool {
+        self.sleep(&self.journal_bell, |state| {
+            let due = state.machine.engine().journal_due().into_iter().chain(latest).min();
+            state.journal.set(due);
+            (
+                due.and_then(|due| self.start.checked_add(Duration::from_millis(due))),
+                &mut state.journal,
+            )
+        })
+    }
+
+    /// Sleeps until the instant that `schedule` gives has come. False after a stop.
+    pub(crate) fn sleep(
         &self,
         bell: &Condvar,
-        schedule: impl Fn(&mut State) -> (Option<u64>, &mut u64),
+        schedule: impl Fn(&mut State<M>) -> (Option<Instant>, &mut Alarm),
     ) -> bool {
         let mut state = self.state.lock();
-        while !state.shutting_down {
-            let now = state.clock.now().steady;
-            let (due, wakes_at) = schedule(&mut state);
-            if due.is_some_and(|due| due <= now) {
-                *wakes_at = AWAKE;
-                return true;
+        while !state.is_stopping {
+            match schedule(&mut state) {
+                (Some(due), alarm) if due <= Instant::now() => {
+                    *alarm = Alarm::default();
+                    return true;
+                }
+                (Some(due), _) => drop(bell.wait_until(&mut state, due)),
+                (None, _) => bell.wait(&mut state),
             }
-            *wakes_at = due.unwrap_or(FOR_EVER);
-            wait(bell, &mut state, due);
         }
         false
     }
-}
 
-/// Fires the timers of an engine that follows a paused clock.
-struct TimerTask(Arc<Shared>);
-
-impl TimerTask {
-    async fn run(self, clock: PausedClock) {
-        while let Some(due) = self.next_due() {
-            tokio::select! {
-                () = self.0.timer_task_bell.notified() => {}
-                () = clock.sleep_until(due) => self.0.step(|_| ()),
-            }
-        }
+    /// Has the journal's thread close the store.
+    pub fn stop(&self) {
+        self.state.lock().is_stopping = true;
+        self.journal_bell.notify_one();
     }
 
-    /// `None` at shutdown.
-    fn next_due(&self) -> Option<Option<u64>> {
-        let mut state = self.0.state.lock();
-        let due = state.engine.next_timer_unless_the_clock_is_set();
-        state.timer_wakes_at = due.unwrap_or(FOR_EVER);
-        (!state.shutting_down).then_some(due)
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.state.lock().is_stopping
+    }
+
+    /// For the journal's thread, if it has ended early.
+    pub fn wait_for_stop(&self) {
+        self.journal_bell.wait_while(&mut self.state.lock(), |state| !state.is_stopping);
     }
 }
 
-/// A broker can outlive the runtime, and its clock then must not stand still.
-impl Drop for TimerTask {
-    fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.clock.unpause();
-        self.0.is_paused.store(false, Relaxed);
-        (state.has_timer_thread, state.timer_wakes_at) = (state.shutting_down, FOR_EVER);
-        drop(state);
-        self.0.step(|_| ());
-    }
-}
-
-/// Whether a sleeping thread has to be woken for work that is due then.
-fn rouse(wakes_at: &mut u64, due: Option<u64>) -> bool {
-    let is_sooner = due.is_some_and(|due| due < *wakes_at);
-    if is_sooner {
-        *wakes_at = AWAKE;
-    }
-    is_sooner
-}
-
-fn wait(bell: &Condvar, state: &mut MutexGuard<'_, State>, until: Option<u64>) {
-    match until.and_then(|steady| state.clock.instant_of(steady)) {
-        Some(instant) => drop(bell.wait_until(state, instant)),
-        None => bell.wait(state),
-    }
-}
-
-impl EngineAccess for &Arc<Shared> {
+impl<M: Machine> EngineAccess for &Arc<Driver<M>> {
     fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
-        Shared::step(self, act)
+        Driver::step(self, |core| M::with_engine(core, act))
+    }
+}
+
+impl<M: Machine> std::fmt::Debug for Driver<M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Driver").finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use jms_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::Exit;
+use super::exit::Exit;
 
 /// What owns an open store. It shuts down when it is dropped.
 pub trait Shareable: Send + Sync + 'static {

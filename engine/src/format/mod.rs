@@ -8,9 +8,8 @@ mod message;
 mod record;
 
 pub use message::{read_content, read_message, write_content, write_message};
-pub(crate) use record::{
-    HostedRecord, MessageRecord, Placement, Record, StoredRole, SubscriptionRecord,
-};
+pub(crate) use record::{HostedRecord, MessageRecord, Placement, Record, SubscriptionRecord};
 
 #[cfg(test)]
 mod tests;
+pub use self::record::LaneRole;

@@ -101,13 +101,17 @@ pub(crate) enum Record<'a> {
 pub(crate) struct HostedRecord<'a> {
     pub(crate) subscription: SubscriptionRecord<'a>,
     pub(crate) key: [u8; 16],
-    pub(crate) role: StoredRole,
+    pub(crate) role: LaneRole,
 }
 
+/// What becomes of a hosted lane's messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, BorrowDecode)]
-pub(crate) enum StoredRole {
+pub enum LaneRole {
+    /// Consumers of this engine take them.
     Local,
+    /// The host passes them on to another engine.
     Feed,
+    /// As `Feed`, but no topic is routed to it; see [`Engine::send_all_to`](crate::Engine::send_all_to).
     Uplink,
 }
 

@@ -78,9 +78,9 @@ fn records_have_their_golden_bytes() {
     let hosted_words =
         |role| format!("0a 06 03 'a.> 00 05 'audit 01 00 00 {} {role}", "07".repeat(16));
     for (record, words) in [
-        (hosted(StoredRole::Local), &*hosted_words("00")),
-        (hosted(StoredRole::Feed), &*hosted_words("01")),
-        (hosted(StoredRole::Uplink), &*hosted_words("02")),
+        (hosted(LaneRole::Local), &*hosted_words("00")),
+        (hosted(LaneRole::Feed), &*hosted_words("01")),
+        (hosted(LaneRole::Uplink), &*hosted_words("02")),
         (Record::Note { key: "k", value: Some(&[1]) }, "0b 01 'k 01 01 01"),
         (Record::Note { key: "k", value: None }, "0b 01 'k 00"),
         (Record::Numbered { seq: 251 }, "0c fbfb00"),

@@ -72,6 +72,7 @@ impl Host {
         let (outbox, link) = (self.outbox.clone(), self.link);
         self.unanswered.insert(ticket, command.clone());
         let (answer, replies) = self.engine.step(self.now, |engine| engine.handle(link, command));
+        self.engine.assert_invariants();
         // The answer comes first, since the other replies are its consequences.
         answer.on_reply(move |reply| drop(outbox.send((ticket, reply))));
         replies.send();

@@ -7,7 +7,7 @@ mod clients;
 mod coverage;
 mod faults;
 mod host;
-#[path = "../journal_support/mod.rs"]
+#[path = "../../../journal/tests/support/mod.rs"]
 mod journal_support;
 mod lanes;
 mod model;

@@ -4,48 +4,13 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 
 use super::listener::Closure;
-use super::{ListenOptions, ListenerResult, MessageListener, SessionKey};
+use super::{ListenOptions, ListenerResult, MessageListener};
 use crate::{
-    Body, Closer, Deliveries, Delivery, FromBody, ListenerContext, Listening, ReceiveFuture,
-    Result, Source, TimedReceiveFuture,
+    Backlog, Body, Closer, Deliveries, Delivery, FromBody, ListenerContext, Listening,
+    ReceiveFuture, Result, SessionKey, Source, TimedReceiveFuture,
 };
-
-/// The end of a receive that has a time limit. No release adds another.
-#[derive(Debug)]
-#[must_use]
-pub enum Received {
-    /// A message came.
-    Message(Delivery),
-    /// None came in time.
-    TimedOut,
-    /// The consumer was closed, and none will come.
-    Closed,
-}
-
-impl Received {
-    /// The delivery, if there is one.
-    pub fn into_delivery(self) -> Option<Delivery> {
-        match self {
-            Self::Message(delivery) => Some(delivery),
-            Self::TimedOut | Self::Closed => None,
-        }
-    }
-}
-
-/// The messages of a queue or subscription that are not yet acknowledged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Backlog {
-    /// How many there are.
-    pub messages: u64,
-    /// Roughly the room that they take, in memory and on disk.
-    pub bytes: u64,
-    /// Whether they have reached a bound at which sends wait.
-    pub is_full: bool,
-}
 
 /// Receives messages from a queue or a subscription. A message is assigned to a consumer only when
 /// it asks, so an idle consumer never waits behind a busy one.

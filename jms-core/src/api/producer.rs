@@ -1,12 +1,10 @@
 //! Producers.
 
 use std::fmt::Debug;
-use std::ops::Deref;
 
 use async_trait::async_trait;
 
-use super::SessionKey;
-use crate::{Destination, Headers, Message, Result, SendFuture, SendOptions, StartSend};
+use crate::{Destination, Message, Result, SendFuture, SendOptions, SessionKey, StartSend};
 
 /// Sends messages. Tasks can share one.
 ///
@@ -125,33 +123,5 @@ impl<P: Producer + ?Sized> Producer for Box<P> {
 
     async fn close(&self) -> Result<()> {
         (**self).close().await
-    }
-}
-
-/// The outcome of a send: the [`Headers`] that it assigned, which it dereferences to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Receipt {
-    pub(crate) headers: Headers,
-    pub(crate) duplicate: bool,
-}
-
-impl Receipt {
-    /// The headers that the send assigned.
-    pub fn headers(&self) -> &Headers {
-        &self.headers
-    }
-
-    /// Whether the message was dropped as a [repeat](SendOptions::dedup_key). In a transaction, repeats are
-    /// dropped at the commit, so this is false.
-    pub fn is_duplicate(&self) -> bool {
-        self.duplicate
-    }
-}
-
-impl Deref for Receipt {
-    type Target = Headers;
-
-    fn deref(&self) -> &Headers {
-        &self.headers
     }
 }

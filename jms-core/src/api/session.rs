@@ -4,32 +4,9 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::{BrowseOptions, Browser, Consumer, Producer, Transaction};
-use crate::{Destination, Result, SendOptions, Source};
-
-/// When a received message counts as consumed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum AckMode {
-    /// When `receive` returns it, or the listener returns `Ok`. After a crash, only the last
-    /// message or batch can come again.
-    Auto,
-    /// At [`Session::acknowledge`], which covers all that the session has received.
-    Client,
-    /// As `Auto`, but recorded lazily: faster, and a crash can repeat several messages.
-    DupsOk,
-    /// At the commit, together with the session's sends.
-    Transacted,
-    /// At its own [`Delivery::ack`](crate::Delivery::ack), from any task and in any order. A
-    /// delivery that is dropped is redelivered.
-    Individual,
-}
-
-/// Tells one session from every other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SessionKey(pub(crate) [u8; 16]);
+use crate::{AckMode, Destination, Result, SendOptions, SessionKey, Source};
 
 /// One ordered line of work: its sends keep their order, and its receives share one mode of
 /// acknowledgement or one transaction. Give each task its own.

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{AckMode, Consumer, Producer, Receipt, Received, Session, SessionKey};
-use crate::{Delivery, Error, ErrorKind, Message, Result, SendOptions};
+use super::{Consumer, Producer, Session};
+use crate::{
+    AckMode, Delivery, Error, ErrorKind, Message, Receipt, Received, Result, SendOptions,
+    SessionKey,
+};
 
 /// A session's open transaction, which rolls back unless it is committed.
 ///

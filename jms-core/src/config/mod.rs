@@ -1,13 +1,17 @@
 //! Plain data that says what is wanted and what is offered.
 
+mod ack_mode;
 mod capabilities;
 mod connection;
 mod limits;
+mod parameters;
 mod policy;
 mod send;
 mod source;
 mod store;
+mod url;
 
+pub use ack_mode::AckMode;
 pub use capabilities::{Capabilities, Capability};
 pub use connection::ConnectionOptions;
 pub use limits::Limits;
@@ -16,3 +20,4 @@ pub use policy::{DestinationPolicy, Overflow, Policies, RedeliveryPolicy};
 pub use send::{Dedup, SendOptions};
 pub use source::{Source, Subscription};
 pub use store::StoreSettings;
+pub use url::{ProviderUrl, UnknownParameter};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::ProviderUrl;
 use super::{DestinationPolicy, Overflow, Policies};
-use crate::backend::ProviderUrl;
 use crate::{Error, ErrorKind, Result};
 
 /// A longer wait is written as this, since not every duration can be read back.

@@ -6,7 +6,7 @@
 
 use parking_lot::Mutex;
 
-use crate::backend::Credit;
+use crate::seam::Credit;
 
 /// A stream is this many sends, none of them more than `LONGEST_GAP_MILLIS` after the one before.
 const STREAM: u64 = 64;
@@ -16,21 +16,21 @@ const MOST: Credit = Credit { messages: 2048, bytes: 2 << 20 };
 
 /// How much a stream has sent.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Position {
+pub(crate) struct Position {
     stream: u64,
     messages: u64,
     bytes: u64,
 }
 
 /// What to do with a send.
-pub(super) struct Terms {
-    pub(super) goes_ahead: bool,
+pub(crate) struct Terms {
+    pub(crate) goes_ahead: bool,
     /// If it is to ask for credit, what that credit will count from.
-    pub(super) asks_at: Option<Position>,
+    pub(crate) asks_at: Option<Position>,
 }
 
 #[derive(Default)]
-pub(super) struct ProducerCredit(Mutex<State>);
+pub(crate) struct ProducerCredit(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -62,7 +62,7 @@ impl State {
 }
 
 impl ProducerCredit {
-    pub(super) fn spend(&self, bytes: usize, now: u64) -> Terms {
+    pub(crate) fn spend(&self, bytes: usize, now: u64) -> Terms {
         let state = &mut *self.0.lock();
         if now.abs_diff(state.last_sent_at) > LONGEST_GAP_MILLIS {
             state.end_stream();
@@ -75,7 +75,7 @@ impl ProducerCredit {
         Terms { goes_ahead, asks_at: asks.then_some(state.sent) }
     }
 
-    pub(super) fn grant(&self, at: Position, credit: Credit) {
+    pub(crate) fn grant(&self, at: Position, credit: Credit) {
         let state = &mut *self.0.lock();
         if at.stream == state.sent.stream {
             let (messages, bytes) =
@@ -87,7 +87,7 @@ impl ProducerCredit {
     }
 
     /// After a refusal, sends wait for their confirmations again.
-    pub(super) fn revoke(&self) {
+    pub(crate) fn revoke(&self) {
         self.0.lock().end_stream();
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::lifecycle::{closed, illegal_state};
 use super::shared::SessionCore;
-use crate::backend::dead_letters::shortened_reason;
-use crate::backend::{Command, Few, Outcome, Tag};
+use crate::seam::dead_letters::shortened_reason;
+use crate::seam::{Command, Few, Outcome, Tag};
 use crate::{AckMode, Capability, Error, ReceivedMessage, Result};
 
 /// One hand-over of a message. It dereferences to the [`ReceivedMessage`].
@@ -53,7 +53,7 @@ enum Claim {
 }
 
 impl Delivery {
-    pub(super) fn new(
+    pub(crate) fn new(
         message: ReceivedMessage,
         session: &Arc<SessionCore>,
         tag: Option<Tag>,
@@ -66,7 +66,7 @@ impl Delivery {
         Self { message, claim }
     }
 
-    pub(super) fn tag(&self) -> Option<Tag> {
+    pub(crate) fn tag(&self) -> Option<Tag> {
         match self.claim {
             Claim::Settled => None,
             Claim::Sessions(_, tag) | Claim::Own(_, tag) => Some(tag),

@@ -12,13 +12,12 @@ use tokio::task::coop::{RestoreOnPending, poll_proceed};
 use super::delivery::Delivery;
 use super::ledger::Admission;
 use super::lifecycle::{Phase, closed, released};
-use super::listener::is_inside_listener_of;
 use super::prefetch::{Demand, Polled, PrefetchBuffer};
-use super::shared::{Buffer, SessionCore};
-use crate::backend::{
+use super::shared::{Buffer, SessionCore, is_inside_listener_of};
+use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
+use crate::seam::{
     Answer, Command, ConsumerId, Credit, Few, Outcome, Reply, Responder, Transfer, Wait,
 };
-use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
 use crate::{AckMode, ReceivedMessage, Result};
 
 /// In this process a fetch costs a lock, which a longer batch would hold for too long.
@@ -28,34 +27,34 @@ const REMOTE_CREDIT: Credit = Credit { messages: 1024, bytes: 1 << 20 };
 
 /// What a receive is after.
 #[derive(Clone, Copy)]
-pub(super) struct Want {
-    pub(super) max: usize,
-    pub(super) wait: bool,
+pub(crate) struct Want {
+    pub(crate) max: usize,
+    pub(crate) wait: bool,
     /// Whether `Auto` and `DupsOk` acknowledge now, or leave that to the caller.
-    pub(super) acknowledge: bool,
+    pub(crate) acknowledge: bool,
     /// Whether the caller can go without a message, so that a last attempt can be kept alone.
-    pub(super) fence: bool,
+    pub(crate) fence: bool,
     /// Whether the caller can stop polling without saying so, as the reader of a stream can.
-    pub(super) may_wander: bool,
+    pub(crate) may_wander: bool,
 }
 
 impl Want {
-    pub(super) const ONE: Self =
+    pub(crate) const ONE: Self =
         Self { max: 1, wait: true, acknowledge: true, fence: false, may_wander: false };
-    pub(super) const ONE_UNSETTLED: Self = Self { acknowledge: false, ..Self::ONE };
+    pub(crate) const ONE_UNSETTLED: Self = Self { acknowledge: false, ..Self::ONE };
 }
 
-pub(super) enum Took {
+pub(crate) enum Took {
     One(Delivery),
     Several(Vec<Delivery>),
     Nothing,
     Closed,
 }
 
-pub(super) struct ConsumerCore {
-    pub(super) session: Arc<SessionCore>,
-    pub(super) id: ConsumerId,
-    pub(super) buffer: Arc<Buffer>,
+pub(crate) struct ConsumerCore {
+    pub(crate) session: Arc<SessionCore>,
+    pub(crate) id: ConsumerId,
+    pub(crate) buffer: Arc<Buffer>,
     is_remote: bool,
     /// Held from the check of the phase to the hand-over, so once stop or close has had it, nothing
     /// more is delivered.
@@ -77,7 +76,7 @@ struct State {
 }
 
 impl ConsumerCore {
-    pub(super) fn new(session: &Arc<SessionCore>) -> Arc<Self> {
+    pub(crate) fn new(session: &Arc<SessionCore>) -> Arc<Self> {
         let connection = &session.connection;
         let (id, is_remote) = (ConsumerId(connection.next_id()), !connection.link.is_in_process());
         let mut credit = if is_remote { REMOTE_CREDIT } else { LOCAL_CREDIT };
@@ -87,7 +86,7 @@ impl ConsumerCore {
     }
 
     /// `beginning` is true on the first poll of a call by the application.
-    pub(super) fn poll_receive(
+    pub(crate) fn poll_receive(
         &self,
         cx: &mut Context<'_>,
         want: Want,
@@ -121,7 +120,7 @@ impl ConsumerCore {
 
     /// As `poll_receive`, but yields `Nothing` once `removed` is set. Whoever sets it then
     /// interrupts, so the second look catches a change that came before the waker was in place.
-    pub(super) fn poll_receive_unless(
+    pub(crate) fn poll_receive_unless(
         &self,
         cx: &mut Context<'_>,
         want: Want,
@@ -235,26 +234,26 @@ impl ConsumerCore {
     }
 
     /// Whether the provider has said that it has more to search, since this was last asked.
-    pub(super) fn is_searching(&self) -> bool {
+    pub(crate) fn is_searching(&self) -> bool {
         mem::take(&mut self.state.lock().was_asked_again)
     }
 
     /// Called when nobody waits for a message any more.
-    pub(super) fn cancel(&self) {
+    pub(crate) fn cancel(&self) {
         let mut state = self.state.lock();
         state.waker = None;
         self.buffer.cancel();
     }
 
     /// Empties the buffer, and makes a waiting receive look again at whether it may deliver.
-    pub(super) fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         let mut state = self.state.lock();
         self.buffer.stop();
         state.waker.take().into_iter().for_each(Waker::wake);
     }
 
     /// Gives the provider `command`, if there is one, behind those of the buffer.
-    pub(super) fn call_in_turn(&self, command: Option<Command>) -> Answer {
+    pub(crate) fn call_in_turn(&self, command: Option<Command>) -> Answer {
         let (session, (responder, pending)) = (self.session.clone(), Responder::pair());
         self.buffer.in_turn(move || match command {
             Some(command) => session.call(command).on_reply(|reply| responder.respond(reply)),
@@ -264,7 +263,7 @@ impl ConsumerCore {
     }
 
     /// Closes without waiting. `by_owner` is true when the holder of the consumer does it.
-    pub(super) fn shut(&self, by_owner: bool) -> Answer {
+    pub(crate) fn shut(&self, by_owner: bool) -> Answer {
         {
             let mut state = self.state.lock();
             state.closed = true;
@@ -275,11 +274,11 @@ impl ConsumerCore {
         self.call_in_turn(Some(Command::Detach { consumer: self.id }))
     }
 
-    pub(super) async fn close(&self, by_owner: bool) -> Result<()> {
+    pub(crate) async fn close(&self, by_owner: bool) -> Result<()> {
         released(self.shut(by_owner).await)
     }
 
-    pub(super) fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         self.session.check_open()?;
         if self.state.lock().closed { Err(closed("consumer")) } else { Ok(()) }
     }

@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 
 use super::connection::ConnectionCore;
 use super::shared::Buffer;
-use crate::backend::{
+use crate::config::TransactionSize;
+use crate::seam::{
     ConsumerId, Few, LastAttempts, OperationId, Outgoing, RecordChange, Tag, Transfer,
 };
-use crate::config::TransactionSize;
 use crate::{AckMode, Error, ErrorKind, Limits, Result};
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     /// Each unsettled message, with its footprint.
     held: FxHashMap<Tag, usize>,
     held_bytes: usize,
@@ -23,19 +23,19 @@ pub(super) struct Ledger {
     /// The buffer that all the held messages came from, if each may be acknowledged later.
     deferrer: Option<Weak<Buffer>>,
     /// Rises whenever messages have gone back to the provider.
-    pub(super) returns: u64,
+    pub(crate) returns: u64,
     /// Automatic acknowledgements of persistent messages that are not yet safe.
     acks_under_way: usize,
     failed_ack: Option<Error>,
     /// Consumers that wait for those, or for room to hold more.
     waiting: FxHashMap<ConsumerId, Waker>,
-    pub(super) transaction: OpenTransaction,
+    pub(crate) transaction: OpenTransaction,
 }
 
-pub(super) struct OpenTransaction {
-    pub(super) id: OperationId,
-    pub(super) sends: Vec<Outgoing>,
-    pub(super) records: Vec<RecordChange>,
+pub(crate) struct OpenTransaction {
+    pub(crate) id: OperationId,
+    pub(crate) sends: Vec<Outgoing>,
+    pub(crate) records: Vec<RecordChange>,
     size: TransactionSize,
     /// Why it can only roll back.
     doomed: Option<Error>,
@@ -44,7 +44,7 @@ pub(super) struct OpenTransaction {
 }
 
 /// Whether a consumer may ask for messages.
-pub(super) enum Admission {
+pub(crate) enum Admission {
     Granted {
         max: usize,
         last_attempts: LastAttempts,
@@ -58,7 +58,7 @@ pub(super) enum Admission {
 }
 
 impl Ledger {
-    pub(super) fn admit(
+    pub(crate) fn admit(
         &mut self,
         mode: AckMode,
         limits: &Limits,
@@ -98,11 +98,11 @@ impl Ledger {
         )
     }
 
-    pub(super) fn wake_later(&mut self, consumer: ConsumerId, waker: &Waker) {
+    pub(crate) fn wake_later(&mut self, consumer: ConsumerId, waker: &Waker) {
         self.waiting.insert(consumer, waker.clone());
     }
 
-    pub(super) fn forget_waker(&mut self, consumer: ConsumerId) {
+    pub(crate) fn forget_waker(&mut self, consumer: ConsumerId) {
         self.waiting.remove(&consumer);
     }
 
@@ -112,7 +112,7 @@ impl Ledger {
         }
     }
 
-    pub(super) fn hold(&mut self, transfer: &Transfer, buffer: &Arc<Buffer>, may_defer: bool) {
+    pub(crate) fn hold(&mut self, transfer: &Transfer, buffer: &Arc<Buffer>, may_defer: bool) {
         let is_known =
             self.deferrer.as_ref().is_some_and(|one| one.as_ptr() == Arc::as_ptr(buffer));
         if !(may_defer && is_known) {
@@ -127,16 +127,16 @@ impl Ledger {
     }
 
     /// The buffer that can keep the acknowledgement of any held message for its next fetch.
-    pub(super) fn deferrer(&self) -> Option<Arc<Buffer>> {
+    pub(crate) fn deferrer(&self) -> Option<Arc<Buffer>> {
         self.deferrer.as_ref()?.upgrade()
     }
 
-    pub(super) fn holds(&self, tag: Tag) -> bool {
+    pub(crate) fn holds(&self, tag: Tag) -> bool {
         self.held.contains_key(&tag)
     }
 
     /// False if the message was settled already.
-    pub(super) fn let_go(&mut self, tag: Tag) -> bool {
+    pub(crate) fn let_go(&mut self, tag: Tag) -> bool {
         let Some(bytes) = self.held.remove(&tag) else { return false };
         self.held_bytes -= bytes;
         self.last_attempt.take_if(|last| *last == tag);
@@ -144,7 +144,7 @@ impl Ledger {
         true
     }
 
-    pub(super) fn let_go_of_all(&mut self) -> Few<Tag> {
+    pub(crate) fn let_go_of_all(&mut self) -> Few<Tag> {
         let mut tags: Few<Tag> = self.held.drain().map(|(tag, _)| tag).collect();
         tags.sort_unstable();
         (self.held_bytes, self.last_attempt) = (0, None);
@@ -153,15 +153,15 @@ impl Ledger {
     }
 
     /// Gives the transaction with the messages that it has received, and begins the next.
-    pub(super) fn end_transaction(&mut self, next: OperationId) -> (OpenTransaction, Few<Tag>) {
+    pub(crate) fn end_transaction(&mut self, next: OperationId) -> (OpenTransaction, Few<Tag>) {
         (mem::replace(&mut self.transaction, OpenTransaction::new(next)), self.let_go_of_all())
     }
 
-    pub(super) fn ack_started(&mut self) {
+    pub(crate) fn ack_started(&mut self) {
         self.acks_under_way += 1;
     }
 
-    pub(super) fn ack_ended(&mut self, failure: Option<Error>) {
+    pub(crate) fn ack_ended(&mut self, failure: Option<Error>) {
         self.acks_under_way -= 1;
         self.failed_ack = self.failed_ack.take().or(failure);
         self.wake_waiting();
@@ -169,7 +169,7 @@ impl Ledger {
 
     /// Frees what the session held. Gives its transaction to discard with no lock held, and a failed
     /// acknowledgement that nothing has reported.
-    pub(super) fn close(&mut self) -> (OpenTransaction, Option<Error>) {
+    pub(crate) fn close(&mut self) -> (OpenTransaction, Option<Error>) {
         self.let_go_of_all();
         (mem::take(&mut self.transaction), self.failed_ack.take())
     }
@@ -188,7 +188,7 @@ impl Default for OpenTransaction {
 }
 
 impl OpenTransaction {
-    pub(super) fn new(id: OperationId) -> Self {
+    pub(crate) fn new(id: OperationId) -> Self {
         Self {
             id,
             sends: Vec::new(),
@@ -199,31 +199,31 @@ impl OpenTransaction {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.sends.is_empty() && self.records.is_empty()
     }
 
     /// At the end of its session, when nothing else would tell of a commit that was forgotten.
-    pub(super) fn discard(self) {
+    pub(crate) fn discard(self) {
         if !self.sends.is_empty() && self.doomed.is_none() {
             let sends = self.sends.len();
             tracing::warn!(sends, "a session ended without a commit, so its sends are rolled back");
         }
     }
 
-    pub(super) fn doom(&mut self, cause: &Error) {
+    pub(crate) fn doom(&mut self, cause: &Error) {
         self.doomed.get_or_insert_with(|| cause.clone());
     }
 
     /// Why it can only roll back, if that is so.
-    pub(super) fn take_doom(&mut self, connection: &ConnectionCore) -> Option<Error> {
+    pub(crate) fn take_doom(&mut self, connection: &ConnectionCore) -> Option<Error> {
         let was_interrupted = self.era.is_some_and(|era| era != connection.link.interruptions());
         let description = "the connection was interrupted while it was open";
         let interruption = || Error::new(ErrorKind::Interrupted, description);
         self.doomed.take().or_else(|| was_interrupted.then(interruption))
     }
 
-    pub(super) fn charge(
+    pub(crate) fn charge(
         &mut self,
         add: impl FnOnce(TransactionSize) -> TransactionSize,
         connection: &ConnectionCore,

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::backend::Reply;
+use crate::seam::Reply;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     Open,
     /// Nothing more is delivered, but listeners that are running can still use everything.
     Closing,
@@ -18,10 +18,10 @@ pub(super) enum Phase {
 
 /// A phase that only moves forward.
 #[derive(Default)]
-pub(super) struct Lifecycle(AtomicU8);
+pub(crate) struct Lifecycle(AtomicU8);
 
 impl Lifecycle {
-    pub(super) fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> Phase {
         match self.0.load(SeqCst) {
             0 => Phase::Open,
             1 => Phase::Closing,
@@ -29,23 +29,23 @@ impl Lifecycle {
         }
     }
 
-    pub(super) fn advance_to(&self, phase: Phase) {
+    pub(crate) fn advance_to(&self, phase: Phase) {
         self.0.fetch_max(phase as u8, SeqCst);
     }
 }
 
-pub(super) fn illegal_state(description: &'static str) -> Error {
+pub(crate) fn illegal_state(description: &'static str) -> Error {
     Error::new(ErrorKind::IllegalState, description)
 }
 
 #[cold]
-pub(super) fn closed(what: &str) -> Error {
+pub(crate) fn closed(what: &str) -> Error {
     Error::new(ErrorKind::IllegalState, format!("the {what} is closed; create a new one"))
 }
 
 /// The outcome of a command that only lets go of something, which a broken or closed link has
 /// already done.
-pub(super) fn released(reply: Result<Reply>) -> Result<()> {
+pub(crate) fn released(reply: Result<Reply>) -> Result<()> {
     match reply {
         Err(error)
             if !matches!(error.kind(), ErrorKind::ConnectionLost | ErrorKind::IllegalState) =>
@@ -57,7 +57,7 @@ pub(super) fn released(reply: Result<Reply>) -> Result<()> {
 }
 
 /// What a parent must reach when it closes, without keeping it alive.
-pub(super) struct Children<T>(Mutex<Vec<Weak<T>>>);
+pub(crate) struct Children<T>(Mutex<Vec<Weak<T>>>);
 
 impl<T> Default for Children<T> {
     fn default() -> Self {
@@ -66,7 +66,7 @@ impl<T> Default for Children<T> {
 }
 
 impl<T> Children<T> {
-    pub(super) fn adopt(&self, child: T) -> Arc<T> {
+    pub(crate) fn adopt(&self, child: T) -> Arc<T> {
         let child = Arc::new(child);
         let mut children = self.0.lock();
         if children.len() == children.capacity() {
@@ -79,7 +79,7 @@ impl<T> Children<T> {
         child
     }
 
-    pub(super) fn alive(&self) -> Vec<Arc<T>> {
+    pub(crate) fn alive(&self) -> Vec<Arc<T>> {
         self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }

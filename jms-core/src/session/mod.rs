@@ -1,42 +1,28 @@
-//! The one implementation of the public traits, over any [`Link`](crate::backend::Link).
+//! Acknowledgement modes, transactions, prefetch, stop and close, over any
+//! [`Link`](crate::backend::Link).
 //!
-//! Each public object is a thin handle on a shared core, and a child's core holds its parent's, so
-//! children keep their parents alive. Locks are taken in the order consumer, then ledger. The link
-//! is never called with the ledger or a pipeline locked, since replies can come on that thread.
+//! A child's core holds its parent's, so children keep their parents alive. Locks are taken in the
+//! order consumer, then ledger. The link is never called with the ledger or a pipeline locked, since
+//! replies can come on that thread.
 
-mod admin;
-mod browser;
-mod connection;
-mod consumer;
-mod context;
+pub(crate) mod connection;
 mod credit;
 mod delivery;
-mod factory;
-mod fetching;
-mod handle;
+pub(crate) mod fetching;
 mod ledger;
-mod lifecycle;
-mod listener;
+pub(crate) mod lifecycle;
 mod pipeline;
 mod prefetch;
-mod producer;
-mod read_only;
-mod receive;
+pub(crate) mod producer;
+pub(crate) mod read_only;
+pub(crate) mod receive;
 mod rules;
-mod send;
-mod settlement;
-mod shared;
-mod stream;
-mod validation;
+pub(crate) mod send;
+pub(crate) mod settlement;
+pub(crate) mod shared;
+pub(crate) mod validation;
 
-// The test of `prefetch` gives it a lock of its own under these names.
-use parking_lot::{Mutex, MutexGuard};
-
-pub use consumer::Closer;
-pub use context::ListenerContext;
 pub use delivery::Delivery;
-pub use factory::{factory, open_factory};
-pub use listener::Listening;
-pub use receive::{ReceiveFuture, TimedReceiveFuture};
-pub use send::{Completion, SendFuture, StartSend};
-pub use stream::Deliveries;
+pub use receive::{ReceiveFuture, Received, TimedReceiveFuture};
+pub use send::{Completion, Receipt, SendFuture, StartSend};
+pub use shared::SessionKey;

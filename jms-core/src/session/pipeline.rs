@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::shared::SessionCore;
-use crate::backend::{Answer, OperationId, Reply, Responder};
+use crate::seam::{Answer, OperationId, Reply, Responder};
 use crate::{Error, Result};
 
 /// Who waits for a command, which decides what closing the session does to it.
 #[derive(Clone, Copy)]
-pub(super) enum Waiter {
+pub(crate) enum Waiter {
     /// A call that is still under way. Close ends its wait for room.
     Caller(OperationId),
     /// The call has returned, so close sees the send through.
@@ -23,7 +23,7 @@ pub(super) enum Waiter {
 }
 
 #[derive(Default)]
-pub(super) struct Pipeline {
+pub(crate) struct Pipeline {
     /// Zero only when nothing is unconfirmed, which lets the usual send take no lock.
     bytes: AtomicUsize,
     queue: Mutex<Queue>,
@@ -55,15 +55,15 @@ impl Queue {
 }
 
 impl Pipeline {
-    pub(super) fn has_room(&self, window: usize) -> bool {
+    pub(crate) fn has_room(&self, window: usize) -> bool {
         self.bytes.load(Ordering::Acquire) < window
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.has_room(1)
     }
 
-    pub(super) async fn wait_for_room(&self, window: usize) {
+    pub(crate) async fn wait_for_room(&self, window: usize) {
         self.wait_until(|| self.has_room(window)).await;
     }
 
@@ -78,7 +78,7 @@ impl Pipeline {
     }
 
     /// Follows a command's answer. `bytes` is at least 1.
-    pub(super) fn submit(self: &Arc<Self>, answer: Answer, bytes: usize, waiter: Waiter) -> Answer {
+    pub(crate) fn submit(self: &Arc<Self>, answer: Answer, bytes: usize, waiter: Waiter) -> Answer {
         match &answer {
             Answer::Now(Err(_)) => return answer,
             Answer::Now(Ok(_)) if self.is_idle() => return answer,
@@ -120,14 +120,14 @@ impl Pipeline {
         self.advanced.notify_waiters();
     }
 
-    pub(super) async fn flush(&self) -> Result<()> {
+    pub(crate) async fn flush(&self) -> Result<()> {
         let submitted = self.queue.lock().submitted();
         self.wait_until(|| self.queue.lock().completed >= submitted).await;
         self.take_failure().map_or(Ok(()), Err)
     }
 
     /// Ends the calls that wait for room, and waits for the rest.
-    pub(super) async fn drain(&self, session: &SessionCore) {
+    pub(crate) async fn drain(&self, session: &SessionCore) {
         let (submitted, waiters): (_, Vec<_>) = {
             let queue = self.queue.lock();
             (queue.submitted(), queue.unconfirmed.iter().map(|send| send.waiter).collect())
@@ -140,7 +140,7 @@ impl Pipeline {
         self.wait_until(|| self.queue.lock().completed >= submitted).await;
     }
 
-    pub(super) fn note_failure(&self, error: Error) {
+    pub(crate) fn note_failure(&self, error: Error) {
         self.failure.lock().get_or_insert(error);
     }
 
@@ -151,13 +151,13 @@ impl Pipeline {
         self.has_late_refusal.store(true, Ordering::Release);
     }
 
-    pub(super) fn take_late_refusal(&self) -> Option<Error> {
+    pub(crate) fn take_late_refusal(&self) -> Option<Error> {
         let has_one = self.has_late_refusal.load(Ordering::Acquire)
             && self.has_late_refusal.swap(false, Ordering::AcqRel);
         has_one.then(|| self.take_failure()).flatten()
     }
 
-    pub(super) fn take_failure(&self) -> Option<Error> {
+    pub(crate) fn take_failure(&self) -> Option<Error> {
         self.failure.lock().take()
     }
 }

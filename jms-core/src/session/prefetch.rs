@@ -9,11 +9,11 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::{Mutex, MutexGuard};
-use crate::backend::{
+use crate::seam::{
     Answer, Command, ConsumerId, Credit, Fetch, Few, LastAttempts, Outcome, Reply, SessionId, Tag,
     Transfer, Wait,
 };
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, ErrorKind, Priority, Result};
 
 /// A consumer asks for a lease once this many messages in a row have had the same priority. Until
@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Priority, Result};
 const STREAK: u32 = 16;
 
 /// The session that a buffer belongs to.
-pub(super) trait Caller: Send + Sync + 'static {
+pub(crate) trait Caller: Send + Sync + 'static {
     fn id(&self) -> SessionId;
 
     fn call(&self, command: Command) -> Answer;
@@ -29,13 +29,13 @@ pub(super) trait Caller: Send + Sync + 'static {
 
 /// What the application wants of one poll.
 #[derive(Clone, Copy)]
-pub(super) struct Demand {
-    pub(super) messages: usize,
-    pub(super) wait: Wait,
-    pub(super) last_attempts: LastAttempts,
+pub(crate) struct Demand {
+    pub(crate) messages: usize,
+    pub(crate) wait: Wait,
+    pub(crate) last_attempts: LastAttempts,
 }
 
-pub(super) enum Polled {
+pub(crate) enum Polled {
     /// These have waited in the buffer if they `are_prefetched`, and have just come if not.
     Messages { transfers: Few<Transfer>, are_prefetched: bool },
     /// The provider has none for this demand.
@@ -44,9 +44,9 @@ pub(super) enum Polled {
     AskAgain { at_once: bool },
 }
 
-pub(super) struct PrefetchBuffer<S> {
+pub(crate) struct PrefetchBuffer<S> {
     /// Whoever sends the outbox holds this, so the session cannot close ahead of those commands.
-    pub(super) session: Arc<S>,
+    pub(crate) session: Arc<S>,
     consumer: ConsumerId,
     credit: Credit,
     state: Mutex<State>,
@@ -118,12 +118,12 @@ impl State {
 }
 
 impl<S: Caller> PrefetchBuffer<S> {
-    pub(super) fn new(session: Arc<S>, consumer: ConsumerId, credit: Credit) -> Arc<Self> {
+    pub(crate) fn new(session: Arc<S>, consumer: ConsumerId, credit: Credit) -> Arc<Self> {
         Arc::new(Self { session, consumer, credit, state: Mutex::new(State::default()) })
     }
 
     /// Gives messages from the buffer, and fetches if that is empty.
-    pub(super) fn poll(self: &Arc<Self>, waker: &Waker, demand: Demand) -> Poll<Result<Polled>> {
+    pub(crate) fn poll(self: &Arc<Self>, waker: &Waker, demand: Demand) -> Poll<Result<Polled>> {
         let mut state = self.state.lock();
         let is_batch = demand.messages > 1;
         // A batch is all that is ready, and the buffer may have only part of that.
@@ -197,7 +197,7 @@ impl<S: Caller> PrefetchBuffer<S> {
 
     /// Keeps an acknowledgement for the next fetch. False if the caller has to report it, since the
     /// provider could not ask for it, or no fetch is near.
-    pub(super) fn acknowledge_later(&self, tags: &[Tag]) -> bool {
+    pub(crate) fn acknowledge_later(&self, tags: &[Tag]) -> bool {
         let mut state = self.state.lock();
         let is_kept = state.is_leased() && matches!(state.fetch, Fetching::No);
         if is_kept {
@@ -207,7 +207,7 @@ impl<S: Caller> PrefetchBuffer<S> {
     }
 
     /// For when the application gives up waiting. What a fetch has brought, or may yet, goes back.
-    pub(super) fn cancel(self: &Arc<Self>) {
+    pub(crate) fn cancel(self: &Arc<Self>) {
         let mut state = self.state.lock();
         state.waker = None;
         if !matches!(state.fetch, Fetching::No) {
@@ -216,12 +216,12 @@ impl<S: Caller> PrefetchBuffer<S> {
     }
 
     /// Gives back all that the application has not seen, and reports all that it has acknowledged.
-    pub(super) fn stop(self: &Arc<Self>) {
+    pub(crate) fn stop(self: &Arc<Self>) {
         self.stop_and_send(self.state.lock());
     }
 
     /// Runs `act` once the provider has been given every command so far.
-    pub(super) fn in_turn(self: &Arc<Self>, act: impl FnOnce() + Send + 'static) {
+    pub(crate) fn in_turn(self: &Arc<Self>, act: impl FnOnce() + Send + 'static) {
         let mut state = self.state.lock();
         state.outbox.push_back(Call::Then(Box::new(act)));
         drop(self.send_outbox(state));

@@ -4,32 +4,29 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use async_trait::async_trait;
-
 use super::credit::ProducerCredit;
 use super::lifecycle::closed;
 use super::pipeline::Pipeline;
-use super::send::{SendFuture, StartSend};
 use super::shared::SessionCore;
-use crate::backend::{OperationId, Outgoing};
 use crate::property_names::{APP_ID, GROUP_SEQ, PRODUCER_TXID, USER_ID};
 use crate::runtime::millis_after;
+use crate::seam::{OperationId, Outgoing};
 use crate::{
     Capability, Destination, Envelope, Error, ErrorKind, Headers, Message, MessageId, Priority,
-    Producer, Result, SendOptions, SessionKey,
+    Result, SendOptions,
 };
 
-pub(super) struct ProducerHandle {
-    pub(super) session: Arc<SessionCore>,
-    pub(super) pipeline: Arc<Pipeline>,
+pub(crate) struct ProducerCore {
+    pub(crate) session: Arc<SessionCore>,
+    pub(crate) pipeline: Arc<Pipeline>,
     /// Present if its sends cross a wire, to one lasting destination.
-    pub(super) credit: Option<Arc<ProducerCredit>>,
-    defaults: SendOptions,
-    closed: AtomicBool,
+    pub(crate) credit: Option<Arc<ProducerCredit>>,
+    pub(crate) defaults: SendOptions,
+    pub(crate) closed: AtomicBool,
 }
 
-impl ProducerHandle {
-    pub(super) fn new(session: &Arc<SessionCore>, defaults: SendOptions) -> Result<Self> {
+impl ProducerCore {
+    pub(crate) fn new(session: &Arc<SessionCore>, defaults: SendOptions) -> Result<Self> {
         session.check_open()?;
         if defaults.dedup.is_some() || defaults.forwarded.is_some() {
             return Err(Error::new(
@@ -48,7 +45,7 @@ impl ProducerHandle {
     }
 
     /// The session's own producer, which has no destination.
-    pub(super) fn of_session(session: &Arc<SessionCore>) -> Self {
+    pub(crate) fn of_session(session: &Arc<SessionCore>) -> Self {
         Self {
             session: session.clone(),
             pipeline: session.own_pipeline.clone(),
@@ -58,7 +55,7 @@ impl ProducerHandle {
         }
     }
 
-    pub(super) fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         self.session.check_open()?;
         if self.closed.load(Ordering::Acquire) {
             return Err(closed("producer"));
@@ -66,7 +63,7 @@ impl ProducerHandle {
         Ok(())
     }
 
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         &self,
         mut message: Message,
         mut options: SendOptions,
@@ -162,35 +159,3 @@ fn apply(options: &SendOptions, headers: &mut Headers, now: u64) {
         None => {}
     }
 }
-
-#[async_trait]
-impl Producer for ProducerHandle {
-    fn destination(&self) -> Option<&Destination> {
-        self.defaults.destination.as_ref()
-    }
-
-    fn session_key(&self) -> SessionKey {
-        self.session.key
-    }
-
-    fn send_with(&self, message: Message, options: SendOptions) -> SendFuture<'_> {
-        SendFuture::of(self, message, options)
-    }
-
-    fn start_send_with(&self, message: Message, options: SendOptions) -> StartSend<'_> {
-        StartSend::of(self, message, options)
-    }
-
-    async fn flush(&self) -> Result<()> {
-        self.check_open()?;
-        self.pipeline.flush().await
-    }
-
-    async fn close(&self) -> Result<()> {
-        self.closed.store(true, Ordering::Release);
-        self.pipeline.drain(&self.session).await;
-        self.pipeline.take_failure().map_or(Ok(()), Err)
-    }
-}
-
-opaque_debug!(ProducerHandle);

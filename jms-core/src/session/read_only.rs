@@ -1,10 +1,10 @@
 //! The guard of a URL with `read-only=true`, whose connections only look.
 
 use super::lifecycle::illegal_state;
-use crate::backend::{Action, Administer, Guard, Hello};
+use crate::seam::{Action, Administer, Guard, Hello};
 use crate::{Metadata, Result};
 
-pub(super) struct ReadOnly;
+pub(crate) struct ReadOnly;
 
 impl Guard for ReadOnly {
     /// To claim a client id would keep it from the service whose URL this is.

@@ -11,13 +11,35 @@ use tokio::time::Sleep;
 use super::fetching::{ConsumerCore, Took, Want};
 use crate::runtime::current_runtime;
 use crate::telemetry::{Kind, Operation};
-use crate::{Delivery, Error, ErrorKind, Received, Result, Source};
+use crate::{Delivery, Error, ErrorKind, Result, Source};
 
 /// How long a remote provider may be silent during the last look of a receive that has timed out.
 const LAST_LOOK_SILENCE: Duration = Duration::from_secs(2);
 
+/// The end of a receive that has a time limit. No release adds another.
+#[derive(Debug)]
+#[must_use]
+pub enum Received {
+    /// A message came.
+    Message(Delivery),
+    /// None came in time.
+    TimedOut,
+    /// The consumer was closed, and none will come.
+    Closed,
+}
+
+impl Received {
+    /// The delivery, if there is one.
+    pub fn into_delivery(self) -> Option<Delivery> {
+        match self {
+            Self::Message(delivery) => Some(delivery),
+            Self::TimedOut | Self::Closed => None,
+        }
+    }
+}
+
 /// One call by the application. Dropping it abandons its take.
-pub(super) struct Taking<'a> {
+pub(crate) struct Taking<'a> {
     consumer: &'a ConsumerCore,
     want: Want,
     timeout: Option<Duration>,
@@ -26,17 +48,17 @@ pub(super) struct Taking<'a> {
 }
 
 impl<'a> Taking<'a> {
-    pub(super) fn new(consumer: &'a ConsumerCore, want: Want) -> Self {
+    pub(crate) fn new(consumer: &'a ConsumerCore, want: Want) -> Self {
         Self { consumer, want, timeout: None, timer: None, waiting: false }
     }
 
-    pub(super) fn timed(consumer: &'a ConsumerCore, max: usize, timeout: Duration) -> Self {
+    pub(crate) fn timed(consumer: &'a ConsumerCore, max: usize, timeout: Duration) -> Self {
         let want = Want { max, wait: !timeout.is_zero(), fence: true, ..Want::ONE };
         Self { consumer, want, timeout: want.wait.then_some(timeout), timer: None, waiting: false }
     }
 
     /// The take, in a span and measured if that is wanted.
-    pub(super) async fn observed(self, source: &Source) -> Result<Took> {
+    pub(crate) async fn observed(self, source: &Source) -> Result<Took> {
         let Some(mut operation) = self.consumer.begin_receiving(source) else { return self.await };
         let is_batch = self.want.max > 1;
         let took = operation.around(self).await;
@@ -52,7 +74,7 @@ impl<'a> Taking<'a> {
 }
 
 impl ConsumerCore {
-    pub(super) async fn receive_batch(
+    pub(crate) async fn receive_batch(
         &self,
         source: &Source,
         max: usize,
@@ -71,7 +93,7 @@ impl ConsumerCore {
     }
 
     #[inline]
-    pub(super) fn begin_receiving(&self, source: &Source) -> Option<Operation> {
+    pub(crate) fn begin_receiving(&self, source: &Source) -> Option<Operation> {
         let begin = || Operation::begin(Kind::Receive, self.session.subject_reading(source));
         self.session.is_observed().then(begin).flatten()
     }
@@ -117,7 +139,7 @@ impl Drop for Taking<'_> {
 
 impl Took {
     #[inline]
-    pub(super) fn into_received(self) -> Received {
+    pub(crate) fn into_received(self) -> Received {
         match self {
             Self::One(delivery) => Received::Message(delivery),
             Self::Several(deliveries) => {
@@ -145,7 +167,7 @@ impl<'a> ReceiveFuture<'a> {
     }
 
     #[inline]
-    pub(super) fn of(consumer: &'a ConsumerCore, source: &'a Source) -> Self {
+    pub(crate) fn of(consumer: &'a ConsumerCore, source: &'a Source) -> Self {
         if consumer.session.is_observed() {
             return Self::observed(consumer, source);
         }
@@ -183,7 +205,7 @@ impl<'a> TimedReceiveFuture<'a> {
     }
 
     #[inline]
-    pub(super) fn of(consumer: &'a ConsumerCore, source: &'a Source, timeout: Duration) -> Self {
+    pub(crate) fn of(consumer: &'a ConsumerCore, source: &'a Source, timeout: Duration) -> Self {
         if consumer.session.is_observed() {
             return Self::observed(consumer, source, timeout);
         }

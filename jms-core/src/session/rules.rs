@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::backend::{Administer, Attach, Dedup, Sweep, SweepAction};
 use crate::error::quoted;
+use crate::seam::{Administer, Attach, Dedup, Sweep, SweepAction};
 use crate::session::lifecycle::illegal_state;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription};
 
@@ -11,15 +11,15 @@ const LONGEST_RECORD_KEY: usize = 1 << 10;
 const LONGEST_RECORD_VALUE: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
-pub(super) struct Rules<'a> {
-    pub(super) limits: &'a Limits,
-    pub(super) metadata: &'a Metadata,
-    pub(super) has_client_id: bool,
+pub(crate) struct Rules<'a> {
+    pub(crate) limits: &'a Limits,
+    pub(crate) metadata: &'a Metadata,
+    pub(crate) has_client_id: bool,
 }
 
 impl Rules<'_> {
     /// The one place that refuses what a provider does not declare.
-    pub(super) fn require(self, capability: Capability) -> Result<()> {
+    pub(crate) fn require(self, capability: Capability) -> Result<()> {
         if self.metadata.capabilities().has(capability) {
             return Ok(());
         }
@@ -30,7 +30,7 @@ impl Rules<'_> {
         ))
     }
 
-    pub(super) fn check_target(self, destination: &Destination) -> Result<()> {
+    pub(crate) fn check_target(self, destination: &Destination) -> Result<()> {
         if destination.is_wildcard() {
             return Err(Error::new(
                 ErrorKind::InvalidDestination,
@@ -42,7 +42,7 @@ impl Rules<'_> {
         self.limits.check_destination(destination)
     }
 
-    pub(super) fn check_dedup(self, dedup: &Dedup) -> Result<()> {
+    pub(crate) fn check_dedup(self, dedup: &Dedup) -> Result<()> {
         self.require(Capability::DuplicateDetection)?;
         let invalid = ErrorKind::InvalidArgument;
         match dedup {
@@ -57,7 +57,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn check_attach(self, attach: &Attach) -> Result<()> {
+    pub(crate) fn check_attach(self, attach: &Attach) -> Result<()> {
         let Attach { destination, subscription, redelivery, deadline, selector, .. } = attach;
         self.limits.check_destination(destination)?;
         let is = |kind: fn(&Subscription) -> bool| subscription.as_ref().is_some_and(kind);
@@ -101,7 +101,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn check_administer(self, request: &Administer) -> Result<()> {
+    pub(crate) fn check_administer(self, request: &Administer) -> Result<()> {
         self.require(Capability::Administration)?;
         let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
         for destination in request.destinations() {
@@ -132,11 +132,11 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn check_subscription_name(self, name: &str) -> Result<()> {
+    pub(crate) fn check_subscription_name(self, name: &str) -> Result<()> {
         self.limits.check_name("subscription name", name, ErrorKind::InvalidDestination)
     }
 
-    pub(super) fn check_record(self, key: &str, value_bytes: usize) -> Result<()> {
+    pub(crate) fn check_record(self, key: &str, value_bytes: usize) -> Result<()> {
         self.require(Capability::KeyedRecords)?;
         if key.is_empty() {
             let description = "a record's key is empty; give at least one character";

@@ -1,5 +1,6 @@
 //! The futures of a send, which allocate nothing unless they have to wait.
 
+use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -9,36 +10,33 @@ use futures::future::BoxFuture;
 
 use super::lifecycle::illegal_state;
 use super::pipeline::{Pipeline, Waiter};
-use super::producer::ProducerHandle;
+use super::producer::ProducerCore;
 use super::shared::SessionCore;
-use crate::backend::{Answer, Command, OperationId, PendingReply, Reply, Responder};
 use crate::runtime::current_runtime;
+use crate::seam::{Answer, Command, OperationId, PendingReply, Reply, Responder};
 use crate::telemetry::{Kind, Operation};
-use crate::{
-    AckMode, DeliveryMode, Error, ErrorKind, Headers, Message, Producer, Receipt, Result,
-    SendOptions,
-};
+use crate::{AckMode, DeliveryMode, Error, ErrorKind, Headers, Message, Result, SendOptions};
 
 /// The first stage of every send: waiting for the window, and handing the message over.
 struct Submit<'a> {
-    producer: &'a ProducerHandle,
+    producer: &'a ProducerCore,
     unsent: Option<(Message, SendOptions)>,
     room: Option<BoxFuture<'a, ()>>,
 }
 
 impl<'a> Submit<'a> {
-    fn new(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+    fn new(producer: &'a ProducerCore, message: Message, options: SendOptions) -> Self {
         Self { producer, unsent: Some((message, options)), room: None }
     }
 
     /// It is made before any poll, like one that is not observed, so that dropping it counts as a
     /// cancelled send.
     fn observed(
-        producer: &'a ProducerHandle,
+        producer: &'a ProducerCore,
         mut message: Message,
         options: SendOptions,
     ) -> (Self, Option<Operation>) {
-        let destination = options.destination.as_ref().or(producer.destination());
+        let destination = options.destination.as_ref().or(producer.defaults.destination.as_ref());
         let operation = Operation::begin(Kind::Send, producer.session.subject(destination));
         if let Some(operation) = &operation {
             // A message that is forwarded stays as it is.
@@ -52,7 +50,7 @@ impl<'a> Submit<'a> {
     fn poll(&mut self, cx: &mut Context<'_>, pipelined: bool) -> Poll<Result<Stage>> {
         // A send that never waits must still let the runtime's other tasks run.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        let ProducerHandle { session, pipeline, .. } = self.producer;
+        let ProducerCore { session, pipeline, .. } = self.producer;
         let window = session.connection.limits.send_window_bytes;
         if self.room.is_some() || !pipeline.has_room(window) {
             let room = self.room.get_or_insert_with(|| pipeline.wait_for_room(window).boxed());
@@ -85,7 +83,7 @@ impl<'a> Submit<'a> {
 
     fn send_now(&self, message: Message, options: SendOptions, pipelined: bool) -> Result<Stage> {
         self.producer.check_open()?;
-        let ProducerHandle { session, pipeline, .. } = self.producer;
+        let ProducerCore { session, pipeline, .. } = self.producer;
         let operation = session.next_operation();
         let mut outgoing = self.producer.prepare(message, options, operation)?;
         let headers = outgoing.envelope.headers().clone();
@@ -138,6 +136,34 @@ impl Drop for Submit<'_> {
             let cause = Error::new(ErrorKind::IllegalState, "one of its sends was cancelled");
             session.ledger.lock().transaction.doom(&cause.with_retryable(true));
         }
+    }
+}
+
+/// The outcome of a send: the [`Headers`] that it assigned, which it dereferences to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) headers: Headers,
+    pub(crate) duplicate: bool,
+}
+
+impl Receipt {
+    /// The headers that the send assigned.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// Whether the message was dropped as a [repeat](SendOptions::dedup_key). In a transaction, repeats are
+    /// dropped at the commit, so this is false.
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
+    }
+}
+
+impl Deref for Receipt {
+    type Target = Headers;
+
+    fn deref(&self) -> &Headers {
+        &self.headers
     }
 }
 
@@ -245,7 +271,7 @@ impl<'a> StartSend<'a> {
     }
 
     #[inline]
-    pub(super) fn of(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+    pub(crate) fn of(producer: &'a ProducerCore, message: Message, options: SendOptions) -> Self {
         if producer.session.is_observed() {
             return Self::observed(producer, message, options);
         }
@@ -253,7 +279,7 @@ impl<'a> StartSend<'a> {
     }
 
     #[cold]
-    fn observed(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+    fn observed(producer: &'a ProducerCore, message: Message, options: SendOptions) -> Self {
         let (submit, operation) = Submit::observed(producer, message, options);
         let starting = Self(StartStage::Submitting(submit));
         let Some(operation) = operation else { return starting };
@@ -297,7 +323,7 @@ impl<'a> SendFuture<'a> {
     }
 
     #[inline]
-    pub(super) fn of(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+    pub(crate) fn of(producer: &'a ProducerCore, message: Message, options: SendOptions) -> Self {
         if producer.session.is_observed() {
             return Self::observed(producer, message, options);
         }
@@ -305,7 +331,7 @@ impl<'a> SendFuture<'a> {
     }
 
     #[cold]
-    fn observed(producer: &'a ProducerHandle, message: Message, options: SendOptions) -> Self {
+    fn observed(producer: &'a ProducerCore, message: Message, options: SendOptions) -> Self {
         let (submit, operation) = Submit::observed(producer, message, options);
         let sending = Self(SendStage::Submitting(submit));
         let Some(operation) = operation else { return sending };

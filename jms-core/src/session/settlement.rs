@@ -9,14 +9,14 @@ use super::ledger::OpenTransaction;
 use super::lifecycle::{illegal_state, released};
 use super::pipeline::Waiter;
 use super::shared::{Buffer, SessionCore};
-use crate::backend::dead_letters::{reason_at_the_limit, shortened_reason};
-use crate::backend::{
+use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
+use crate::seam::{
     Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag, Transfer,
 };
 use crate::{AckMode, Capability, DeliveryMode, Error, ErrorKind, ReceivedMessage, Result};
 
 /// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
-pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
+pub(crate) async fn confirmed(answer: Answer) -> Result<Reply> {
     match answer {
         Answer::Now(reply) => reply,
         Answer::Later(pending) => pending.await.map_err(Error::into_unconfirmed),
@@ -24,7 +24,7 @@ pub(super) async fn confirmed(answer: Answer) -> Result<Reply> {
 }
 
 impl SessionCore {
-    pub(super) fn settle(&self, tags: Few<Tag>, outcome: Outcome, lazy: bool) -> Answer {
+    pub(crate) fn settle(&self, tags: Few<Tag>, outcome: Outcome, lazy: bool) -> Answer {
         let goes_back = !matches!(outcome, Outcome::Acknowledge | Outcome::DeadLetter(_));
         let answer = self.call(Command::Settle { session: self.id, tags, outcome, lazy });
         if goes_back {
@@ -33,20 +33,20 @@ impl SessionCore {
         answer
     }
 
-    pub(super) fn is_stored(&self, transfer: &Transfer) -> bool {
+    pub(crate) fn is_stored(&self, transfer: &Transfer) -> bool {
         !transfer.is_volatile
             && transfer.envelope.headers().delivery_mode == DeliveryMode::Persistent
     }
 
     /// Whether the message's acknowledgement may wait for its consumer's next fetch. One that the
     /// application asks for is safe when its call returns, so it waits only where nobody could tell.
-    pub(super) fn may_acknowledge_later(&self, transfer: &Transfer) -> bool {
+    pub(crate) fn may_acknowledge_later(&self, transfer: &Transfer) -> bool {
         let is_automatic = matches!(self.mode, AckMode::Auto | AckMode::DupsOk);
         transfer.is_volatile || (is_automatic && !self.is_stored(transfer))
     }
 
     /// Settles a held message, and waits for the answer. False if it was settled already.
-    pub(super) async fn settle_held(
+    pub(crate) async fn settle_held(
         &self,
         tag: Tag,
         message: Option<&ReceivedMessage>,
@@ -65,7 +65,7 @@ impl SessionCore {
 
     /// How to give back a message that has failed, so that the provider keeps the error if it can.
     /// A last attempt is dead-lettered even if it has expired meanwhile.
-    pub(super) fn outcome_of_failure(&self, is_last_attempt: bool, error: impl Display) -> Outcome {
+    pub(crate) fn outcome_of_failure(&self, is_last_attempt: bool, error: impl Display) -> Outcome {
         if is_last_attempt && self.connection.offers(Capability::RedeliveryControl) {
             Outcome::DeadLetter(reason_at_the_limit(error))
         } else if self.connection.offers(Capability::OperatorBrowsing) {
@@ -101,7 +101,7 @@ impl SessionCore {
 
     /// Acknowledges what a receive is about to return. In `Auto` mode the next receive waits for a
     /// persistent message's acknowledgement, so a crash can repeat only the last.
-    pub(super) fn acknowledge_on_receipt(&self, buffer: &Buffer, tags: Few<Tag>, is_stored: bool) {
+    pub(crate) fn acknowledge_on_receipt(&self, buffer: &Buffer, tags: Few<Tag>, is_stored: bool) {
         if !is_stored && buffer.acknowledge_later(&tags) {
             return;
         }
@@ -135,7 +135,7 @@ impl SessionCore {
         Ok(())
     }
 
-    pub(super) async fn acknowledge_all(&self) -> Result<()> {
+    pub(crate) async fn acknowledge_all(&self) -> Result<()> {
         self.check_in_control()?;
         match self.mode {
             AckMode::Client => {
@@ -154,7 +154,7 @@ impl SessionCore {
         }
     }
 
-    pub(super) async fn recover(&self) -> Result<()> {
+    pub(crate) async fn recover(&self) -> Result<()> {
         self.check_in_control()?;
         if self.mode == AckMode::Transacted {
             return Err(illegal_state("a transacted session cannot recover; roll back instead"));
@@ -163,25 +163,25 @@ impl SessionCore {
         self.observe_settling("recover", None, returning).await
     }
 
-    pub(super) async fn rollback(&self) -> Result<()> {
+    pub(crate) async fn rollback(&self) -> Result<()> {
         self.check_transacted()?;
         let returning = async { returned(self.return_everything().await) };
         self.observe_settling("rollback", None, returning).await
     }
 
-    pub(super) fn abandon_transaction(&self) {
+    pub(crate) fn abandon_transaction(&self) {
         if self.check_transacted().is_ok() {
             self.return_everything();
         }
     }
 
     /// Discards the transaction, if there is one, and puts back what the session holds.
-    pub(super) fn return_everything(&self) -> Answer {
+    pub(crate) fn return_everything(&self) -> Answer {
         let (_, tags) = self.ledger.lock().end_transaction(self.next_operation());
         self.settle(tags, Outcome::Retry, true)
     }
 
-    pub(super) async fn commit(&self) -> Result<()> {
+    pub(crate) async fn commit(&self) -> Result<()> {
         self.check_transacted()?;
         self.observe_settling("commit", None, self.commit_transaction()).await
     }
@@ -226,12 +226,12 @@ impl SessionCore {
         })
     }
 
-    pub(super) fn withdraw(&self, operation: OperationId) {
+    pub(crate) fn withdraw(&self, operation: OperationId) {
         self.call(Command::Withdraw { session: self.id, operation });
     }
 
     /// The value of `JMSXProducerTXID` and `JMSXConsumerTXID`, if the connection wants them.
-    pub(super) fn transaction_label(&self) -> Option<String> {
+    pub(crate) fn transaction_label(&self) -> Option<String> {
         let wanted = self.connection.options.transaction_ids == Some(true);
         (wanted && self.mode == AckMode::Transacted).then(|| {
             let OperationId(number) = self.ledger.lock().transaction.id;
@@ -239,7 +239,7 @@ impl SessionCore {
         })
     }
 
-    pub(super) fn change_record(&self, key: &str, value: Option<Bytes>) -> Result<()> {
+    pub(crate) fn change_record(&self, key: &str, value: Option<Bytes>) -> Result<()> {
         self.check_transacted()?;
         let value_bytes = value.as_ref().map_or(0, Bytes::len);
         let change = RecordChange::new(key, value);

@@ -10,37 +10,53 @@ use super::connection::ConnectionCore;
 use super::fetching::ConsumerCore;
 use super::ledger::Ledger;
 use super::lifecycle::{Children, Lifecycle, Phase, closed, illegal_state, released};
-use super::listener::{is_inside_listener_of, is_inside_listener_of_session};
 use super::pipeline::Pipeline;
 use super::prefetch::{Caller, PrefetchBuffer};
-use crate::backend::{Answer, Command, OperationId, SessionId};
 use crate::runtime::random_bytes;
+use crate::seam::{Answer, Command, OperationId, SessionId};
 use crate::telemetry::{self, Kind, Operation, SessionMeter, Subject};
-use crate::{AckMode, Destination, ReceivedMessage, Result, SessionKey, Source, Subscription};
+use crate::{AckMode, Destination, ReceivedMessage, Result, Source, Subscription};
 
-pub(super) type Buffer = PrefetchBuffer<SessionCore>;
+pub(crate) type Buffer = PrefetchBuffer<SessionCore>;
 
-pub(super) struct SessionCore {
-    pub(super) connection: Arc<ConnectionCore>,
-    pub(super) id: SessionId,
+tokio::task_local! {
+    /// The session whose listener this task is running.
+    pub(crate) static LISTENING_SESSION: Arc<SessionCore>;
+}
+
+pub(crate) fn is_inside_listener_of(connection: &ConnectionCore) -> bool {
+    LISTENING_SESSION.try_with(|session| std::ptr::eq(&*session.connection, connection)) == Ok(true)
+}
+
+fn is_inside_listener_of_session(session: &SessionCore) -> bool {
+    LISTENING_SESSION.try_with(|listening| std::ptr::eq(&**listening, session)) == Ok(true)
+}
+
+/// Tells one session from every other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SessionKey(pub(crate) [u8; 16]);
+
+pub(crate) struct SessionCore {
+    pub(crate) connection: Arc<ConnectionCore>,
+    pub(crate) id: SessionId,
     /// Random, and the first half of each of the session's message ids.
-    pub(super) key: SessionKey,
-    pub(super) mode: AckMode,
-    pub(super) ledger: Arc<Mutex<Ledger>>,
-    pub(super) consumers: Children<ConsumerCore>,
-    pub(super) pipelines: Children<Pipeline>,
+    pub(crate) key: SessionKey,
+    pub(crate) mode: AckMode,
+    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    pub(crate) consumers: Children<ConsumerCore>,
+    pub(crate) pipelines: Children<Pipeline>,
     /// Carries commits, and what listeners send through their context.
-    pub(super) own_pipeline: Arc<Pipeline>,
+    pub(crate) own_pipeline: Arc<Pipeline>,
     /// Held by a listener from before it takes a message until that is settled.
-    pub(super) turn: tokio::sync::Mutex<()>,
-    pub(super) listeners: AtomicUsize,
+    pub(crate) turn: tokio::sync::Mutex<()>,
+    pub(crate) listeners: AtomicUsize,
     meter: SessionMeter,
     life: Lifecycle,
     last_operation: AtomicU64,
 }
 
 impl SessionCore {
-    pub(super) async fn open(connection: &Arc<ConnectionCore>, mode: AckMode) -> Result<Arc<Self>> {
+    pub(crate) async fn open(connection: &Arc<ConnectionCore>, mode: AckMode) -> Result<Arc<Self>> {
         let pipelines = Children::default();
         let session = connection.sessions.adopt(Self {
             connection: connection.clone(),
@@ -61,20 +77,20 @@ impl SessionCore {
         Ok(session)
     }
 
-    pub(super) fn call(&self, command: Command) -> Answer {
+    pub(crate) fn call(&self, command: Command) -> Answer {
         self.connection.link.call(command)
     }
 
-    pub(super) fn next_operation(&self) -> OperationId {
+    pub(crate) fn next_operation(&self) -> OperationId {
         OperationId(self.last_operation.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    pub(super) fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> Phase {
         self.life.phase().max(self.connection.life.phase())
     }
 
     #[inline]
-    pub(super) fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         if self.connection.life.phase() == Phase::Closed {
             Err(closed("connection"))
         } else if self.life.phase() == Phase::Closed {
@@ -86,7 +102,7 @@ impl SessionCore {
 
     /// Where the session settles everything at once, outside work would be committed, acknowledged
     /// or rolled back by a listener that knows nothing of it.
-    pub(super) fn check_not_owned_by_listeners(&self) -> Result<()> {
+    pub(crate) fn check_not_owned_by_listeners(&self) -> Result<()> {
         if matches!(self.mode, AckMode::Client | AckMode::Transacted)
             && self.listeners.load(Ordering::SeqCst) > 0
             && !is_inside_listener_of_session(self)
@@ -99,15 +115,15 @@ impl SessionCore {
         Ok(())
     }
 
-    pub(super) fn interrupt_consumers(&self) {
+    pub(crate) fn interrupt_consumers(&self) {
         self.consumers.alive().iter().for_each(|consumer| consumer.interrupt());
     }
 
-    pub(super) async fn wait_for_listener(&self) {
+    pub(crate) async fn wait_for_listener(&self) {
         drop(self.turn.lock().await);
     }
 
-    pub(super) async fn close(&self) -> Result<()> {
+    pub(crate) async fn close(&self) -> Result<()> {
         if self.listeners.load(Ordering::SeqCst) > 0 && is_inside_listener_of(&self.connection) {
             return Err(illegal_state(
                 "a listener cannot close a session that has listeners, which could wait for it; \
@@ -121,7 +137,7 @@ impl SessionCore {
     }
 
     /// Every step can be repeated, so a close that was cancelled is finished by the next.
-    pub(super) async fn finish_closing(&self) -> Result<()> {
+    pub(crate) async fn finish_closing(&self) -> Result<()> {
         self.life.advance_to(Phase::Closed);
         let consumers = self.consumers.alive();
         consumers.iter().for_each(|consumer| consumer.interrupt());
@@ -141,22 +157,22 @@ impl SessionCore {
 impl SessionCore {
     /// Whether a subscriber or a recorder may want to see the session's operations.
     #[inline]
-    pub(super) fn is_observed(&self) -> bool {
+    pub(crate) fn is_observed(&self) -> bool {
         telemetry::is_wanted(&self.meter)
     }
 
-    pub(super) fn subject<'a>(&'a self, destination: Option<&'a Destination>) -> Subject<'a> {
+    pub(crate) fn subject<'a>(&'a self, destination: Option<&'a Destination>) -> Subject<'a> {
         let client_id = self.connection.options.client_id.as_deref();
         Subject { destination, subscription: None, client_id, is_metered: self.meter.is_live() }
     }
 
-    pub(super) fn subject_reading<'a>(&'a self, source: &'a Source) -> Subject<'a> {
+    pub(crate) fn subject_reading<'a>(&'a self, source: &'a Source) -> Subject<'a> {
         let subscription = source.subscription.as_ref().and_then(Subscription::name);
         Subject { subscription, ..self.subject(Some(&source.destination)) }
     }
 
     /// Runs a settlement, of one message or of all that the session holds.
-    pub(super) async fn observe_settling(
+    pub(crate) async fn observe_settling(
         &self,
         name: &'static str,
         message: Option<&ReceivedMessage>,

@@ -8,11 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lifecycle::illegal_state;
 use super::rules::Rules;
-use crate::backend::dead_letters::LONGEST_REASON_BYTES;
-use crate::backend::{
+use crate::config::TransactionSize;
+use crate::seam::dead_letters::LONGEST_REASON_BYTES;
+use crate::seam::{
     Action, Administer, Answer, Command, ConsumerId, Guard, Hello, Link, Outcome, Reply, SessionId,
 };
-use crate::config::TransactionSize;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
 /// Of sessions, of consumers, and of temporary destinations.
@@ -20,7 +20,7 @@ const MOST_OPEN: usize = 65_536;
 /// No session or consumer has it.
 const UNKNOWN: u64 = 0;
 
-pub(super) struct Validation {
+pub(crate) struct Validation {
     limits: Limits,
     has_client_id: bool,
     open: Arc<Mutex<Open>>,
@@ -36,7 +36,7 @@ struct Open {
 }
 
 impl Validation {
-    pub(super) fn new(limits: Limits) -> Self {
+    pub(crate) fn new(limits: Limits) -> Self {
         Self { limits, has_client_id: false, open: Arc::default() }
     }
 

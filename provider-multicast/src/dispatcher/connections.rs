@@ -238,14 +238,14 @@ impl Dispatcher {
     /// Has the engine carry out a command, and answer the application.
     pub(super) fn forward(&mut self, link: LinkId, command: Command) -> Answer {
         let answer = self.with_engine(|engine| engine.handle(link, command));
-        self.relay(answer)
+        self.pass_on(answer)
     }
 
     /// Answers once the engine has, and the peers have heard that something here has ended. A
     /// silent peer is not waited for, since it learns that in order or with the end of its link.
     pub(super) fn let_go(&mut self, requests: Vec<(LinkNo, Request)>, own: Answer) -> Answer {
         if requests.is_empty() {
-            return self.relay(own);
+            return self.pass_on(own);
         }
         let (responder, pending) = Responder::pair();
         self.gather(requests, Patience::Brief, |this, replies| {

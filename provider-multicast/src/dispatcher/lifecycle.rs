@@ -78,10 +78,6 @@ pub struct Holding {
 }
 
 impl Dispatcher {
-    pub(crate) fn check_healthy(&self) -> Result<()> {
-        self.engine.check_healthy()
-    }
-
     pub(crate) fn check_running(&self) -> Result<()> {
         self.engine.check_healthy()?;
         if self.phase.is_closing() { Err(gone("peer")) } else { Ok(()) }
@@ -114,9 +110,7 @@ impl Dispatcher {
 
     /// Stops for good, with no goodbye.
     pub(crate) fn fail(&mut self, error: &Error) {
-        if self.engine.check_healthy().is_ok() {
-            self.with_engine(|engine| engine.fail(error));
-        }
+        self.with_engine(|engine| engine.fail(error));
         self.enter(Phase::Closed, Err(error.clone()));
         // Nothing that is queued may leave, since it could rest on a write that failed.
         self.serializer.take_parcels();

@@ -34,7 +34,7 @@ use std::sync::Arc;
 
 use jms_core::backend::{Answer, EventSink, Hello, Reply, Responder};
 use jms_core::{Error, ErrorKind, Result};
-use jms_engine::{Engine, LinkId};
+use jms_engine::{Engine, LinkId, Replies};
 use parking_lot::Mutex;
 
 pub use self::lifecycle::Holding;
@@ -63,19 +63,6 @@ pub(crate) struct PeerSettings {
 }
 
 type Job = Box<dyn FnOnce(&mut Dispatcher) + Send>;
-
-/// What runs callers' code, and so must wait until no lock is held.
-#[derive(Default)]
-#[must_use]
-pub(crate) struct Effects {
-    answers: Vec<(Responder, Result<Reply>)>,
-}
-
-impl Effects {
-    pub(crate) fn run(self) {
-        self.answers.into_iter().for_each(|(responder, reply)| responder.respond(reply));
-    }
-}
 
 pub(crate) struct Dispatcher {
     engine: Engine,
@@ -109,7 +96,7 @@ pub(crate) struct Dispatcher {
     /// Whether the serializer holds something that should leave at once.
     has_notices: bool,
     cuts: Vec<LinkNo>,
-    effects: Effects,
+    replies: Replies,
 }
 
 impl Dispatcher {
@@ -153,7 +140,7 @@ impl Dispatcher {
             serializer: Serializer::default(),
             has_notices: false,
             cuts: Vec::new(),
-            effects: Effects::default(),
+            replies: Replies::default(),
         };
         dispatcher.restore_intake()?;
         dispatcher.restore_registry()?;
@@ -172,12 +159,12 @@ impl Dispatcher {
         &mut self,
         now: Moment,
         act: impl FnOnce(&mut Self) -> T,
-    ) -> (T, Effects) {
+    ) -> (T, Replies) {
         self.now = now;
         self.number_by_the_clock(now.wall);
         let outcome = act(self);
         self.run_mailbox();
-        (outcome, std::mem::take(&mut self.effects))
+        (outcome, std::mem::take(&mut self.replies))
     }
 
     fn number_by_the_clock(&mut self, wall: u64) {
@@ -234,9 +221,8 @@ impl Dispatcher {
         ])
     }
 
-    /// The steady time by which the journal has work.
-    pub(crate) fn journal_due(&self) -> Option<u64> {
-        self.engine.journal_due().map(|due| due.saturating_mul(MILLISECOND))
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     /// The journal has done a round of work, which may be what messages were waiting for.
@@ -282,7 +268,7 @@ impl Dispatcher {
     }
 
     /// Passes one of the engine's answers to the application, outside the lock.
-    fn relay(&self, answer: Answer) -> Answer {
+    fn pass_on(&self, answer: Answer) -> Answer {
         if matches!(answer, Answer::Now(_)) {
             return answer;
         }
@@ -292,7 +278,7 @@ impl Dispatcher {
     }
 
     fn respond(&mut self, responder: Responder, reply: Result<Reply>) {
-        self.effects.answers.push((responder, reply));
+        self.replies.push(responder, reply);
     }
 
     fn next_number(&mut self) -> u64 {

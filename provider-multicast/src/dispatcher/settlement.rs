@@ -73,7 +73,7 @@ impl Dispatcher {
         let settle = Command::Settle { session: session.1, tags, outcome: outcome.clone(), lazy };
         let own = self.with_engine(|engine| engine.handle(link, settle));
         if borrowed.is_empty() {
-            return Ok(self.relay(own));
+            return Ok(self.pass_on(own));
         }
         let request = |(link, tags)| {
             (link, Request::Settle { session, tags, outcome: outcome.clone(), lazy })

@@ -3,7 +3,6 @@
 //! Callers run commands on their own threads, under the dispatcher's lock. The carrier belongs to
 //! the network thread, which seals, opens and decodes without that lock.
 
-mod link;
 mod shared;
 mod sockets;
 mod threads;
@@ -13,14 +12,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 use jms_engine::disk::FsDisk;
 use jms_engine::{Exit, Keeper, Shareable, journal};
 use jms_net::key;
 
-pub(crate) use self::link::PeerLink;
-use self::shared::Clock;
 pub(crate) use self::shared::Shared;
+use self::shared::{Clock, Networked};
 use self::sockets::Sockets;
 use crate::carrier::seal::Domain;
 use crate::carrier::{Carrier, CarrierSettings};
@@ -38,12 +37,6 @@ pub(crate) struct Running {
 
 fn system(what: &str, error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::ResourceAllocation, format!("the system gives no {what}: {error}"))
-}
-
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| system("random numbers", error))?;
-    Ok(bytes)
 }
 
 fn key_of(network: &Network) -> Result<Vec<u8>> {
@@ -65,11 +58,16 @@ impl Running {
             disk,
             journal::Options::default(),
             settings.clone(),
-            random()?,
+            random_bytes()?,
             clock.now().into(),
         )?;
-        let dispatcher =
-            Dispatcher::open(engine, Id(keeper.store_id()), peer.clone(), random()?, clock.now())?;
+        let dispatcher = Dispatcher::open(
+            engine,
+            Id(keeper.store_id()),
+            peer.clone(),
+            random_bytes()?,
+            clock.now(),
+        )?;
         let identity = dispatcher.identity().clone();
 
         let poll = mio::Poll::new().map_err(|error| system("way to wait for sockets", error))?;
@@ -77,9 +75,9 @@ impl Running {
             .map_err(|error| system("way to wake a thread", error))?;
         let sockets = Sockets::open(network, poll.registry())?;
         let address = sockets.address().unwrap_or(network.listen.into());
-        let shared = Shared::new(dispatcher, clock, bell);
+        let shared = Networked::start(dispatcher, clock, bell);
         // The run's number goes to disk before any datagram carries it.
-        keeper.work(&mut &*shared)?;
+        keeper.work(&mut &shared)?;
 
         let carrier_settings = CarrierSettings {
             address: *network.listen.ip(),
@@ -91,9 +89,14 @@ impl Running {
             stall_limit: peer.stall_limit,
         };
         let domain = Domain::new(network.group, &key);
-        let carrier =
-            Carrier::new(clock.steady(), random()?, identity.clone(), domain, carrier_settings)
-                .ok_or_else(|| Error::new(ErrorKind::Other, "a key cannot be derived"))?;
+        let carrier = Carrier::new(
+            clock.steady(),
+            random_bytes()?,
+            identity.clone(),
+            domain,
+            carrier_settings,
+        )
+        .ok_or_else(|| Error::new(ErrorKind::Other, "a key cannot be derived"))?;
         threads::start(&shared, keeper, threads::Network { carrier, sockets, poll })?;
         Ok(Arc::new(Self { shared, options, identity, address }))
     }

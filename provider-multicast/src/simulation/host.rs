@@ -89,7 +89,7 @@ struct Access<'a>(&'a mut Dispatcher, Moment);
 impl EngineAccess for Access<'_> {
     fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
         let (outcome, effects) = self.0.step(self.1, |dispatcher| dispatcher.with_engine(act));
-        effects.run();
+        effects.send();
         outcome
     }
 }
@@ -120,7 +120,7 @@ impl Host {
     ) -> Option<T> {
         let moment = self.moment(now);
         let (outcome, effects) = self.process.as_mut()?.dispatcher.step(moment, act);
-        effects.run();
+        effects.send();
         Some(outcome)
     }
 
@@ -181,10 +181,15 @@ impl Host {
     pub(super) fn next_event(&mut self, now: u64, layout: &Layout, random: &mut Rng) -> u64 {
         let Some(process) = &mut self.process else { return self.starts_at };
         let own = process.keeper.due().map(|due| due * MILLISECOND);
-        if earliest([process.dispatcher.journal_due(), own]).is_some_and(|due| due <= now) {
+        if earliest([process.dispatcher.engine().journal_due().map(|due| due * MILLISECOND), own])
+            .is_some_and(|due| due <= now)
+        {
             process.journal_runs_at.get_or_insert_with(|| now + random.u64(50..=layout.disk_delay));
         }
-        let journal = process.journal_runs_at.or(earliest([process.dispatcher.journal_due(), own]));
+        let journal = process.journal_runs_at.or(earliest([
+            process.dispatcher.engine().journal_due().map(|due| due * MILLISECOND),
+            own,
+        ]));
         earliest([journal, process.next_turn()]).unwrap_or(u64::MAX).max(self.paused_until)
     }
 
@@ -211,7 +216,7 @@ impl Host {
             if process.keeper.work(&mut Access(&mut process.dispatcher, moment)).is_err() {
                 return self.crash(restart, random.bool());
             }
-            process.dispatcher.step(moment, Dispatcher::note_journal_round).1.run();
+            process.dispatcher.step(moment, Dispatcher::note_journal_round).1.send();
         }
         if process.next_turn().is_some_and(|due| due <= now) {
             process.turn(moment, self.number, network);
@@ -219,7 +224,7 @@ impl Host {
         if process.dispatcher.is_closed()
             && let Some(Process { mut dispatcher, keeper, .. }) = self.process.take()
         {
-            let has_failed = dispatcher.check_healthy().is_err()
+            let has_failed = dispatcher.engine().check_healthy().is_err()
                 || keeper.close(&mut Access(&mut dispatcher, moment)).is_err();
             self.crash(restart, has_failed);
         }
@@ -248,7 +253,7 @@ impl Process {
         }
         let report = self.carrier.report(now);
         let (orders, effects) = self.dispatcher.step(moment, |dispatcher| dispatcher.turn(report));
-        effects.run();
+        effects.send();
         self.carrier.obey(now, orders).drain(|run| network.send(now, number, &run));
     }
 }

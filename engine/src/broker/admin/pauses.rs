@@ -4,8 +4,8 @@ use jms_core::backend::{Answer, Reply};
 use jms_core::{Destination, Error, ErrorKind, Result};
 
 use crate::broker::Engine;
-use crate::broker::ids::LaneId;
 use crate::format::Record;
+use crate::state::invariant::Invariant;
 
 const MOST_PAUSES: usize = 4096;
 
@@ -23,8 +23,9 @@ impl Engine {
             }
             self.log.write(&Record::Paused { destination: &key, is_paused });
             self.pauses.set(&key, is_paused.then_some(&[]), self.log.segment);
-            for id in self.lanes_of(destination) {
-                self.lanes.entry(id).and_modify(|lane| lane.is_paused = is_paused && !lane.is_feed);
+            for id in self.lanes.of(destination) {
+                let Some(lane) = self.lanes.get_mut(&id).asserted() else { continue };
+                lane.is_paused = is_paused && !lane.is_feed;
                 self.wake_all(id);
             }
         }
@@ -33,12 +34,5 @@ impl Engine {
 
     pub(in crate::broker) fn is_paused(&self, destination: &Destination) -> bool {
         self.pauses.bytes > 0 && self.pauses.contains(&destination.to_string())
-    }
-
-    /// The queue, or the subscriptions to exactly this topic or pattern.
-    pub(in crate::broker) fn lanes_of(&self, destination: &Destination) -> Vec<LaneId> {
-        let queue = self.queues.get(destination).copied();
-        let all = queue.into_iter().chain(self.roster.subscriptions_to(destination));
-        all.filter(|id| self.lanes.get(id).is_some_and(|lane| !lane.ended)).collect()
     }
 }

@@ -7,10 +7,10 @@ use jms_core::{ConsumerStats, Destination, Envelope, Selector, Stats};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Engine;
-use crate::broker::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
-use crate::broker::ids::{ConsumerRef, LaneId, Place, SessionRef};
-use crate::broker::lane::Lane;
-use crate::broker::waiting::ask_again_later;
+use crate::state::backlog::SCAN_LIMIT;
+use crate::state::clients::ask_again_later;
+use crate::state::ids::{ConsumerRef, LaneId, Place, SessionRef};
+use crate::state::lane::Lane;
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -31,13 +31,11 @@ fn text_of(selector: Option<&Selector>) -> Option<String> {
 
 impl Engine {
     pub(super) fn stats(&mut self, from: u64) -> Answer {
-        let lanes =
-            self.roster.from(LaneId(from)).filter_map(|id| Some((id, self.lanes.get(&id)?)));
-        let lanes = lanes.filter(|(_, lane)| !lane.ended);
+        let lanes = self.lanes.iter_from(LaneId(from)).filter(|(_, lane)| !lane.ended);
         let (mut entries, mut size, mut next) = (Vec::new(), 0, None);
         let mut oldest_held = OldestHeld::default();
         for (id, lane) in lanes.clone() {
-            let head = lane.backlog.oldest_ready().map(|entry| envelope_of(entry, &self.store));
+            let head = lane.backlog.oldest_ready().map(|entry| self.store.envelope_of(entry));
             if size >= PAGE_BYTES || matches!(head, Some(None)) {
                 next = Some(id.0);
                 break;
@@ -49,7 +47,7 @@ impl Engine {
         }
         if entries.is_empty() && next.is_some() {
             let heads = lanes.take(SCAN_LIMIT).filter_map(|(_, lane)| lane.backlog.oldest_ready());
-            read_ahead(heads, &mut self.store);
+            self.store.read_ahead(heads);
             return ask_again_later(&mut self.askers);
         }
         if next.is_none() {
@@ -118,14 +116,15 @@ impl Engine {
     }
 
     fn has_paused_lane(&self, destination: &Destination) -> bool {
-        self.lanes_of(destination)
+        self.lanes
+            .of(destination)
             .iter()
             .filter_map(|id| self.lanes.get(id))
             .any(|lane| lane.is_paused)
     }
 
     fn holder_of(&self, ConsumerRef(link, _): ConsumerRef) -> &str {
-        self.clients.get(&link).map_or("a closed connection", |client| &client.label)
+        self.connections.get(&link).map_or("a closed connection", |client| &client.label)
     }
 
     /// Who holds each message of the lane that is in flight.

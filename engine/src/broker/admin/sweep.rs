@@ -12,13 +12,12 @@ use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
 
 use super::unknown_request;
 use crate::broker::Engine;
-use crate::broker::admission::{Obstacle, Targets, journal_bytes_of};
-use crate::broker::attach::in_use;
-use crate::broker::browse::visible;
-use crate::broker::dispatch::{SCAN_LIMIT, envelope_of, read_ahead};
-use crate::broker::ids::{LaneId, Place};
-use crate::broker::sieve::Subject;
-use crate::broker::waiting::ask_again_later;
+use crate::state::backlog::SCAN_LIMIT;
+use crate::state::clients::ask_again_later;
+use crate::state::errors::in_use;
+use crate::state::ids::{LaneId, Place};
+use crate::state::operation::{Obstacle, Targets, journal_bytes_of};
+use crate::state::sieve::Subject;
 
 const STEP_BYTES: usize = 1 << 20;
 const DEAD_LETTER_PROPERTIES: [&str; 5] = [
@@ -61,7 +60,7 @@ impl Engine {
         }
         if sweep.source.is_topic() {
             self.delete_subscriptions(&sweep.source, &mut step)?;
-        } else if let Some(&id) = self.queues.get(&sweep.source)
+        } else if let Some(id) = self.lanes.named(&sweep.source)
             && let Some((place, halt)) = self.sweep_lane(id, sweep, &mut step)
             && step.examined == 0
         {
@@ -74,7 +73,7 @@ impl Engine {
     }
 
     fn check_unused(&self, destination: &Destination) -> Result<()> {
-        let lanes = self.lanes_of(destination);
+        let lanes = self.lanes.of(destination);
         if lanes.iter().filter_map(|id| self.lanes.get(id)).any(|lane| !lane.consumers.is_empty()) {
             return Err(in_use(format!(
                 "{destination} has consumers, which `jms stats` names; close them first"
@@ -84,7 +83,7 @@ impl Engine {
     }
 
     fn delete_subscriptions(&mut self, topic: &Destination, step: &mut SweepStep) -> Result<()> {
-        let ids = self.lanes_of(topic);
+        let ids = self.lanes.of(topic);
         let lanes = ids.iter().filter_map(|id| self.lanes.get(id));
         if lanes.clone().any(|lane| lane.hosted().is_some()) {
             let description =
@@ -110,7 +109,7 @@ impl Engine {
         let mut bytes = 0;
         loop {
             let backlog = &self.lanes.get(&id)?.backlog;
-            let Some((entry, state)) = visible(backlog, Place(cursor.place), true).next() else {
+            let Some((entry, state)) = backlog.visible(Place(cursor.place), true).next() else {
                 step.next = None;
                 return None;
             };
@@ -129,7 +128,7 @@ impl Engine {
             }
             let mut envelope = None;
             if is_read {
-                let Some(loaded) = envelope_of(entry, &self.store) else {
+                let Some(loaded) = self.store.envelope_of(entry) else {
                     return Some((place, Halt::NotLoaded));
                 };
                 bytes += loaded.footprint();
@@ -262,21 +261,19 @@ impl Engine {
             return Err(obstacle);
         }
         let bytes = journal_bytes_of(outgoing, targets);
-        self.has_journal_room(bytes).then_some(()).ok_or(Obstacle::Journal)
+        self.log.find_room(bytes, self.now.steady).then_some(()).ok_or(Obstacle::Journal)
     }
 
     fn wait_out(&mut self, id: LaneId, place: Place, halt: Halt) -> Result<Answer> {
         match halt {
             Halt::NotLoaded => {
                 if let Some(lane) = self.lanes.get(&id) {
-                    read_ahead(
-                        visible(&lane.backlog, place, true).map(|(entry, _)| entry),
-                        &mut self.store,
-                    );
+                    self.store
+                        .read_ahead(lane.backlog.visible(place, true).map(|(entry, _)| entry));
                 }
             }
             Halt::Blocked(Obstacle::Selectors) => return Ok(Answer::Now(Ok(Reply::AskAgain))),
-            Halt::Blocked(Obstacle::Journal) if !self.was_disk_just_full() => {}
+            Halt::Blocked(Obstacle::Journal) if !self.log.was_just_full(self.now.steady) => {}
             Halt::Blocked(obstacle) => return Err(obstacle.into_error()),
         }
         Ok(ask_again_later(&mut self.askers))

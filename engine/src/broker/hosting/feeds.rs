@@ -9,13 +9,13 @@ use jms_core::internal::{Budget, Findings};
 use jms_core::{DeliveryMode, Envelope, Headers};
 use smallvec::SmallVec;
 
-use super::LaneKey;
 use crate::broker::Engine;
-use crate::broker::backlog::{Aside, Entry};
-use crate::broker::dispatch::{envelope_of, read_ahead};
-use crate::broker::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
-use crate::broker::lane::Lane;
-use crate::broker::sorted::{Keyed, Sorted};
+use crate::state::backlog::{Aside, Entry};
+use crate::state::ids::PRIORITIES;
+use crate::state::ids::{LaneId, LaneKey, LinkId, Place, SessionRef};
+use crate::state::invariant::Invariant;
+use crate::state::lane::Lane;
+use crate::state::sorted::{Keyed, Sorted};
 
 /// A send whose selectors need more than this goes through the engine.
 const GLANCE: Budget = Budget(Budget::SLICE.0 / 16);
@@ -82,11 +82,16 @@ impl Engine {
         };
         if destination.is_topic() {
             let (mut budget, mut findings) = (GLANCE, Findings::default());
-            if self.topics.for_each_match(envelope, &mut budget, &mut findings, add).is_none() {
+            if self
+                .lanes
+                .topics()
+                .for_each_match(envelope, &mut budget, &mut findings, add)
+                .is_none()
+            {
                 return false;
             }
-        } else if let Some(id) = self.queues.get(destination) {
-            add(*id);
+        } else if let Some(id) = self.lanes.named(destination) {
+            add(id);
         }
         are_idle && !keys.is_empty()
     }
@@ -110,16 +115,16 @@ impl Engine {
 
     /// The feed's next message. If that is not in memory and `is_wanted`, it is read.
     pub fn feed_head(&mut self, key: LaneKey, is_wanted: bool) -> FeedHead {
-        let lane = self.hosting.lanes.get(&key).and_then(|id| self.lanes.get_mut(id));
+        let lane = self.lanes.hosted(key).and_then(|id| self.lanes.get_mut(&id));
         let Some(lane) = lane else { return FeedHead::Empty };
         let Some(entry) = oldest(&lane.backlog.ready) else {
             lane.is_stirred = false;
             return FeedHead::Empty;
         };
-        if !is_wanted || envelope_of(entry, &self.store).is_some() {
+        if !is_wanted || self.store.envelope_of(entry).is_some() {
             return FeedHead::Ready(entry.place.seq());
         }
-        read_ahead(lane.backlog.ready.iter_from(entry.place.0), &mut self.store);
+        self.store.read_ahead(lane.backlog.ready.iter_from(entry.place.0));
         FeedHead::Loading(entry.place.seq())
     }
 
@@ -131,7 +136,7 @@ impl Engine {
         below: u64,
         mut pass: impl FnMut(u64, &Envelope) -> bool,
     ) {
-        let ids = keys.iter().map(|key| self.hosting.lanes.get(key).copied());
+        let ids = keys.iter().map(|key| self.lanes.hosted(*key));
         let Some(ids) = ids.collect::<Option<SmallVec<[LaneId; 8]>>>() else { return };
         let Some((first, others)) = ids.split_first() else { return };
         loop {
@@ -140,7 +145,7 @@ impl Engine {
             let place = entry.place;
             let is_level = |id| head_of(id).is_some_and(|other| other.place == place);
             let is_next = place.seq() < below && others.iter().all(is_level);
-            let Some(envelope) = envelope_of(entry, &self.store).filter(|_| is_next) else {
+            let Some(envelope) = self.store.envelope_of(entry).filter(|_| is_next) else {
                 return;
             };
             let wants_another = pass(place.seq(), envelope);
@@ -153,8 +158,8 @@ impl Engine {
 
     #[inline]
     fn note_passed_on(&mut self, id: LaneId, place: Place) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        let Some(entry) = lane.backlog.ready.remove(place.0) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
+        let Some(entry) = lane.backlog.ready.remove(place.0).asserted() else { return };
         if entry.is_stored() {
             lane.backlog.aside.insert(Aside { entry, held: true });
         } else {
@@ -166,7 +171,7 @@ impl Engine {
 
     /// Frees the feed's stored messages up to this number, passed on in this run or not.
     pub fn free_kept(&mut self, key: LaneKey, seq: u64) {
-        let Some(&id) = self.hosting.lanes.get(&key) else { return };
+        let Some(id) = self.lanes.hosted(key) else { return };
         let Some(backlog) = self.lanes.get(&id).map(|lane| &lane.backlog) else { return };
         let mut places = places_up_to(&backlog.aside, seq, |_| true);
         places.extend(places_up_to(&backlog.ready, seq, Entry::is_stored));
@@ -183,7 +188,7 @@ impl Engine {
 
     /// Makes what the feed has passed on, and is not known to be kept, its next messages again.
     pub fn rewind_feed(&mut self, key: LaneKey) {
-        if let Some(&id) = self.hosting.lanes.get(&key) {
+        if let Some(id) = self.lanes.hosted(key) {
             self.make_all_ready(id);
         }
     }

@@ -4,15 +4,12 @@ use jms_core::backend::{Few, OperationId, Outgoing, SessionId};
 use jms_core::internal::Budget;
 use jms_core::{DeliveryMode, Envelope, Overflow};
 
-use super::LaneKey;
 use crate::broker::Engine;
-use crate::broker::admission::{Operation, Targets, journal_bytes_of};
-use crate::broker::ids::{LinkId, SessionRef};
-use crate::broker::log::Effect;
-use crate::broker::sieve::Subject;
+use crate::state::ids::{LaneKey, LinkId, SessionRef};
+use crate::state::log::Effect;
+use crate::state::operation::{Operation, Targets, journal_bytes_of};
+use crate::state::sieve::Subject;
 
-/// How long a full disk is left in peace before it is asked for room again.
-const FULL_DISK_MILLIS: u64 = 100;
 /// No message has a smaller footprint.
 const LEAST_FOOTPRINT: u64 = 256;
 
@@ -47,8 +44,8 @@ impl Engine {
         let subject = Subject::arriving(&envelope);
         let targets: Targets = match route {
             Route::To(keys) => {
-                let lanes = keys.iter().filter_map(|key| self.hosting.lanes.get(key));
-                lanes.map(|lane| self.target_in(*lane, &envelope)).collect()
+                let lanes = keys.iter().filter_map(|key| self.lanes.hosted(*key));
+                lanes.map(|lane| self.target_in(lane, &envelope)).collect()
             }
             Route::AsSent(is_left_out) => {
                 // The host pauses before it tries again.
@@ -65,7 +62,7 @@ impl Engine {
         // Each is asked, since that is what disconnects a slow subscriber.
         let full = targets.iter().filter(|one| self.obstacle_to(**one, &[]).is_some()).count();
         if (full > 0 && matches!(route, Route::AsSent(_)))
-            || !self.has_journal_room(journal_bytes_of(&outgoing, &targets))
+            || !self.log.find_room(journal_bytes_of(&outgoing, &targets), self.now.steady)
         {
             targets.iter().for_each(|target| self.forget_lane_if_unused(target.lane));
             return Err(outgoing.envelope);
@@ -102,21 +99,5 @@ impl Engine {
         let quota = self.settings.max_stored_bytes.filter(|_| lane.is_lasting());
         own.min(left(Some(self.settings.max_memory_bytes), self.usage.memory_bytes))
             .min(left(quota, self.usage.stored_bytes))
-    }
-
-    pub(in crate::broker) fn has_journal_room(&mut self, bytes: u64) -> bool {
-        let has_room = bytes == 0 || self.log.has_room_for(bytes);
-        if !has_room && !self.was_disk_just_full() {
-            self.log.ask_for_room(bytes);
-        }
-        has_room
-    }
-
-    pub(in crate::broker) fn was_disk_just_full(&self) -> bool {
-        self.now.steady < self.hosting.disk_is_full_until
-    }
-
-    pub(in crate::broker) fn note_full_disk(&mut self) {
-        self.hosting.disk_is_full_until = self.now.steady + FULL_DISK_MILLIS;
     }
 }

@@ -4,25 +4,10 @@ use jms_core::backend::Attach;
 use jms_core::{Destination, Result, Selector, Subscription};
 
 use crate::broker::Engine;
-use crate::broker::attach::in_use;
-use crate::broker::dispatch::{too_slow, unsubscribed};
-use crate::broker::ids::{LaneId, LinkId};
-use crate::broker::lane::{Lane, Subscriber};
-use crate::format::StoredRole;
-
-/// The host's name for a lane.
-pub type LaneKey = [u8; 16];
-
-/// What becomes of a hosted lane's messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LaneRole {
-    /// Consumers of this engine take them.
-    Local,
-    /// The host passes them on to another engine.
-    Feed,
-    /// As `Feed`, but no topic is routed to it; see [`Engine::send_all_to`].
-    Uplink,
-}
+use crate::format::LaneRole;
+use crate::state::errors::{in_use, too_slow, unsubscribed};
+use crate::state::ids::{LaneId, LaneKey, LinkId};
+use crate::state::lane::{Lane, Subscriber};
 
 /// A subscription, or a temporary queue, that lasts until the host closes it.
 #[derive(Clone, Debug)]
@@ -62,7 +47,7 @@ impl Engine {
     /// Makes a lane, unless one has its key.
     pub fn open_lane(&mut self, lane: HostedLane) {
         let HostedLane { key, role, destination, kind, client_id, link, selector } = lane;
-        if self.has_lane(key) || self.queues.contains_key(&destination) {
+        if self.has_lane(key) || self.lanes.named(&destination).is_some() {
             return;
         }
         let (id, is_durable) = (LaneId(self.next_number()), kind.is_durable());
@@ -75,7 +60,7 @@ impl Engine {
 
     /// Deletes a lane and its backlog. Consumers that it still has get an error.
     pub fn close_lane(&mut self, key: LaneKey) {
-        if let Some(&id) = self.hosting.lanes.get(&key) {
+        if let Some(id) = self.lanes.hosted(key) {
             self.end_lane(id);
         }
     }
@@ -89,7 +74,7 @@ impl Engine {
 
     /// Whether a lane has this key.
     pub fn has_lane(&self, key: LaneKey) -> bool {
-        self.hosting.lanes.contains_key(&key)
+        self.lanes.hosted(key).is_some()
     }
 
     /// Whether the lane has a consumer that is open, or that still holds a message.
@@ -99,7 +84,7 @@ impl Engine {
 
     /// Routes every later send to this lane alone, unless its destination is temporary.
     pub fn send_all_to(&mut self, key: LaneKey) {
-        self.hosting.uplink = self.hosting.lanes.get(&key).copied();
+        self.hosting.uplink = self.lanes.hosted(key);
     }
 
     /// Starts a consumer of a hosted lane. The lane has selected its messages already.
@@ -108,7 +93,7 @@ impl Engine {
         self.check_new_consumer(link, &attach)?;
         let is_durable = attach.subscription.as_ref().is_some_and(Subscription::is_durable);
         let missing = if is_durable { unsubscribed } else { too_slow };
-        let id = *self.hosting.lanes.get(&key).ok_or_else(missing)?;
+        let id = self.lanes.hosted(key).ok_or_else(missing)?;
         let lane = self.lanes.get(&id).filter(|lane| !lane.is_feed).ok_or_else(missing)?;
         if lane.open_consumers > 0 && lane.subscriber.iter().any(|one| !one.kind.is_shared()) {
             let description = "the subscription has a consumer already; close it, or share it";
@@ -120,7 +105,7 @@ impl Engine {
 
     /// Every lane that has messages or is hosted, oldest first.
     pub fn lane_summaries(&self) -> Vec<LaneSummary> {
-        let lanes = self.lane_ids().into_iter().filter_map(|id| self.lanes.get(&id));
+        let lanes = self.lanes.iter_from(LaneId(0)).map(|(_, lane)| lane);
         let summary = |lane: &Lane| LaneSummary {
             destination: lane.destination.clone(),
             name: lane.subscriber.as_ref().and_then(|one| one.kind.name()).map(str::to_owned),
@@ -133,26 +118,6 @@ impl Engine {
     }
 
     pub(super) fn hosted_lane(&self, key: LaneKey) -> Option<&Lane> {
-        self.lanes.get(self.hosting.lanes.get(&key)?)
-    }
-}
-
-impl From<LaneRole> for StoredRole {
-    fn from(role: LaneRole) -> Self {
-        match role {
-            LaneRole::Local => Self::Local,
-            LaneRole::Feed => Self::Feed,
-            LaneRole::Uplink => Self::Uplink,
-        }
-    }
-}
-
-impl From<StoredRole> for LaneRole {
-    fn from(role: StoredRole) -> Self {
-        match role {
-            StoredRole::Local => Self::Local,
-            StoredRole::Feed => Self::Feed,
-            StoredRole::Uplink => Self::Uplink,
-        }
+        self.lanes.get(&self.lanes.hosted(key)?)
     }
 }

@@ -4,22 +4,14 @@
 
 use jms_core::Result;
 use jms_core::backend::{
-    Answer, Browsed, ConsumerId, Fetch, Few, Outcome, Reply, Responder, SessionId, Tag, Transfer,
+    Answer, ConsumerId, Fetch, Few, Outcome, Reply, Responder, SessionId, Tag, Transfer,
 };
 
 use crate::broker::Engine;
+use crate::broker::browse::Progress;
 use crate::broker::dispatch::Search;
-use crate::broker::ids::{ConsumerRef, LinkId, SessionRef};
-use crate::broker::waiting::Waiter;
-
-/// The result of work that may have to wait for the disk, or give way to other work.
-#[derive(Debug)]
-pub enum Progress<T> {
-    /// It is done.
-    Done(T),
-    /// Nothing was done. Call again once this has answered.
-    AskAgainAfter(Answer),
-}
+use crate::state::clients::Waiter;
+use crate::state::ids::{ConsumerRef, LinkId, SessionRef};
 
 /// What an engine has for a consumer.
 #[derive(Debug)]
@@ -32,15 +24,6 @@ pub enum Lent {
     BackingOff(u64),
     /// Nothing.
     Nothing,
-}
-
-/// Part of a queue.
-#[derive(Debug)]
-pub struct Page {
-    /// The messages in the order of delivery, each with its place.
-    pub messages: Vec<(u64, Browsed)>,
-    /// The place at which the next page starts, if there is one.
-    pub next: Option<u64>,
 }
 
 impl Engine {
@@ -92,7 +75,7 @@ impl Engine {
 
     /// Whether a consumer of this link holds a message, or might be given one now.
     pub fn has_work_for(&mut self, link: LinkId) -> bool {
-        let ids = self.clients.get(&link).into_iter().flat_map(|client| &client.sessions);
+        let ids = self.connections.get(&link).into_iter().flat_map(|client| &client.sessions);
         let sessions: Vec<_> =
             ids.filter_map(|id| self.sessions.get(&SessionRef(link, *id))).collect();
         let holds = sessions.iter().any(|session| session.held.first().is_some());

@@ -17,55 +17,19 @@ mod lanes;
 mod lending;
 mod pins;
 
-use std::collections::BTreeMap;
-
 use jms_core::backend::{Answer, Commit, Reply};
-use rustc_hash::FxHashMap;
 
 pub use self::feeds::FeedHead;
 pub use self::intake::Route;
-pub use self::lanes::{HostedLane, LaneKey, LaneRole, LaneSummary};
-pub use self::lending::{Lent, Page, Progress};
+pub use self::lanes::{HostedLane, LaneSummary};
+pub use self::lending::Lent;
 use super::Engine;
-use super::ids::{LaneId, LinkId};
-use super::keyed::KeyedRecords;
-use super::lane::Lane;
-use super::replay::HIGHEST_NUMBER;
+pub use super::browse::{Page, Progress};
+pub use crate::format::LaneRole;
 use crate::format::Record;
-
-/// What a host adds to a commit.
-#[derive(Debug)]
-pub struct HostsPart {
-    /// The key of a note that is set if and when the commit takes effect.
-    pub note_key: String,
-    /// That note.
-    pub note: Vec<u8>,
-    /// Whether it makes room at the other end of the uplink, and so may pass the uplink's bounds.
-    pub relieves_uplink: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Hosting {
-    pub(super) lanes: FxHashMap<LaneKey, LaneId>,
-    /// The lane that takes every send to a lasting destination.
-    pub(super) uplink: Option<LaneId>,
-    pub(super) notes: KeyedRecords,
-    pub(super) evicted: Vec<LaneKey>,
-    stirred: Vec<LaneKey>,
-    pins: BTreeMap<String, pins::Pin>,
-    /// The steady time until which the journal is not asked for room again.
-    disk_is_full_until: u64,
-}
-
-impl Hosting {
-    #[inline]
-    pub(super) fn notice_arrival(&mut self, lane: &mut Lane) {
-        if lane.is_feed && !lane.is_stirred {
-            lane.is_stirred = true;
-            self.stirred.extend(lane.hosted().map(|(key, _)| key));
-        }
-    }
-}
+pub use crate::state::ids::LaneKey;
+use crate::state::ids::{HIGHEST_NUMBER, LinkId};
+pub use crate::state::operation::HostsPart;
 
 impl Engine {
     /// Whether a host has left notes in this store.
@@ -75,7 +39,7 @@ impl Engine {
 
     /// Whether the store has no lane and no keyed record.
     pub fn is_blank(&self) -> bool {
-        self.lanes.is_empty() && self.keyed.bytes == 0
+        self.lanes.len() == 0 && self.keyed.bytes == 0
     }
 
     /// Sets or deletes a note. Keys that begin with `pin/` are the engine's.

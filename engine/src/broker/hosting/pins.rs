@@ -7,18 +7,14 @@ use jms_core::Result;
 use jms_core::backend::{Outcome, SessionId, Tag};
 
 use crate::broker::Engine;
-use crate::broker::backlog::Aside;
-use crate::broker::clients::{Held, gone};
-use crate::broker::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
-use crate::broker::settle::deadline_exceeded;
+use crate::state::backlog::Aside;
+use crate::state::clients::Held;
+use crate::state::errors::{deadline_exceeded, gone};
+use crate::state::hosting::Pin;
+use crate::state::ids::{LaneId, LinkId, PRIORITIES, Place, SessionRef};
+use crate::state::invariant::Invariant;
 
 const NOTE_PREFIX: &str = "pin/";
-
-pub(super) enum Pin {
-    Held(Vec<Held>),
-    /// From before a restart, so without a consumer.
-    Restored(Vec<(LaneId, Place)>),
-}
 
 impl Engine {
     /// Freezes messages that a session holds, under a new name. If it does not hold them all, the
@@ -70,15 +66,15 @@ impl Engine {
     }
 
     fn settle_restored(&mut self, id: LaneId, place: Place, committed: bool) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        let Some(Aside { entry, .. }) = lane.backlog.aside.remove(place.0) else { return };
+        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
+        let Some(Aside { entry, .. }) = lane.backlog.aside.remove(place.0).asserted() else {
+            return;
+        };
         if committed || lane.ended {
             return self.consume(id, &entry);
         }
-        let history = lane.backlog.history.entry(place).or_default();
-        history.deliveries = history.deliveries.saturating_add(1);
-        let deliveries = history.deliveries;
-        self.record_deliveries(id, place, deliveries);
+        let deliveries = lane.backlog.count_failure(place);
+        lane.backlog.record_deliveries(id, place, deliveries, &mut self.log);
         self.make_ready(id, entry);
     }
 

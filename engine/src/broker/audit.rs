@@ -1,0 +1,50 @@
+//! What must hold between two steps, for simulations to check.
+
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use crate::state::hosting::Pin;
+use crate::state::ids::LaneId;
+
+impl Engine {
+    /// Panics if the engine's parts disagree about who holds what.
+    pub fn assert_invariants(&self) {
+        if self.is_stopping {
+            return;
+        }
+        let prepared = self.hosting.pins.values().flat_map(|one| match one {
+            Pin::Held(all) => &all[..],
+            Pin::Restored(_) => &[],
+        });
+        let mut counts = FxHashMap::default();
+        for held in self.sessions.values().flat_map(|one| one.held.iter_from(0)).chain(prepared) {
+            let aside =
+                self.lanes.get(&held.lane).and_then(|one| one.backlog.aside.get(held.place.0));
+            assert!(aside.is_some_and(|aside| aside.held), "a held message is not set aside");
+            *counts.entry(held.consumer).or_insert(0) += 1;
+        }
+        for (id, consumer) in &self.consumers {
+            assert_eq!(counts.remove(id).unwrap_or(0), consumer.held, "what {id:?} holds");
+            assert!(self.lanes.get(&consumer.lane).is_some_and(|one| one.consumers.contains(id)));
+        }
+        assert!(counts.is_empty(), "messages are held by consumers that are gone");
+
+        let mut messages = 0;
+        for (id, lane) in self.lanes.iter_from(LaneId(0)) {
+            let backlog = &lane.backlog;
+            messages += backlog.usage.messages;
+            // The rest wait for the journal.
+            assert!((backlog.ready.len() + backlog.aside.len()) as u64 <= backlog.usage.messages);
+            let is_open = |id: &&_| self.consumers.get(*id).is_some_and(|one| !one.closed);
+            assert_eq!(
+                lane.consumers.iter().filter(is_open).count(),
+                lane.open_consumers,
+                "{id:?}"
+            );
+            assert!(lane.prefetcher.is_none_or(|one| self.leases.is_open(one)), "{id:?}");
+            let waits = |id| self.consumers.get(id).is_some_and(|one| one.waiter.is_some());
+            assert!(lane.waiting.iter().all(waits), "{id:?} lists a consumer that does not wait");
+        }
+        assert_eq!(messages, self.usage.messages);
+    }
+}

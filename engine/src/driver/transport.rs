@@ -1,0 +1,67 @@
+//! A connection to a machine in this process.
+
+use std::sync::Arc;
+
+use jms_core::backend::{Answer, Command, Link};
+use parking_lot::Mutex;
+
+use super::shared::{Driver, Machine};
+
+/// The transport of a connection that the machine has admitted. It holds `owner` until it closes,
+/// so that handles which are still around after that do not keep the store locked.
+pub fn connect<M: Machine, O: Send + Sync + 'static>(
+    driver: &Arc<Driver<M>>,
+    connection: M::Connection,
+    owner: Arc<O>,
+) -> Arc<dyn Link> {
+    let ownership = Mutex::new(Ownership::Owner(owner));
+    Arc::new(InProcess { connection, driver: driver.clone(), ownership })
+}
+
+struct InProcess<M: Machine, O> {
+    connection: M::Connection,
+    driver: Arc<Driver<M>>,
+    ownership: Mutex<Ownership<O>>,
+}
+
+enum Ownership<O> {
+    Owner(Arc<O>),
+    Released { was_last: bool },
+}
+
+impl<M: Machine, O> InProcess<M, O> {
+    fn close(&self) -> Answer {
+        let closed = self.driver.step(|core| M::command(core, self.connection, Command::Close));
+        let mut ownership = self.ownership.lock();
+        let was_last =
+            match std::mem::replace(&mut *ownership, Ownership::Released { was_last: false }) {
+                Ownership::Owner(owner) => Arc::into_inner(owner).is_some(),
+                Ownership::Released { was_last } => was_last,
+            };
+        *ownership = Ownership::Released { was_last };
+        if was_last { self.driver.exit.answer() } else { closed }
+    }
+}
+
+impl<M: Machine, O: Send + Sync> Link for InProcess<M, O> {
+    fn call(&self, command: Command) -> Answer {
+        match command {
+            Command::Close => self.close(),
+            command => self.driver.step(|core| M::command(core, self.connection, command)),
+        }
+    }
+
+    fn wall_clock(&self) -> u64 {
+        M::wall_clock(&self.driver)
+    }
+
+    fn is_in_process(&self) -> bool {
+        true
+    }
+}
+
+impl<M: Machine, O> Drop for InProcess<M, O> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

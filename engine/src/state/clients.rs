@@ -1,0 +1,90 @@
+//! Sessions, consumers, the messages that they hold and the fetches that wait.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jms_core::backend::{Answer, ConsumerId, Fetch, OperationId, Responder, Tag};
+use jms_core::{Destination, Envelope, RedeliveryPolicy, Selector};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::cursor::Cursor;
+use super::ids::{ConsumerRef, LaneId, Place, SessionRef};
+use super::lease::Window;
+use super::sorted::{Keyed, Sorted};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Session {
+    pub(crate) consumers: BTreeSet<ConsumerId>,
+    pub(crate) held: Sorted<Held>,
+    /// Its sends and commits that wait for room, and the destination that each waits on.
+    #[serde(skip)]
+    pub(crate) parked: FxHashMap<OperationId, Option<Destination>>,
+    /// Its sends that wait for the journal. Later ones wait behind them, to keep the order.
+    pub(crate) unpublished: usize,
+    pub(crate) last_transaction: Option<OperationId>,
+}
+
+/// A message that has been transferred to a session, and is not settled.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub(crate) tag: Tag,
+    pub(crate) consumer: ConsumerRef,
+    pub(crate) lane: LaneId,
+    pub(crate) place: Place,
+    pub(crate) envelope: Envelope,
+    /// The steady time at which it is taken back.
+    pub(crate) deadline: Option<u64>,
+}
+
+impl Keyed for Held {
+    fn key(&self) -> u64 {
+        self.tag.0
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Consumer {
+    pub(crate) session: SessionRef,
+    pub(crate) lane: LaneId,
+    /// Only on a queue: a subscription has selected its messages already.
+    pub(crate) selector: Option<Selector>,
+    pub(crate) redelivery: RedeliveryPolicy,
+    pub(crate) has_own_redelivery: bool,
+    pub(crate) deadline: Option<Duration>,
+    #[serde(skip)]
+    pub(crate) cursor: Cursor,
+    #[serde(skip)]
+    pub(crate) waiter: Option<Waiter>,
+    #[serde(skip)]
+    pub(crate) window: Window,
+    pub(crate) held: usize,
+    pub(crate) owns_groups: bool,
+    pub(crate) closed: bool,
+}
+
+impl Consumer {
+    /// One that asks for no limit, as a program that only copies messages does, spends none of
+    /// their attempts by dying.
+    pub(crate) fn is_to_blame_for_dying(&self) -> bool {
+        !self.has_own_redelivery || self.redelivery.max_deliveries.is_some()
+    }
+}
+
+pub(crate) struct Waiter {
+    pub(crate) fetch: Fetch,
+    pub(crate) responder: Responder,
+}
+
+/// Who is told to ask again after the journal's next round, or the end of a lease.
+pub(crate) enum Asker {
+    Consumer(ConsumerRef),
+    Caller(Responder),
+}
+
+/// Replies `AskAgain` after the journal's next round.
+pub(crate) fn ask_again_later(waiters: &mut Vec<Asker>) -> Answer {
+    let (responder, pending) = Responder::pair();
+    waiters.push(Asker::Caller(responder));
+    Answer::Later(pending)
+}

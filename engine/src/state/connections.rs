@@ -1,0 +1,150 @@
+//! The connections, and what each has to itself: its client id and its temporary destinations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jms_core::backend::{EventSink, Hello, SessionId};
+use jms_core::{ConnectionEvent, Destination, Error, ErrorKind, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use super::errors::{gone, no_such_temporary};
+use super::ids::LinkId;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Client {
+    pub(crate) client_id: Option<String>,
+    /// By which it can resume at the next engine.
+    key: Option<u128>,
+    /// What an operator is shown.
+    pub(crate) label: String,
+    #[serde(skip)]
+    events: EventSink,
+    pub(crate) sessions: BTreeSet<SessionId>,
+    pub(crate) temporaries: BTreeSet<Destination>,
+}
+
+#[derive(Default)]
+pub(crate) struct Connections {
+    by_id: BTreeMap<LinkId, Client>,
+    client_ids: FxHashSet<String>,
+    temporaries: FxHashMap<Destination, LinkId>,
+    /// By their keys, the clients of the engine before this one that have not yet resumed.
+    awaited: BTreeMap<u128, LinkId>,
+}
+
+/// Short and on one line, whatever a remote client has sent.
+fn label_of(hello: &Hello) -> String {
+    const LONGEST_PART: usize = 128;
+    let part = |text: &str| {
+        text.chars().filter(|c| !c.is_control()).take(LONGEST_PART).collect::<String>()
+    };
+    let process = part(hello.process.as_deref().unwrap_or("an unnamed process"));
+    match &hello.client_id {
+        Some(id) => format!("{process} as {}", part(id)),
+        None => process,
+    }
+}
+
+impl Connections {
+    pub(crate) fn get(&self, id: &LinkId) -> Option<&Client> {
+        self.by_id.get(id)
+    }
+
+    pub(crate) fn get_mut(&mut self, id: &LinkId) -> Option<&mut Client> {
+        self.by_id.get_mut(id)
+    }
+
+    pub(crate) fn ids(&self) -> Vec<LinkId> {
+        self.by_id.keys().copied().collect()
+    }
+
+    pub(crate) fn open(&mut self, id: LinkId, hello: Hello, events: EventSink) -> Result<()> {
+        if let Some(name) = &hello.client_id
+            && !self.client_ids.insert(name.clone())
+        {
+            return Err(Error::new(
+                ErrorKind::InvalidClientId,
+                format!(
+                    "another connection has the client id {name:?}; close it, or use another id"
+                ),
+            ));
+        }
+        let (label, (sessions, temporaries)) = (label_of(&hello), Default::default());
+        let Hello { client_id, key, .. } = hello;
+        self.by_id.insert(id, Client { client_id, key, label, events, sessions, temporaries });
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, id: LinkId) -> Option<Client> {
+        let client = self.by_id.remove(&id)?;
+        client.client_id.as_ref().map(|name| self.client_ids.remove(name));
+        for temporary in &client.temporaries {
+            self.temporaries.remove(temporary);
+        }
+        Some(client)
+    }
+
+    pub(crate) fn publish_loss(&self, error: &Error) {
+        self.by_id
+            .values()
+            .for_each(|one| one.events.publish(ConnectionEvent::Lost(error.clone())));
+    }
+
+    pub(crate) fn has_temporary(&self, destination: &Destination) -> bool {
+        self.temporaries.contains_key(destination)
+    }
+
+    pub(crate) fn create_temporary(&mut self, id: LinkId, destination: Destination) -> Result<()> {
+        let client = self.by_id.get_mut(&id).ok_or_else(|| gone("connection"))?;
+        if !destination.is_temporary() || self.temporaries.contains_key(&destination) {
+            let description = format!("{destination} is not a new temporary name; make another");
+            return Err(Error::new(ErrorKind::InvalidDestination, description));
+        }
+        client.temporaries.insert(destination.clone());
+        self.temporaries.insert(destination, id);
+        Ok(())
+    }
+
+    pub(crate) fn delete_temporary(&mut self, destination: &Destination) {
+        let owner = self.temporaries.remove(destination).and_then(|id| self.by_id.get_mut(&id));
+        owner.map(|client| client.temporaries.remove(destination));
+    }
+
+    pub(crate) fn check_owns(&self, id: LinkId, temporary: &Destination) -> Result<()> {
+        match self.temporaries.get(temporary) {
+            Some(owner) if *owner == id => Ok(()),
+            Some(_) => Err(Error::new(
+                ErrorKind::InvalidDestination,
+                format!("{temporary} belongs to another connection; others can only send to it"),
+            )),
+            None => Err(no_such_temporary(temporary)),
+        }
+    }
+
+    pub(crate) fn hand_over(&mut self) -> Vec<(LinkId, Client)> {
+        std::mem::take(self).by_id.into_iter().collect()
+    }
+
+    /// Adds a connection of the engine before this one. False if it has no key to resume with.
+    pub(crate) fn take_over(&mut self, id: LinkId, client: Client) -> bool {
+        self.client_ids.extend(client.client_id.clone());
+        self.temporaries.extend(client.temporaries.iter().map(|one| (one.clone(), id)));
+        let key = client.key;
+        self.by_id.insert(id, client);
+        key.map(|key| self.awaited.insert(key, id)).is_some()
+    }
+
+    pub(crate) fn awaited(&self) -> Vec<u128> {
+        self.awaited.keys().copied().collect()
+    }
+
+    pub(crate) fn stop_awaiting(&mut self, key: u128) -> Option<LinkId> {
+        self.awaited.remove(&key)
+    }
+
+    pub(crate) fn resume(&mut self, key: u128, events: EventSink) -> Option<LinkId> {
+        let id = self.stop_awaiting(key)?;
+        self.by_id.get_mut(&id)?.events = events;
+        Some(id)
+    }
+}

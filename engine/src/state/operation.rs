@@ -1,0 +1,126 @@
+//! A send or a commit on its way in: where it goes, and what it waits for.
+
+use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, Tag};
+use jms_core::internal::Findings;
+use jms_core::{Destination, Envelope, Error, ErrorKind};
+use smallvec::SmallVec;
+
+use super::ids::{LaneId, SessionRef};
+use crate::format::Placement;
+use crate::journal::Span;
+
+/// More than a message's record adds to its stored size and destination.
+const RECORD_BYTES: u64 = 64;
+/// More than a lane adds to a batch with one message: its number, a mark, an acknowledgement.
+const LANE_BYTES: u64 = 64;
+
+/// A send, or a whole transaction.
+pub(crate) struct Operation {
+    pub(crate) session: SessionRef,
+    pub(crate) id: OperationId,
+    pub(crate) sends: Few<Outgoing>,
+    pub(crate) transaction: Option<Box<Transaction>>,
+    /// What costly selectors have made of each send, as far as any has needed to be kept.
+    pub(crate) findings: Vec<Findings>,
+    /// The send at which the selectors last ran out of time.
+    pub(crate) unsifted: Option<usize>,
+}
+
+impl Operation {
+    pub(crate) fn new(
+        session: SessionRef,
+        id: OperationId,
+        sends: Few<Outgoing>,
+        transaction: Option<Box<Transaction>>,
+    ) -> Self {
+        Self { session, id, sends, transaction, findings: Vec::new(), unsifted: None }
+    }
+}
+
+pub(crate) struct Transaction {
+    pub(crate) acknowledged: Vec<Tag>,
+    pub(crate) records: Vec<RecordChange>,
+    pub(crate) host: Option<HostsPart>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub(crate) lane: LaneId,
+    /// Whether the lane's copy goes in the journal.
+    pub(crate) stored: bool,
+}
+
+pub(crate) type Targets = SmallVec<[Target; 4]>;
+
+/// What an operation has to wait for.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    /// A lane, or the whole engine, has reached the bound of this name.
+    Bound { of: Option<Destination>, name: &'static str },
+    /// The journal has to allocate first.
+    Journal,
+    /// The subscriptions' selectors need more steps.
+    Selectors,
+    /// There is no room for another queue or subscription.
+    Lanes,
+    /// A consumer has prefetched messages that this one must go before.
+    Recall,
+}
+
+impl Obstacle {
+    pub(crate) fn into_error(self) -> Error {
+        let description = match self {
+            Self::Bound { of: Some(lane), name } if lane.is_topic() => format!(
+                "a subscription to {lane} is full, and no room came in time; consume from it, or \
+                 raise {name}"
+            ),
+            Self::Bound { of: Some(queue), name } => {
+                format!(
+                    "{queue} is full, and no room came in time; consume from it, or raise {name}"
+                )
+            }
+            Self::Bound { of: None, name } => {
+                format!("the store is full, and no room came in time; consume, or raise {name}")
+            }
+            Self::Journal => {
+                "the store's disk is full; consume messages, or free some space".into()
+            }
+            Self::Lanes => "the store is full of queues and subscriptions; empty or delete some, \
+                            or raise max-total-memory-size"
+                .into(),
+            Self::Recall => "a consumer has not given back its messages; try again".into(),
+            Self::Selectors => "the subscriptions' selectors have not finished; try again".into(),
+        };
+        Error::new(ErrorKind::ResourceAllocation, description)
+    }
+}
+
+pub(crate) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
+    let lanes = targets.iter().filter(|target| target.stored).count() as u64;
+    if lanes == 0 {
+        return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };
+    }
+    let envelope = &outgoing.envelope;
+    let named = envelope.stored_size() + envelope.headers().destination.name().len();
+    RECORD_BYTES + named as u64 + lanes * LANE_BYTES
+}
+
+/// A message that has its place in the order and counts against its lanes' bounds.
+pub(crate) struct Accepted {
+    pub(crate) envelope: Envelope,
+    pub(crate) placement: Placement,
+    pub(crate) targets: Targets,
+    /// Its record, if any target stores it.
+    pub(crate) span: Option<Span>,
+}
+
+/// What a host adds to a commit.
+#[derive(Debug)]
+pub struct HostsPart {
+    /// The key of a note that is set if and when the commit takes effect.
+    pub note_key: String,
+    /// That note.
+    pub note: Vec<u8>,
+    /// Whether it makes room at the other end of the uplink, and so may pass the uplink's bounds.
+    pub relieves_uplink: bool,
+}

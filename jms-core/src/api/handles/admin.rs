@@ -1,0 +1,171 @@
+//! An operator's calls, each made of as many commands as it takes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::runtime::current_runtime;
+use crate::seam::{Administer, Answer, Command, Reply, Sweep, SweepAction};
+use crate::session::connection::ConnectionCore;
+use crate::session::settlement::confirmed;
+use crate::{
+    Admin, Destination, Error, ErrorKind, Progress, Result, Selection, Stats, StoreSettings,
+    Subscription, Swept,
+};
+
+pub(super) struct AdminHandle(pub(super) Arc<ConnectionCore>);
+
+impl AdminHandle {
+    async fn call(&self, request: Administer) -> Result<Answer> {
+        tokio::task::coop::consume_budget().await;
+        self.0.check_open()?;
+        self.0.rules().check_administer(&request)?;
+        Ok(self.0.link.call(Command::Administer(Box::new(request))))
+    }
+
+    async fn set_paused(&self, destination: &Destination, is_paused: bool) -> Result<()> {
+        let request = Administer::SetPaused { destination: destination.clone(), is_paused };
+        confirmed(self.call(request).await?).await.map(drop)
+    }
+
+    async fn sweep(
+        &self,
+        source: &Destination,
+        action: SweepAction,
+        selection: Selection,
+    ) -> Result<Swept> {
+        let Selection { selector, limit, dry_run, progress } = selection;
+        let selector = self.0.limits.parse_selector(selector.as_deref())?;
+        let limit = limit.unwrap_or(u64::MAX);
+        let sweep = Sweep { selector, limit, dry_run, ..Sweep::new(source.clone(), action) };
+        let mut swept = Swept::default();
+        match self.take_steps(sweep, &mut swept, &progress).await {
+            Err(error) if swept.messages > 0 && !dry_run => {
+                let description =
+                    format!("stopped after {} of the messages: {error}", swept.messages);
+                Err(Error::new(error.kind(), description)
+                    .with_retryable(error.is_retryable())
+                    .with_source(error))
+            }
+            ended => ended.map(|()| swept),
+        }
+    }
+
+    async fn take_steps(
+        &self,
+        mut sweep: Sweep,
+        swept: &mut Swept,
+        progress: &Progress,
+    ) -> Result<()> {
+        let (mut examined, mut depth) = (0u64, None);
+        while !progress.is_stopped() {
+            let step = match confirmed(self.call(Administer::Sweep(sweep.clone())).await?).await? {
+                Reply::Swept(step) => step,
+                Reply::AskAgain => {
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+                _ => return Err(Reply::unexpected("a sweep")),
+            };
+            swept.messages = swept.messages.saturating_add(step.swept.messages);
+            swept.in_flight = swept.in_flight.saturating_add(step.swept.in_flight);
+            swept.stranded = swept.stranded.saturating_add(step.swept.stranded);
+            examined = examined.saturating_add(step.examined);
+            progress.report(examined, *depth.get_or_insert(step.depth));
+            (sweep.limit, sweep.from) =
+                (sweep.limit.saturating_sub(step.swept.messages), step.next);
+            if step.next.is_none() || sweep.limit == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Admin for AdminHandle {
+    async fn stats(&self) -> Result<Vec<Stats>> {
+        let (mut all, mut page) = (Vec::new(), Some(0));
+        while let Some(from) = page {
+            match self.call(Administer::Stats { from }).await?.await? {
+                Reply::Stats { entries, next } => {
+                    all.extend(entries);
+                    page = next;
+                }
+                Reply::AskAgain => {}
+                _ => return Err(Reply::unexpected("a request for statistics")),
+            }
+        }
+        all.sort_by(|one, other| sort_key(one).cmp(&sort_key(other)));
+        Ok(all)
+    }
+
+    async fn settings(&self) -> Result<StoreSettings> {
+        match self.call(Administer::Settings).await?.await? {
+            Reply::Settings(settings) => Ok(*settings),
+            _ => Err(Reply::unexpected("a request for settings")),
+        }
+    }
+
+    async fn purge(&self, queue: &Destination, selection: Selection) -> Result<Swept> {
+        self.sweep(queue, SweepAction::Purge, selection).await
+    }
+
+    async fn move_messages(
+        &self,
+        from: &Destination,
+        to: &Destination,
+        selection: Selection,
+    ) -> Result<Swept> {
+        self.sweep(from, SweepAction::MoveTo(to.clone()), selection).await
+    }
+
+    async fn redrive(&self, dead_letters: &Destination, selection: Selection) -> Result<Swept> {
+        self.sweep(dead_letters, SweepAction::Redrive, selection).await
+    }
+
+    async fn pause(&self, destination: &Destination) -> Result<()> {
+        self.set_paused(destination, true).await
+    }
+
+    async fn resume(&self, destination: &Destination) -> Result<()> {
+        self.set_paused(destination, false).await
+    }
+
+    async fn delete(&self, destination: &Destination, progress: Progress) -> Result<u64> {
+        let everything = Selection::new().progress(progress);
+        Ok(self.sweep(destination, SweepAction::Delete, everything).await?.messages)
+    }
+
+    async fn backup(&self, directory: &Path, progress: Progress) -> Result<u64> {
+        self.0.check_open()?;
+        let backups = self.0.backups.clone().ok_or_else(|| {
+            let description =
+                "this URL names no store on this machine; back it up where it is kept";
+            Error::new(ErrorKind::Unsupported, description)
+        })?;
+        let (directory, mut if_cancelled) = (directory.to_owned(), Stopper(Some(progress.clone())));
+        let copied =
+            current_runtime()?.spawn_blocking(move || backups.back_up(&directory, &progress)).await;
+        if_cancelled.0 = None;
+        copied.map_err(|error| {
+            Error::new(ErrorKind::Other, format!("the backup did not finish: {error}"))
+        })?
+    }
+}
+
+fn sort_key(stats: &Stats) -> impl Ord {
+    let name = stats.subscription.as_ref().and_then(Subscription::name);
+    (stats.destination.kind() as u8, stats.destination.name(), name, &stats.client_id)
+}
+
+struct Stopper(Option<Progress>);
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Progress::stop);
+    }
+}
+
+opaque_debug!(AdminHandle);
