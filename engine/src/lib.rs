@@ -6,7 +6,7 @@
 //! are another matter: later releases read them.
 //!
 //! - `Engine` holds the queues and topics, and has no socket, clock, thread or disk.
-//! - `Keeper` does the journal's blocking work for an engine.
+//! - `JournalWriter` does the journal's blocking work for an engine.
 //! - `Viewer` reads a store for an engine that only shows it.
 //! - `driver` runs them on threads, with the real clock and disk, and `Broker` is an engine so run.
 //! - `hosting` is for a provider that joins several engines.
@@ -18,13 +18,13 @@ mod capabilities;
 pub mod driver;
 mod embedded;
 mod format;
-mod keeper;
 #[doc(hidden)]
 pub mod maintenance;
 mod settings;
 mod state;
 mod time;
 mod viewer;
+mod writer;
 
 #[doc(hidden)]
 pub use jms_journal::{self as journal, disk};
@@ -36,8 +36,8 @@ pub use self::{
     driver::{Exit, OpenStores, Shareable},
     embedded::Broker,
     format::{read_content, read_message, write_content, write_message},
-    keeper::{EngineAccess, Keeper},
     settings::{Settings, SyncMode, Syncing},
-    state::ids::LinkId,
+    state::ids::ConnectionId,
     time::Now,
+    writer::{EngineAccess, JournalWriter},
 };

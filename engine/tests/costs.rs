@@ -3,8 +3,8 @@
 
 use futures::FutureExt;
 use jms_core::backend::{
-    Administer, Answer, Attach, Browse, Command, Commit, ConsumerId, EventSink, Fetch, Few, Hello,
-    OperationId, Outcome, Reply, SessionId, Sweep, SweepAction,
+    Administer, Answer, Attach, Browse, BulkAction, BulkOperation, Command, Commit, ConsumerId,
+    EventSink, Fetch, Few, Hello, OperationId, Outcome, Reply, SessionId,
 };
 use jms_core::{
     Destination, Envelope, Headers, MapBody, Message, MessageId, Result, StoreSettings,
@@ -12,7 +12,7 @@ use jms_core::{
 };
 use jms_engine::disk::SimDisk;
 use jms_engine::journal::Options;
-use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now, Settings};
+use jms_engine::{ConnectionId, Engine, EngineAccess, JournalWriter, Now, Settings};
 
 const SESSION: SessionId = SessionId(1);
 /// Every loop here ends long before this.
@@ -33,8 +33,8 @@ impl EngineAccess for Stepper {
 
 struct Client {
     stepper: Stepper,
-    keeper: Option<Keeper>,
-    link: LinkId,
+    writer: Option<JournalWriter>,
+    connection: ConnectionId,
     last_number: u64,
     /// How often it has had to ask again or to let time pass.
     waits: usize,
@@ -45,11 +45,11 @@ fn to(name: &str) -> Destination {
 }
 
 impl Client {
-    fn of(mut engine: Engine, keeper: Option<Keeper>) -> Self {
-        let link = engine.connect(Hello::default(), EventSink::default()).unwrap();
-        engine.handle(link, Command::OpenSession { session: SESSION });
+    fn of(mut engine: Engine, writer: Option<JournalWriter>) -> Self {
+        let connection = engine.connect(Hello::default(), EventSink::default()).unwrap();
+        engine.handle(connection, Command::OpenSession { session: SESSION });
         let stepper = Stepper { engine, now: Now::default() };
-        Self { stepper, keeper, link, last_number: 0, waits: 0 }
+        Self { stepper, writer, connection, last_number: 0, waits: 0 }
     }
 
     fn in_memory(settings: &str) -> Self {
@@ -60,9 +60,10 @@ impl Client {
         let (disk, store) = (Box::new(SimDisk::new(1)), settings.parse::<StoreSettings>().ok());
         let mut settings = Settings::default();
         settings.store = Some(store.unwrap());
-        let opened = Keeper::open(disk, Options::default(), settings, [1; 16], Now::default());
-        let (keeper, engine) = opened.unwrap();
-        Self::of(engine, Some(keeper))
+        let opened =
+            JournalWriter::open(disk, Options::default(), settings, [1; 16], Now::default());
+        let (writer, engine) = opened.unwrap();
+        Self::of(engine, Some(writer))
     }
 
     fn number(&mut self) -> u64 {
@@ -71,15 +72,15 @@ impl Client {
     }
 
     fn start(&mut self, command: Command) -> Answer {
-        self.stepper.step(|engine| engine.handle(self.link, command))
+        self.stepper.step(|engine| engine.handle(self.connection, command))
     }
 
     fn pass_time(&mut self) {
         self.waits += 1;
         assert!(self.waits < MOST_STEPS, "it makes no progress");
         self.stepper.now.steady += 2;
-        match &mut self.keeper {
-            Some(keeper) => keeper.work(&mut self.stepper).unwrap(),
+        match &mut self.writer {
+            Some(writer) => writer.work(&mut self.stepper).unwrap(),
             None => self.stepper.step(|_| ()),
         }
     }
@@ -145,12 +146,12 @@ impl Client {
         self.take(consumer).map(|offer| text_of(&offer.envelope))
     }
 
-    fn sweep(&mut self, mut sweep: Sweep) -> u64 {
+    fn bulk(&mut self, mut bulk: BulkOperation) -> u64 {
         let mut swept = 0;
         loop {
-            let command = Command::Administer(Box::new(Administer::Sweep(sweep.clone())));
+            let command = Command::Administer(Box::new(Administer::BulkOperation(bulk.clone())));
             let Ok(Reply::Swept(step)) = self.call(command) else { panic!("no sweep") };
-            (swept, sweep.from) = (swept + step.swept.messages, step.next);
+            (swept, bulk.from) = (swept + step.swept.messages, step.next);
             if step.next.is_none() {
                 return swept;
             }
@@ -229,9 +230,9 @@ fn a_browsers_slow_selector_takes_many_steps() {
 #[test]
 fn a_purges_slow_selector_takes_many_steps() {
     let (mut client, mut purge) =
-        (with_two_long_messages(), Sweep::new(to("q"), SweepAction::Purge));
+        (with_two_long_messages(), BulkOperation::new(to("q"), BulkAction::Purge));
     purge.selector = Some(slow_like().parse().unwrap());
-    let waits = client.waits_during(|client| assert_eq!(client.sweep(purge), 1));
+    let waits = client.waits_during(|client| assert_eq!(client.bulk(purge), 1));
     assert!((60..160).contains(&waits), "{waits}");
     let consumer = client.attach("q", None);
     assert_eq!(client.take_text(consumer).unwrap(), "a");
@@ -241,8 +242,8 @@ fn a_purges_slow_selector_takes_many_steps() {
 fn a_move_to_a_slow_subscription_takes_many_steps() {
     let mut client = with_two_long_messages();
     let subscriber = client.attach("topic:t", Some(&slow_like()));
-    let moving = Sweep::new(to("q"), SweepAction::MoveTo(to("topic:t")));
-    let waits = client.waits_during(|client| assert_eq!(client.sweep(moving), 1));
+    let moving = BulkOperation::new(to("q"), BulkAction::MoveTo(to("topic:t")));
+    let waits = client.waits_during(|client| assert_eq!(client.bulk(moving), 1));
     assert!((60..160).contains(&waits), "{waits}");
     assert_eq!(client.take_text(subscriber).unwrap(), "b");
 }
@@ -347,7 +348,7 @@ fn queues_and_subscriptions_are_held_to_the_bound_on_memory() {
 
     let waiting = client.start_send("new", Message::empty());
     for queue in ["q1", "q2", "q3"] {
-        client.sweep(Sweep::new(to(queue), SweepAction::Purge));
+        client.bulk(BulkOperation::new(to(queue), BulkAction::Purge));
     }
     assert_eq!(client.waits_during(|client| drop(client.finish(waiting).unwrap())), 0);
 }

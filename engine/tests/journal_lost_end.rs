@@ -90,7 +90,7 @@ fn what_a_recovery_found_is_vouched_for_at_once() {
 }
 
 #[test]
-fn a_last_segment_is_missed_even_if_the_link_to_it_is_gone_too() {
+fn a_last_segment_is_missed_even_if_the_connection_to_it_is_gone_too() {
     let (disk, last) = (SimDisk::new(1), segment_name(2));
     let mut store = Store::open(&disk);
     store.send("q", &["first"]);

@@ -17,7 +17,7 @@ use std::{env, fs, panic, thread};
 
 use jms_core::backend::{
     Answer, Attach, Browse, Browsed, Command, Commit, ConsumerId, Dedup, EventSink, Fetch, Hello,
-    Link, OperationId, Outgoing, RecordChange, Reply, SessionId,
+    OperationId, Outgoing, RecordChange, Reply, SessionId, Transport,
 };
 use jms_core::{
     Destination, DestinationPolicy, Envelope, Headers, Message, MessageId, Policies,
@@ -61,7 +61,7 @@ fn wait_for(answer: Answer) -> Reply {
 }
 
 /// A connection with one session.
-struct Client(Arc<dyn Link>);
+struct Client(Arc<dyn Transport>);
 
 impl Client {
     const SESSION: SessionId = SessionId(1);

@@ -10,7 +10,7 @@ mod repair_support;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use jms_core::backend::{Administer, Command, Outcome, Reply, Sweep, SweepAction};
+use jms_core::backend::{Administer, BulkAction, BulkOperation, Command, Outcome, Reply};
 use jms_core::{ErrorKind, Progress};
 use jms_engine::disk::{Access, DirectoryLock, Disk, DiskFile, SimDisk};
 use jms_engine::journal::{Options, back_up};
@@ -22,12 +22,12 @@ fn administer(store: &mut Store, request: Administer) -> jms_core::Result<Reply>
 }
 
 fn move_in_fives(store: &mut Store) -> jms_core::Result<()> {
-    let mut sweep = Sweep::new("from".parse()?, SweepAction::MoveTo("to".parse()?));
-    sweep.limit = 5;
+    let mut bulk = BulkOperation::new("from".parse()?, BulkAction::MoveTo("to".parse()?));
+    bulk.limit = 5;
     loop {
-        match administer(store, Administer::Sweep(sweep.clone()))? {
+        match administer(store, Administer::BulkOperation(bulk.clone()))? {
             Reply::Swept(step) if step.next.is_none() => return Ok(()),
-            Reply::Swept(step) => sweep.from = step.next,
+            Reply::Swept(step) => bulk.from = step.next,
             _ => {}
         }
     }
@@ -78,8 +78,8 @@ fn a_full_disk_refuses_a_move_and_allows_a_purge() {
     let filler = "x".repeat(200);
     while store.try_send("filler", &filler).is_ok() {}
     assert_eq!(move_in_fives(&mut store).unwrap_err().kind(), ErrorKind::ResourceAllocation);
-    let purge = Sweep::new("filler".parse().unwrap(), SweepAction::Purge);
-    administer(&mut store, Administer::Sweep(purge)).unwrap();
+    let purge = BulkOperation::new("filler".parse().unwrap(), BulkAction::Purge);
+    administer(&mut store, Administer::BulkOperation(purge)).unwrap();
     assert_eq!([drained(&mut store, "to"), drained(&mut store, "from")].concat(), texts());
     assert_eq!(store.drain("filler"), [""; 0]);
 }

@@ -9,7 +9,7 @@ mod repair_support;
 use jms_core::ErrorKind;
 use jms_core::backend::{Command, Dedup, Outcome, RecordChange, Reply};
 use jms_engine::disk::{Disk, FsDisk, SimDisk};
-use jms_engine::maintenance::{self, Change, LaneName, Repaired, check};
+use jms_engine::maintenance::{self, Change, QueueName, Repaired, check};
 use journal_support::{append_groups, assert_mentions, files, salvage, segment_name};
 use repair_support::{Store, repair, spoil};
 
@@ -63,8 +63,8 @@ fn a_healthy_store_is_described_and_left_alone() {
     let checked = check(&disk).unwrap();
     assert!(checked.is_healthy() && checked.journal.sealed);
     let audit =
-        LaneName::Subscription { name: "audit".into(), client_id: None, topic: "news".into() };
-    assert_eq!(checked.holdings.lanes, [(LaneName::Queue("orders".into()), 2), (audit, 1)]);
+        QueueName::Subscription { name: "audit".into(), client_id: None, topic: "news".into() };
+    assert_eq!(checked.holdings.queues, [(QueueName::Queue("orders".into()), 2), (audit, 1)]);
     assert_eq!(repair(&disk).unwrap(), None);
     assert_eq!(disk.operations(), operations);
 }
@@ -210,7 +210,7 @@ fn two_definitions_of_one_name_are_reconciled() {
     else {
         panic!("{report}")
     };
-    assert!(matches!(subscription, Some(LaneName::Subscription { topic, .. }) if topic == "old"));
+    assert!(matches!(subscription, Some(QueueName::Subscription { topic, .. }) if topic == "old"));
     assert_eq!(store.drain("orders"), ["old!", "new!"]);
     assert_eq!(store.drain("topic:new"), ["topic:new!"]);
     assert_eq!(store.drain(queue), ["topic:old!"]);
@@ -292,7 +292,7 @@ fn a_file_that_is_missing_cut_or_overwritten_is_repaired() {
 
     segments.iter().for_each(|name| original.delete(name));
     original.delete("store");
-    assert_eq!(repaired(&original).0.holdings.lanes, []);
+    assert_eq!(repaired(&original).0.holdings.queues, []);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use arbitrary::Arbitrary;
 use jms_core::ErrorKind;
 use jms_engine::disk::SimDisk;
 use jms_engine::journal::Batch;
-use jms_engine::maintenance::{LaneName, check};
+use jms_engine::maintenance::{QueueName, check};
 use repair_support::{Store, repair};
 
 const NAMES: [&str; 4] = ["a", "b", "DLQ.a", "a.>"];
@@ -46,7 +46,7 @@ enum Step<'a> {
     Message {
         numbers: [Number; 6],
         moved: bool,
-        lanes: Vec<Number>,
+        queues: Vec<Number>,
         content: Content<'a>,
     },
     /// Any kind of record, with these as its fields.
@@ -55,11 +55,11 @@ enum Step<'a> {
         fields: Vec<Number>,
     },
     Queue {
-        lane: Number,
+        queue: Number,
         name: u8,
     },
     Subscription {
-        lane: Number,
+        queue: Number,
         names: [u8; 2],
         flags: [bool; 2],
         selector: Option<&'a str>,
@@ -128,20 +128,20 @@ fn write_content(out: &mut Vec<u8>, content: &Content<'_>) {
 fn write_record(out: &mut Vec<u8>, step: &Step<'_>) {
     match step {
         Step::Raw(bytes) => out.extend(*bytes),
-        Step::Message { numbers, moved, lanes, content } => {
+        Step::Message { numbers, moved, queues, content } => {
             let [seq, priority, expiration, due, footprint, group] = numbers.map(Number::get);
             put(out, (0u8, seq, priority as u8, moved, expiration, due));
-            let lanes: Vec<_> = lanes.iter().map(|lane| lane.get()).collect();
-            put(out, (footprint as u32, group as u16, lanes));
+            let queues: Vec<_> = queues.iter().map(|queue| queue.get()).collect();
+            put(out, (footprint as u32, group as u16, queues));
             write_content(out, content);
         }
         Step::Numbers { kind, fields } => {
             put(out, kind % 10);
             fields.iter().for_each(|field| put(out, field.get()));
         }
-        Step::Queue { lane, name: index } => put(out, (4u8, lane.get(), name(*index))),
-        Step::Subscription { lane, names, flags, selector } => {
-            put(out, (5u8, lane.get(), name(names[0]), None::<&str>, name(names[1])));
+        Step::Queue { queue, name: index } => put(out, (4u8, queue.get(), name(*index))),
+        Step::Subscription { queue, names, flags, selector } => {
+            put(out, (5u8, queue.get(), name(names[0]), None::<&str>, name(names[1])));
             put(out, (flags, selector));
         }
         Step::EndGroup | Step::EndBatch | Step::Roll | Step::Retire => {}
@@ -214,8 +214,8 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     assert_eq!(check(&disk).unwrap().holdings, holdings);
 
     let mut store = Store::open(&disk);
-    for (lane, messages) in &holdings.lanes {
-        if let LaneName::Queue(name) = lane {
+    for (queue, messages) in &holdings.queues {
+        if let QueueName::Queue(name) = queue {
             let taken = store.take(&format!("queue://{name}"), usize::from(u8::MAX)).len();
             assert!(taken as u64 <= *messages || name.starts_with("DLQ."));
         }

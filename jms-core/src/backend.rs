@@ -2,7 +2,7 @@
 //!
 //! Acknowledgement modes, transactions, listeners, stop and close are written once, above this
 //! seam. A provider is a [`Provider`] that reads a URL, a [`Backend`] that makes connections, and a
-//! [`Link`] that carries out one connection's [`Command`]s. [`remote`] carries a link over any
+//! [`Transport`] that carries out one connection's [`Command`]s. [`remote`] carries a transport over any
 //! transport, and [`Reconnection`] restores one that breaks.
 //!
 //! Applications reach a provider by adding it to a `jms_api::Registry`. The crate `jms-conformance`

@@ -33,7 +33,7 @@ pub(crate) struct Dialer {
 }
 
 /// A socket, and what has been read from it but not yet used.
-pub(crate) struct Transport {
+pub(crate) struct Dialled {
     pub(crate) socket: Box<dyn Socket>,
     pub(crate) input: BytesMut,
 }
@@ -53,7 +53,7 @@ impl Dialer {
     pub(crate) async fn dial<T, Fut>(
         &self,
         container: &str,
-        establish: impl Fn(Transport, Open) -> Fut,
+        establish: impl Fn(Dialled, Open) -> Fut,
     ) -> Result<T>
     where
         Fut: Future<Output = Result<T>>,
@@ -68,11 +68,11 @@ impl Dialer {
             let host = &hosts[index];
             let mut is_reached = false;
             let attempt = async {
-                let mut transport = self.reach(host).await?;
+                let mut dialled = self.reach(host).await?;
                 is_reached = true;
-                transport.log_in(login.as_ref()).await?;
-                let open = transport.open(self.own_open(host, container)).await;
-                let established = establish(transport, open.map_err(|error| self.unopened(error))?);
+                dialled.log_in(login.as_ref()).await?;
+                let open = dialled.open(self.own_open(host, container)).await;
+                let established = establish(dialled, open.map_err(|error| self.unopened(error))?);
                 established.await.map_err(|error| self.unwelcome(error, container))
             };
             let attempted = timeout(limit, attempt).await.unwrap_or_else(|_| {
@@ -115,7 +115,7 @@ impl Dialer {
         }
     }
 
-    async fn reach(&self, host: &Host) -> Result<Transport> {
+    async fn reach(&self, host: &Host) -> Result<Dialled> {
         let tcp = TcpStream::connect((&*host.name, host.port)).await.map_err(lost)?;
         // Without it, commits run at a third of the rate.
         tcp.set_nodelay(true).map_err(lost)?;
@@ -127,7 +127,7 @@ impl Dialer {
                 Box::new(tls.connect(name, tcp).await.map_err(tls_failure)?)
             }
         };
-        Ok(Transport { socket, input: BytesMut::new() })
+        Ok(Dialled { socket, input: BytesMut::new() })
     }
 
     fn own_open(&self, host: &Host, container: &str) -> Open {
@@ -170,7 +170,7 @@ fn tls_failure(error: io::Error) -> Error {
     }
 }
 
-impl Transport {
+impl Dialled {
     async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.socket.write_all(bytes).await.map_err(lost)?;
         self.socket.flush().await.map_err(lost)

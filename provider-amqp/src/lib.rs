@@ -13,21 +13,23 @@ mod dial;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod link;
 mod mapping;
 mod options;
 mod protocol;
+mod transport;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
-use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection};
+use jms_core::backend::{
+    Backend, EventSink, Hello, Provider, ProviderUrl, Reconnection, Transport,
+};
 use jms_core::{Metadata, Policies, Result, async_trait};
 use jms_net::credentials::PasswordCallback;
 
 use self::dial::Dialer;
-use self::link::Legacy;
 use self::options::Options;
+use self::transport::Legacy;
 
 /// Opens `amqp://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]…][/VHOST]`, and `amqps://` for TLS.
 #[derive(Clone, Default)]
@@ -83,7 +85,11 @@ struct Cluster {
 
 #[async_trait]
 impl Backend for Cluster {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let links = Links { dialer: self.dialer.clone(), legacy: Arc::default() };
         self.reconnection.wrap(Arc::new(links)).connect(hello, events).await
     }
@@ -97,7 +103,11 @@ struct Links {
 
 #[async_trait]
 impl Backend for Links {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
-        link::open(&self.dialer, self.legacy.clone(), hello, events).await
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
+        transport::open(&self.dialer, self.legacy.clone(), hello, events).await
     }
 }

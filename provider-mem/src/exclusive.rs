@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, Backups, EventSink, Hello, Link};
+use jms_core::backend::{Backend, Backups, EventSink, Hello, Transport};
 use jms_core::{Metadata, Result, async_trait};
 use jms_engine::disk::FsDisk;
 use jms_engine::maintenance::StoreBackups;
@@ -39,7 +39,11 @@ struct Directory {
 
 #[async_trait]
 impl Backend for Directory {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let mut broker = self.broker.lock().clone().ok_or_else(factory_closed)?;
         if self.opening.is_read_only || !broker.is_healthy() {
             broker = broker_of(&self.opening).await?;

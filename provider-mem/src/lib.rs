@@ -16,7 +16,7 @@ mod sharing;
 
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl};
+use jms_core::backend::{Backend, EventSink, Hello, Provider, ProviderUrl, Transport};
 use jms_core::{Error, ErrorKind, Metadata, Policies, Result, async_trait};
 use jms_engine::{Broker, Settings};
 use parking_lot::Mutex;
@@ -85,7 +85,11 @@ struct InMemory(Mutex<Option<Arc<Broker>>>);
 
 #[async_trait]
 impl Backend for InMemory {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let broker = self.0.lock().clone().ok_or_else(factory_closed)?;
         Ok((broker.connect(hello, events)?, metadata(false)))
     }

@@ -48,7 +48,8 @@ impl Opening {
 
 /// Replaces the store's settings, wherever its owner is.
 pub(crate) async fn configure(backend: &dyn Backend, settings: StoreSettings) -> Result<()> {
-    let (link, _) = backend.connect(Hello::default(), EventSink::default()).await?;
-    let set = link.call(Command::Administer(Box::new(Administer::SetSettings(settings)))).await;
-    link.call(Command::Close).await.and(set).map(drop)
+    let (transport, _) = backend.connect(Hello::default(), EventSink::default()).await?;
+    let set =
+        transport.call(Command::Administer(Box::new(Administer::SetSettings(settings)))).await;
+    transport.call(Command::Close).await.and(set).map(drop)
 }

@@ -179,8 +179,8 @@ fn take_peer(url: &mut ProviderUrl) -> Result<PeerSettings> {
         ));
     }
     Ok(PeerSettings {
-        // So that a keeper can have the same URL as its senders.
-        via: via.filter(|keeper| Some(keeper) != own_name.as_ref()),
+        // So that a relay can have the same URL as its senders.
+        via: via.filter(|relay| Some(relay) != own_name.as_ref()),
         name: own_name,
         required: required.unwrap_or_default(),
         peer_timeout: micros(peer_timeout),

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, Backups, EventSink, Hello, Link, ProviderUrl};
+use jms_core::backend::{Backend, Backups, EventSink, Hello, ProviderUrl, Transport};
 use jms_core::{Capability, Error, ErrorKind, Metadata, PeerInfo, Policies, Result, async_trait};
 use jms_engine::OpenStores;
 use jms_engine::maintenance::StoreBackups;
@@ -137,7 +137,7 @@ impl Peer {
     }
 
     /// Gives up for good on a peer that will not return. Every peer then deletes the subscriptions
-    /// whose home it was, with their messages, and frees those that its transactions had frozen,
+    /// whose owner it was, with their messages, and frees those that its transactions had frozen,
     /// which may repeat them. That store can never link again. This refuses one that is linked.
     ///
     /// Cancel safety: once polled, it takes effect.
@@ -192,7 +192,11 @@ fn metadata() -> Metadata {
 
 #[async_trait]
 impl Backend for Peer {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let running = self.running.lock().clone().ok_or_else(|| {
             Error::new(ErrorKind::IllegalState, "the connection factory is closed; open a new one")
         })?;

@@ -24,7 +24,7 @@ use crate::inbound::{
     basic_credentials_in, failed_authentication,
 };
 use crate::reliable::Control;
-use crate::sequences::{Context, Keeper, Sequences};
+use crate::sequences::{Context, SequenceStore, Sequences};
 use crate::soap::{Endpoint, Envelope, Fault};
 use crate::support::{hashed_id, random_id};
 use crate::wsn::{Notification, Operation, Payload};
@@ -230,7 +230,7 @@ impl Shared {
 }
 
 #[async_trait]
-impl Keeper for Shared {
+impl SequenceStore for Shared {
     type Item = Notification;
     type Receipt = ();
 

@@ -163,7 +163,7 @@ fn a_directory_with_no_store_does_not_get_one_from_a_look() {
 
 #[cfg(unix)]
 #[test]
-fn a_sweep_that_leaves_messages_with_a_consumer_fails() {
+fn a_bulk_that_leaves_messages_with_a_consumer_fails() {
     let shell = Shell::new();
     shell.run("send q a b").ok();
     // It holds the first message for as long as it has output that nobody reads.

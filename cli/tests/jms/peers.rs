@@ -94,19 +94,19 @@ fn a_send_that_nobody_has_taken_exits_with_3_and_a_peer_delivers_it_later() {
 }
 
 #[test]
-fn a_keeper_lets_a_sender_and_a_subscriber_never_meet() {
+fn a_relay_lets_a_sender_and_a_subscriber_never_meet() {
     let (shell, url) = (Shell::new(), group());
-    let keeper = shell.start(&format!("{} peer", url("keeper", ""))).when_ready();
-    shell.run(&format!("{} subscribe topic:news --durable audit", url("a", "require=keeper"))).ok();
-    shell.run(&format!("{} send topic:news x y", url("b", "require=keeper&via=keeper"))).ok();
+    let relay = shell.start(&format!("{} peer", url("relay", ""))).when_ready();
+    shell.run(&format!("{} subscribe topic:news --durable audit", url("a", "require=relay"))).ok();
+    shell.run(&format!("{} send topic:news x y", url("b", "require=relay&via=relay"))).ok();
     let receive =
-        format!("{} receive topic:news --durable audit --count 2", url("a", "require=keeper"));
+        format!("{} receive topic:news --durable audit --count 2", url("a", "require=relay"));
     assert_eq!(shell.run(&receive).ok(), "x\ny\n");
-    shell.run(&format!("{} unsubscribe audit", url("b", "require=keeper"))).ok();
-    stop(keeper);
+    shell.run(&format!("{} unsubscribe audit", url("b", "require=relay"))).ok();
+    stop(relay);
     shell
-        .run(&format!("{} send topic:news z", url("b", "require=keeper&peer-timeout=1s")))
-        .exits(1, &["\"keeper\""]);
+        .run(&format!("{} send topic:news z", url("b", "require=relay&peer-timeout=1s")))
+        .exits(1, &["\"relay\""]);
 }
 
 #[test]

@@ -108,15 +108,15 @@ fn a_stopped_owner_is_waited_for_and_never_replaced() {
 }
 
 #[test]
-fn guests_of_a_stopped_owner_time_out_and_obey_signals() {
+fn clients_of_a_stopped_owner_time_out_and_obey_signals() {
     let (shell, url) = (Shell::new(), "--url file:jms-data?owner-timeout=4s");
     let owner = bystander(&shell);
-    let guest = shell.start(&format!("receive q {url}")).when_ready();
+    let client = shell.start(&format!("receive q {url}")).when_ready();
     owner.stop();
     let process = format!("process {}", owner.child.id());
     let late = ["send q x", "stats"].map(|command| shell.start(&format!("{command} {url}")));
-    guest.signal("TERM");
-    assert!(guest.finish().stderr.contains(&process));
+    client.signal("TERM");
+    assert!(client.finish().stderr.contains(&process));
     late.into_iter().for_each(|one| drop(one.finish().exits(2, &[&process, "stopped"])));
 }
 

@@ -31,7 +31,7 @@ struct OpenSession {
     id: Id,
     session: Box<dyn Session>,
     producer: Box<dyn Producer>,
-    /// In `Individual` mode, what it holds, by lane and message.
+    /// In `Individual` mode, what it holds, by queue and message.
     deliveries: Vec<((Id, Id), Delivery)>,
 }
 
@@ -240,11 +240,11 @@ impl<'a> Driver<'a> {
         };
         let (message, count) = (delivery.text()?.parse()?, delivery.delivery_count());
         self.note(format!("consumer {id} receives message {message} with the count {count}"));
-        let lane = self.reference.receive(id, message, count)?;
+        let queue = self.reference.receive(id, message, count)?;
         if let Some(holder) = self.sessions.iter_mut().find(|one| one.id == session)
             && holder.session.ack_mode() == AckMode::Individual
         {
-            holder.deliveries.push(((lane, message), delivery));
+            holder.deliveries.push(((queue, message), delivery));
         }
         Ok(true)
     }

@@ -7,7 +7,7 @@ use jms_core::AckMode;
 use super::program::{Interest, Letter, Name, Origin};
 use crate::harness::{Checked, Failure};
 
-/// Numbers sessions, consumers, lanes and messages. A later one has a higher number.
+/// Numbers sessions, consumers, queues and messages. A later one has a higher number.
 pub(super) type Id = u32;
 
 const LOWEST_EXPEDITED: u8 = 5;
@@ -28,30 +28,30 @@ pub(super) struct Reference {
     last_id: Id,
     sessions: BTreeMap<Id, Session>,
     consumers: BTreeMap<Id, Consumer>,
-    lanes: BTreeMap<Id, Lane>,
+    queues: BTreeMap<Id, Queue>,
 }
 
 struct Session {
     mode: AckMode,
     uncommitted: Vec<(Id, Letter)>,
-    /// What it acknowledged by itself, and a crash may bring back: by lane and message.
+    /// What it acknowledged by itself, and a crash may bring back: by queue and message.
     repeatable: Vec<(Id, Id, Entry)>,
 }
 
 #[derive(Clone, Copy)]
 struct Consumer {
     session: Id,
-    lane: Id,
+    queue: Id,
     interest: Interest,
 }
 
 /// A queue or a subscription.
-struct Lane {
+struct Queue {
     interest: Interest,
     entries: BTreeMap<Id, Entry>,
 }
 
-/// One lane's copy of a message.
+/// One queue's copy of a message.
 #[derive(Clone, Copy)]
 struct Entry {
     letter: Letter,
@@ -81,21 +81,21 @@ impl Reference {
     }
 
     fn entries(&mut self) -> impl Iterator<Item = &mut Entry> {
-        self.lanes.values_mut().flat_map(|lane| lane.entries.values_mut())
+        self.queues.values_mut().flat_map(|queue| queue.entries.values_mut())
     }
 
-    fn is_active(&self, lane: Id) -> bool {
-        self.consumers.values().any(|consumer| consumer.lane == lane)
+    fn is_active(&self, queue: Id) -> bool {
+        self.consumers.values().any(|consumer| consumer.queue == queue)
     }
 
     fn find_lane(&self, wanted: impl Fn(Origin) -> bool) -> Option<(Id, Interest)> {
-        let mut lanes = self.lanes.iter().map(|(id, lane)| (*id, lane.interest));
-        lanes.find(|(_, interest)| wanted(interest.origin))
+        let mut queues = self.queues.iter().map(|(id, queue)| (*id, queue.interest));
+        queues.find(|(_, interest)| wanted(interest.origin))
     }
 
     fn add_lane(&mut self, interest: Interest) -> Id {
         let id = self.next_id();
-        self.lanes.insert(id, Lane { interest, entries: BTreeMap::new() });
+        self.queues.insert(id, Queue { interest, entries: BTreeMap::new() });
         id
     }
 
@@ -107,7 +107,7 @@ impl Reference {
 
     /// The queues and subscriptions that exist.
     pub(super) fn interests(&self) -> Vec<Interest> {
-        self.lanes.values().map(|lane| lane.interest).collect()
+        self.queues.values().map(|queue| queue.interest).collect()
     }
 
     pub(super) fn open_session(&mut self, mode: AckMode) -> Id {
@@ -125,13 +125,13 @@ impl Reference {
 
     /// `None` if the provider must refuse.
     pub(super) fn consume(&mut self, session: Id, interest: Interest) -> Option<Id> {
-        let lane = match interest.origin {
+        let queue = match interest.origin {
             Origin::Queue(name) => self.queue(name),
             Origin::Topic => self.add_lane(interest),
             _ => self.named_subscription(interest)?,
         };
         let id = self.next_id();
-        self.consumers.insert(id, Consumer { session, lane, interest });
+        self.consumers.insert(id, Consumer { session, queue, interest });
         Some(id)
     }
 
@@ -147,7 +147,7 @@ impl Reference {
             if current == wanted {
                 return Some(id);
             }
-            self.lanes.remove(&id);
+            self.queues.remove(&id);
         }
         Some(self.add_lane(wanted))
     }
@@ -159,12 +159,12 @@ impl Reference {
 
     /// A subscription with no consumer ends, or if durable may lose what is not persistent.
     fn notice_idle_lanes(&mut self) {
-        self.lanes.retain(|id, lane| {
-            let origin = lane.interest.origin;
-            if origin.is_queue() || self.consumers.values().any(|one| one.lane == *id) {
+        self.queues.retain(|id, queue| {
+            let origin = queue.interest.origin;
+            if origin.is_queue() || self.consumers.values().any(|one| one.queue == *id) {
                 return true;
             }
-            lane.entries.values_mut().for_each(|one| one.may_be_gone |= !one.letter.persistent);
+            queue.entries.values_mut().for_each(|one| one.may_be_gone |= !one.letter.persistent);
             origin.is_lasting()
         });
     }
@@ -174,9 +174,9 @@ impl Reference {
         let Some((id, _)) = self.find_lane(|one| one.durable_name() == Some(name)) else {
             return false;
         };
-        let mut entries = self.lanes.get(&id).into_iter().flat_map(|lane| lane.entries.values());
+        let mut entries = self.queues.get(&id).into_iter().flat_map(|queue| queue.entries.values());
         let is_in_use = self.is_active(id) || entries.any(|entry| entry.holder.is_some());
-        !is_in_use && self.lanes.remove(&id).is_some()
+        !is_in_use && self.queues.remove(&id).is_some()
     }
 
     /// Gives the message's number.
@@ -193,7 +193,7 @@ impl Reference {
     }
 
     fn publish(&mut self, sender: Id, message: Id, letter: Letter) {
-        for (&id, Lane { interest, entries }) in &mut self.lanes {
+        for (&id, Queue { interest, entries }) in &mut self.queues {
             let takes_it = match letter.queue {
                 Some(name) => interest.origin == Origin::Queue(name),
                 None => !interest.origin.is_queue() && interest.selects(letter),
@@ -213,7 +213,7 @@ impl Reference {
     fn available(&self, consumer: Id) -> impl Iterator<Item = (Id, Entry)> {
         let found = self.consumers.get(&consumer).into_iter();
         found.flat_map(|consumer| {
-            let entries = self.lanes.get(&consumer.lane).into_iter().flat_map(|one| &one.entries);
+            let entries = self.queues.get(&consumer.queue).into_iter().flat_map(|one| &one.entries);
             entries
                 .filter(|(_, one)| one.holder.is_none() && consumer.interest.selects(one.letter))
                 .map(|(message, entry)| (*message, *entry))
@@ -226,9 +226,9 @@ impl Reference {
     }
 
     /// Whether the message may be backing off while another consumer competes for it.
-    fn may_be_passed(&self, consumer: Id, lane: Id, entry: &Entry) -> bool {
+    fn may_be_passed(&self, consumer: Id, queue: Id, entry: &Entry) -> bool {
         let competes = |(id, other): (&Id, &Consumer)| {
-            *id != consumer && other.lane == lane && other.interest.selects(entry.letter)
+            *id != consumer && other.queue == queue && other.interest.selects(entry.letter)
         };
         self.backs_off && entry.deliveries > 1 && self.consumers.iter().any(competes)
     }
@@ -241,10 +241,10 @@ impl Reference {
         }
     }
 
-    /// Judges a receive that gave a message with this delivery count, and gives the message's lane.
+    /// Judges a receive that gave a message with this delivery count, and gives the message's queue.
     pub(super) fn receive(&mut self, consumer: Id, message: Id, count: u32) -> Checked<Id> {
         let found = self.available(consumer).find(|(other, _)| *other == message);
-        let (Some((_, mut entry)), Some(&Consumer { session, lane, .. })) =
+        let (Some((_, mut entry)), Some(&Consumer { session, queue, .. })) =
             (found, self.consumers.get(&consumer))
         else {
             return Err(Failure::new(format!(
@@ -253,7 +253,7 @@ impl Reference {
         };
         let is_ordered = self.order == Order::Judged;
         let (passable, in_line): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            self.available(consumer).partition(|(_, one)| self.may_be_passed(consumer, lane, one));
+            self.available(consumer).partition(|(_, one)| self.may_be_passed(consumer, queue, one));
         for (other, waiting) in
             in_line.into_iter().filter(|(_, one)| is_ordered && !one.may_be_gone)
         {
@@ -271,10 +271,10 @@ impl Reference {
         ensure!(is_right, "message {message} has the count {count} after {before} deliveries");
 
         entry.deliveries += 1;
-        let (Some(state), Some(Lane { entries, .. })) =
-            (self.sessions.get_mut(&session), self.lanes.get_mut(&lane))
+        let (Some(state), Some(Queue { entries, .. })) =
+            (self.sessions.get_mut(&session), self.queues.get_mut(&queue))
         else {
-            return Ok(lane);
+            return Ok(queue);
         };
         // What it has overtaken is gone, and must not turn up out of order.
         entries.retain(|other, waiting| {
@@ -286,17 +286,17 @@ impl Reference {
         if matches!(state.mode, AckMode::Auto | AckMode::DupsOk) {
             entries.remove(&message);
             state.repeatable.retain(|_| state.mode == AckMode::DupsOk);
-            state.repeatable.extend(entry.letter.persistent.then_some((lane, message, entry)));
+            state.repeatable.extend(entry.letter.persistent.then_some((queue, message, entry)));
         } else {
             entries.insert(message, Entry { holder: Some(session), may_be_gone: false, ..entry });
         }
-        Ok(lane)
+        Ok(queue)
     }
 
-    /// Ends the session's hold on all that it has, or on one lane's copy of one message.
+    /// Ends the session's hold on all that it has, or on one queue's copy of one message.
     fn release(&mut self, session: Id, only: Option<(Id, Id)>, keep: bool) {
-        for (&id, lane) in &mut self.lanes {
-            lane.entries.retain(|&message, entry| {
+        for (&id, queue) in &mut self.queues {
+            queue.entries.retain(|&message, entry| {
                 let is_meant = only.is_none_or(|only| only == (id, message));
                 entry.holder.take_if(|holder| is_meant && *holder == session).is_none() || keep
             });
@@ -334,9 +334,9 @@ impl Reference {
     }
 
     pub(super) fn crash(&mut self) {
-        for &(lane, message, entry) in self.sessions.values().flat_map(|one| &one.repeatable) {
-            if let Some(lane) = self.lanes.get_mut(&lane) {
-                lane.entries.insert(message, Entry { may_be_gone: true, ..entry });
+        for &(queue, message, entry) in self.sessions.values().flat_map(|one| &one.repeatable) {
+            if let Some(queue) = self.queues.get_mut(&queue) {
+                queue.entries.insert(message, Entry { may_be_gone: true, ..entry });
             }
         }
         self.entries().for_each(|entry| entry.has_seen_crash = true);

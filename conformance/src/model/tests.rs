@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jms_core::backend::{
-    Answer, Backend, Command, EventSink, Hello, Link, Outcome, Provider, factory,
+    Answer, Backend, Command, EventSink, Hello, Outcome, Provider, Transport, factory,
 };
 use jms_core::{ConnectionOptions, Metadata, Policies, Result, async_trait};
 use jms_provider_mem::MemProvider;
@@ -15,13 +15,17 @@ struct Tampering<T>(T, fn(&mut Command));
 
 #[async_trait]
 impl Backend for Tampering<Arc<dyn Backend>> {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let (link, metadata) = self.0.connect(hello, events).await?;
         Ok((Arc::new(Tampering(link, self.1)), metadata))
     }
 }
 
-impl Link for Tampering<Arc<dyn Link>> {
+impl Transport for Tampering<Arc<dyn Transport>> {
     fn call(&self, mut command: Command) -> Answer {
         self.1(&mut command);
         self.0.call(command)

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link};
+use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Transport};
 use jms_core::{Capabilities, Metadata, Result, async_trait};
 use parking_lot::Mutex;
 
 /// The honest end of one link.
 pub(crate) struct Honest {
-    link: Arc<dyn Link>,
+    link: Arc<dyn Transport>,
     pub(crate) hello: Hello,
     /// Room for a wrapper to hold a command back.
     pub(crate) withheld: Mutex<Option<Command>>,
@@ -43,12 +43,16 @@ struct Tampered {
 
 #[async_trait]
 impl Backend for Tampered {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let (link, metadata) = self.inner.connect(hello.clone(), events).await?;
         let honest = Honest { link, hello, withheld: Mutex::default() };
         let metadata =
             Metadata::new("tampered", "1", self.declared.unwrap_or(metadata.capabilities()));
-        Ok((Arc::new(TamperedLink(honest, self.intercept.clone())), metadata))
+        Ok((Arc::new(TamperedTransport(honest, self.intercept.clone())), metadata))
     }
 
     async fn close(&self) -> Result<()> {
@@ -56,9 +60,9 @@ impl Backend for Tampered {
     }
 }
 
-struct TamperedLink(Honest, Intercept);
+struct TamperedTransport(Honest, Intercept);
 
-impl Link for TamperedLink {
+impl Transport for TamperedTransport {
     fn call(&self, command: Command) -> Answer {
         self.1(&self.0, command)
     }

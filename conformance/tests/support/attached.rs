@@ -1,6 +1,6 @@
 //! A store that `file:` reaches through its owner's socket, by a relay that can be cut.
 //!
-//! Within a process, all who open one directory share it without the socket. So the guest opens
+//! Within a process, all who open one directory share it without the socket. So the client opens
 //! another, which is locked and empty, and whose socket leads to the owner's.
 
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use jms_core::backend::{Backend, EventSink, Hello, Link, Provider};
+use jms_core::backend::{Backend, EventSink, Hello, Provider, Transport};
 use jms_core::{Events, Metadata, Policies, Result, async_trait};
 use jms_provider_mem::{MemProvider, directory_of, file_url};
 use parking_lot::Mutex;
@@ -25,8 +25,8 @@ const SOCKET: &str = ".socket";
 
 pub(super) struct Attached {
     owner: Arc<dyn Backend>,
-    guest: Arc<dyn Backend>,
-    /// While it is set, guests are turned away, which makes them stop reconnecting.
+    client: Arc<dyn Backend>,
+    /// While it is set, clients are turned away, which makes them stop reconnecting.
     is_cut: watch::Sender<bool>,
     streams: Arc<Mutex<JoinSet<io::Result<()>>>>,
     /// Each ends with its connection.
@@ -37,21 +37,21 @@ pub(super) struct Attached {
 
 /// After a cut, it returns once the owner has closed its end too.
 async fn pass_on(
-    mut guest: UnixStream,
+    mut client: UnixStream,
     socket: PathBuf,
     mut is_cut: watch::Receiver<bool>,
 ) -> io::Result<()> {
     if *is_cut.borrow() {
-        guest.write_all(b"no owner is here").await?;
-        return copy(&mut guest, &mut sink()).await.map(drop);
+        client.write_all(b"no owner is here").await?;
+        return copy(&mut client, &mut sink()).await.map(drop);
     }
     let mut owner = UnixStream::connect(socket).await?;
     tokio::select! {
         biased;
         _ = is_cut.wait_for(|is_cut| *is_cut) => {}
-        _ = copy_bidirectional(&mut guest, &mut owner) => {}
+        _ = copy_bidirectional(&mut client, &mut owner) => {}
     }
-    drop(guest);
+    drop(client);
     owner.shutdown().await?;
     copy(&mut owner, &mut sink()).await.map(drop)
 }
@@ -68,13 +68,13 @@ impl Attached {
         let (streams, mut accepting) = (Arc::new(Mutex::new(JoinSet::new())), JoinSet::new());
         let relayed = streams.clone();
         accepting.spawn(async move {
-            while let Ok((guest, _)) = listener.accept().await {
-                relayed.lock().spawn(pass_on(guest, socket.clone(), cuts.clone()));
+            while let Ok((client, _)) = listener.accept().await {
+                relayed.lock().spawn(pass_on(client, socket.clone(), cuts.clone()));
             }
         });
-        let guest = MemProvider::new().open(file_url(&front).parse()?, Policies::new()).await?;
+        let client = MemProvider::new().open(file_url(&front).parse()?, Policies::new()).await?;
         let (events, _accepting, _front) = (Mutex::default(), accepting, (lock, front));
-        Ok(Self { owner, guest, is_cut, streams, events, _accepting, _front })
+        Ok(Self { owner, client, is_cut, streams, events, _accepting, _front })
     }
 
     async fn sever(&self) {
@@ -90,16 +90,20 @@ impl Attached {
 
 #[async_trait]
 impl Backend for Attached {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let watched = events.subscribe();
-        let (link, metadata) = self.guest.connect(hello, events).await?;
+        let (link, metadata) = self.client.connect(hello, events).await?;
         assert!(!link.is_in_process(), "the guest has a store of its own");
         self.events.lock().push(watched);
         Ok((link, metadata))
     }
 
     async fn close(&self) -> Result<()> {
-        self.guest.close().await
+        self.client.close().await
     }
 }
 

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link, Responder};
+use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Responder, Transport};
 use jms_core::{ConnectionEvent, Error, ErrorKind, Metadata, Result, async_trait};
 use parking_lot::Mutex;
 
 pub(super) struct Cuttable {
     inner: Arc<dyn Backend>,
-    links: Mutex<Vec<Weak<CuttableLink>>>,
+    links: Mutex<Vec<Weak<CuttableTransport>>>,
 }
 
 impl Cuttable {
@@ -20,9 +20,13 @@ impl Cuttable {
 
 #[async_trait]
 impl Backend for Cuttable {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let (inner, metadata) = self.inner.connect(hello, events.clone()).await?;
-        let link = Arc::new(CuttableLink { inner, events, calls: Arc::default() });
+        let link = Arc::new(CuttableTransport { inner, events, calls: Arc::default() });
         self.links.lock().push(Arc::downgrade(&link));
         Ok((link, metadata))
     }
@@ -46,8 +50,8 @@ impl super::Cut for Cuttable {
     }
 }
 
-struct CuttableLink {
-    inner: Arc<dyn Link>,
+struct CuttableTransport {
+    inner: Arc<dyn Transport>,
     events: EventSink,
     calls: Arc<Mutex<Calls>>,
 }
@@ -63,7 +67,7 @@ fn lost() -> Error {
     Error::new(ErrorKind::ConnectionLost, "the connection was cut")
 }
 
-impl CuttableLink {
+impl CuttableTransport {
     fn sever(&self) {
         let cut = Calls { is_cut: true, ..Calls::default() };
         let before = std::mem::replace(&mut *self.calls.lock(), cut);
@@ -72,7 +76,7 @@ impl CuttableLink {
     }
 }
 
-impl Link for CuttableLink {
+impl Transport for CuttableTransport {
     fn call(&self, command: Command) -> Answer {
         if self.calls.lock().is_cut {
             return Answer::Now(Err(lost()));

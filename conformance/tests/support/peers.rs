@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use futures::future::{join_all, try_join_all};
 use jms_conformance::{Fixture, Hook, Need, Runner, Suite};
-use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link, factory};
+use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Transport, factory};
 use jms_core::{
     Capability, ConnectionFactory, ConnectionOptions, Metadata, Policies, Result, async_trait,
 };
@@ -94,7 +94,11 @@ impl Pool {
 
 #[async_trait]
 impl Backend for Pool {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let mut state = self.state.lock().await;
         let is_free = |(_, lease): &(Peer, Weak<()>)| {
             self.layout == Layout::OnePeer || lease.strong_count() == 0
@@ -113,11 +117,11 @@ impl Backend for Pool {
 
 /// Frees its peer for another connection when it is closed.
 struct Leased {
-    link: Arc<dyn Link>,
+    link: Arc<dyn Transport>,
     lease: parking_lot::Mutex<Option<Arc<()>>>,
 }
 
-impl Link for Leased {
+impl Transport for Leased {
     fn call(&self, command: Command) -> Answer {
         let _lease = matches!(command, Command::Close).then(|| self.lease.lock().take());
         self.link.call(command)

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, factory};
+use jms_core::backend::{Backend, EventSink, Hello, Provider, Transport, factory};
 use jms_core::{ConnectionOptions, Events, Metadata, Policies, Result, async_trait};
 use jms_provider_soap::{Listener, Server, ServerOptions, SoapProvider};
 use parking_lot::Mutex;
@@ -97,7 +97,11 @@ impl Served {
 
 #[async_trait]
 impl Backend for Served {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let watched = events.subscribe();
         self.client.connect(hello, events).await.inspect(|_| self.events.lock().push(watched))
     }

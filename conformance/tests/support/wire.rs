@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{Sink, Stream, StreamExt, sink, stream};
 use jms_core::backend::remote::{self, Liveness};
-use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::backend::{Backend, EventSink, Hello, Transport};
 use jms_core::{Metadata, Result, async_trait};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -31,7 +31,11 @@ impl Wired {
 
 #[async_trait]
 impl Backend for Wired {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let ((to_server, from_client), (to_client, from_server)) = (wire(), wire());
         let (inner, liveness) = (self.inner.clone(), Liveness::default());
         let serving = async move { remote::serve(&*inner, to_client, from_client, liveness).await };

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::Engine;
 use crate::state::errors::{deadline_exceeded, gone, no_such_temporary};
-use crate::state::ids::{LaneId, LinkId, Place};
+use crate::state::ids::{ConnectionId, Place, QueueId};
 use crate::state::keyed::KeyedRecords;
 use crate::state::operation::{Obstacle, Operation, Target, Targets, journal_bytes_of};
-use crate::state::sieve::Subject;
+use crate::state::selector_work::Subject;
 
 /// Runs `judge` with the findings of one send, and keeps them if there are any.
 fn with_findings<T>(
@@ -30,7 +30,7 @@ fn with_findings<T>(
     verdict
 }
 
-type Matches = SmallVec<[LaneId; 8]>;
+type Matches = SmallVec<[QueueId; 8]>;
 
 pub(super) enum Admission {
     /// With the targets of each send.
@@ -41,7 +41,7 @@ pub(super) enum Admission {
 
 impl Engine {
     pub(super) fn admit(&mut self, operation: &mut Operation) -> Result<Admission> {
-        if let Some(blocked) = self.go_on_sifting(operation) {
+        if let Some(blocked) = self.go_on_evaluating(operation) {
             return Ok(blocked);
         }
         let freed = self.check_transaction(operation)?;
@@ -57,7 +57,7 @@ impl Engine {
             let targets = match with_findings(&mut operation.findings, at, route) {
                 Ok(Some(targets)) => targets,
                 Ok(None) => {
-                    operation.unsifted = Some(at);
+                    operation.unevaluated = Some(at);
                     refusal = Some(Ok(self.wait_for_selectors(outgoing)));
                     break;
                 }
@@ -90,7 +90,7 @@ impl Engine {
         }
         let Some(refusal) = refusal else { return Ok(Admission::Admitted(routes)) };
         for target in routes.iter().flatten() {
-            self.forget_lane_if_unused(target.lane);
+            self.forget_queue_if_unused(target.queue);
         }
         refusal
     }
@@ -99,7 +99,7 @@ impl Engine {
     fn recall_what_it_outranks(&mut self, targets: &[Target], rank: usize) -> bool {
         let mut is_clear = true;
         for target in targets {
-            let prefetcher = self.lanes.get(&target.lane).and_then(|lane| lane.prefetcher);
+            let prefetcher = self.queues.get(&target.queue).and_then(|queue| queue.prefetcher);
             is_clear &= self.recall_if_outranked(prefetcher, rank);
         }
         is_clear
@@ -107,35 +107,35 @@ impl Engine {
 
     /// Takes the selectors through the rest of the sends, so that the earlier ones of a long
     /// transaction are not routed again at every step.
-    fn go_on_sifting(&mut self, operation: &mut Operation) -> Option<Admission> {
-        let first = operation.unsifted.take()?;
+    fn go_on_evaluating(&mut self, operation: &mut Operation) -> Option<Admission> {
+        let first = operation.unevaluated.take()?;
         for (at, outgoing) in operation.sends.iter().enumerate().skip(first) {
-            let sift = |findings: &mut _| {
-                self.lanes.topics().for_each_match(
+            let evaluate = |findings: &mut _| {
+                self.queues.topics().for_each_match(
                     &outgoing.envelope,
-                    &mut self.sieve.budget,
+                    &mut self.selector_work.budget,
                     findings,
                     drop,
                 )
             };
-            if with_findings(&mut operation.findings, at, sift).is_none() {
-                operation.unsifted = Some(at);
+            if with_findings(&mut operation.findings, at, evaluate).is_none() {
+                operation.unevaluated = Some(at);
                 return Some(self.wait_for_selectors(outgoing));
             }
         }
         None
     }
 
-    /// Gives the lanes in which the operation makes room.
+    /// Gives the queues in which the operation makes room.
     fn check_transaction(&self, operation: &Operation) -> Result<Targets> {
         let mut freed = Targets::new();
         let Some(transaction) = &operation.transaction else { return Ok(freed) };
         let session = self.sessions.get(&operation.session).ok_or_else(|| gone("session"))?;
         for tag in &transaction.acknowledged {
             let held = session.held.get(tag.0).ok_or_else(deadline_exceeded)?;
-            let stored = self.target_in(held.lane, &held.envelope).stored;
-            if !freed.iter().any(|known| known.lane == held.lane && known.stored == stored) {
-                freed.push(Target { lane: held.lane, stored });
+            let stored = self.target_in(held.queue, &held.envelope).stored;
+            if !freed.iter().any(|known| known.queue == held.queue && known.stored == stored) {
+                freed.push(Target { queue: held.queue, stored });
             }
         }
         let relieves_uplink = transaction.host.as_ref().is_some_and(|part| part.relieves_uplink);
@@ -143,7 +143,7 @@ impl Engine {
             self.hosting
                 .uplink
                 .filter(|_| relieves_uplink)
-                .map(|lane| Target { lane, stored: true }),
+                .map(|queue| Target { queue, stored: true }),
         );
         self.keyed.check_room(&transaction.records)?;
         Ok(freed)
@@ -153,7 +153,7 @@ impl Engine {
     /// selectors need more steps.
     fn route_if_new(
         &mut self,
-        sender: LinkId,
+        sender: ConnectionId,
         outgoing: &Outgoing,
         findings: &mut Findings,
     ) -> Result<Option<Targets>> {
@@ -171,20 +171,20 @@ impl Engine {
         if let Some(uplink) = self.hosting.uplink.filter(|_| !destination.is_temporary()) {
             return Ok(Some(Targets::from_slice(&[self.target_in(uplink, envelope)])));
         }
-        let mut lanes = Matches::new();
-        let visit = |lane| lanes.push(lane);
+        let mut queues = Matches::new();
+        let visit = |queue| queues.push(queue);
         if destination.is_queue() {
-            lanes.push(self.queue_lane(destination));
+            queues.push(self.named_queue(destination));
         } else if self
-            .lanes
+            .queues
             .topics()
-            .for_each_match(envelope, &mut self.sieve.budget, findings, visit)
+            .for_each_match(envelope, &mut self.selector_work.budget, findings, visit)
             .is_none()
         {
             return Ok(None);
         }
-        lanes.retain(|lane| !self.is_left_out_as_local(*lane, sender));
-        Ok(Some(lanes.into_iter().map(|lane| self.target_in(lane, envelope)).collect()))
+        queues.retain(|queue| !self.is_left_out_as_local(*queue, sender));
+        Ok(Some(queues.into_iter().map(|queue| self.target_in(queue, envelope)).collect()))
     }
 
     /// Routes a message that belongs to no operation. `None` if the selectors need more steps.
@@ -192,36 +192,36 @@ impl Engine {
         &mut self,
         subject: Subject,
         envelope: &Envelope,
-        is_left_out: impl Fn(&Self, LaneId) -> bool,
+        is_left_out: impl Fn(&Self, QueueId) -> bool,
     ) -> Option<Targets> {
-        let (destination, mut lanes) = (&envelope.headers().destination, Matches::new());
+        let (destination, mut queues) = (&envelope.headers().destination, Matches::new());
         if destination.is_queue() {
-            lanes.push(self.queue_lane(destination));
+            queues.push(self.named_queue(destination));
         } else {
-            self.sieve.sift(subject, envelope, |budget, findings| {
-                self.lanes
+            self.selector_work.evaluate(subject, envelope, |budget, findings| {
+                self.queues
                     .topics()
-                    .for_each_match(envelope, budget, findings, |lane| lanes.push(lane))
+                    .for_each_match(envelope, budget, findings, |queue| queues.push(queue))
             })?;
-            lanes.retain(|lane| !is_left_out(self, *lane));
+            queues.retain(|queue| !is_left_out(self, *queue));
         }
-        Some(lanes.into_iter().map(|lane| self.target_in(lane, envelope)).collect())
+        Some(queues.into_iter().map(|queue| self.target_in(queue, envelope)).collect())
     }
 
-    pub(super) fn target_in(&self, lane: LaneId, envelope: &Envelope) -> Target {
+    pub(super) fn target_in(&self, queue: QueueId, envelope: &Envelope) -> Target {
         let stored = self.log.is_enabled()
             && envelope.headers().delivery_mode == DeliveryMode::Persistent
-            && self.lanes.get(&lane).is_some_and(|lane| lane.is_lasting());
-        Target { lane, stored }
+            && self.queues.get(&queue).is_some_and(|queue| queue.is_lasting());
+        Target { queue, stored }
     }
 
-    fn is_left_out_as_local(&self, lane: LaneId, sender: LinkId) -> bool {
-        let subscriber = self.lanes.get(&lane).and_then(|lane| lane.subscriber.as_deref());
+    fn is_left_out_as_local(&self, queue: QueueId, sender: ConnectionId) -> bool {
+        let subscriber = self.queues.get(&queue).and_then(|queue| queue.subscriber.as_deref());
         let Some(subscriber) = subscriber.filter(|one| one.kind.is_no_local()) else {
             return false;
         };
-        match subscriber.link {
-            Some(link) => link == sender,
+        match subscriber.connection {
+            Some(connection) => connection == sender,
             None => self
                 .connections
                 .get(&sender)
@@ -230,34 +230,34 @@ impl Engine {
     }
 
     /// Whether this queue was made for a message that is being admitted, and has no room itself.
-    pub(super) fn is_one_lane_too_many(&self, id: LaneId) -> bool {
-        self.lanes.is_over(self.settings.max_memory_bytes)
-            && self.lanes.get(&id).is_some_and(|lane| {
-                lane.subscriber.is_none()
-                    && lane.consumers.is_empty()
-                    && lane.backlog.usage.messages == 0
+    pub(super) fn is_one_queue_too_many(&self, id: QueueId) -> bool {
+        self.queues.is_over(self.settings.max_memory_bytes)
+            && self.queues.get(&id).is_some_and(|queue| {
+                queue.subscriber.is_none()
+                    && queue.consumers.is_empty()
+                    && queue.backlog.usage.messages == 0
             })
     }
 
     /// A transaction passes a bound that its own acknowledgements relieve. Otherwise the consumers
     /// that could make room would wait for it.
     pub(super) fn obstacle_to(&mut self, target: Target, freed: &[Target]) -> Option<Obstacle> {
-        if self.is_one_lane_too_many(target.lane) {
-            return Some(Obstacle::Lanes);
+        if self.is_one_queue_too_many(target.queue) {
+            return Some(Obstacle::Queues);
         }
-        let lane = self.lanes.get(&target.lane)?;
-        if let Some(name) = lane.reached_bound(target.stored)
-            && !freed.iter().any(|freed| freed.lane == target.lane)
+        let queue = self.queues.get(&target.queue)?;
+        if let Some(name) = queue.reached_bound(target.stored)
+            && !freed.iter().any(|freed| freed.queue == target.queue)
         {
-            match lane.policy.overflow {
+            match queue.policy.overflow {
                 Overflow::DropOldest => return None,
-                Overflow::Disconnect if lane.can_be_disconnected() => {
-                    let feed = lane.hosted().filter(|_| lane.is_feed);
-                    self.hosting.evicted.extend(feed.map(|(key, _)| key));
-                    self.end_lane(target.lane);
+                Overflow::Disconnect if queue.can_be_disconnected() => {
+                    let forwarding_queue = queue.hosted().filter(|_| queue.is_forwarding);
+                    self.hosting.evicted.extend(forwarding_queue.map(|(key, _)| key));
+                    self.end_queue(target.queue);
                     return None;
                 }
-                _ => return Some(Obstacle::Bound { of: Some(lane.destination.clone()), name }),
+                _ => return Some(Obstacle::Bound { of: Some(queue.destination.clone()), name }),
             }
         }
         let (used, bound, name) = if target.stored {

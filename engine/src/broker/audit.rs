@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use crate::state::hosting::Pin;
-use crate::state::ids::LaneId;
+use crate::state::hosting::Prepared;
+use crate::state::ids::QueueId;
 
 impl Engine {
     /// Panics if the engine's parts disagree about who holds what.
@@ -12,38 +12,38 @@ impl Engine {
         if self.is_stopping {
             return;
         }
-        let prepared = self.hosting.pins.values().flat_map(|one| match one {
-            Pin::Held(all) => &all[..],
-            Pin::Restored(_) => &[],
+        let prepared = self.hosting.prepared.values().flat_map(|one| match one {
+            Prepared::Held(all) => &all[..],
+            Prepared::Restored(_) => &[],
         });
         let mut counts = FxHashMap::default();
         for held in self.sessions.values().flat_map(|one| one.held.iter_from(0)).chain(prepared) {
             let aside =
-                self.lanes.get(&held.lane).and_then(|one| one.backlog.aside.get(held.place.0));
+                self.queues.get(&held.queue).and_then(|one| one.backlog.aside.get(held.place.0));
             assert!(aside.is_some_and(|aside| aside.held), "a held message is not set aside");
             *counts.entry(held.consumer).or_insert(0) += 1;
         }
         for (id, consumer) in &self.consumers {
             assert_eq!(counts.remove(id).unwrap_or(0), consumer.held, "what {id:?} holds");
-            assert!(self.lanes.get(&consumer.lane).is_some_and(|one| one.consumers.contains(id)));
+            assert!(self.queues.get(&consumer.queue).is_some_and(|one| one.consumers.contains(id)));
         }
         assert!(counts.is_empty(), "messages are held by consumers that are gone");
 
         let mut messages = 0;
-        for (id, lane) in self.lanes.iter_from(LaneId(0)) {
-            let backlog = &lane.backlog;
+        for (id, queue) in self.queues.iter_from(QueueId(0)) {
+            let backlog = &queue.backlog;
             messages += backlog.usage.messages;
             // The rest wait for the journal.
             assert!((backlog.ready.len() + backlog.aside.len()) as u64 <= backlog.usage.messages);
             let is_open = |id: &&_| self.consumers.get(*id).is_some_and(|one| !one.closed);
             assert_eq!(
-                lane.consumers.iter().filter(is_open).count(),
-                lane.open_consumers,
+                queue.consumers.iter().filter(is_open).count(),
+                queue.open_consumers,
                 "{id:?}"
             );
-            assert!(lane.prefetcher.is_none_or(|one| self.leases.is_open(one)), "{id:?}");
+            assert!(queue.prefetcher.is_none_or(|one| self.leases.is_open(one)), "{id:?}");
             let waits = |id| self.consumers.get(id).is_some_and(|one| one.waiter.is_some());
-            assert!(lane.waiting.iter().all(waits), "{id:?} lists a consumer that does not wait");
+            assert!(queue.waiting.iter().all(waits), "{id:?} lists a consumer that does not wait");
         }
         assert_eq!(messages, self.usage.messages);
     }

@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use crate::state::backlog::Failure;
 use crate::state::clients::Consumer;
-use crate::state::ids::{ConsumerRef, LaneId, Place};
+use crate::state::ids::{ConsumerRef, Place, QueueId};
 use crate::state::invariant::Invariant;
-use crate::state::lane::Lane;
-use crate::state::sieve::Sieve;
+use crate::state::queue::Queue;
+use crate::state::selector_work::SelectorWork;
 use crate::state::timers::Timer;
 use crate::time::millis;
 
@@ -34,33 +34,33 @@ pub(super) enum Holdup {
 pub(super) fn holdup(
     id: ConsumerRef,
     consumers: &FxHashMap<ConsumerRef, Consumer>,
-    lane: &Lane,
+    queue: &Queue,
     place: Place,
     envelope: &Envelope,
-    sieve: &mut Sieve,
+    selector_work: &mut SelectorWork,
 ) -> Option<Holdup> {
     if envelope.message().group().is_some() {
         return Some(Holdup::ItsGroup);
     }
     let keeps_order = consumers.get(&id).is_some_and(|own| own.redelivery.keep_order);
     // A dead letter is retried for ever, so whatever waited for it would too.
-    if !keeps_order || lane.takes_dead_letters {
+    if !keeps_order || queue.takes_dead_letters {
         return Some(Holdup::Nothing);
     }
-    let others = lane.consumers.iter().filter(|other| **other != id);
+    let others = queue.consumers.iter().filter(|other| **other != id);
     for other in others.filter_map(|other| consumers.get(other)).filter(|one| !one.closed) {
-        if sieve.selects(other.selector.as_ref(), place.seq(), envelope)? {
+        if selector_work.selects(other.selector.as_ref(), place.seq(), envelope)? {
             return Some(Holdup::Nothing);
         }
     }
-    Some(if lane.backlog.has_groups { Holdup::ItsGroup } else { Holdup::Everything })
+    Some(if queue.backlog.has_groups { Holdup::ItsGroup } else { Holdup::Everything })
 }
 
 impl Engine {
     /// Makes a message that has just failed wait. The journal is told if it `is_stored`.
     pub(super) fn back_off(
         &mut self,
-        id: LaneId,
+        id: QueueId,
         place: Place,
         is_stored: bool,
         wait: Duration,
@@ -85,24 +85,24 @@ impl Engine {
 
     pub(super) fn remember_failure(
         &mut self,
-        id: LaneId,
+        id: QueueId,
         place: Place,
         is_stored: bool,
         failure: Failure,
     ) {
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
         if failure.not_before > self.now.steady {
             self.timers.steady.add(failure.not_before, Timer::Backoff(id, place));
         }
         if is_stored {
             self.store.failure_bytes += failure.record_bytes();
         }
-        lane.backlog.failures.insert(place, failure);
+        queue.backlog.failures.insert(place, failure);
     }
 
     /// False if the message had no failure to forget.
-    pub(super) fn forget_failure(&mut self, id: LaneId, place: Place, is_stored: bool) -> bool {
-        let backlog = self.lanes.get_mut(&id).map(|lane| &mut lane.backlog);
+    pub(super) fn forget_failure(&mut self, id: QueueId, place: Place, is_stored: bool) -> bool {
+        let backlog = self.queues.get_mut(&id).map(|queue| &mut queue.backlog);
         let Some(failure) = backlog.and_then(|backlog| backlog.failures.remove(&place)) else {
             return false;
         };
@@ -114,8 +114,8 @@ impl Engine {
     }
 
     /// Has the consumers look again at the message, and at whatever they left waiting for it.
-    pub(super) fn end_backoff(&mut self, id: LaneId, place: Place) {
-        for consumer in self.lanes.get(&id).into_iter().flat_map(|lane| &lane.consumers) {
+    pub(super) fn end_backoff(&mut self, id: QueueId, place: Place) {
+        for consumer in self.queues.get(&id).into_iter().flat_map(|queue| &queue.consumers) {
             if let Some(consumer) = self.consumers.get_mut(consumer) {
                 consumer.cursor.resume_from(place);
             }

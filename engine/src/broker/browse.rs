@@ -6,7 +6,7 @@ use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply};
 use super::Engine;
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::clients::ask_again_later;
-use crate::state::ids::{LinkId, Place};
+use crate::state::ids::{ConnectionId, Place};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -29,9 +29,9 @@ pub struct Page {
 }
 
 impl Engine {
-    pub(super) fn browse(&mut self, link: LinkId, browse: &Browse) -> Result<Answer> {
+    pub(super) fn browse(&mut self, connection: ConnectionId, browse: &Browse) -> Result<Answer> {
         if browse.queue.is_temporary() {
-            self.connections.check_owns(link, &browse.queue)?;
+            self.connections.check_owns(connection, &browse.queue)?;
         }
         Ok(match self.read_page(browse) {
             Progress::Done(Page { messages, next }) => {
@@ -44,8 +44,8 @@ impl Engine {
 
     /// Reads part of a queue, for a host that merges it with other engines' parts.
     pub fn page(&mut self, browse: &Browse) -> Progress<Page> {
-        match self.lanes.named(&browse.queue) {
-            Some(lane) if !self.recall_all(Some(lane)) => {
+        match self.queues.named(&browse.queue) {
+            Some(queue) if !self.recall_all(Some(queue)) => {
                 Progress::AskAgainAfter(self.leases.defer(None))
             }
             _ => self.read_page(browse),
@@ -54,11 +54,12 @@ impl Engine {
 
     fn read_page(&mut self, browse: &Browse) -> Progress<Page> {
         let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
-        let found = self.lanes.named(&browse.queue).and_then(|id| Some((id, self.lanes.get(&id)?)));
-        let Some((id, lane)) = found else {
+        let found =
+            self.queues.named(&browse.queue).and_then(|id| Some((id, self.queues.get(&id)?)));
+        let Some((id, queue)) = found else {
             return Progress::Done(Page { messages, next });
         };
-        let from = |place| lane.backlog.visible(place, browse.as_operator);
+        let from = |place| queue.backlog.visible(place, browse.as_operator);
         for (scanned, (entry, state)) in from(Place(browse.from)).enumerate() {
             let envelope = self.store.envelope_of(entry);
             if scanned == 0 && envelope.is_none() {
@@ -72,7 +73,8 @@ impl Engine {
             };
             let is_expired =
                 envelope.headers().is_expired_at(self.now.wall) && state != MessageState::Held;
-            match self.sieve.selects(browse.selector.as_ref(), entry.place.seq(), envelope) {
+            match self.selector_work.selects(browse.selector.as_ref(), entry.place.seq(), envelope)
+            {
                 Some(true) if !is_expired => {}
                 Some(_) => continue,
                 None if scanned == 0 => {
@@ -83,17 +85,18 @@ impl Engine {
                     break;
                 }
             }
-            let mut one = Browsed::new(envelope.clone(), lane.backlog.delivery_count(entry), state);
-            if let Some(backoff) = lane.backlog.backoff_of(entry.place, self.now.steady) {
+            let mut one =
+                Browsed::new(envelope.clone(), queue.backlog.delivery_count(entry), state);
+            if let Some(backoff) = queue.backlog.backoff_of(entry.place, self.now.steady) {
                 (one.state, one.next_attempt) = (MessageState::Waiting, Some(backoff.retry_at));
             }
-            let failure = lane.backlog.failures.get(&entry.place);
+            let failure = queue.backlog.failures.get(&entry.place);
             one.last_error = failure.and_then(|failure| failure.error.as_deref()).map(Into::into);
             messages.push((entry.place.0, one));
             bytes += envelope.footprint();
         }
         if messages.iter().any(|(_, one)| one.state == MessageState::Held) {
-            let holders = self.holders_in(id, lane);
+            let holders = self.holders_in(id, queue);
             for (place, one) in &mut messages {
                 one.holder = holders.get(&Place(*place)).map(|holder| (*holder).to_owned());
             }

@@ -9,12 +9,12 @@ use super::Engine;
 use crate::state::clients::{Consumer, Held};
 use crate::state::cursor::Cursor;
 use crate::state::errors::gone;
-use crate::state::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
+use crate::state::ids::{ConnectionId, ConsumerRef, QueueId, SessionRef};
 use crate::state::invariant::Invariant;
 
 impl Engine {
     /// Admits a connection. Its events go to `events`.
-    pub fn connect(&mut self, hello: Hello, events: EventSink) -> Result<LinkId> {
+    pub fn connect(&mut self, hello: Hello, events: EventSink) -> Result<ConnectionId> {
         self.check_healthy()?;
         if self.is_stopping {
             return Err(Reconnection::notice_of_move());
@@ -26,15 +26,15 @@ impl Engine {
         }
         // A client that begins afresh has given up what it had.
         hello.key.into_iter().for_each(|key| self.stop_awaiting(key));
-        let link = LinkId(self.next_number());
-        self.connections.open(link, hello, events).map(|()| link)
+        let connection = ConnectionId(self.next_number());
+        self.connections.open(connection, hello, events).map(|()| connection)
     }
 
     /// A client that closes in order has no session left.
-    pub(super) fn disconnect(&mut self, link: LinkId) -> Answer {
-        if let Some(client) = self.connections.remove(link) {
+    pub(super) fn disconnect(&mut self, connection: ConnectionId) -> Answer {
+        if let Some(client) = self.connections.remove(connection) {
             for session in client.sessions {
-                self.end_session(SessionRef(link, session), Self::return_from_the_dead);
+                self.end_session(SessionRef(connection, session), Self::return_from_the_dead);
             }
             client.temporaries.iter().for_each(|temporary| self.end_temporary(temporary));
         }
@@ -78,8 +78,8 @@ impl Engine {
     fn return_from_the_dead(&mut self, held: Held) {
         let is_to_blame =
             self.consumers.get(&held.consumer).is_some_and(Consumer::is_to_blame_for_dying);
-        let Some(lane) = self.lanes.get_mut(&held.lane).asserted() else { return };
-        if !lane.backlog.cast_doubt_on(held.lane, held.place, &mut self.log) && is_to_blame {
+        let Some(queue) = self.queues.get_mut(&held.queue).asserted() else { return };
+        if !queue.backlog.cast_doubt_on(held.queue, held.place, &mut self.log) && is_to_blame {
             return self.return_as_failed(held);
         }
         self.settle_one(held, &Outcome::Release);
@@ -87,8 +87,8 @@ impl Engine {
 
     pub(super) fn measure(&self, id: ConsumerRef) -> Result<Reply> {
         let consumer = self.consumers.get(&id).filter(|one| !one.closed);
-        let lane = consumer.and_then(|one| self.lanes.get(&one.lane));
-        Ok(Reply::Backlog(lane.ok_or_else(|| gone("consumer"))?.measure()))
+        let queue = consumer.and_then(|one| self.queues.get(&one.queue));
+        Ok(Reply::Backlog(queue.ok_or_else(|| gone("consumer"))?.measure()))
     }
 
     pub(super) fn detach(&mut self, id: ConsumerRef) {
@@ -96,17 +96,17 @@ impl Engine {
         self.end_lease(id);
         let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.closed) else { return };
         consumer.closed = true;
-        let lane_id = consumer.lane;
+        let queue_id = consumer.queue;
         if let Some(session) = self.sessions.get_mut(&consumer.session) {
             session.consumers.remove(&id.1);
         }
-        if let Some(lane) = self.lanes.get_mut(&lane_id) {
-            lane.open_consumers -= 1;
-            let is_engines = lane.subscriber.is_some() && lane.hosted().is_none();
-            if lane.open_consumers == 0 && is_engines && !lane.is_lasting() {
-                self.end_lane(lane_id);
-            } else if !lane.backlog.failures.is_empty() {
-                self.reconsider_backoffs(lane_id);
+        if let Some(queue) = self.queues.get_mut(&queue_id) {
+            queue.open_consumers -= 1;
+            let is_engines = queue.subscriber.is_some() && queue.hosted().is_none();
+            if queue.open_consumers == 0 && is_engines && !queue.is_lasting() {
+                self.end_queue(queue_id);
+            } else if !queue.backlog.failures.is_empty() {
+                self.reconsider_backoffs(queue_id);
             }
         }
         self.forget_consumer_if_done(id);
@@ -119,23 +119,23 @@ impl Engine {
             return;
         }
         let Some(consumer) = self.consumers.remove(&id).asserted() else { return };
-        let Some(lane) = self.lanes.get_mut(&consumer.lane).asserted() else { return };
-        lane.consumers.remove(&id);
+        let Some(queue) = self.queues.get_mut(&consumer.queue).asserted() else { return };
+        queue.consumers.remove(&id);
         if consumer.owns_groups {
-            lane.groups.release_all_of(id);
-            self.reconsider(consumer.lane, Cursor::reconsider_groups);
+            queue.groups.release_all_of(id);
+            self.reconsider(consumer.queue, Cursor::reconsider_groups);
         }
-        self.forget_lane_if_unused(consumer.lane);
+        self.forget_queue_if_unused(consumer.queue);
     }
 
     /// What waits for a message that is backing off depends on which consumers there are.
-    pub(super) fn reconsider_backoffs(&mut self, id: LaneId) {
+    pub(super) fn reconsider_backoffs(&mut self, id: QueueId) {
         self.reconsider(id, Cursor::reconsider_backoffs);
     }
 
-    /// Has the lane's consumers look again at some of what they have passed over.
-    fn reconsider(&mut self, id: LaneId, rewind: fn(&mut Cursor)) {
-        for consumer in self.lanes.get(&id).into_iter().flat_map(|lane| &lane.consumers) {
+    /// Has the queue's consumers look again at some of what they have passed over.
+    fn reconsider(&mut self, id: QueueId, rewind: fn(&mut Cursor)) {
+        for consumer in self.queues.get(&id).into_iter().flat_map(|queue| &queue.consumers) {
             if let Some(consumer) = self.consumers.get_mut(consumer) {
                 rewind(&mut consumer.cursor);
             }

@@ -29,14 +29,14 @@ impl Engine {
     }
 
     pub(super) fn apply_settings(&mut self, settings: StoreSettings) {
-        self.lanes.values_mut().for_each(|lane| lane.follow(&settings.policies));
+        self.queues.values_mut().for_each(|queue| queue.follow(&settings.policies));
         for consumer in self.consumers.values_mut().filter(|one| !one.has_own_redelivery) {
-            if let Some(lane) = self.lanes.get(&consumer.lane) {
-                consumer.redelivery = lane.policy.redelivery;
+            if let Some(queue) = self.queues.get(&consumer.queue) {
+                consumer.redelivery = queue.policy.redelivery;
             }
         }
-        for id in self.lanes.ids() {
-            if self.lanes.get(&id).is_some_and(|lane| !lane.backlog.failures.is_empty()) {
+        for id in self.queues.ids() {
+            if self.queues.get(&id).is_some_and(|queue| !queue.backlog.failures.is_empty()) {
                 self.reconsider_backoffs(id);
             }
         }

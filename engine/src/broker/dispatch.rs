@@ -10,7 +10,7 @@ use super::backoff::{Holdup, holdup};
 use crate::state::backlog::{Aside, SCAN_LIMIT};
 use crate::state::clients::{Held, Waiter};
 use crate::state::errors::{gone, too_slow, unsubscribed};
-use crate::state::ids::{ConsumerRef, LaneId, LinkId, Place};
+use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
 use crate::state::invariant::Invariant;
 use crate::state::timers::Timer;
 
@@ -30,7 +30,7 @@ pub(super) enum Search {
 }
 
 pub(super) struct Candidate {
-    lane: LaneId,
+    queue: QueueId,
     pub(super) place: Place,
     is_last_attempt: bool,
     is_stored: bool,
@@ -44,8 +44,8 @@ pub(super) struct Candidate {
 }
 
 impl Engine {
-    pub(super) fn fetch(&mut self, link: LinkId, mut fetch: Fetch) -> Result<Answer> {
-        let id = ConsumerRef(link, fetch.consumer);
+    pub(super) fn fetch(&mut self, connection: ConnectionId, mut fetch: Fetch) -> Result<Answer> {
+        let id = ConsumerRef(connection, fetch.consumer);
         if !fetch.acknowledged.is_empty() {
             let session = self.consumers.get(&id).ok_or_else(|| gone("consumer"))?.session;
             self.settle_all(
@@ -156,9 +156,10 @@ impl Engine {
     /// The rank and the amount of what may be sent ahead, if the consumer has a lease and is alone.
     fn begin_prefetching(&mut self, id: ConsumerRef, credit: Credit) -> Option<(usize, Credit)> {
         let consumer = self.consumers.get_mut(&id).filter(|_| credit.messages > 0)?;
-        let lane = self.lanes.get_mut(&consumer.lane).filter(|lane| lane.consumers.len() == 1)?;
+        let queue =
+            self.queues.get_mut(&consumer.queue).filter(|queue| queue.consumers.len() == 1)?;
         let rank = self.leases.rank_for(id)?;
-        lane.prefetcher = Some(id);
+        queue.prefetcher = Some(id);
         Some((rank, consumer.window.share_of(credit, self.now.steady)))
     }
 
@@ -166,16 +167,16 @@ impl Engine {
         loop {
             let consumer = self.consumers.get_mut(&id).filter(|consumer| !consumer.closed);
             let consumer = consumer.ok_or_else(|| gone("consumer"))?;
-            let lane_id = consumer.lane;
-            let lane = self.lanes.get(&lane_id).ok_or_else(|| gone("destination"))?;
-            if lane.ended {
-                return Err(if lane.is_lasting() { unsubscribed() } else { too_slow() });
+            let queue_id = consumer.queue;
+            let queue = self.queues.get(&queue_id).ok_or_else(|| gone("destination"))?;
+            if queue.ended {
+                return Err(if queue.is_lasting() { unsubscribed() } else { too_slow() });
             }
-            if lane.prefetcher.is_some_and(|other| other != id) {
+            if queue.prefetcher.is_some_and(|other| other != id) {
                 return Ok(Search::NotYet);
             }
-            let backlog = &lane.backlog;
-            let Some(entry) = consumer.cursor.peek(&backlog.ready).filter(|_| !lane.is_paused)
+            let backlog = &queue.backlog;
+            let Some(entry) = consumer.cursor.peek(&backlog.ready).filter(|_| !queue.is_paused)
             else {
                 return Ok(Search::Empty);
             };
@@ -188,10 +189,10 @@ impl Engine {
                 return Ok(Search::NotYet);
             };
             if envelope.headers().is_expired_at(self.now.wall) {
-                self.discard(lane_id, place);
+                self.discard(queue_id, place);
                 continue;
             }
-            match self.sieve.selects(consumer.selector.as_ref(), place.seq(), envelope) {
+            match self.selector_work.selects(consumer.selector.as_ref(), place.seq(), envelope) {
                 None => return Ok(Search::OutOfTime),
                 Some(true) => {}
                 Some(false) => {
@@ -199,7 +200,7 @@ impl Engine {
                     continue;
                 }
             }
-            let Some(owner) = lane.groups.owner(entry, envelope, &mut self.sieve) else {
+            let Some(owner) = queue.groups.owner(entry, envelope, &mut self.selector_work) else {
                 return Ok(Search::OutOfTime);
             };
             if owner.is_some_and(|owner| owner != id) {
@@ -211,15 +212,16 @@ impl Engine {
                 continue;
             }
             let history = backlog.history_of(place);
-            let limit = consumer.redelivery.max_deliveries.filter(|_| !lane.takes_dead_letters);
+            let limit = consumer.redelivery.max_deliveries.filter(|_| !queue.takes_dead_letters);
             if limit.is_some_and(|limit| history.deliveries >= limit) {
                 // Its last delivery ended with a crash, or was to a more patient consumer.
                 let envelope = envelope.clone();
-                self.dead_letter_ready(lane_id, place, &envelope);
+                self.dead_letter_ready(queue_id, place, &envelope);
                 continue;
             }
             if backlog.backoff_of(place, self.now.steady).is_some() {
-                let holdup = holdup(id, &self.consumers, lane, place, envelope, &mut self.sieve);
+                let holdup =
+                    holdup(id, &self.consumers, queue, place, envelope, &mut self.selector_work);
                 let consumer = self.consumers.get_mut(&id).ok_or_else(|| gone("consumer"))?;
                 match holdup {
                     None => return Ok(Search::OutOfTime),
@@ -232,7 +234,7 @@ impl Engine {
             let is_last_attempt = limit.is_some_and(|limit| history.deliveries + 1 >= limit);
             let is_suspect = backlog.is_suspect(entry);
             return Ok(Search::Found(Candidate {
-                lane: lane_id,
+                queue: queue_id,
                 place,
                 is_last_attempt,
                 is_stored: entry.is_stored(),
@@ -247,37 +249,37 @@ impl Engine {
 
     /// Whether a crash from now on would leave the message flagged, or counted.
     fn is_recorded(&mut self, candidate: &Candidate, wanted: usize) -> bool {
-        let Candidate { lane: id, place, .. } = *candidate;
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return false };
+        let Candidate { queue: id, place, .. } = *candidate;
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return false };
         if candidate.is_counted_ahead {
             let batch = if candidate.is_selective { 1 } else { wanted.clamp(1, SCAN_LIMIT) };
-            lane.backlog.is_counted(id, place, batch, &mut self.log)
+            queue.backlog.is_counted(id, place, batch, &mut self.log)
         } else {
-            lane.backlog.is_marked(id, place, &mut self.log)
+            queue.backlog.is_marked(id, place, &mut self.log)
         }
     }
 
     fn transfer(&mut self, id: ConsumerRef, candidate: &Candidate) -> Option<Transfer> {
-        let Candidate { lane: lane_id, place, is_stored, .. } = *candidate;
+        let Candidate { queue: queue_id, place, is_stored, .. } = *candidate;
         let tag = Tag(self.next_number());
-        let (consumer, lane) = (self.consumers.get_mut(&id)?, self.lanes.get_mut(&lane_id)?);
+        let (consumer, queue) = (self.consumers.get_mut(&id)?, self.queues.get_mut(&queue_id)?);
         let session = self.sessions.get_mut(&consumer.session)?;
-        let envelope = self.store.envelope_of(lane.backlog.ready.get(place.0)?)?.clone();
-        let entry = lane.backlog.ready.remove(place.0)?;
+        let envelope = self.store.envelope_of(queue.backlog.ready.get(place.0)?)?.clone();
+        let entry = queue.backlog.ready.remove(place.0)?;
         let mut transfer =
-            Transfer::new(envelope.clone(), tag, lane.backlog.delivery_count(&entry));
+            Transfer::new(envelope.clone(), tag, queue.backlog.delivery_count(&entry));
         (transfer.last_attempt, transfer.is_volatile) = (candidate.is_last_attempt, !is_stored);
         if candidate.claims_group {
-            lane.groups.claim(entry.group, id, consumer.selector.as_ref());
+            queue.groups.claim(entry.group, id, consumer.selector.as_ref());
             consumer.owns_groups = true;
         }
-        lane.backlog.aside.insert(Aside { entry, held: true });
+        queue.backlog.aside.insert(Aside { entry, held: true });
         consumer.held += 1;
         let deadline = consumer.deadline.map(|wait| self.now.steady_after(wait));
         if let Some(deadline) = deadline {
             self.timers.steady.add(deadline, Timer::Deadline(consumer.session, tag));
         }
-        session.held.insert(Held { tag, consumer: id, lane: lane_id, place, envelope, deadline });
+        session.held.insert(Held { tag, consumer: id, queue: queue_id, place, envelope, deadline });
         Some(transfer)
     }
 }

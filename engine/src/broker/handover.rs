@@ -3,7 +3,7 @@
 //! The journal is right without the handover: a message that is still held stays marked, as after
 //! a crash. The next engine replays it, and then adds what is here: the clients with their sessions,
 //! consumers and unacknowledged messages, and the messages and subscriptions that are not stored.
-//! Each client then resumes its link, under the numbers that it had.
+//! Each client then resumes its connection, under the numbers that it had.
 
 use jms_core::backend::Reconnection;
 use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
@@ -15,9 +15,9 @@ use crate::state::backlog::{Aside, Entry, Failure, Mark, charge_for};
 use crate::state::clients::{Consumer, Held, Session};
 use crate::state::connections::Client;
 use crate::state::groups::Groups;
-use crate::state::ids::{ConsumerRef, LaneId, LinkId, PRIORITIES, Place, SessionRef};
+use crate::state::ids::{ConnectionId, ConsumerRef, PRIORITIES, Place, QueueId, SessionRef};
 use crate::state::invariant::Invariant;
-use crate::state::lane::{Lane, Subscriber};
+use crate::state::queue::{Queue, Subscriber};
 use crate::state::timers::Timer;
 
 /// All that an engine had beside its journal.
@@ -27,15 +27,15 @@ pub struct Handover {
     last_seq: u64,
     /// The steady time of the handover. Deadlines do not run until the next engine has it.
     steady: u64,
-    clients: Vec<(LinkId, Client)>,
+    clients: Vec<(ConnectionId, Client)>,
     sessions: Vec<(SessionRef, Session)>,
     consumers: Vec<(ConsumerRef, Consumer)>,
-    lanes: Vec<LaneState>,
+    queues: Vec<QueueState>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct LaneState {
-    id: LaneId,
+struct QueueState {
+    id: QueueId,
     destination: Destination,
     subscriber: Option<Subscriber>,
     /// It only waits for its consumers, or for its backlog to be dead-lettered.
@@ -58,30 +58,30 @@ impl std::fmt::Debug for Handover {
     }
 }
 
-impl LaneState {
-    fn of(id: LaneId, lane: &Lane) -> Self {
-        let backlog = &lane.backlog;
+impl QueueState {
+    fn of(id: QueueId, queue: &Queue) -> Self {
+        let backlog = &queue.backlog;
         let is_held = |place: Place| backlog.aside.get(place.0).is_some_and(|aside| aside.held);
         let messages = backlog
             .visible(Place::default(), true)
             .filter_map(|(entry, _)| Some((entry.place, entry.in_memory.clone()?)))
-            .filter(|(place, _)| !lane.ended && !is_held(*place));
+            .filter(|(place, _)| !queue.ended && !is_held(*place));
         let held = backlog.aside.iter_from(0).filter(|aside| aside.held);
         let counted = backlog.history.keys().copied().chain(held.map(|aside| aside.entry.place));
         let failure =
             |(place, one): (&Place, &Failure)| (*place, one.retry_at, one.wait, one.error.clone());
         Self {
             id,
-            destination: lane.destination.clone(),
-            subscriber: lane.subscriber.as_deref().cloned(),
-            is_unlisted: lane.ended || lane.replacement.is_some(),
+            destination: queue.destination.clone(),
+            subscriber: queue.subscriber.as_deref().cloned(),
+            is_unlisted: queue.ended || queue.replacement.is_some(),
             messages: messages.collect(),
             deliveries: counted
                 .map(|place| (place, backlog.history_of(place)))
                 .map(|(place, history)| (place, history.deliveries, history.is_in_doubt))
                 .collect(),
             failures: backlog.failures.iter().map(failure).collect(),
-            groups: lane.groups.claims().collect(),
+            groups: queue.groups.claims().collect(),
             marks: None,
         }
     }
@@ -96,7 +96,7 @@ impl Engine {
         self.decline_parked(&notice);
         self.end_all_leases(&notice);
         self.wake_askers();
-        for id in self.lanes.ids() {
+        for id in self.queues.ids() {
             self.wake_all(id);
             self.confirm_replacement(id);
         }
@@ -105,12 +105,12 @@ impl Engine {
 
     /// Gives up the clients, once nothing waits for the journal.
     pub(crate) fn finish_handover(&mut self) -> Handover {
-        let lanes = self.lanes.iter_from(LaneId(0));
-        let mut lanes: Vec<_> = lanes.map(|(id, lane)| LaneState::of(id, lane)).collect();
-        for state in &mut lanes {
-            let Some(lane) = self.lanes.get_mut(&state.id).asserted() else { continue };
-            // The close withdraws the marks and counts that the lane still has after this.
-            let backlog = &mut lane.backlog;
+        let queues = self.queues.iter_from(QueueId(0));
+        let mut queues: Vec<_> = queues.map(|(id, queue)| QueueState::of(id, queue)).collect();
+        for state in &mut queues {
+            let Some(queue) = self.queues.get_mut(&state.id).asserted() else { continue };
+            // The close withdraws the marks and counts that the queue still has after this.
+            let backlog = &mut queue.backlog;
             for aside in backlog.aside.iter_from(0).filter(|one| one.held && one.entry.is_stored())
             {
                 backlog.history.remove(&aside.entry.place);
@@ -124,7 +124,7 @@ impl Engine {
             clients: self.connections.hand_over(),
             consumers: self.consumers.drain().collect(),
             sessions: self.sessions.drain().collect(),
-            lanes,
+            queues,
         }
     }
 
@@ -132,19 +132,19 @@ impl Engine {
     /// it fails and changes nothing.
     pub fn take_over(&mut self, handover: Handover, now: Now) -> Result<()> {
         self.now = now;
-        let Handover { last_number, last_seq, steady, clients, sessions, consumers, lanes } =
+        let Handover { last_number, last_seq, steady, clients, sessions, consumers, queues } =
             handover;
-        if self.last_number > last_number || !lanes.iter().all(|lane| self.fits(lane)) {
+        if self.last_number > last_number || !queues.iter().all(|queue| self.fits(queue)) {
             let description = "the store has changed since it was handed over";
             return Err(Error::new(ErrorKind::Storage, description));
         }
         (self.last_number, self.last_seq) = (last_number, self.last_seq.max(last_seq));
         self.consumers.extend(consumers);
-        lanes.into_iter().for_each(|lane| self.restore_lane(lane));
+        queues.into_iter().for_each(|queue| self.restore_queue(queue));
         for (id, consumer) in &self.consumers {
-            if let Some(lane) = self.lanes.get_mut(&consumer.lane) {
-                lane.consumers.insert(*id);
-                lane.open_consumers += usize::from(!consumer.closed);
+            if let Some(queue) = self.queues.get_mut(&consumer.queue) {
+                queue.consumers.insert(*id);
+                queue.open_consumers += usize::from(!consumer.closed);
             }
         }
         for (id, mut session) in sessions {
@@ -158,33 +158,33 @@ impl Engine {
             }
             self.sessions.insert(id, session);
         }
-        for (link, client) in clients {
-            if !self.connections.take_over(link, client) {
-                drop(self.disconnect(link));
+        for (connection, client) in clients {
+            if !self.connections.take_over(connection, client) {
+                drop(self.disconnect(connection));
             }
         }
-        self.unused_lanes = self.lanes.ids();
+        self.unused_queues = self.queues.ids();
         Ok(())
     }
 
-    fn fits(&self, state: &LaneState) -> bool {
+    fn fits(&self, state: &QueueState) -> bool {
         let name = state.subscriber.as_ref().and_then(Subscriber::name);
-        match self.lanes.get(&state.id) {
-            Some(lane) => lane.destination == state.destination,
+        match self.queues.get(&state.id) {
+            Some(queue) => queue.destination == state.destination,
             None if state.is_unlisted => true,
             None => {
-                self.lanes.named(&state.destination).is_none()
+                self.queues.named(&state.destination).is_none()
                     && name.is_none_or(|name| !name.durable)
             }
         }
     }
 
-    fn restore_lane(&mut self, state: LaneState) {
-        let LaneState { id, destination, subscriber, is_unlisted, .. } = state;
-        if self.lanes.get(&id).is_none() {
-            let mut lane = Lane::new(destination, subscriber, &self.settings.policies);
-            lane.ended = is_unlisted;
-            self.add_lane(id, lane);
+    fn restore_queue(&mut self, state: QueueState) {
+        let QueueState { id, destination, subscriber, is_unlisted, .. } = state;
+        if self.queues.get(&id).is_none() {
+            let mut queue = Queue::new(destination, subscriber, &self.settings.policies);
+            queue.ended = is_unlisted;
+            self.add_queue(id, queue);
         }
         for (place, envelope) in state.messages {
             let headers = envelope.headers();
@@ -193,26 +193,26 @@ impl Engine {
                 self.timers.delays.add(headers.delivery_time, (id, place));
             }
             let entry = self.restored_entry(id, place, envelope);
-            match self.lanes.get_mut(&id).map(|lane| &mut lane.backlog) {
+            match self.queues.get_mut(&id).map(|queue| &mut queue.backlog) {
                 Some(backlog) if is_delayed => backlog.aside.insert(Aside { entry, held: false }),
                 Some(backlog) => backlog.ready.insert(entry),
                 None => {}
             }
         }
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
-        lane.newest_seq = self.last_seq;
-        lane.backlog.marks = state.marks.or(lane.backlog.marks.take());
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
+        queue.newest_seq = self.last_seq;
+        queue.backlog.marks = state.marks.or(queue.backlog.marks.take());
         for (place, deliveries, is_in_doubt) in state.deliveries {
-            let history = lane.backlog.history.entry(place).or_default();
+            let history = queue.backlog.history.entry(place).or_default();
             (history.deliveries, history.is_in_doubt) = (deliveries, is_in_doubt);
         }
         for (group, owner) in state.groups {
             let selector = self.consumers.get(&owner).and_then(|one| one.selector.as_ref());
-            lane.groups.claim(group, owner, selector);
+            queue.groups.claim(group, owner, selector);
         }
         // Those of stored messages have come from the journal.
         let mut failures = state.failures;
-        failures.retain(|(place, ..)| !lane.backlog.failures.contains_key(place));
+        failures.retain(|(place, ..)| !queue.backlog.failures.contains_key(place));
         for (place, retry_at, wait, error) in failures {
             let failure = Failure::recalled(retry_at, wait, error.as_deref(), self.now);
             self.remember_failure(id, place, false, failure);
@@ -220,12 +220,12 @@ impl Engine {
     }
 
     /// Accounts for a message that only memory holds.
-    fn restored_entry(&mut self, id: LaneId, place: Place, envelope: Envelope) -> Entry {
+    fn restored_entry(&mut self, id: QueueId, place: Place, envelope: Envelope) -> Entry {
         let footprint = charge_for(&envelope, false);
         let (group, expiration) = (Groups::hash_of(&envelope), envelope.headers().expiration);
-        if let Some(lane) = self.lanes.get_mut(&id) {
-            lane.backlog.usage.add(footprint, false);
-            lane.backlog.has_groups |= group != 0;
+        if let Some(queue) = self.queues.get_mut(&id) {
+            queue.backlog.usage.add(footprint, false);
+            queue.backlog.has_groups |= group != 0;
             self.usage.add(footprint, false);
         }
         if expiration != 0 {
@@ -235,12 +235,12 @@ impl Engine {
     }
 
     fn restore_held(&mut self, held: &Held) {
-        let backlog = self.lanes.get_mut(&held.lane).map(|lane| &mut lane.backlog);
+        let backlog = self.queues.get_mut(&held.queue).map(|queue| &mut queue.backlog);
         let stored = backlog.and_then(|backlog| backlog.remove_unheld(held.place));
         let entry = stored
-            .unwrap_or_else(|| self.restored_entry(held.lane, held.place, held.envelope.clone()));
-        if let Some(lane) = self.lanes.get_mut(&held.lane) {
-            lane.backlog.aside.insert(Aside { entry, held: true });
+            .unwrap_or_else(|| self.restored_entry(held.queue, held.place, held.envelope.clone()));
+        if let Some(queue) = self.queues.get_mut(&held.queue) {
+            queue.backlog.aside.insert(Aside { entry, held: true });
         }
     }
 
@@ -252,9 +252,9 @@ impl Engine {
     /// Disconnects a client that will not resume.
     pub fn stop_awaiting(&mut self, key: u128) {
         if !self.is_stopping
-            && let Some(link) = self.connections.stop_awaiting(key)
+            && let Some(connection) = self.connections.stop_awaiting(key)
         {
-            drop(self.disconnect(link));
+            drop(self.disconnect(connection));
         }
     }
 }

@@ -9,7 +9,7 @@ use jms_core::{Error, ErrorKind, Overflow, Priority, Result};
 
 use super::Engine;
 use crate::state::errors::gone;
-use crate::state::ids::{ConsumerRef, LaneId, LinkId, Place};
+use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
 use crate::state::timers::Timer;
 
 /// A consumer that holds messages and has not fetched for this long is recalled.
@@ -23,8 +23,8 @@ impl Engine {
         let consumer = consumer.ok_or_else(|| gone("consumer"))?;
         // A deadline runs from the delivery, and a full queue that drops cannot wait for a recall.
         let waits_for_room = self
-            .lanes
-            .get(&consumer.lane)
+            .queues
+            .get(&consumer.queue)
             .is_some_and(|one| one.policy.overflow == Overflow::Block);
         if consumer.deadline.is_some() || !waits_for_room {
             return Err(Error::new(ErrorKind::Unsupported, "nothing is prefetched here"));
@@ -80,11 +80,11 @@ impl Engine {
         self.ask_again(id);
     }
 
-    /// The consumers of this lane, or of all, that hold messages under a lease.
-    fn lessees(&self, lane: Option<LaneId>) -> Vec<ConsumerRef> {
-        let mut all = match lane {
+    /// The consumers of this queue, or of all, that hold messages under a lease.
+    fn lessees(&self, queue: Option<QueueId>) -> Vec<ConsumerRef> {
+        let mut all = match queue {
             Some(id) => {
-                self.lanes.get(&id).iter().flat_map(|one| &one.consumers).copied().collect()
+                self.queues.get(&id).iter().flat_map(|one| &one.consumers).copied().collect()
             }
             None => self.leases.holders(),
         };
@@ -93,29 +93,30 @@ impl Engine {
     }
 
     /// False if there is any lease to wait for.
-    pub(super) fn recall_all(&mut self, lane: Option<LaneId>) -> bool {
-        let lessees = self.lessees(lane);
+    pub(super) fn recall_all(&mut self, queue: Option<QueueId>) -> bool {
+        let lessees = self.lessees(queue);
         lessees.iter().for_each(|id| self.recall(*id));
         lessees.is_empty()
     }
 
     /// Recalls what the command would look at. False if it has to wait.
     #[inline]
-    pub(super) fn recall_for(&mut self, link: LinkId, command: &Command) -> bool {
-        let lane = match command {
+    pub(super) fn recall_for(&mut self, connection: ConnectionId, command: &Command) -> bool {
+        let queue = match command {
             Command::Administer(_) => return self.recall_all(None),
-            Command::Browse(browse) => self.lanes.named(&browse.queue),
-            Command::Measure { consumer } => {
-                self.consumers.get(&ConsumerRef(link, *consumer)).map(|consumer| consumer.lane)
-            }
+            Command::Browse(browse) => self.queues.named(&browse.queue),
+            Command::Measure { consumer } => self
+                .consumers
+                .get(&ConsumerRef(connection, *consumer))
+                .map(|consumer| consumer.queue),
             _ => None,
         };
-        lane.is_none() || self.recall_all(lane)
+        queue.is_none() || self.recall_all(queue)
     }
 
     /// Has the consumers report their acknowledgements, which may make room, and keep their buffers.
-    pub(super) fn ask_for_acknowledgements(&mut self, lane: Option<LaneId>) {
-        for id in self.lessees(lane) {
+    pub(super) fn ask_for_acknowledgements(&mut self, queue: Option<QueueId>) {
+        for id in self.lessees(queue) {
             if let Some(call) = self.leases.get_mut(id).and_then(|lease| lease.call.take()) {
                 self.reply(call, Ok(Reply::AskAgain));
             }
@@ -149,8 +150,8 @@ impl Engine {
     pub(super) fn end_lease(&mut self, id: ConsumerRef) {
         let Some(lease) = self.leases.end(id) else { return };
         lease.call.into_iter().for_each(|call| self.reply(call, Ok(Reply::Done)));
-        if let Some(lane) = self.consumers.get(&id).and_then(|one| self.lanes.get_mut(&one.lane))
-            && lane.prefetcher.take_if(|prefetcher| *prefetcher == id).is_some()
+        if let Some(queue) = self.consumers.get(&id).and_then(|one| self.queues.get_mut(&one.queue))
+            && queue.prefetcher.take_if(|prefetcher| *prefetcher == id).is_some()
         {
             self.parked.notice_room(None);
             self.wake_askers();
@@ -170,7 +171,7 @@ impl Engine {
             return;
         }
         for (command, responder) in self.leases.take_deferred_commands() {
-            let answer = command.map(|(link, command)| self.carry_out(link, command));
+            let answer = command.map(|(connection, command)| self.carry_out(connection, command));
             match answer.unwrap_or(Ok(Answer::Now(Ok(Reply::AskAgain)))) {
                 Ok(Answer::Later(pending)) => pending.on_reply(|reply| responder.respond(reply)),
                 Ok(Answer::Now(reply)) => self.reply(responder, reply),

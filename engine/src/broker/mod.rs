@@ -32,7 +32,7 @@ use rustc_hash::FxHashMap;
 pub use self::handover::Handover;
 pub(crate) use self::replay::Replay;
 use crate::settings::Syncing;
-use crate::state::ids::{ConsumerRef, LaneId, LinkId, SessionRef};
+use crate::state::ids::{ConnectionId, ConsumerRef, QueueId, SessionRef};
 use crate::state::{self, timers::LONGEST_WALL_WAIT_MILLIS};
 use crate::time::Now;
 
@@ -43,7 +43,7 @@ pub struct Engine {
     settings_record: Option<state::log::SettingsRecord>,
     pub(crate) syncing: Syncing,
     now: Now,
-    /// Numbers links, lanes and tags.
+    /// Numbers connections, queues and tags.
     last_number: u64,
     /// Numbers messages.
     last_seq: u64,
@@ -57,10 +57,10 @@ pub struct Engine {
     leases: state::lease::Leases,
     askers: Vec<state::clients::Asker>,
 
-    lanes: state::lanes::Lanes,
+    queues: state::queues::Queues,
     usage: state::backlog::Usage,
     parked: state::lines::Lines,
-    sieve: state::sieve::Sieve,
+    selector_work: state::selector_work::SelectorWork,
     timers: state::timers::Timers,
     seen: state::dedup::Seen,
     keyed: state::keyed::KeyedRecords,
@@ -71,9 +71,9 @@ pub struct Engine {
     store: state::store::Store,
 
     // What the current step leaves for its end.
-    unused_lanes: Vec<LaneId>,
-    /// How many lanes there were as the last step ended.
-    lane_count: usize,
+    unused_queues: Vec<QueueId>,
+    /// How many queues there were as the last step ended.
+    queue_count: usize,
     /// Waiting fetches that may now find messages.
     woken: Vec<(state::clients::Waiter, ConsumerRef)>,
     replies: Replies,
@@ -98,7 +98,7 @@ impl Replies {
 }
 
 impl Engine {
-    /// An engine with no journal. [`Keeper::open`](crate::Keeper::open) gives one that has.
+    /// An engine with no journal. [`JournalWriter::open`](crate::JournalWriter::open) gives one that has.
     pub fn new(settings: StoreSettings) -> Self {
         let mut engine = Self { settings, ..Self::default() };
         engine.store.set_cache_bytes(engine.settings.cache_bytes);
@@ -110,11 +110,11 @@ impl Engine {
     pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
         self.now = now;
         if self.timers.have_work(now) && !self.is_stopping {
-            self.sieve.begin_step(now.steady);
+            self.selector_work.begin_step(now.steady);
             self.fire_timers();
             self.finish_step();
         }
-        self.sieve.begin_step(now.steady);
+        self.selector_work.begin_step(now.steady);
         let outcome = act(self);
         self.finish_step();
         (outcome, std::mem::take(&mut self.replies))
@@ -123,11 +123,11 @@ impl Engine {
     fn finish_step(&mut self) {
         self.log.end_step(self.now.steady);
         self.retry_for_room();
-        while let Some(lane) = self.unused_lanes.pop() {
-            self.forget_lane_if_unused(lane);
+        while let Some(queue) = self.unused_queues.pop() {
+            self.forget_queue_if_unused(queue);
         }
-        let had = std::mem::replace(&mut self.lane_count, self.lanes.len());
-        if self.lane_count < had && self.is_any_waiting_for_a_lane() {
+        let had = std::mem::replace(&mut self.queue_count, self.queues.len());
+        if self.queue_count < had && self.is_any_waiting_for_a_queue() {
             self.parked.are_all_due = true;
             self.finish_step();
         }
@@ -152,12 +152,12 @@ impl Engine {
         self.timers.next(self.now, u64::MAX)
     }
 
-    /// Carries out a link's command, or starts to.
-    pub fn handle(&mut self, link: LinkId, command: Command) -> Answer {
-        self.try_handle(link, command).unwrap_or_else(|error| Answer::Now(Err(error)))
+    /// Carries out a connection's command, or starts to.
+    pub fn handle(&mut self, connection: ConnectionId, command: Command) -> Answer {
+        self.try_handle(connection, command).unwrap_or_else(|error| Answer::Now(Err(error)))
     }
 
-    fn try_handle(&mut self, link: LinkId, command: Command) -> Result<Answer> {
+    fn try_handle(&mut self, connection: ConnectionId, command: Command) -> Result<Answer> {
         if self.is_stopping {
             return Err(Reconnection::notice_of_move());
         }
@@ -167,62 +167,66 @@ impl Engine {
         ) {
             self.check_healthy()?;
         }
-        if self.leases.is_any_open() && !self.recall_for(link, &command) {
-            return Ok(self.leases.defer(Some((link, command))));
+        if self.leases.is_any_open() && !self.recall_for(connection, &command) {
+            return Ok(self.leases.defer(Some((connection, command))));
         }
-        self.carry_out(link, command)
+        self.carry_out(connection, command)
     }
 
-    fn carry_out(&mut self, link: LinkId, command: Command) -> Result<Answer> {
+    fn carry_out(&mut self, connection: ConnectionId, command: Command) -> Result<Answer> {
         const DONE: Answer = Answer::Now(Ok(Reply::Done));
         Ok(match command {
             Command::Send { session, operation, outgoing } => {
-                self.send(SessionRef(link, session), operation, outgoing)?
+                self.send(SessionRef(connection, session), operation, outgoing)?
             }
-            Command::Fetch(fetch) => self.fetch(link, fetch)?,
+            Command::Fetch(fetch) => self.fetch(connection, fetch)?,
             Command::Lease { consumer, priority } => {
-                self.lease(ConsumerRef(link, consumer), priority)?
+                self.lease(ConsumerRef(connection, consumer), priority)?
             }
             Command::Settle { session, tags, outcome, lazy } => {
-                self.settle(SessionRef(link, session), &tags, &outcome, lazy)?
+                self.settle(SessionRef(connection, session), &tags, &outcome, lazy)?
             }
-            Command::Commit(commit) => self.commit(link, *commit, None)?,
+            Command::Commit(commit) => self.commit(connection, *commit, None)?,
             Command::Withdraw { session, operation } => {
-                self.withdraw(SessionRef(link, session), operation);
+                self.withdraw(SessionRef(connection, session), operation);
                 DONE
             }
             Command::StopFetching { consumer, unseen_from } => {
-                self.stop_fetching(ConsumerRef(link, consumer), unseen_from);
+                self.stop_fetching(ConsumerRef(connection, consumer), unseen_from);
                 DONE
             }
             Command::ExtendDeadline { session, tag, from_now } => {
-                Answer::Now(self.extend_deadline(SessionRef(link, session), tag, from_now))
+                Answer::Now(self.extend_deadline(SessionRef(connection, session), tag, from_now))
             }
-            Command::Attach(attach) => self.attach(link, *attach)?,
+            Command::Attach(attach) => self.attach(connection, *attach)?,
             Command::Detach { consumer } => {
-                self.detach(ConsumerRef(link, consumer));
+                self.detach(ConsumerRef(connection, consumer));
                 DONE
             }
-            Command::Measure { consumer } => Answer::Now(self.measure(ConsumerRef(link, consumer))),
+            Command::Measure { consumer } => {
+                Answer::Now(self.measure(ConsumerRef(connection, consumer)))
+            }
             Command::Administer(request) => self.administer(*request)?,
-            Command::Browse(browse) => self.browse(link, &browse)?,
+            Command::Browse(browse) => self.browse(connection, &browse)?,
             Command::ReadRecords { prefix, after } => {
                 // A reader must not act on a change that a crash could still undo.
                 let page = self.keyed.page(&prefix, after.as_deref());
                 self.log.answer_when_safe(Ok(Reply::Records(page)))
             }
             Command::CreateTemporary { destination } => {
-                self.connections.create_temporary(link, destination).map(|()| DONE)?
+                self.connections.create_temporary(connection, destination).map(|()| DONE)?
             }
             Command::DeleteTemporary { destination } => {
-                self.delete_temporary(link, &destination).map(|()| DONE)?
+                self.delete_temporary(connection, &destination).map(|()| DONE)?
             }
-            Command::Unsubscribe { name } => self.unsubscribe(link, name)?,
+            Command::Unsubscribe { name } => self.unsubscribe(connection, name)?,
             Command::OpenSession { session } => {
-                Answer::Now(self.open_session(SessionRef(link, session)))
+                Answer::Now(self.open_session(SessionRef(connection, session)))
             }
-            Command::CloseSession { session } => self.close_session(SessionRef(link, session)),
-            Command::Close => self.disconnect(link),
+            Command::CloseSession { session } => {
+                self.close_session(SessionRef(connection, session))
+            }
+            Command::Close => self.disconnect(connection),
             _ => {
                 let description = "the engine does not know this command; upgrade jms-engine";
                 return Err(Error::new(ErrorKind::Unsupported, description));
@@ -247,9 +251,9 @@ impl Engine {
 
 impl std::fmt::Debug for Engine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (lanes, messages) = (self.lanes.len(), self.usage.messages);
+        let (queues, messages) = (self.queues.len(), self.usage.messages);
         f.debug_struct("Engine")
-            .field("lanes", &lanes)
+            .field("queues", &queues)
             .field("messages", &messages)
             .finish_non_exhaustive()
     }

@@ -11,7 +11,7 @@ use super::Engine;
 use super::admission::Admission;
 use super::publish::Confirmation;
 use crate::state::errors::gone;
-use crate::state::ids::{LinkId, SessionRef};
+use crate::state::ids::{ConnectionId, SessionRef};
 use crate::state::lines::{Line, Parked};
 use crate::state::log::Effect;
 use crate::state::operation::{HostsPart, Obstacle, Operation, Transaction};
@@ -21,7 +21,7 @@ use crate::state::timers::Timer;
 /// send timeout. Look again later.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Between two slices of work on selectors, so that other commands get the lock.
-const SIFTING_PAUSE: Duration = Duration::from_millis(1);
+const EVALUATING_PAUSE: Duration = Duration::from_millis(1);
 
 /// Why parked operations are tried again.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,7 @@ enum Retry {
     /// What waits for the disk fails.
     OnAFullDisk,
     /// Only then do those that wait for selectors get more work done, or every command would pay.
-    ToSift,
+    ToEvaluate,
 }
 
 impl Engine {
@@ -58,12 +58,12 @@ impl Engine {
     /// A commit does not queue behind sends, since it may be what makes room for them.
     pub(super) fn commit(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         commit: Commit,
         host: Option<HostsPart>,
     ) -> Result<Answer> {
         let Commit { session, transaction: id, sends, acknowledged, records, .. } = commit;
-        let session = SessionRef(link, session);
+        let session = SessionRef(connection, session);
         let last =
             &mut self.sessions.get_mut(&session).ok_or_else(|| gone("session"))?.last_transaction;
         if Some(id) <= *last {
@@ -101,14 +101,14 @@ impl Engine {
             && self.leases.is_any_open()
         {
             match of {
-                Some(full) => (self.lanes.of(full).into_iter())
-                    .for_each(|lane| self.ask_for_acknowledgements(Some(lane))),
+                Some(full) => (self.queues.of(full).into_iter())
+                    .for_each(|queue| self.ask_for_acknowledgements(Some(queue))),
                 None => self.ask_for_acknowledgements(None),
             }
         }
         let policies = &self.settings.policies;
         let full = match &obstacle {
-            Obstacle::Bound { of: Some(lane), .. } => Some(lane),
+            Obstacle::Bound { of: Some(queue), .. } => Some(queue),
             _ => destination.as_ref(),
         };
         let timeout =
@@ -164,13 +164,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn is_any_waiting_for_a_lane(&self) -> bool {
-        !self.parked.stopped_by(&Obstacle::Lanes).is_empty()
+    pub(super) fn is_any_waiting_for_a_queue(&self) -> bool {
+        !self.parked.stopped_by(&Obstacle::Queues).is_empty()
     }
 
     pub(super) fn wait_for_selectors(&mut self, outgoing: &Outgoing) -> Admission {
-        if !std::mem::replace(&mut self.parked.is_sifting_due, true) {
-            self.timers.steady.add(self.now.steady_after(SIFTING_PAUSE), Timer::Sift);
+        if !std::mem::replace(&mut self.parked.is_evaluating_due, true) {
+            self.timers.steady.add(self.now.steady_after(EVALUATING_PAUSE), Timer::Evaluate);
         }
         let topic = outgoing.envelope.headers().destination.clone();
         Admission::Blocked(Some(topic), Obstacle::Selectors)
@@ -197,17 +197,17 @@ impl Engine {
         self.retry_lines(self.parked.names(), Retry::OnAFullDisk);
     }
 
-    pub(super) fn sift_parked(&mut self) {
-        self.parked.is_sifting_due = false;
-        self.retry_lines(self.parked.stopped_by(&Obstacle::Selectors), Retry::ToSift);
+    pub(super) fn evaluate_parked(&mut self) {
+        self.parked.is_evaluating_due = false;
+        self.retry_lines(self.parked.stopped_by(&Obstacle::Selectors), Retry::ToEvaluate);
     }
 
     fn retry_lines(&mut self, names: BTreeSet<Option<Destination>>, retry: Retry) {
         let (mut moved, lines) = (Vec::new(), names.len());
         for destination in names {
             let Some(mut line) = self.parked.take(&destination) else { continue };
-            if retry == Retry::ToSift {
-                self.sieve.budget = Budget(Budget::SLICE.0.div_ceil(lines));
+            if retry == Retry::ToEvaluate {
+                self.selector_work.budget = Budget(Budget::SLICE.0.div_ceil(lines));
             } else if line.obstacle == Obstacle::Selectors {
                 self.parked.put(destination, line);
                 continue;

@@ -5,7 +5,7 @@ use jms_core::{Error, ErrorKind, Priority, Result};
 use super::Engine;
 use crate::format::{MessageRecord, Placement, Record};
 use crate::journal::{Batch, Location, Placed};
-use crate::state::ids::{LaneId, Place};
+use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
 use crate::state::log::{Effect, Log};
 use crate::state::store::Loading;
@@ -58,9 +58,9 @@ impl Engine {
                     callers += 1;
                     self.reply(responder, reply);
                 }
-                Effect::Mark { lane, up_to } => {
-                    if let Some(lane) = self.lanes.get_mut(&lane) {
-                        lane.backlog.mark_of(up_to).safe = up_to.seq();
+                Effect::Mark { queue, up_to } => {
+                    if let Some(queue) = self.queues.get_mut(&queue) {
+                        queue.backlog.mark_of(up_to).safe = up_to.seq();
                     }
                 }
                 Effect::Moved { seq, span } => {
@@ -139,23 +139,24 @@ impl Engine {
         found
     }
 
-    /// Writes a message's record again, for the lanes that still hold it.
+    /// Writes a message's record again, for the queues that still hold it.
     pub(crate) fn carry_message_forward(&mut self, payload: &[u8]) -> Result<()> {
         let mut record = MessageRecord::read(payload)?;
         record.placement.moved = true;
         let Placement { seq, priority, .. } = record.placement;
         let place = Place::new(Priority::new(priority)?, seq);
-        let backlog_of = |lane: u64| self.lanes.get(&LaneId(lane)).map(|lane| &lane.backlog);
+        let backlog_of = |queue: u64| self.queues.get(&QueueId(queue)).map(|queue| &queue.backlog);
         record
-            .lanes
-            .retain(|lane| backlog_of(*lane).is_some_and(|backlog| backlog.contains(place)));
-        if record.lanes.is_empty() {
+            .queues
+            .retain(|queue| backlog_of(*queue).is_some_and(|backlog| backlog.contains(place)));
+        if record.queues.is_empty() {
             return Ok(());
         }
         let span = self.log.write_with(|out| record.write(out));
         self.log.when_safe(Effect::Moved { seq, span });
-        for &lane in &record.lanes {
-            backlog_of(lane).inspect(|one| one.write_history(LaneId(lane), place, &mut self.log));
+        for &queue in &record.queues {
+            backlog_of(queue)
+                .inspect(|one| one.write_history(QueueId(queue), place, &mut self.log));
         }
         self.log.end_step(self.now.steady);
         Ok(())
@@ -163,12 +164,12 @@ impl Engine {
 
     /// Writes again everything but messages that depends on `segment`.
     pub(crate) fn carry_state_forward(&mut self, segment: u32) {
-        for id in self.lanes.ids() {
-            let Some(lane) = self.lanes.get_mut(&id).asserted() else { continue };
-            if lane.defined_in.is_some_and(|defined_in| defined_in <= segment) {
-                self.log.write(&lane.definition(id));
-                lane.backlog.write_marks(id, &mut self.log);
-                lane.defined_in = Some(self.log.segment);
+        for id in self.queues.ids() {
+            let Some(queue) = self.queues.get_mut(&id).asserted() else { continue };
+            if queue.defined_in.is_some_and(|defined_in| defined_in <= segment) {
+                self.log.write(&queue.definition(id));
+                queue.backlog.write_marks(id, &mut self.log);
+                queue.defined_in = Some(self.log.segment);
                 self.log.end_step(self.now.steady);
             }
         }
@@ -191,12 +192,12 @@ impl Engine {
 
     /// Ends every connection, and writes what a clean close has to say.
     pub(crate) fn shut_down(&mut self) {
-        self.connections.ids().into_iter().for_each(|link| drop(self.disconnect(link)));
+        self.connections.ids().into_iter().for_each(|connection| drop(self.disconnect(connection)));
         // The next run moves the rest of a replaced backlog.
-        self.lanes.ids().into_iter().for_each(|id| self.confirm_replacement(id));
-        for id in self.lanes.ids() {
-            let Some(lane) = self.lanes.get_mut(&id).asserted() else { continue };
-            lane.backlog.retract_marks(id, &mut self.log);
+        self.queues.ids().into_iter().for_each(|id| self.confirm_replacement(id));
+        for id in self.queues.ids() {
+            let Some(queue) = self.queues.get_mut(&id).asserted() else { continue };
+            queue.backlog.retract_marks(id, &mut self.log);
         }
     }
 
@@ -222,11 +223,11 @@ impl Engine {
         self.is_stopping = true;
         self.decline_parked(error);
         self.end_all_leases(error);
-        for id in self.lanes.ids() {
+        for id in self.queues.ids() {
             self.answer_replacer(id, Err(Error::new(ErrorKind::OutcomeUnknown, unknown.clone())));
         }
         self.wake_askers();
-        self.lanes.ids().into_iter().for_each(|id| self.wake_all(id));
+        self.queues.ids().into_iter().for_each(|id| self.wake_all(id));
         self.connections.publish_loss(error);
         let (replies, settings) = (std::mem::take(&mut self.replies), self.settings.clone());
         *self = Self { replies, failure: Some(error.clone()), ..Self::new(settings) };

@@ -1,4 +1,4 @@
-//! An admitted message's way into its lanes: accepted first, and published once that is safe.
+//! An admitted message's way into its queues: accepted first, and published once that is safe.
 //!
 //! No consumer sees a message before its record is on disk. If one could, a crash might undo a
 //! transaction whose sends had already had effects.
@@ -11,11 +11,11 @@ use crate::format::{MessageRecord, Placement, Record, write_message};
 use crate::journal::Placed;
 use crate::state::backlog::{Aside, Entry, charge_for};
 use crate::state::groups::Groups;
-use crate::state::ids::{LaneId, Place};
+use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
-use crate::state::lane::Lane;
 use crate::state::log::Effect;
 use crate::state::operation::{Accepted, Operation, Targets};
+use crate::state::queue::Queue;
 
 pub(super) enum Confirmation {
     Now(Reply),
@@ -33,7 +33,7 @@ impl Engine {
                 // Asked again, since a transaction can repeat its own send.
                 if self.seen.is_repeat(&outgoing, self.now.wall) {
                     has_repeat = true;
-                    self.unused_lanes.extend(targets.iter().map(|target| target.lane));
+                    self.unused_queues.extend(targets.iter().map(|target| target.queue));
                     continue;
                 }
                 self.seen.remember(&outgoing, self.now.wall, &mut self.log);
@@ -84,7 +84,7 @@ impl Engine {
         let bytes = self.settings.max_memory_bytes.saturating_sub(self.usage.memory_bytes);
         let bytes = u32::try_from(bytes / targets.len().max(1) as u64).unwrap_or(u32::MAX);
         let rooms =
-            targets.iter().filter_map(|target| self.lanes.get(&target.lane)).map(Lane::room);
+            targets.iter().filter_map(|target| self.queues.get(&target.queue)).map(Queue::room);
         rooms.fold(Credit { messages: u32::MAX, bytes }, |least, room| Credit {
             messages: least.messages.min(room.messages),
             bytes: least.bytes.min(room.bytes),
@@ -93,8 +93,8 @@ impl Engine {
 
     /// Puts a message into a queue, whatever its bounds, once the records so far are safe.
     pub(super) fn insert_past_bounds(&mut self, envelope: Envelope) {
-        let lane = self.queue_lane(&envelope.headers().destination);
-        let targets = Targets::from_slice(&[self.target_in(lane, &envelope)]);
+        let queue = self.named_queue(&envelope.headers().destination);
+        let targets = Targets::from_slice(&[self.target_in(queue, &envelope)]);
         let accepted = self.accept_message(envelope, targets);
         if accepted.span.is_some() {
             self.log.when_safe(Effect::Publish(accepted));
@@ -103,7 +103,7 @@ impl Engine {
         }
     }
 
-    /// As that, into these lanes, and behind whatever else waits for the journal.
+    /// As that, into these queues, and behind whatever else waits for the journal.
     pub(super) fn insert_in_order(&mut self, envelope: Envelope, targets: Targets) {
         let accepted = self.accept_message(envelope, targets);
         if self.log.is_enabled() {
@@ -126,29 +126,31 @@ impl Engine {
             footprint: charge_for(&envelope, true),
             group: Groups::hash_of(&envelope),
         };
-        let (mut lanes, in_memory) = (smallvec::SmallVec::new(), charge_for(&envelope, false));
+        let (mut queues, in_memory) = (smallvec::SmallVec::new(), charge_for(&envelope, false));
         targets.retain(|target| {
-            let Some(lane) = self.lanes.get_mut(&target.lane).filter(|lane| !lane.ended) else {
+            let Some(queue) = self.queues.get_mut(&target.queue).filter(|queue| !queue.ended)
+            else {
                 return false;
             };
             let charge = if target.stored { placement.footprint } else { in_memory };
-            lane.backlog.usage.add(charge, target.stored);
+            queue.backlog.usage.add(charge, target.stored);
             self.usage.add(charge, target.stored);
             if target.stored {
-                lanes.push(target.lane.0);
+                queues.push(target.queue.0);
             }
             true
         });
-        let span = (!lanes.is_empty()).then(|| {
-            for lane in lanes.iter().copied().map(LaneId) {
-                self.define_lane(lane);
-                if let Some(read) = self.lanes.get_mut(&lane).filter(|one| one.open_consumers > 0) {
+        let span = (!queues.is_empty()).then(|| {
+            for queue in queues.iter().copied().map(QueueId) {
+                self.define_queue(queue);
+                if let Some(read) = self.queues.get_mut(&queue).filter(|one| one.open_consumers > 0)
+                {
                     let place = Place::new(headers.priority, placement.seq);
-                    read.backlog.mark_arrival(lane, place, &mut self.log);
+                    read.backlog.mark_arrival(queue, place, &mut self.log);
                 }
             }
             self.log.write_with(|out| {
-                MessageRecord { placement, lanes, message: &[] }.write(out);
+                MessageRecord { placement, queues, message: &[] }.write(out);
                 write_message(out, &envelope);
             })
         });
@@ -169,53 +171,53 @@ impl Engine {
             let footprint = if target.stored { placement.footprint } else { in_memory };
             let entry =
                 Entry { place, in_memory: (!target.stored).then_some(copy), footprint, group };
-            self.enter(target.lane, entry, &placement);
+            self.enter(target.queue, entry, &placement);
         }
     }
 
-    fn enter(&mut self, id: LaneId, entry: Entry, placement: &Placement) {
-        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.ended) else {
+    fn enter(&mut self, id: QueueId, entry: Entry, placement: &Placement) {
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.ended) else {
             return self.consume(id, &entry);
         };
         let (place, stored) = (entry.place, entry.is_stored());
-        let drops = lane.policy.overflow == Overflow::DropOldest && !lane.takes_dead_letters;
+        let drops = queue.policy.overflow == Overflow::DropOldest && !queue.takes_dead_letters;
         if placement.expiration != 0 {
             self.timers.expiries.add(placement.expiration, (id, place));
         }
-        // The engine at the other end of a feed does the waiting.
-        if placement.due > self.now.wall && !lane.is_feed {
+        // The engine at the other end of a forwarding queue does the waiting.
+        if placement.due > self.now.wall && !queue.is_forwarding {
             self.timers.delays.add(placement.due, (id, place));
-            lane.backlog.aside.insert(Aside { entry, held: false });
+            queue.backlog.aside.insert(Aside { entry, held: false });
         } else {
             self.make_ready(id, entry);
         }
         while drops
-            && let Some(lane) = self.lanes.get_mut(&id)
-            && lane.backlog.usage.messages > 1
-            && lane.is_over_bound(stored)
-            && let Some(oldest) = lane.backlog.oldest()
+            && let Some(queue) = self.queues.get_mut(&id)
+            && queue.backlog.usage.messages > 1
+            && queue.is_over_bound(stored)
+            && let Some(oldest) = queue.backlog.oldest()
         {
             self.discard(id, oldest);
         }
     }
 
-    pub(super) fn make_ready(&mut self, id: LaneId, entry: Entry) {
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
+    pub(super) fn make_ready(&mut self, id: QueueId, entry: Entry) {
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
         let place = entry.place;
-        let (is_new, prefetcher) = (place.seq() > lane.newest_seq, lane.prefetcher);
+        let (is_new, prefetcher) = (place.seq() > queue.newest_seq, queue.prefetcher);
         if is_new {
-            lane.newest_seq = place.seq();
+            queue.newest_seq = place.seq();
         } else {
-            for consumer in &lane.consumers {
+            for consumer in &queue.consumers {
                 if let Some(consumer) = self.consumers.get_mut(consumer) {
                     consumer.cursor.notice(place);
                 }
             }
         }
-        lane.backlog.has_groups |= entry.group != 0;
-        lane.backlog.ready.insert(entry);
-        self.hosting.notice_arrival(lane);
-        if !lane.waiting.is_empty() {
+        queue.backlog.has_groups |= entry.group != 0;
+        queue.backlog.ready.insert(entry);
+        self.hosting.notice_arrival(queue);
+        if !queue.waiting.is_empty() {
             self.wake_one_for(id, place);
         }
         // One that comes back, or whose delay is over, goes before later ones of its own rank too.

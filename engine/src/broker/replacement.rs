@@ -9,11 +9,11 @@ use jms_core::backend::{Answer, DeadLetter, MessageState, Outgoing, Reply, Respo
 
 use super::Engine;
 use crate::state::backlog::SCAN_LIMIT;
-use crate::state::ids::{LaneId, Place};
+use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
-use crate::state::lane::Replacement;
 use crate::state::log::Effect;
 use crate::state::operation::{Target, journal_bytes_of};
+use crate::state::queue::Replacement;
 use crate::state::timers::Timer;
 
 const STEP_BYTES: u64 = 1 << 20;
@@ -25,11 +25,11 @@ const PAUSE_ON_A_FULL_DISK: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Takes a subscription's name and topic from it, and begins to move its backlog.
-    pub(super) fn replace(&mut self, id: LaneId) -> Answer {
+    pub(super) fn replace(&mut self, id: QueueId) -> Answer {
         let (responder, pending) = Responder::pair();
-        if let Some(lane) = self.lanes.unlist(id).asserted() {
-            lane.replacement = Some(Replacement { replacer: Some(responder) });
-            self.log.write(&lane.definition(id));
+        if let Some(queue) = self.queues.unlist(id).asserted() {
+            queue.replacement = Some(Replacement { replacer: Some(responder) });
+            self.log.write(&queue.definition(id));
             self.log.unsubscribed_in = self.log.open_batch();
         }
         // Sends that waited for room in it have no more need to.
@@ -39,7 +39,7 @@ impl Engine {
     }
 
     /// Does one step, and sets a timer for the next.
-    pub(super) fn dead_letter_backlog(&mut self, id: LaneId) {
+    pub(super) fn dead_letter_backlog(&mut self, id: QueueId) {
         let (mut moved, mut bytes) = (0, 0);
         while moved < SCAN_LIMIT
             && bytes < STEP_BYTES
@@ -47,11 +47,11 @@ impl Engine {
         {
             (moved, bytes) = (moved + 1, bytes + u64::from(footprint));
         }
-        let Some(lane) = self.lanes.get(&id) else { return };
-        let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
+        let Some(queue) = self.queues.get(&id) else { return };
+        let consumers = queue.consumers.iter().filter_map(|id| self.consumers.get(id));
         let held: usize = consumers.map(|consumer| consumer.held).sum();
-        if lane.backlog.usage.messages == held as u64 {
-            self.unused_lanes.push(id);
+        if queue.backlog.usage.messages == held as u64 {
+            self.unused_queues.push(id);
             return self.confirm_replacement(id);
         }
         let mut pause = PAUSE;
@@ -63,8 +63,8 @@ impl Engine {
     }
 
     /// Gives the message's footprint, or nothing if none can be moved now.
-    fn dead_letter_first(&mut self, id: LaneId) -> Option<u32> {
-        let backlog = &self.lanes.get(&id)?.backlog;
+    fn dead_letter_first(&mut self, id: QueueId) -> Option<u32> {
+        let backlog = &self.queues.get(&id)?.backlog;
         let unheld = |as_operator| {
             let all = backlog.visible(Place::default(), as_operator);
             all.filter(|(_, state)| *state != MessageState::Held).map(|(entry, _)| entry)
@@ -78,12 +78,12 @@ impl Engine {
         };
         let (place, deliveries) = (entry.place, backlog.history_of(entry.place).deliveries);
         if entry.is_stored() {
-            let target = Target { lane: id, stored: true };
+            let target = Target { queue: id, stored: true };
             let bytes =
                 LETTER_BYTES + journal_bytes_of(&Outgoing::from(envelope.clone()), &[target]);
             self.log.find_room(bytes, self.now.steady).then_some(())?;
         }
-        let entry = self.lanes.get_mut(&id)?.backlog.remove_unheld(place)?;
+        let entry = self.queues.get_mut(&id)?.backlog.remove_unheld(place)?;
         if envelope.headers().is_expired_at(self.now.wall) {
             self.consume(id, &entry);
         } else {
@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// Answers the command that replaced the subscription, once the records so far are safe.
-    pub(super) fn confirm_replacement(&mut self, id: LaneId) {
+    pub(super) fn confirm_replacement(&mut self, id: QueueId) {
         if self.log.is_idle() {
             self.answer_replacer(id, Ok(Reply::Done));
         } else if let Some(replacer) = self.take_replacer(id) {
@@ -101,13 +101,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn answer_replacer(&mut self, id: LaneId, reply: Result<Reply>) {
+    pub(super) fn answer_replacer(&mut self, id: QueueId, reply: Result<Reply>) {
         if let Some(replacer) = self.take_replacer(id) {
             self.reply(replacer, reply);
         }
     }
 
-    fn take_replacer(&mut self, id: LaneId) -> Option<Responder> {
-        self.lanes.get_mut(&id)?.replacement.as_mut()?.replacer.take()
+    fn take_replacer(&mut self, id: QueueId) -> Option<Responder> {
+        self.queues.get_mut(&id)?.replacement.as_mut()?.replacer.take()
     }
 }

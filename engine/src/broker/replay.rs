@@ -1,6 +1,6 @@
 //! Rebuilding an engine from its journal.
 //!
-//! Compaction rewrites old records at the end of the log, so a lane's definition can come after
+//! Compaction rewrites old records at the end of the log, so a queue's definition can come after
 //! its messages. Backlogs are therefore collected by number, and joined to definitions last.
 
 use std::collections::BTreeMap;
@@ -15,14 +15,14 @@ use crate::Now;
 use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord};
 use crate::journal::Location;
 use crate::state::backlog::{Aside, Backlog, Entry, Failure, Mark};
-use crate::state::ids::{HIGHEST_NUMBER, LaneId, Place};
-use crate::state::lane::{Lane, Replacement, Subscriber};
+use crate::state::ids::{HIGHEST_NUMBER, Place, QueueId};
 use crate::state::log::{Log, SettingsRecord};
+use crate::state::queue::{Queue, Replacement, Subscriber};
 
 pub(crate) struct Replay {
     engine: Engine,
-    backlogs: FxHashMap<LaneId, Backlog>,
-    definitions: BTreeMap<LaneId, Lane>,
+    backlogs: FxHashMap<QueueId, Backlog>,
+    definitions: BTreeMap<QueueId, Queue>,
 }
 
 fn impossible(what: &str) -> Error {
@@ -35,10 +35,10 @@ impl Replay {
         Self { engine, backlogs: FxHashMap::default(), definitions: BTreeMap::new() }
     }
 
-    /// Notes the number, so that no new lane is confused with one that old records name.
-    fn lane(&mut self, number: u64) -> Result<LaneId> {
+    /// Notes the number, so that no new queue is confused with one that old records name.
+    fn queue(&mut self, number: u64) -> Result<QueueId> {
         self.engine.last_number = self.engine.last_number.max(number);
-        if number > HIGHEST_NUMBER { Err(impossible("lane")) } else { Ok(LaneId(number)) }
+        if number > HIGHEST_NUMBER { Err(impossible("queue")) } else { Ok(QueueId(number)) }
     }
 
     fn place(&mut self, priority: u8, seq: u64) -> Result<Place> {
@@ -53,9 +53,9 @@ impl Replay {
             (Record::Message(placement), rest) => {
                 self.add_message(location, &MessageRecord::read_rest(placement, rest)?)?;
             }
-            (Record::Consumed { lane, priority, seq }, _) => {
-                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
-                if let Some(backlog) = self.backlogs.get_mut(&lane)
+            (Record::Consumed { queue, priority, seq }, _) => {
+                let (queue, place) = (self.queue(queue)?, self.place(priority, seq)?);
+                if let Some(backlog) = self.backlogs.get_mut(&queue)
                     && let Some(entry) = backlog.remove_unheld(place)
                 {
                     backlog.usage.subtract(entry.footprint, true);
@@ -64,57 +64,58 @@ impl Replay {
                     self.engine.store.release(seq);
                 }
             }
-            (Record::Deliveries { lane, priority, seq, count }, _) => {
-                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+            (Record::Deliveries { queue, priority, seq, count }, _) => {
+                let (queue, place) = (self.queue(queue)?, self.place(priority, seq)?);
                 if let Some(backlog) =
-                    self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
+                    self.backlogs.get_mut(&queue).filter(|one| one.contains(place))
                 {
                     let history = backlog.history.entry(place).or_default();
                     (history.deliveries, history.recorded) = (count, count);
                 }
             }
-            (Record::InDoubt { lane, priority, seq }, _) => {
-                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+            (Record::InDoubt { queue, priority, seq }, _) => {
+                let (queue, place) = (self.queue(queue)?, self.place(priority, seq)?);
                 if let Some(backlog) =
-                    self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
+                    self.backlogs.get_mut(&queue).filter(|one| one.contains(place))
                 {
                     backlog.history.entry(place).or_default().is_in_doubt = true;
                 }
             }
-            (Record::Failed { lane, priority, seq, retry_at, wait, error }, _) => {
-                let (lane, place) = (self.lane(lane)?, self.place(priority, seq)?);
+            (Record::Failed { queue, priority, seq, retry_at, wait, error }, _) => {
+                let (queue, place) = (self.queue(queue)?, self.place(priority, seq)?);
                 if let Some(backlog) =
-                    self.backlogs.get_mut(&lane).filter(|one| one.contains(place))
+                    self.backlogs.get_mut(&queue).filter(|one| one.contains(place))
                 {
                     backlog.history.entry(place).or_default();
                     let failure = Failure::recalled(retry_at, wait, error, self.engine.now);
                     backlog.failures.insert(place, failure);
                 }
             }
-            (Record::Mark { lane, priority, suspect, ahead }, _) => {
-                let (lane, up_to) = (self.lane(lane)?, self.place(priority, suspect.max(ahead))?);
-                let backlog = self.backlogs.entry(lane).or_default();
+            (Record::Mark { queue, priority, suspect, ahead }, _) => {
+                let (queue, up_to) =
+                    (self.queue(queue)?, self.place(priority, suspect.max(ahead))?);
+                let backlog = self.backlogs.entry(queue).or_default();
                 *backlog.mark_of(up_to) = Mark { suspect: up_to.seq(), ..Mark::default() };
             }
-            (Record::Queue { lane, name }, _) => {
-                self.define(lane, Destination::queue(name)?, None, segment)?;
+            (Record::Queue { queue, name }, _) => {
+                self.define(queue, Destination::queue(name)?, None, segment)?;
             }
             (Record::Subscription(record), _) => {
                 let (topic, subscriber) =
                     (Destination::topic(record.topic)?, subscriber_of(&record)?);
-                self.define(record.lane, topic, Some(subscriber), segment)?;
+                self.define(record.queue, topic, Some(subscriber), segment)?;
             }
             (Record::Replaced(record), _) => {
                 let (topic, subscriber) =
                     (Destination::topic(record.topic)?, subscriber_of(&record)?);
-                let lane = self.define(record.lane, topic, Some(subscriber), segment)?;
-                lane.replacement = Some(Replacement::default());
+                let queue = self.define(record.queue, topic, Some(subscriber), segment)?;
+                queue.replacement = Some(Replacement::default());
             }
             (Record::Hosted(HostedRecord { subscription: record, key, role }), _) => {
                 let hosted = Some((key, role));
                 let subscriber = Subscriber { hosted, ..subscriber_of(&record)? };
                 self.define(
-                    record.lane,
+                    record.queue,
                     Destination::topic(record.topic)?,
                     Some(subscriber),
                     segment,
@@ -129,10 +130,10 @@ impl Replay {
                 self.engine.settings_record = Some(SettingsRecord { text: text.into(), segment });
             }
             (Record::Numbered { seq }, _) => drop(self.place(0, seq)?),
-            (Record::Unsubscribed { lane }, _) => {
-                let lane = self.lane(lane)?;
-                self.definitions.remove(&lane);
-                if let Some(backlog) = self.backlogs.remove(&lane) {
+            (Record::Unsubscribed { queue }, _) => {
+                let queue = self.queue(queue)?;
+                self.definitions.remove(&queue);
+                if let Some(backlog) = self.backlogs.remove(&queue) {
                     self.release_all(backlog);
                 }
             }
@@ -150,13 +151,13 @@ impl Replay {
     }
 
     /// For a second copy too, since that is the one that a repair keeps.
-    fn check_lanes(&mut self, record: &MessageRecord<'_>) -> Result<()> {
-        record.lanes.iter().try_for_each(|number| self.lane(*number).map(drop))?;
-        if record.lanes.len() > 1 {
-            let mut sorted = record.lanes.clone();
+    fn check_queues(&mut self, record: &MessageRecord<'_>) -> Result<()> {
+        record.queues.iter().try_for_each(|number| self.queue(*number).map(drop))?;
+        if record.queues.len() > 1 {
+            let mut sorted = record.queues.clone();
             sorted.sort_unstable();
             if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
-                return Err(impossible("repeat of a lane"));
+                return Err(impossible("repeat of a queue"));
             }
         }
         Ok(())
@@ -166,14 +167,14 @@ impl Replay {
         let placement = record.placement;
         let is_newest = placement.seq > self.engine.last_seq;
         let place = self.place(placement.priority, placement.seq)?;
-        self.check_lanes(record)?;
-        // A crash in compaction leaves both copies, and the first has put the message in its lanes.
+        self.check_queues(record)?;
+        // A crash in compaction leaves both copies, and the first has put the message in its queues.
         if !is_newest && self.engine.store.relocate(placement.seq, location) {
             return if placement.moved { Ok(()) } else { Err(impossible("repeat of a message")) };
         }
         let mut holders = 0;
-        for lane in record.lanes.iter().copied().map(LaneId) {
-            let backlog = self.backlogs.entry(lane).or_default();
+        for queue in record.queues.iter().copied().map(QueueId) {
+            let backlog = self.backlogs.entry(queue).or_default();
             let entry = Entry {
                 place,
                 in_memory: None,
@@ -184,10 +185,10 @@ impl Replay {
             backlog.has_groups |= entry.group != 0;
             holders += 1;
             if placement.expiration != 0 {
-                self.engine.timers.expiries.add(placement.expiration, (lane, place));
+                self.engine.timers.expiries.add(placement.expiration, (queue, place));
             }
             if placement.due > self.engine.now.wall {
-                self.engine.timers.delays.add(placement.due, (lane, place));
+                self.engine.timers.delays.add(placement.due, (queue, place));
                 backlog.aside.insert(Aside { entry, held: false });
             } else {
                 backlog.ready.insert(entry);
@@ -205,12 +206,12 @@ impl Replay {
         destination: Destination,
         subscriber: Option<Subscriber>,
         segment: u32,
-    ) -> Result<&mut Lane> {
-        let mut lane = Lane::new(destination, subscriber, &self.engine.settings.policies);
-        lane.defined_in = Some(segment);
-        let id = self.lane(number)?;
-        self.definitions.insert(id, lane);
-        self.definitions.get_mut(&id).ok_or_else(|| impossible("lane"))
+    ) -> Result<&mut Queue> {
+        let mut queue = Queue::new(destination, subscriber, &self.engine.settings.policies);
+        queue.defined_in = Some(segment);
+        let id = self.queue(number)?;
+        self.definitions.insert(id, queue);
+        self.definitions.get_mut(&id).ok_or_else(|| impossible("queue"))
     }
 
     fn release_all(&mut self, backlog: Backlog) {
@@ -221,32 +222,33 @@ impl Replay {
     }
 
     pub(crate) fn finish(mut self) -> Result<Engine> {
-        for (id, mut lane) in std::mem::take(&mut self.definitions) {
-            lane.backlog = self.backlogs.remove(&id).unwrap_or_default();
-            lane.follow(&self.engine.settings.policies);
-            let usage = lane.backlog.usage;
-            let name_is_taken = match &lane.subscriber {
+        for (id, mut queue) in std::mem::take(&mut self.definitions) {
+            queue.backlog = self.backlogs.remove(&id).unwrap_or_default();
+            queue.follow(&self.engine.settings.policies);
+            let usage = queue.backlog.usage;
+            let name_is_taken = match &queue.subscriber {
                 None if usage.messages == 0 => continue,
-                None => self.engine.lanes.named(&lane.destination).is_some(),
-                Some(_) if lane.replacement.is_some() => false,
+                None => self.engine.queues.named(&queue.destination).is_some(),
+                Some(_) if queue.replacement.is_some() => false,
                 Some(one) => {
-                    one.name().is_some_and(|name| self.engine.lanes.subscription(&name).is_some())
-                        || one.hosted.is_some_and(|(key, _)| self.engine.has_lane(key))
+                    one.name().is_some_and(|name| self.engine.queues.subscription(&name).is_some())
+                        || one.hosted.is_some_and(|(key, _)| self.engine.has_queue(key))
                 }
             };
             if name_is_taken {
-                return Err(impossible("second definition of a lane; run `jms repair`"));
+                return Err(impossible("second definition of a queue; run `jms repair`"));
             }
-            lane.newest_seq = self.engine.last_seq;
+            queue.newest_seq = self.engine.last_seq;
             self.engine.usage.messages += usage.messages;
             self.engine.usage.stored_bytes += usage.stored_bytes;
-            self.engine.store.definition_bytes += lane.definition_bytes();
-            let (is_feed, failures) = (lane.is_feed, std::mem::take(&mut lane.backlog.failures));
-            self.engine.add_lane(id, lane);
+            self.engine.store.definition_bytes += queue.definition_bytes();
+            let (is_forwarding, failures) =
+                (queue.is_forwarding, std::mem::take(&mut queue.backlog.failures));
+            self.engine.add_queue(id, queue);
             for (place, failure) in failures {
                 self.engine.remember_failure(id, place, true, failure);
             }
-            if is_feed {
+            if is_forwarding {
                 self.engine.make_all_ready(id);
             }
         }
@@ -254,7 +256,7 @@ impl Replay {
         for backlog in std::mem::take(&mut self.backlogs).into_values() {
             self.release_all(backlog);
         }
-        self.engine.restore_pins();
+        self.engine.restore_prepared();
         Ok(self.engine)
     }
 }
@@ -272,7 +274,7 @@ fn subscriber_of(record: &SubscriptionRecord<'_>) -> Result<Subscriber> {
         kind,
         client_id: record.client_id.map(str::to_owned),
         selector,
-        link: None,
+        connection: None,
         hosted: None,
     })
 }
@@ -282,7 +284,7 @@ mod tests {
     use super::*;
     use crate::format::Placement;
 
-    fn apply(replay: &mut Replay, lanes: &[u64]) -> Result<()> {
+    fn apply(replay: &mut Replay, queues: &[u64]) -> Result<()> {
         let placement = Placement {
             seq: 1,
             priority: 4,
@@ -293,17 +295,17 @@ mod tests {
             group: 0,
         };
         let mut payload = Vec::new();
-        MessageRecord { placement, lanes: lanes.into(), message: &[] }.write(&mut payload);
+        MessageRecord { placement, queues: queues.into(), message: &[] }.write(&mut payload);
         replay.apply(Location { segment: 1, offset: 0, len: 1 }, &payload)
     }
 
     #[test]
-    fn impossible_lanes_are_refused_in_any_copy_of_a_message() {
-        for lanes in [&[u64::MAX][..], &[1, 2, 1]] {
+    fn impossible_queues_are_refused_in_any_copy_of_a_message() {
+        for queues in [&[u64::MAX][..], &[1, 2, 1]] {
             let mut replay = Replay::new(Now::default());
-            assert_eq!(apply(&mut replay, lanes).unwrap_err().kind(), ErrorKind::StoreDamaged);
+            assert_eq!(apply(&mut replay, queues).unwrap_err().kind(), ErrorKind::StoreDamaged);
             apply(&mut replay, &[1, 2]).unwrap();
-            assert_eq!(apply(&mut replay, lanes).unwrap_err().kind(), ErrorKind::StoreDamaged);
+            assert_eq!(apply(&mut replay, queues).unwrap_err().kind(), ErrorKind::StoreDamaged);
             apply(&mut replay, &[2]).unwrap();
         }
     }

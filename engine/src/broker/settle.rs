@@ -10,7 +10,7 @@ use crate::format::Record;
 use crate::state::backlog::{Aside, Entry};
 use crate::state::clients::Held;
 use crate::state::errors::{deadline_exceeded, gone};
-use crate::state::ids::{LaneId, Place, SessionRef};
+use crate::state::ids::{Place, QueueId, SessionRef};
 use crate::state::invariant::Invariant;
 use crate::state::timers::Timer;
 
@@ -25,8 +25,8 @@ impl Engine {
         let held = &self.sessions.get(&session).ok_or_else(|| gone("session"))?.held;
         let is_dead_letter = |tag: &Tag| {
             held.get(tag.0)
-                .and_then(|one| self.lanes.get(&one.lane))
-                .is_some_and(|lane| lane.takes_dead_letters)
+                .and_then(|one| self.queues.get(&one.queue))
+                .is_some_and(|queue| queue.takes_dead_letters)
         };
         let mut reply = Ok(Reply::Done);
         if matches!(outcome, Outcome::DeadLetter(_)) && tags.iter().any(is_dead_letter) {
@@ -63,31 +63,31 @@ impl Engine {
         let Some(consumer) = self.consumers.get_mut(&held.consumer).asserted() else { return };
         consumer.held -= 1;
         let (policy, is_closed) = (consumer.redelivery, consumer.closed);
-        if let Some(lane) = self.lanes.get_mut(&held.lane).asserted()
-            && let Some(Aside { entry, .. }) = lane.backlog.aside.remove(held.place.0).asserted()
+        if let Some(queue) = self.queues.get_mut(&held.queue).asserted()
+            && let Some(Aside { entry, .. }) = queue.backlog.aside.remove(held.place.0).asserted()
         {
-            let is_unwanted = lane.ended || held.envelope.headers().is_expired_at(self.now.wall);
+            let is_unwanted = queue.ended || held.envelope.headers().is_expired_at(self.now.wall);
             match outcome {
-                Outcome::Acknowledge => self.consume(held.lane, &entry),
-                Outcome::DeadLetter(reason) if !lane.takes_dead_letters => {
+                Outcome::Acknowledge => self.consume(held.queue, &entry),
+                Outcome::DeadLetter(reason) if !queue.takes_dead_letters => {
                     let deliveries =
-                        lane.backlog.history_of(held.place).deliveries.saturating_add(1);
-                    self.dead_letter(held.lane, &entry, &held.envelope, reason, deliveries);
+                        queue.backlog.history_of(held.place).deliveries.saturating_add(1);
+                    self.dead_letter(held.queue, &entry, &held.envelope, reason, deliveries);
                 }
-                _ if is_unwanted => self.consume(held.lane, &entry),
-                _ if lane.replacement.is_some() => {
-                    let deliveries = lane.backlog.history_of(held.place).deliveries;
+                _ if is_unwanted => self.consume(held.queue, &entry),
+                _ if queue.replacement.is_some() => {
+                    let deliveries = queue.backlog.history_of(held.place).deliveries;
                     let seen = u32::from(*outcome != Outcome::Release);
                     let deliveries = deliveries.saturating_add(seen);
                     self.dead_letter(
-                        held.lane,
+                        held.queue,
                         &entry,
                         &held.envelope,
                         DeadLetter::REPLACED,
                         deliveries,
                     );
                 }
-                Outcome::Release => self.make_ready(held.lane, entry),
+                Outcome::Release => self.make_ready(held.queue, entry),
                 _ => self.retry(&held, entry, policy, outcome),
             }
         }
@@ -97,10 +97,10 @@ impl Engine {
     }
 
     fn retry(&mut self, held: &Held, entry: Entry, policy: RedeliveryPolicy, outcome: &Outcome) {
-        let (id, place) = (held.lane, held.place);
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
-        let deliveries = lane.backlog.count_failure(place);
-        if !lane.takes_dead_letters
+        let (id, place) = (held.queue, held.place);
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
+        let deliveries = queue.backlog.count_failure(place);
+        if !queue.takes_dead_letters
             && policy.max_deliveries.is_some_and(|limit| deliveries >= limit)
         {
             return self.dead_letter(
@@ -118,7 +118,7 @@ impl Engine {
             _ => (policy.delay_after(deliveries), None),
         };
         if is_stored {
-            lane.backlog.record_deliveries(id, place, deliveries, &mut self.log);
+            queue.backlog.record_deliveries(id, place, deliveries, &mut self.log);
         }
         self.back_off(id, place, is_stored, wait, error);
         self.make_ready(id, entry);
@@ -138,10 +138,10 @@ impl Engine {
         Ok(Reply::Done)
     }
 
-    pub(super) fn dead_letter_ready(&mut self, id: LaneId, place: Place, envelope: &Envelope) {
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
-        let deliveries = lane.backlog.history_of(place).deliveries;
-        if let Some(entry) = lane.backlog.ready.remove(place.0) {
+    pub(super) fn dead_letter_ready(&mut self, id: QueueId, place: Place, envelope: &Envelope) {
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
+        let deliveries = queue.backlog.history_of(place).deliveries;
+        if let Some(entry) = queue.backlog.ready.remove(place.0) {
             self.dead_letter(id, &entry, envelope, DeadLetter::AT_THE_LIMIT, deliveries);
         }
     }
@@ -149,22 +149,22 @@ impl Engine {
     /// Both records go in one batch, so the message is never in both queues or in neither.
     pub(super) fn dead_letter(
         &mut self,
-        id: LaneId,
+        id: QueueId,
         entry: &Entry,
         envelope: &Envelope,
         reason: &str,
         deliveries: u32,
     ) {
-        let Some(lane) = self.lanes.get(&id).asserted() else { return };
-        let subscriber = lane.subscriber.as_deref();
+        let Some(queue) = self.queues.get(&id).asserted() else { return };
+        let subscriber = queue.subscriber.as_deref();
         let mut letter = DeadLetter::new(reason, deliveries);
-        letter.queue = lane.policy.dead_letter_queue.as_ref();
+        letter.queue = queue.policy.dead_letter_queue.as_ref();
         letter.subscription = subscriber.and_then(|one| one.kind.name());
         letter.client_id = subscriber.and_then(|one| one.client_id.as_deref());
         let letter = letter.of(envelope);
         let headers = letter.headers();
         // A whole backlog is reported once, when its subscription is replaced.
-        if lane.replacement.is_none() {
+        if queue.replacement.is_none() {
             tracing::warn!(id = %headers.message_id, to = %headers.destination, reason, "dead-lettered");
         }
         self.insert_past_bounds(letter);
@@ -172,34 +172,34 @@ impl Engine {
     }
 
     /// Removes a message that no consumer holds, undelivered.
-    pub(super) fn discard(&mut self, id: LaneId, place: Place) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        if let Some(entry) = lane.backlog.remove_unheld(place) {
+    pub(super) fn discard(&mut self, id: QueueId, place: Place) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        if let Some(entry) = queue.backlog.remove_unheld(place) {
             self.consume(id, &entry);
         }
     }
 
     /// The end of every entry, once it is out of its backlog.
-    pub(super) fn consume(&mut self, id: LaneId, entry: &Entry) {
-        let Some(lane) = self.lanes.get_mut(&id).asserted() else { return };
+    pub(super) fn consume(&mut self, id: QueueId, entry: &Entry) {
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
         let (place, stored) = (entry.place, entry.is_stored());
-        lane.backlog.usage.subtract(entry.footprint, stored);
+        queue.backlog.usage.subtract(entry.footprint, stored);
         self.usage.subtract(entry.footprint, stored);
-        self.parked.notice_room(Some(&lane.destination));
+        self.parked.notice_room(Some(&queue.destination));
         let has_failed =
-            !lane.backlog.history.is_empty() && lane.backlog.history.remove(&place).is_some();
+            !queue.backlog.history.is_empty() && queue.backlog.history.remove(&place).is_some();
         if stored {
-            if lane.ended {
-                // The record that ended the lane stands for this one, and may not be safe yet.
+            if queue.ended {
+                // The record that ended the queue stands for this one, and may not be safe yet.
                 self.log.rely_on_earlier_record();
             } else {
                 let (priority, seq) = (place.priority(), place.seq());
-                self.log.write(&Record::Consumed { lane: id.0, priority, seq });
+                self.log.write(&Record::Consumed { queue: id.0, priority, seq });
             }
             self.store.release(place.seq());
         }
-        if lane.backlog.usage.messages == 0 && lane.open_consumers == 0 {
-            self.unused_lanes.push(id);
+        if queue.backlog.usage.messages == 0 && queue.open_consumers == 0 {
+            self.unused_queues.push(id);
         }
         if has_failed {
             self.forget_failure(id, place, stored);

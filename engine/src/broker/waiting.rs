@@ -6,7 +6,7 @@ use jms_core::backend::{Reply, Wait};
 
 use super::Engine;
 use crate::state::clients::{Asker, Waiter};
-use crate::state::ids::{ConsumerRef, LaneId, Place};
+use crate::state::ids::{ConsumerRef, Place, QueueId};
 use crate::state::invariant::Invariant;
 use crate::state::timers::Timer;
 
@@ -15,8 +15,8 @@ const RECHECK: Duration = Duration::from_millis(2);
 
 impl Engine {
     pub(super) fn wait_for_message(&mut self, id: ConsumerRef, waiter: Waiter) {
-        if let Some(lane) = self.hold(id, waiter).and_then(|lane| self.lanes.get_mut(&lane)) {
-            lane.waiting.push_back(id);
+        if let Some(queue) = self.hold(id, waiter).and_then(|queue| self.queues.get_mut(&queue)) {
+            queue.waiting.push_back(id);
         }
     }
 
@@ -25,24 +25,24 @@ impl Engine {
         self.askers.push(Asker::Consumer(id));
     }
 
-    /// Gives the consumer's lane.
-    fn hold(&mut self, id: ConsumerRef, waiter: Waiter) -> Option<LaneId> {
+    /// Gives the consumer's queue.
+    fn hold(&mut self, id: ConsumerRef, waiter: Waiter) -> Option<QueueId> {
         self.ask_again(id);
         let Some(consumer) = self.consumers.get_mut(&id) else {
             self.reply(waiter.responder, Ok(Reply::AskAgain));
             return None;
         };
         consumer.waiter = Some(waiter);
-        Some(consumer.lane)
+        Some(consumer.queue)
     }
 
     /// Gives the consumer's waiting fetch, and whether the consumer has no competitor.
     fn take_waiter(&mut self, id: ConsumerRef) -> Option<(Waiter, bool)> {
         let consumer = self.consumers.get_mut(&id)?;
-        let (waiter, lane) = (consumer.waiter.take()?, self.lanes.get_mut(&consumer.lane));
-        let is_alone = lane.is_some_and(|lane| {
-            lane.waiting.iter().position(|one| *one == id).map(|at| lane.waiting.remove(at));
-            lane.consumers.len() == 1
+        let (waiter, queue) = (consumer.waiter.take()?, self.queues.get_mut(&consumer.queue));
+        let is_alone = queue.is_some_and(|queue| {
+            queue.waiting.iter().position(|one| *one == id).map(|at| queue.waiting.remove(at));
+            queue.consumers.len() == 1
         });
         Some((waiter, is_alone))
     }
@@ -65,28 +65,28 @@ impl Engine {
     }
 
     /// Wakes the consumer that has waited longest of those that can take this ready entry.
-    pub(super) fn wake_one_for(&mut self, id: LaneId, place: Place) {
-        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.is_paused) else { return };
-        let Some(entry) = lane.backlog.ready.get(place.0).asserted() else { return };
+    pub(super) fn wake_one_for(&mut self, id: QueueId, place: Place) {
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.is_paused) else { return };
+        let Some(entry) = queue.backlog.ready.get(place.0).asserted() else { return };
         let Some(envelope) = self.store.envelope_of(entry) else { return self.wake_all(id) };
         // One whose selector takes long is woken to find out for itself.
-        let owner = lane.groups.owner(entry, envelope, &mut self.sieve).flatten();
-        let mut able = lane.waiting.iter().filter(|waiting| {
+        let owner = queue.groups.owner(entry, envelope, &mut self.selector_work).flatten();
+        let mut able = queue.waiting.iter().filter(|waiting| {
             let selector = self.consumers.get(waiting).and_then(|one| one.selector.as_ref());
             owner.is_none_or(|owner| owner == **waiting)
-                && self.sieve.selects(selector, place.seq(), envelope) != Some(false)
+                && self.selector_work.selects(selector, place.seq(), envelope) != Some(false)
         });
         let Some(&first) = able.next() else { return };
-        if !lane.recheck_is_due && able.next().is_some() {
-            lane.recheck_is_due = true;
+        if !queue.recheck_is_due && able.next().is_some() {
+            queue.recheck_is_due = true;
             self.timers.steady.add(self.now.steady_after(RECHECK), Timer::Recheck(id));
         }
         self.wake(first);
     }
 
-    pub(super) fn wake_all(&mut self, id: LaneId) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        for consumer in std::mem::take(&mut lane.waiting) {
+    pub(super) fn wake_all(&mut self, id: QueueId) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        for consumer in std::mem::take(&mut queue.waiting) {
             self.wake(consumer);
         }
     }

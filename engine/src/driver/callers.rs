@@ -40,7 +40,7 @@ impl Callers {
     }
 }
 
-/// What the last round of the keeper's work says about the next.
+/// What the last round of the journal writer's work says about the next.
 pub(super) struct Gathering<'a> {
     callers: &'a Callers,
     expected: usize,

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 use super::callers::{Callers, Gathering};
 use super::exit::Exit;
 use crate::broker::{Engine, Replies};
-use crate::keeper::{EngineAccess, Keeper};
+use crate::writer::{EngineAccess, JournalWriter};
 
 /// A few microseconds in all.
 const LOCK_TRIES: u32 = 30;
@@ -164,16 +164,16 @@ impl<M: Machine> Driver<M> {
     /// Does the journal's work on this thread until [`stop`](Self::stop).
     pub fn write_journal(
         self: &Arc<Self>,
-        keeper: &mut Keeper,
+        writer: &mut JournalWriter,
         after_round: impl Fn(),
     ) -> Result<()> {
         let mut gathering = Gathering::new(&self.callers);
         loop {
             let began = Instant::now();
-            keeper.work(&mut &*self)?;
+            writer.work(&mut &*self)?;
             after_round();
-            gathering.after_round(began, keeper.take_callers());
-            if !self.wait_for_journal_work(keeper.due()) {
+            gathering.after_round(began, writer.take_callers());
+            if !self.wait_for_journal_work(writer.due()) {
                 return Ok(());
             }
             gathering.before_round();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jms_core::backend::{Answer, Command, Link};
+use jms_core::backend::{Answer, Command, Transport};
 use parking_lot::Mutex;
 
 use super::shared::{Driver, Machine};
@@ -13,7 +13,7 @@ pub fn connect<M: Machine, O: Send + Sync + 'static>(
     driver: &Arc<Driver<M>>,
     connection: M::Connection,
     owner: Arc<O>,
-) -> Arc<dyn Link> {
+) -> Arc<dyn Transport> {
     let ownership = Mutex::new(Ownership::Owner(owner));
     Arc::new(InProcess { connection, driver: driver.clone(), ownership })
 }
@@ -43,7 +43,7 @@ impl<M: Machine, O> InProcess<M, O> {
     }
 }
 
-impl<M: Machine, O: Send + Sync> Link for InProcess<M, O> {
+impl<M: Machine, O: Send + Sync> Transport for InProcess<M, O> {
     fn call(&self, command: Command) -> Answer {
         match command {
             Command::Close => self.close(),

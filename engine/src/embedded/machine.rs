@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::clock::{Clock, PausedClock};
 use crate::driver::{Alarm, Driver, Machine};
-use crate::{Engine, Handover, LinkId, Replies};
+use crate::{ConnectionId, Engine, Handover, Replies};
 
 pub(super) type Shared = Driver<Embedded>;
 
@@ -57,7 +57,7 @@ impl Embedded {
 
 impl Machine for Embedded {
     type Core = Engine;
-    type Connection = LinkId;
+    type Connection = ConnectionId;
     type Bell = TimerBell;
 
     #[inline]
@@ -73,8 +73,8 @@ impl Machine for Embedded {
         act(engine)
     }
 
-    fn command(engine: &mut Engine, link: LinkId, command: Command) -> Answer {
-        engine.handle(link, command)
+    fn command(engine: &mut Engine, connection: ConnectionId, command: Command) -> Answer {
+        engine.handle(connection, command)
     }
 
     fn fail(engine: &mut Engine, error: &Error) {

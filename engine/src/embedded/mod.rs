@@ -6,7 +6,7 @@ mod machine;
 use std::path::Path;
 use std::sync::Arc;
 
-use jms_core::backend::{Answer, EventSink, Hello, Link, Reply};
+use jms_core::backend::{Answer, EventSink, Hello, Reply, Transport};
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result, StoreSettings};
 
@@ -16,9 +16,9 @@ use crate::disk::{DirectoryLock, Disk, FsDisk};
 use crate::driver::{self, Exit, Shareable};
 use crate::journal::Options;
 use crate::viewer::Viewer;
-use crate::{Engine, Handover, Keeper, Settings, Syncing};
+use crate::{Engine, Handover, JournalWriter, Settings, Syncing};
 
-/// A running engine. Its links keep it running, and it shuts down when the last owner lets go.
+/// A running engine. Its connections keep it running, and it shuts down when the last owner lets go.
 pub struct Broker {
     shared: Arc<Shared>,
 }
@@ -57,7 +57,7 @@ impl Broker {
         inherit: impl FnOnce(&FsDisk) -> Result<Option<Handover>>,
     ) -> Result<Arc<Self>> {
         let (entropy, mut clock) = (random_bytes()?, Clock::new());
-        let (mut keeper, mut engine) = Keeper::open(
+        let (mut writer, mut engine) = JournalWriter::open(
             Box::new(disk.clone()),
             Options::default(),
             settings,
@@ -77,12 +77,12 @@ impl Broker {
             tracing::warn!(%error, "what the store's last owner had in memory is lost");
         }
         Self::with_journal_thread(engine, clock, move |mut shared| {
-            shared.write_journal(&mut keeper, || ())?;
+            shared.write_journal(&mut writer, || ())?;
             let save = shared.lock().save.take();
             if let Some(save) = save {
-                save(keeper.hand_over(&mut shared)?);
+                save(writer.hand_over(&mut shared)?);
             }
-            keeper.close(&mut shared)
+            writer.close(&mut shared)
         })
     }
 
@@ -129,8 +129,8 @@ impl Broker {
         self.shared.step(|engine| engine.syncing = syncing);
     }
 
-    /// Shuts down, and tells its links to move to the next owner. `save` is given what that needs,
-    /// while the store is still locked. Without it, the links end as at any close.
+    /// Shuts down, and tells its connections to move to the next owner. `save` is given what that needs,
+    /// while the store is still locked. Without it, the connections end as at any close.
     pub fn hand_over(&self, save: Option<impl FnOnce(Handover) + Send + 'static>) {
         self.shared.step(Engine::begin_handover);
         if let Some(save) = save {
@@ -153,8 +153,12 @@ impl Broker {
         !coming.is_empty()
     }
 
-    /// Opens a link.
-    pub fn connect(self: &Arc<Self>, hello: Hello, events: EventSink) -> Result<Arc<dyn Link>> {
+    /// Opens a connection.
+    pub fn connect(
+        self: &Arc<Self>,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<Arc<dyn Transport>> {
         let id = self.shared.step(|engine| engine.connect(hello, events))?;
         Ok(driver::connect(&self.shared, id, self.clone()))
     }

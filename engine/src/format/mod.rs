@@ -12,4 +12,4 @@ pub(crate) use record::{HostedRecord, MessageRecord, Placement, Record, Subscrip
 
 #[cfg(test)]
 mod tests;
-pub use self::record::LaneRole;
+pub use self::record::QueueRole;

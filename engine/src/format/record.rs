@@ -1,4 +1,4 @@
-//! The kinds of record. A lane is a queue or a subscription, under a number of its own.
+//! The kinds of record. A queue is a queue or a subscription, under a number of its own.
 
 use bincode::{BorrowDecode, Encode};
 use jms_core::Result;
@@ -8,37 +8,37 @@ use super::codec::{Reader, malformed, put, put_list};
 
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
 pub(crate) enum Record<'a> {
-    /// Followed by the lanes that hold the message, and by the message.
+    /// Followed by the queues that hold the message, and by the message.
     Message(Placement),
-    /// The lane no longer holds the message.
+    /// The queue no longer holds the message.
     Consumed {
-        lane: u64,
+        queue: u64,
         priority: u8,
         seq: u64,
     },
-    /// The lane has handed the message over this many times.
+    /// The queue has handed the message over this many times.
     Deliveries {
-        lane: u64,
+        queue: u64,
         priority: u8,
         seq: u64,
         count: u32,
     },
-    /// The lane's messages of this priority may have been delivered: up to `suspect` before a
+    /// The queue's messages of this priority may have been delivered: up to `suspect` before a
     /// crash, and up to `ahead` in the run that wrote this.
     Mark {
-        lane: u64,
+        queue: u64,
         priority: u8,
         suspect: u64,
         ahead: u64,
     },
     Queue {
-        lane: u64,
+        queue: u64,
         name: &'a str,
     },
     Subscription(SubscriptionRecord<'a>),
     /// The subscription is deleted, with its messages.
     Unsubscribed {
-        lane: u64,
+        queue: u64,
     },
     /// An application's keyed record, or its deletion.
     Keyed {
@@ -57,7 +57,7 @@ pub(crate) enum Record<'a> {
         last: u64,
         at: u64,
     },
-    /// A lane that the engine's host names and ends.
+    /// A queue that the engine's host names and ends.
     Hosted(HostedRecord<'a>),
     /// A record of the host's, or its deletion.
     Note {
@@ -75,14 +75,14 @@ pub(crate) enum Record<'a> {
     },
     /// The message's last delivery failed, and the next waits `wait` milliseconds, until `retry_at`.
     Failed {
-        lane: u64,
+        queue: u64,
         priority: u8,
         seq: u64,
         retry_at: u64,
         wait: u64,
         error: Option<&'a str>,
     },
-    /// Defines the lane of a subscription that another has replaced. Its messages are on their way
+    /// Defines the queue of a subscription that another has replaced. Its messages are on their way
     /// to the dead-letter queue.
     Replaced(SubscriptionRecord<'a>),
     /// The store's policies and bounds, as `StoreSettings` writes them.
@@ -91,7 +91,7 @@ pub(crate) enum Record<'a> {
     },
     /// A client died while it held the message, and may have seen it.
     InDoubt {
-        lane: u64,
+        queue: u64,
         priority: u8,
         seq: u64,
     },
@@ -101,17 +101,17 @@ pub(crate) enum Record<'a> {
 pub(crate) struct HostedRecord<'a> {
     pub(crate) subscription: SubscriptionRecord<'a>,
     pub(crate) key: [u8; 16],
-    pub(crate) role: LaneRole,
+    pub(crate) role: QueueRole,
 }
 
-/// What becomes of a hosted lane's messages.
+/// What becomes of a hosted queue's messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, BorrowDecode)]
-pub enum LaneRole {
+pub enum QueueRole {
     /// Consumers of this engine take them.
     Local,
     /// The host passes them on to another engine.
-    Feed,
-    /// As `Feed`, but no topic is routed to it; see [`Engine::send_all_to`](crate::Engine::send_all_to).
+    Forwarding,
+    /// As `Forwarding`, but no topic is routed to it; see [`Engine::send_all_to`](crate::Engine::send_all_to).
     Uplink,
 }
 
@@ -133,7 +133,7 @@ pub(crate) struct Placement {
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]
 pub(crate) struct SubscriptionRecord<'a> {
-    pub(crate) lane: u64,
+    pub(crate) queue: u64,
     pub(crate) topic: &'a str,
     pub(crate) client_id: Option<&'a str>,
     pub(crate) name: &'a str,
@@ -146,7 +146,7 @@ pub(crate) struct SubscriptionRecord<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct MessageRecord<'a> {
     pub(crate) placement: Placement,
-    pub(crate) lanes: SmallVec<[u64; 4]>,
+    pub(crate) queues: SmallVec<[u64; 4]>,
     /// For `read_message`.
     pub(crate) message: &'a [u8],
 }
@@ -172,7 +172,7 @@ impl<'a> Record<'a> {
 impl<'a> MessageRecord<'a> {
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         Record::Message(self.placement).write(out);
-        put_list(out, self.lanes.iter());
+        put_list(out, self.queues.iter());
         out.extend_from_slice(self.message);
     }
 
@@ -185,11 +185,11 @@ impl<'a> MessageRecord<'a> {
 
     #[inline]
     pub(crate) fn read_rest(placement: Placement, rest: &'a [u8]) -> Result<Self> {
-        let (mut reader, mut lanes) = (Reader(rest), SmallVec::new());
-        reader.get_list(|lane| {
-            lanes.push(lane);
+        let (mut reader, mut queues) = (Reader(rest), SmallVec::new());
+        reader.get_list(|queue| {
+            queues.push(queue);
             Ok(())
         })?;
-        Ok(Self { placement, lanes, message: reader.0 })
+        Ok(Self { placement, queues, message: reader.0 })
     }
 }

@@ -58,7 +58,7 @@ fn plain(message: Message) -> Envelope {
 #[test]
 fn records_have_their_golden_bytes() {
     let unshared = SubscriptionRecord {
-        lane: 6,
+        queue: 6,
         topic: "a.>",
         client_id: Some("me"),
         name: "audit",
@@ -78,27 +78,27 @@ fn records_have_their_golden_bytes() {
     let hosted_words =
         |role| format!("0a 06 03 'a.> 00 05 'audit 01 00 00 {} {role}", "07".repeat(16));
     for (record, words) in [
-        (hosted(LaneRole::Local), &*hosted_words("00")),
-        (hosted(LaneRole::Feed), &*hosted_words("01")),
-        (hosted(LaneRole::Uplink), &*hosted_words("02")),
+        (hosted(QueueRole::Local), &*hosted_words("00")),
+        (hosted(QueueRole::Forwarding), &*hosted_words("01")),
+        (hosted(QueueRole::Uplink), &*hosted_words("02")),
         (Record::Note { key: "k", value: Some(&[1]) }, "0b 01 'k 01 01 01"),
         (Record::Note { key: "k", value: None }, "0b 01 'k 00"),
         (Record::Numbered { seq: 251 }, "0c fbfb00"),
         (Record::Paused { destination: "queue:q", is_paused: true }, "0d 07 71756575653a71 01"),
-        (Record::Consumed { lane: 250, priority: 9, seq: 251 }, "01 fa 09 fbfb00"),
+        (Record::Consumed { queue: 250, priority: 9, seq: 251 }, "01 fa 09 fbfb00"),
         (
-            Record::Deliveries { lane: 2, priority: 4, seq: 1 << 16, count: 3 },
+            Record::Deliveries { queue: 2, priority: 4, seq: 1 << 16, count: 3 },
             "02 02 04 fc00000100 03",
         ),
-        (Record::InDoubt { lane: 2, priority: 4, seq: 5 }, "11 02 04 05"),
+        (Record::InDoubt { queue: 2, priority: 4, seq: 5 }, "11 02 04 05"),
         (
-            Record::Mark { lane: 2, priority: 0, suspect: 5, ahead: 1 << 32 },
+            Record::Mark { queue: 2, priority: 0, suspect: 5, ahead: 1 << 32 },
             "03 02 00 05 fd0000000001000000",
         ),
-        (Record::Queue { lane: 2, name: "thé" }, "04 02 04 'thé"),
+        (Record::Queue { queue: 2, name: "thé" }, "04 02 04 'thé"),
         (
             Record::Failed {
-                lane: 2,
+                queue: 2,
                 priority: 4,
                 seq: 5,
                 retry_at: 251,
@@ -111,7 +111,7 @@ fn records_have_their_golden_bytes() {
         (Record::Replaced(shared.clone()), "0f 06 03 'a.> 00 05 'audit 01 00 00"),
         (Record::Subscription(unshared), "05 06 03 'a.> 01 02 'me 05 'audit 00 01 01 03 'n>1"),
         (Record::Subscription(shared.clone()), "05 06 03 'a.> 00 05 'audit 01 00 00"),
-        (Record::Unsubscribed { lane: 6 }, "06 06"),
+        (Record::Unsubscribed { queue: 6 }, "06 06"),
         (Record::Keyed { key: "k", value: Some(&[0, 255]) }, "07 01 'k 01 02 00ff"),
         (Record::Keyed { key: "k", value: None }, "07 01 'k 00"),
         (Record::SeenKey { key: "queue:q\nk", until: 1000 }, "08 09 'queue:q 0a 'k fbe803"),
@@ -133,7 +133,7 @@ fn a_message_record_has_its_golden_bytes() {
         footprint: 300,
         group: 0xBEEF,
     };
-    let record = MessageRecord { placement, lanes: [5, 6][..].into(), message: b"rest" };
+    let record = MessageRecord { placement, queues: [5, 6][..].into(), message: b"rest" };
     let bytes = golden("00  01 02 01 03 04 fb2c01 fbefbe  02 05 06  'rest");
     assert_eq!(written(|out| record.write(out)), bytes);
     assert_eq!(MessageRecord::read(&bytes).unwrap(), record);
@@ -243,7 +243,7 @@ proptest! {
 
     #[test]
     fn records_round_trip(
-        [lane, seq, time] in [number(), number(), number()],
+        [queue, seq, time] in [number(), number(), number()],
         (priority, count, shared, no_local) in any::<(u8, u32, bool, bool)>(),
         [name, topic] in [text(), text()],
         (client_id, selector, value) in (option::of(text()), option::of(text()), option::of(bytes())),
@@ -252,18 +252,18 @@ proptest! {
         let (name, topic) = (name.as_str(), topic.as_str());
         let (client_id, selector) = (client_id.as_deref(), selector.as_deref());
         let subscription =
-            SubscriptionRecord { lane, topic, client_id, name, shared, no_local, selector };
+            SubscriptionRecord { queue, topic, client_id, name, shared, no_local, selector };
         for record in [
-            Record::Consumed { lane, priority, seq },
-            Record::Deliveries { lane, priority, seq, count },
-            Record::InDoubt { lane, priority, seq },
-            Record::Mark { lane, priority, suspect: seq, ahead: time },
-            Record::Queue { lane, name },
+            Record::Consumed { queue, priority, seq },
+            Record::Deliveries { queue, priority, seq, count },
+            Record::InDoubt { queue, priority, seq },
+            Record::Mark { queue, priority, suspect: seq, ahead: time },
+            Record::Queue { queue, name },
             Record::Subscription(subscription),
-            Record::Unsubscribed { lane },
+            Record::Unsubscribed { queue },
             Record::Keyed { key: name, value: value.as_deref() },
             Record::SeenKey { key: name, until: time },
-            Record::SeenRange { stream: name, first: lane, last: seq, at: time },
+            Record::SeenRange { stream: name, first: queue, last: seq, at: time },
         ] {
             let bytes = written(|out| record.write(out));
             prop_assert_eq!(Record::read(&bytes)?, (record, &[][..]));
@@ -276,11 +276,11 @@ proptest! {
     fn message_records_round_trip(
         [seq, expiration, due] in [number(), number(), number()],
         (priority, moved, footprint, group) in any::<(u8, bool, u32, u16)>(),
-        lanes in vec(number(), 0..8),
+        queues in vec(number(), 0..8),
         message in bytes(),
     ) {
         let placement = Placement { seq, priority, moved, expiration, due, footprint, group };
-        let record = MessageRecord { placement, lanes: lanes.into(), message: &message };
+        let record = MessageRecord { placement, queues: queues.into(), message: &message };
         let bytes = written(|out| record.write(out));
         prop_assert_eq!(MessageRecord::read(&bytes)?, record);
     }

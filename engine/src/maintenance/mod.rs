@@ -1,6 +1,6 @@
 //! Checking, copying and repairing a store. `docs/journal.md` gives the rules.
 
-mod ledger;
+mod inventory;
 mod plan;
 mod rebuild;
 mod repair;
@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use jms_core::Result;
 use jms_core::backend::Backups;
 
-use self::ledger::Ledger;
+use self::inventory::Inventory;
 use self::plan::Plan;
 use self::repair::Progress;
 pub use self::repair::{Subdirectories, repair, repair_on};
-pub use self::report::{Change, Checked, Holdings, LaneName, Repaired};
+pub use self::report::{Change, Checked, Holdings, QueueName, Repaired};
 use crate::Now;
 use crate::broker::Replay;
 use crate::disk::{Disk, FsDisk};
@@ -51,17 +51,17 @@ impl Backups for StoreBackups {
 }
 
 fn check_unchanging(disk: &dyn Disk) -> Result<Checked> {
-    let (mut vetting, mut ledger) = (Vetting::new(), Ledger::default());
+    let (mut vetting, mut inventory) = (Vetting::new(), Inventory::default());
     let mut journal = journal::check(disk, &mut |location, payload| {
         vetting.vet(location, payload)?;
-        ledger.enter(location, payload)
+        inventory.enter(location, payload)
     })?;
     if Progress::read(disk)?.is_some() {
         journal.damage = vec![damage_to_store("a repair was begun and has not finished")];
         journal.lost.clear();
         return Ok(Checked { journal, holdings: Holdings::default() });
     }
-    let plan = Plan::as_recovery_would(&ledger);
+    let plan = Plan::as_recovery_would(&inventory);
     if journal.damage.is_empty()
         && let Err(error) = vetting.0.finish()
     {
@@ -71,7 +71,7 @@ fn check_unchanging(disk: &dyn Disk) -> Result<Checked> {
             None => damage_to_store(&problem),
         });
     }
-    Ok(Checked { journal, holdings: plan.holdings(&ledger) })
+    Ok(Checked { journal, holdings: plan.holdings(&inventory) })
 }
 
 /// Judges records by the engine's own replay, so that checking and opening cannot disagree.

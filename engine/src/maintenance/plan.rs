@@ -1,39 +1,41 @@
-//! Which lanes a store has, and which of them takes the messages of each lane in the log.
+//! Which queues a store has, and which of them takes the messages of each queue in the log.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jms_core::DestinationKind;
 
-use super::ledger::{Holder, Ledger, Message};
-use super::{Change, Holdings, LaneName};
+use super::inventory::{Holder, Inventory, Message};
+use super::{Change, Holdings, QueueName};
 use crate::journal::Location;
 
 #[derive(Default)]
 pub(super) struct Plan {
     pub(super) queues: BTreeMap<String, u64>,
-    /// The lane and the definition of each subscription, by client id and name.
+    /// The queue and the definition of each subscription, by client id and name.
     pub(super) subscriptions: BTreeMap<(Option<String>, String), (u64, Location)>,
     pub(super) heir_of: BTreeMap<u64, u64>,
     /// Definitions whose name a later one has taken.
     pub(super) superseded: Vec<Location>,
     pub(super) changes: Vec<Change>,
-    /// Lanes with messages and no definition of their own, each with the name that it lost.
-    homeless: Vec<(u64, Option<LaneName>)>,
+    /// Queues with messages and no definition of their own, each with the name that it lost.
+    homeless: Vec<(u64, Option<QueueName>)>,
     depths: BTreeMap<u64, u64>,
 }
 
 impl Plan {
-    /// Leaves out the messages of lanes that have no definition.
-    pub(super) fn as_recovery_would(ledger: &Ledger) -> Self {
+    /// Leaves out the messages of queues that have no definition.
+    pub(super) fn as_recovery_would(inventory: &Inventory) -> Self {
         let mut plan = Self::default();
-        for holder in ledger.messages.values().flat_map(|message| &message.holders) {
-            *plan.depths.entry(holder.lane).or_default() += 1;
+        for holder in inventory.messages.values().flat_map(|message| &message.holders) {
+            *plan.depths.entry(holder.queue).or_default() += 1;
         }
-        // A later lane has a higher number, so the newest definition of a name comes first.
-        for (&number, lane) in ledger.lanes.iter().rev().filter(|(_, lane)| !lane.unsubscribed) {
+        // A later queue has a higher number, so the newest definition of a name comes first.
+        for (&number, queue) in
+            inventory.queues.iter().rev().filter(|(_, queue)| !queue.unsubscribed)
+        {
             let has_messages = plan.depths.contains_key(&number);
-            match &lane.definition {
-                Some((LaneName::Queue(name), location)) if has_messages => {
+            match &queue.definition {
+                Some((QueueName::Queue(name), location)) if has_messages => {
                     let heir = plan.join_queue(number, name);
                     if heir != number {
                         plan.superseded.push(*location);
@@ -41,7 +43,7 @@ impl Plan {
                         plan.changes.push(Change::QueueMerged { queue, messages });
                     }
                 }
-                Some((whole @ LaneName::Subscription { name, client_id, .. }, location)) => {
+                Some((whole @ QueueName::Subscription { name, client_id, .. }, location)) => {
                     let key = (client_id.clone(), name.clone());
                     if plan.subscriptions.entry(key).or_insert((number, *location)).0 == number {
                         plan.heir_of.insert(number, number);
@@ -58,11 +60,12 @@ impl Plan {
     }
 
     /// Finds a queue for every message.
-    pub(super) fn for_repair(ledger: &Ledger) -> Self {
-        let mut plan = Self::as_recovery_would(ledger);
+    pub(super) fn for_repair(inventory: &Inventory) -> Self {
+        let mut plan = Self::as_recovery_would(inventory);
         let mut of_topics = Vec::new();
         for (number, subscription) in std::mem::take(&mut plan.homeless) {
-            let Some(origin) = ledger.lanes.get(&number).and_then(|lane| lane.origin.as_ref())
+            let Some(origin) =
+                inventory.queues.get(&number).and_then(|queue| queue.origin.as_ref())
             else {
                 continue;
             };
@@ -86,39 +89,39 @@ impl Plan {
         plan
     }
 
-    fn join_queue(&mut self, lane: u64, name: &str) -> u64 {
-        let heir = *self.queues.entry(name.to_owned()).or_insert(lane);
-        self.heir_of.insert(lane, heir);
+    fn join_queue(&mut self, queue: u64, name: &str) -> u64 {
+        let heir = *self.queues.entry(name.to_owned()).or_insert(queue);
+        self.heir_of.insert(queue, heir);
         heir
     }
 
-    fn depth(&self, lane: u64) -> u64 {
-        self.depths.get(&lane).copied().unwrap_or(0)
+    fn depth(&self, queue: u64) -> u64 {
+        self.depths.get(&queue).copied().unwrap_or(0)
     }
 
-    /// The lanes that will hold the message, each once.
+    /// The queues that will hold the message, each once.
     pub(super) fn holders_of(&self, message: &Message) -> Vec<Holder> {
-        let heir = |one: &Holder| Some(Holder { lane: *self.heir_of.get(&one.lane)?, ..*one });
+        let heir = |one: &Holder| Some(Holder { queue: *self.heir_of.get(&one.queue)?, ..*one });
         let mut seen = BTreeSet::new();
-        message.holders.iter().filter_map(heir).filter(|one| seen.insert(one.lane)).collect()
+        message.holders.iter().filter_map(heir).filter(|one| seen.insert(one.queue)).collect()
     }
 
-    pub(super) fn holdings(&self, ledger: &Ledger) -> Holdings {
+    pub(super) fn holdings(&self, inventory: &Inventory) -> Holdings {
         let mut depths = BTreeMap::<u64, u64>::new();
-        for holder in ledger.messages.values().flat_map(|message| self.holders_of(message)) {
-            *depths.entry(holder.lane).or_default() += 1;
+        for holder in inventory.messages.values().flat_map(|message| self.holders_of(message)) {
+            *depths.entry(holder.queue).or_default() += 1;
         }
-        let queues = self.queues.iter().map(|(name, lane)| (LaneName::Queue(name.clone()), *lane));
-        let subscriptions = self
-            .subscriptions
-            .values()
-            .filter_map(|(lane, _)| Some((ledger.lanes.get(lane)?.definition.clone()?.0, *lane)));
-        let with_depth = |(name, lane)| (name, depths.get(&lane).copied().unwrap_or(0));
+        let queues =
+            self.queues.iter().map(|(name, queue)| (QueueName::Queue(name.clone()), *queue));
+        let subscriptions = self.subscriptions.values().filter_map(|(queue, _)| {
+            Some((inventory.queues.get(queue)?.definition.clone()?.0, *queue))
+        });
+        let with_depth = |(name, queue)| (name, depths.get(&queue).copied().unwrap_or(0));
         Holdings {
-            lanes: queues.chain(subscriptions).map(with_depth).collect(),
-            keyed_records: ledger.keyed.len() as u64,
-            dedup_keys: ledger.seen_keys.len() as u64,
-            dedup_streams: ledger.streams.len() as u64,
+            queues: queues.chain(subscriptions).map(with_depth).collect(),
+            keyed_records: inventory.keyed.len() as u64,
+            dedup_keys: inventory.seen_keys.len() as u64,
+            dedup_streams: inventory.streams.len() as u64,
         }
     }
 }

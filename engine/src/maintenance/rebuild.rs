@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 
-use super::ledger::Ledger;
+use super::inventory::Inventory;
 use super::plan::Plan;
 use super::{Repaired, Vetting, damage_at};
 use crate::disk::Disk;
@@ -21,23 +21,23 @@ pub(super) fn rebuild(
     target: Box<dyn Disk>,
     options: Options,
 ) -> Result<Repaired> {
-    let (ledger, found) = read_usable_groups(originals)?;
-    let plan = Plan::for_repair(&ledger);
+    let (inventory, found) = read_usable_groups(originals)?;
+    let plan = Plan::for_repair(&inventory);
     let store_id = found.store_id.map_or_else(random_bytes, Ok)?;
     let journal = Journal::open(target, options, store_id, &mut |_, _| Ok(()))?;
     let mut output = Output { journal, batch: Batch::default() };
 
-    for (name, &lane) in &plan.queues {
-        output.push(&Record::Queue { lane, name });
+    for (name, &queue) in &plan.queues {
+        output.push(&Record::Queue { queue, name });
     }
-    copy_live_records(originals, &ledger, &plan, &mut output)?;
-    if !ledger.notes.is_empty() {
-        output.push(&Record::Numbered { seq: ledger.last_seq });
+    copy_live_records(originals, &inventory, &plan, &mut output)?;
+    if !inventory.notes.is_empty() {
+        output.push(&Record::Numbered { seq: inventory.last_seq });
     }
     // An acknowledgement or a mark for any message may be among what was lost.
     let all_flagged = !found.lost.is_empty() || !plan.changes.is_empty();
-    for ((lane, priority), suspect) in marks(&ledger, &plan, all_flagged) {
-        output.push(&Record::Mark { lane, priority, suspect, ahead: 0 });
+    for ((queue, priority), suspect) in marks(&inventory, &plan, all_flagged) {
+        output.push(&Record::Mark { queue, priority, suspect, ahead: 0 });
     }
     output.journal.append(&mut output.batch)?;
     output.journal.close()?;
@@ -46,15 +46,15 @@ pub(super) fn rebuild(
         originals: originals.display_name(),
         damage: found.damage,
         lost: found.lost,
-        holdings: plan.holdings(&ledger),
+        holdings: plan.holdings(&inventory),
         changes: plan.changes,
         all_flagged,
     })
 }
 
 /// A record that verifies but cannot be used takes the rest of its transaction with it.
-fn read_usable_groups(originals: &dyn Disk) -> Result<(Ledger, Report)> {
-    let (mut vetting, mut ledger) = (Vetting::new(), Ledger::default());
+fn read_usable_groups(originals: &dyn Disk) -> Result<(Inventory, Report)> {
+    let (mut vetting, mut inventory) = (Vetting::new(), Inventory::default());
     let (mut group, mut is_usable) = (Vec::<(Location, Vec<u8>)>::new(), true);
     let (mut damage, mut lost) = (Vec::new(), Vec::new());
     let mut report = journal::salvage_groups(originals, &mut |location, payload, ends_group| {
@@ -70,7 +70,7 @@ fn read_usable_groups(originals: &dyn Disk) -> Result<(Ledger, Report)> {
         if std::mem::replace(&mut is_usable, true) {
             return group
                 .iter()
-                .try_for_each(|(location, payload)| ledger.enter(*location, payload));
+                .try_for_each(|(location, payload)| inventory.enter(*location, payload));
         }
         let bytes: u64 = group.iter().map(|(location, _)| u64::from(location.len)).sum();
         let offset = group.first().map_or(location, |(first, _)| *first).offset.into();
@@ -81,43 +81,43 @@ fn read_usable_groups(originals: &dyn Disk) -> Result<(Ledger, Report)> {
     report.damage.sort();
     report.lost.extend(lost);
     report.lost.sort();
-    Ok((ledger, report))
+    Ok((inventory, report))
 }
 
 fn copy_live_records(
     originals: &dyn Disk,
-    ledger: &Ledger,
+    inventory: &Inventory,
     plan: &Plan,
     output: &mut Output,
 ) -> Result<()> {
     let definitions = plan.subscriptions.values().map(|(_, location)| location);
-    let state = ledger
+    let state = inventory
         .keyed
         .values()
-        .chain(ledger.notes.values())
-        .chain(ledger.pauses.values())
-        .chain(ledger.seen_keys.values())
-        .chain(&ledger.settings)
-        .chain(&ledger.seen_ranges);
+        .chain(inventory.notes.values())
+        .chain(inventory.pauses.values())
+        .chain(inventory.seen_keys.values())
+        .chain(&inventory.settings)
+        .chain(&inventory.seen_ranges);
     let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();
-    let mut messages_left = ledger.messages.len();
+    let mut messages_left = inventory.messages.len();
     journal::salvage(originals, &mut |location, payload| {
         if unchanged.remove(&location) {
             output.batch.push(|out| out.extend_from_slice(payload));
         } else if let Ok((Record::Message(placement), rest)) = Record::read(payload)
-            && let Some(message) = ledger.messages.get(&placement.seq)
+            && let Some(message) = inventory.messages.get(&placement.seq)
             && message.location == location
         {
             messages_left -= 1;
             let holders = plan.holders_of(message);
             let mut record = MessageRecord::read_rest(placement, rest)?;
-            record.lanes = holders.iter().map(|holder| holder.lane).collect();
+            record.queues = holders.iter().map(|holder| holder.queue).collect();
             if !holders.is_empty() {
                 output.batch.push(|out| record.write(out));
             }
             for holder in holders.iter().filter(|holder| holder.deliveries > 0) {
-                let (lane, priority, count) = (holder.lane, message.priority, holder.deliveries);
-                let record = Record::Deliveries { lane, priority, seq: placement.seq, count };
+                let (queue, priority, count) = (holder.queue, message.priority, holder.deliveries);
+                let record = Record::Deliveries { queue, priority, seq: placement.seq, count };
                 output.batch.push(|out| record.write(out));
             }
         }
@@ -133,15 +133,15 @@ fn copy_live_records(
     Ok(())
 }
 
-/// By lane and priority, the last message that may have been delivered.
-fn marks(ledger: &Ledger, plan: &Plan, all_flagged: bool) -> BTreeMap<(u64, u8), u64> {
+/// By queue and priority, the last message that may have been delivered.
+fn marks(inventory: &Inventory, plan: &Plan, all_flagged: bool) -> BTreeMap<(u64, u8), u64> {
     let mut marks = BTreeMap::new();
-    for (&seq, message) in &ledger.messages {
+    for (&seq, message) in &inventory.messages {
         for holder in &message.holders {
-            let lane = ledger.lanes.get(&holder.lane);
+            let queue = inventory.queues.get(&holder.queue);
             let of = |all: &BTreeMap<u8, u64>| all.get(&message.priority).copied();
-            let mark = lane.and_then(|lane| of(&lane.marks).max(of(&lane.doubted)));
-            if let Some(&heir) = plan.heir_of.get(&holder.lane)
+            let mark = queue.and_then(|queue| of(&queue.marks).max(of(&queue.doubted)));
+            if let Some(&heir) = plan.heir_of.get(&holder.queue)
                 && (all_flagged || mark.is_some_and(|mark| seq <= mark))
             {
                 marks.insert((heir, message.priority), seq);

@@ -44,7 +44,7 @@ pub struct Repaired {
 #[non_exhaustive]
 pub struct Holdings {
     /// The queues that have messages and then the subscriptions, each with its number of messages.
-    pub lanes: Vec<(LaneName, u64)>,
+    pub queues: Vec<(QueueName, u64)>,
     /// Applications' keyed records.
     pub keyed_records: u64,
     /// Keys that are remembered for duplicate detection.
@@ -55,7 +55,7 @@ pub struct Holdings {
 
 /// A queue or a durable subscription.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LaneName {
+pub enum QueueName {
     /// The queue of this name.
     Queue(String),
     /// A durable subscription.
@@ -80,14 +80,14 @@ pub enum Change {
     QueueMerged { queue: String, messages: u64 },
     /// A subscription's messages are now in a queue of their own, because its definition was lost
     /// (`None`) or a newer one has its name. `topic` is where its first message was sent.
-    MovedToQueue { subscription: Option<LaneName>, topic: String, queue: String, messages: u64 },
+    MovedToQueue { subscription: Option<QueueName>, topic: String, queue: String, messages: u64 },
 }
 
 fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-impl fmt::Display for LaneName {
+impl fmt::Display for QueueName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Queue(name) => write!(f, "queue:{name}"),
@@ -125,10 +125,10 @@ impl fmt::Display for Change {
 
 impl fmt::Display for Holdings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (name, messages) in &self.lanes {
+        for (name, messages) in &self.queues {
             writeln!(f, "holds: {} in {name}", counted(*messages, "message"))?;
         }
-        let messages = counted(self.lanes.iter().map(|(_, messages)| messages).sum(), "message");
+        let messages = counted(self.queues.iter().map(|(_, messages)| messages).sum(), "message");
         let records = counted(self.keyed_records, "keyed record");
         let keys = counted(self.dedup_keys, "dedup key");
         let streams = counted(self.dedup_streams, "dedup stream");

@@ -1,4 +1,4 @@
-//! The messages of one lane, and what is known of their deliveries.
+//! The messages of one queue, and what is known of their deliveries.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use jms_core::backend::MessageState;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::ids::{LaneId, PRIORITIES, Place};
+use super::ids::{PRIORITIES, Place, QueueId};
 use super::sorted::{Keyed, Sorted};
 use crate::format::Record;
 use crate::time::Now;
@@ -16,7 +16,7 @@ use crate::time::Now;
 /// engine's lock.
 pub(crate) const SCAN_LIMIT: usize = 2048;
 
-/// One lane's copy of a message. Its size is most of the memory of a deep backlog.
+/// One queue's copy of a message. Its size is most of the memory of a deep backlog.
 pub(crate) struct Entry {
     pub(crate) place: Place,
     /// The message itself, unless it is in the journal.
@@ -92,9 +92,9 @@ impl Failure {
         Self { not_before: now.steady_after(left), retry_at, wait, error: error.map(Box::from) }
     }
 
-    pub(crate) fn record(&self, LaneId(lane): LaneId, place: Place) -> Record<'_> {
+    pub(crate) fn record(&self, QueueId(queue): QueueId, place: Place) -> Record<'_> {
         let (priority, seq, error) = (place.priority(), place.seq(), self.error.as_deref());
-        Record::Failed { lane, priority, seq, retry_at: self.retry_at, wait: self.wait, error }
+        Record::Failed { queue, priority, seq, retry_at: self.retry_at, wait: self.wait, error }
     }
 
     pub(crate) fn record_bytes(&self) -> u64 {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
-use super::ids::{ConsumerRef, LaneId, Place, SessionRef};
+use super::ids::{ConsumerRef, Place, QueueId, SessionRef};
 use super::lease::Window;
 use super::sorted::{Keyed, Sorted};
 
@@ -30,7 +30,7 @@ pub(crate) struct Session {
 pub(crate) struct Held {
     pub(crate) tag: Tag,
     pub(crate) consumer: ConsumerRef,
-    pub(crate) lane: LaneId,
+    pub(crate) queue: QueueId,
     pub(crate) place: Place,
     pub(crate) envelope: Envelope,
     /// The steady time at which it is taken back.
@@ -46,7 +46,7 @@ impl Keyed for Held {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Consumer {
     pub(crate) session: SessionRef,
-    pub(crate) lane: LaneId,
+    pub(crate) queue: QueueId,
     /// Only on a queue: a subscription has selected its messages already.
     pub(crate) selector: Option<Selector>,
     pub(crate) redelivery: RedeliveryPolicy,

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::errors::{gone, no_such_temporary};
-use super::ids::LinkId;
+use super::ids::ConnectionId;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Client {
@@ -25,11 +25,11 @@ pub(crate) struct Client {
 
 #[derive(Default)]
 pub(crate) struct Connections {
-    by_id: BTreeMap<LinkId, Client>,
+    by_id: BTreeMap<ConnectionId, Client>,
     client_ids: FxHashSet<String>,
-    temporaries: FxHashMap<Destination, LinkId>,
+    temporaries: FxHashMap<Destination, ConnectionId>,
     /// By their keys, the clients of the engine before this one that have not yet resumed.
-    awaited: BTreeMap<u128, LinkId>,
+    awaited: BTreeMap<u128, ConnectionId>,
 }
 
 /// Short and on one line, whatever a remote client has sent.
@@ -46,19 +46,19 @@ fn label_of(hello: &Hello) -> String {
 }
 
 impl Connections {
-    pub(crate) fn get(&self, id: &LinkId) -> Option<&Client> {
+    pub(crate) fn get(&self, id: &ConnectionId) -> Option<&Client> {
         self.by_id.get(id)
     }
 
-    pub(crate) fn get_mut(&mut self, id: &LinkId) -> Option<&mut Client> {
+    pub(crate) fn get_mut(&mut self, id: &ConnectionId) -> Option<&mut Client> {
         self.by_id.get_mut(id)
     }
 
-    pub(crate) fn ids(&self) -> Vec<LinkId> {
+    pub(crate) fn ids(&self) -> Vec<ConnectionId> {
         self.by_id.keys().copied().collect()
     }
 
-    pub(crate) fn open(&mut self, id: LinkId, hello: Hello, events: EventSink) -> Result<()> {
+    pub(crate) fn open(&mut self, id: ConnectionId, hello: Hello, events: EventSink) -> Result<()> {
         if let Some(name) = &hello.client_id
             && !self.client_ids.insert(name.clone())
         {
@@ -75,7 +75,7 @@ impl Connections {
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, id: LinkId) -> Option<Client> {
+    pub(crate) fn remove(&mut self, id: ConnectionId) -> Option<Client> {
         let client = self.by_id.remove(&id)?;
         client.client_id.as_ref().map(|name| self.client_ids.remove(name));
         for temporary in &client.temporaries {
@@ -94,7 +94,11 @@ impl Connections {
         self.temporaries.contains_key(destination)
     }
 
-    pub(crate) fn create_temporary(&mut self, id: LinkId, destination: Destination) -> Result<()> {
+    pub(crate) fn create_temporary(
+        &mut self,
+        id: ConnectionId,
+        destination: Destination,
+    ) -> Result<()> {
         let client = self.by_id.get_mut(&id).ok_or_else(|| gone("connection"))?;
         if !destination.is_temporary() || self.temporaries.contains_key(&destination) {
             let description = format!("{destination} is not a new temporary name; make another");
@@ -110,7 +114,7 @@ impl Connections {
         owner.map(|client| client.temporaries.remove(destination));
     }
 
-    pub(crate) fn check_owns(&self, id: LinkId, temporary: &Destination) -> Result<()> {
+    pub(crate) fn check_owns(&self, id: ConnectionId, temporary: &Destination) -> Result<()> {
         match self.temporaries.get(temporary) {
             Some(owner) if *owner == id => Ok(()),
             Some(_) => Err(Error::new(
@@ -121,12 +125,12 @@ impl Connections {
         }
     }
 
-    pub(crate) fn hand_over(&mut self) -> Vec<(LinkId, Client)> {
+    pub(crate) fn hand_over(&mut self) -> Vec<(ConnectionId, Client)> {
         std::mem::take(self).by_id.into_iter().collect()
     }
 
     /// Adds a connection of the engine before this one. False if it has no key to resume with.
-    pub(crate) fn take_over(&mut self, id: LinkId, client: Client) -> bool {
+    pub(crate) fn take_over(&mut self, id: ConnectionId, client: Client) -> bool {
         self.client_ids.extend(client.client_id.clone());
         self.temporaries.extend(client.temporaries.iter().map(|one| (one.clone(), id)));
         let key = client.key;
@@ -138,11 +142,11 @@ impl Connections {
         self.awaited.keys().copied().collect()
     }
 
-    pub(crate) fn stop_awaiting(&mut self, key: u128) -> Option<LinkId> {
+    pub(crate) fn stop_awaiting(&mut self, key: u128) -> Option<ConnectionId> {
         self.awaited.remove(&key)
     }
 
-    pub(crate) fn resume(&mut self, key: u128, events: EventSink) -> Option<LinkId> {
+    pub(crate) fn resume(&mut self, key: u128, events: EventSink) -> Option<ConnectionId> {
         let id = self.stop_awaiting(key)?;
         self.by_id.get_mut(&id)?.events = events;
         Some(id)

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::backlog::Entry;
 use super::ids::ConsumerRef;
-use super::sieve::Sieve;
+use super::selector_work::SelectorWork;
 
 /// Who has which message group. An owner keeps a group until it has closed and settled everything.
 ///
@@ -32,13 +32,13 @@ impl Groups {
         &self,
         entry: &Entry,
         envelope: &Envelope,
-        sieve: &mut Sieve,
+        selector_work: &mut SelectorWork,
     ) -> Option<Option<ConsumerRef>> {
         if entry.group == 0 {
             return Some(None);
         }
         for owner in self.0.get(&entry.group).into_iter().flatten() {
-            if sieve.selects(owner.selector.as_ref(), entry.place.seq(), envelope)? {
+            if selector_work.selects(owner.selector.as_ref(), entry.place.seq(), envelope)? {
                 return Some(Some(owner.consumer));
             }
         }

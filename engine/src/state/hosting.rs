@@ -3,32 +3,32 @@
 use std::collections::BTreeMap;
 
 use super::clients::Held;
-use super::ids::{LaneId, LaneKey, Place};
+use super::ids::{Place, QueueId, QueueKey};
 use super::keyed::KeyedRecords;
-use super::lane::Lane;
+use super::queue::Queue;
 
-pub(crate) enum Pin {
+pub(crate) enum Prepared {
     Held(Vec<Held>),
     /// From before a restart, so without a consumer.
-    Restored(Vec<(LaneId, Place)>),
+    Restored(Vec<(QueueId, Place)>),
 }
 
 #[derive(Default)]
 pub(crate) struct Hosting {
-    /// The lane that takes every send to a lasting destination.
-    pub(crate) uplink: Option<LaneId>,
+    /// The queue that takes every send to a lasting destination.
+    pub(crate) uplink: Option<QueueId>,
     pub(crate) notes: KeyedRecords,
-    pub(crate) evicted: Vec<LaneKey>,
-    pub(crate) stirred: Vec<LaneKey>,
-    pub(crate) pins: BTreeMap<String, Pin>,
+    pub(crate) evicted: Vec<QueueKey>,
+    pub(crate) stirred: Vec<QueueKey>,
+    pub(crate) prepared: BTreeMap<String, Prepared>,
 }
 
 impl Hosting {
     #[inline]
-    pub(crate) fn notice_arrival(&mut self, lane: &mut Lane) {
-        if lane.is_feed && !lane.is_stirred {
-            lane.is_stirred = true;
-            self.stirred.extend(lane.hosted().map(|(key, _)| key));
+    pub(crate) fn notice_arrival(&mut self, queue: &mut Queue) {
+        if queue.is_forwarding && !queue.is_stirred {
+            queue.is_stirred = true;
+            self.stirred.extend(queue.hosted().map(|(key, _)| key));
         }
     }
 }

@@ -8,19 +8,19 @@ pub(crate) const PRIORITIES: usize = 10;
 
 /// One connection to an engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct LinkId(pub(crate) u64);
+pub struct ConnectionId(pub(crate) u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct SessionRef(pub(crate) LinkId, pub(crate) SessionId);
+pub(crate) struct SessionRef(pub(crate) ConnectionId, pub(crate) SessionId);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct ConsumerRef(pub(crate) LinkId, pub(crate) ConsumerId);
+pub(crate) struct ConsumerRef(pub(crate) ConnectionId, pub(crate) ConsumerId);
 
-/// No two records in one journal mean different lanes by one number.
+/// No two records in one journal mean different queues by one number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct LaneId(pub(crate) u64);
+pub(crate) struct QueueId(pub(crate) u64);
 
-/// A message's place in a lane. It sorts in the order of delivery: by priority, then by sequence
+/// A message's place in a queue. It sorts in the order of delivery: by priority, then by sequence
 /// number, which rises with each message that the engine accepts.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -56,5 +56,5 @@ impl Place {
 /// No real store comes near this, and it leaves room to count on from whatever a record says.
 pub(crate) const HIGHEST_NUMBER: u64 = Place::LAST_SEQ / 2;
 
-/// The host's name for a lane.
-pub type LaneKey = [u8; 16];
+/// The host's name for a queue.
+pub type QueueKey = [u8; 16];

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use jms_core::backend::{Answer, Command, Credit, Responder};
 
-use super::ids::{ConsumerRef, LinkId};
+use super::ids::{ConnectionId, ConsumerRef};
 
 /// A consumer is prefetched as much as it gets through in this time.
 const WINDOW_MILLIS: u64 = 50;
@@ -22,7 +22,7 @@ pub(crate) struct Lease {
 }
 
 /// A command that must see every message in its true state. With none, it only wants to be told.
-pub(crate) type Deferred = (Option<(LinkId, Command)>, Responder);
+pub(crate) type Deferred = (Option<(ConnectionId, Command)>, Responder);
 
 #[derive(Default)]
 pub(crate) struct Leases {
@@ -74,7 +74,7 @@ impl Leases {
         Some(lease)
     }
 
-    pub(crate) fn defer(&mut self, command: Option<(LinkId, Command)>) -> Answer {
+    pub(crate) fn defer(&mut self, command: Option<(ConnectionId, Command)>) -> Answer {
         let (responder, pending) = Responder::pair();
         self.deferred.push((command, responder));
         Answer::Later(pending)

@@ -23,8 +23,8 @@ pub(crate) struct Parked {
 }
 
 impl Line {
-    /// The destination of the lane that is full, unless the obstacle is the whole store's.
-    fn full_lane(&self) -> Option<Destination> {
+    /// The destination of the queue that is full, unless the obstacle is the whole store's.
+    fn full_queue(&self) -> Option<Destination> {
         match &self.obstacle {
             Obstacle::Bound { of, .. } => of.clone(),
             _ => None,
@@ -35,13 +35,13 @@ impl Line {
 #[derive(Default)]
 pub(crate) struct Lines {
     lines: BTreeMap<Name, Line>,
-    by_full_lane: BTreeSet<(Option<Destination>, Name)>,
+    by_full_queue: BTreeSet<(Option<Destination>, Name)>,
     /// Where room has come since the lines were last tried. `None` is the whole store.
     freed: BTreeSet<Option<Destination>>,
     /// Something else has changed, after which any of them may go in.
     pub(crate) are_all_due: bool,
     /// A timer is set for the operations whose selectors have not finished.
-    pub(crate) is_sifting_due: bool,
+    pub(crate) is_evaluating_due: bool,
 }
 
 impl Lines {
@@ -56,14 +56,14 @@ impl Lines {
     /// A line that is empty is dropped.
     pub(crate) fn put(&mut self, name: Name, line: Line) {
         if !line.waiting.is_empty() {
-            self.by_full_lane.insert((line.full_lane(), name.clone()));
+            self.by_full_queue.insert((line.full_queue(), name.clone()));
             self.lines.insert(name, line);
         }
     }
 
     pub(crate) fn take(&mut self, name: &Name) -> Option<Line> {
         let line = self.lines.remove(name)?;
-        self.by_full_lane.remove(&(line.full_lane(), name.clone()));
+        self.by_full_queue.remove(&(line.full_queue(), name.clone()));
         Some(line)
     }
 
@@ -71,9 +71,9 @@ impl Lines {
         self.lines.keys().cloned().collect()
     }
 
-    fn waiting_on(&self, lane: Option<Destination>) -> impl Iterator<Item = &Name> {
-        let from = self.by_full_lane.range((lane.clone(), None)..);
-        from.map_while(move |(full, name)| (*full == lane).then_some(name))
+    fn waiting_on(&self, queue: Option<Destination>) -> impl Iterator<Item = &Name> {
+        let from = self.by_full_queue.range((queue.clone(), None)..);
+        from.map_while(move |(full, name)| (*full == queue).then_some(name))
     }
 
     /// For an obstacle that is the whole store's.
@@ -82,18 +82,18 @@ impl Lines {
         self.waiting_on(None).filter(is_stopped).cloned().collect()
     }
 
-    /// There is more room in the store, and if one is given, in a lane of this destination.
+    /// There is more room in the store, and if one is given, in a queue of this destination.
     #[inline]
-    pub(crate) fn notice_room(&mut self, lane: Option<&Destination>) {
+    pub(crate) fn notice_room(&mut self, queue: Option<&Destination>) {
         if !self.is_empty() {
-            self.freed.extend([None, lane.cloned()]);
+            self.freed.extend([None, queue.cloned()]);
         }
     }
 
     /// The lines that the room noticed so far could let in.
     pub(crate) fn take_relieved(&mut self) -> BTreeSet<Name> {
         let freed = std::mem::take(&mut self.freed);
-        freed.into_iter().flat_map(|lane| self.waiting_on(lane)).cloned().collect()
+        freed.into_iter().flat_map(|queue| self.waiting_on(queue)).cloned().collect()
     }
 }
 
@@ -102,13 +102,13 @@ mod tests {
     use jms_core::backend::{Few, OperationId, SessionId};
 
     use super::*;
-    use crate::state::ids::{LinkId, SessionRef};
+    use crate::state::ids::{ConnectionId, SessionRef};
 
     #[test]
     fn room_in_one_queue_has_only_its_line_and_those_of_the_whole_store_tried() {
         let (mut lines, name) = (Lines::default(), |n| Destination::queue(format!("q{n}")).ok());
         for n in 0..1000 {
-            let session = SessionRef(LinkId(1), SessionId(1));
+            let session = SessionRef(ConnectionId(1), SessionId(1));
             let operation = Operation::new(session, OperationId(n), Few::default(), None);
             let waiting = [Parked { operation, responder: Responder::pair().0 }].into();
             let obstacle = Obstacle::Bound { of: name(n).filter(|_| n > 0), name: "a bound" };

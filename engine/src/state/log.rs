@@ -5,7 +5,7 @@ use std::mem;
 use jms_core::Result;
 use jms_core::backend::{Answer, Reply, Responder};
 
-use super::ids::{LaneId, Place, SessionRef};
+use super::ids::{Place, QueueId, SessionRef};
 use super::operation::Accepted;
 use crate::format::Record;
 use crate::journal::{Batch, Span};
@@ -26,7 +26,7 @@ pub(crate) enum Effect {
     Published(SessionRef),
     Reply(Responder, Result<Reply>),
     Mark {
-        lane: LaneId,
+        queue: QueueId,
         up_to: Place,
     },
     Moved {

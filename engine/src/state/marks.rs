@@ -5,7 +5,7 @@
 //! later hand-over counted on disk first, so one that kills its process is dead-lettered in the end.
 
 use super::backlog::{Backlog, Mark};
-use super::ids::{LaneId, Place};
+use super::ids::{Place, QueueId};
 use super::invariant::Invariant;
 use super::log::{Effect, Log};
 use crate::format::Record;
@@ -15,14 +15,14 @@ const LEAD: usize = 1024;
 
 impl Backlog {
     /// Covers a new message in its own batch if a consumer will soon want it, to save a second sync.
-    pub(crate) fn mark_arrival(&mut self, id: LaneId, place: Place, log: &mut Log) {
+    pub(crate) fn mark_arrival(&mut self, id: QueueId, place: Place, log: &mut Log) {
         if self.usage.messages <= LEAD as u64 / 2 && place.seq() > self.mark_of(place).ahead {
             advance(self.mark_of(place), id, Place(place.0 + LEAD as u64 / 2), log);
         }
     }
 
     /// Whether the journal knows that this ready entry may be delivered. If not, it is told.
-    pub(crate) fn is_marked(&mut self, id: LaneId, place: Place, log: &mut Log) -> bool {
+    pub(crate) fn is_marked(&mut self, id: QueueId, place: Place, log: &mut Log) -> bool {
         let mark = *self.mark_of(place);
         if place.seq() > mark.ahead || mark.taken >= LEAD / 2 {
             let following = self.ready.iter_from(place.0).map(|entry| entry.place);
@@ -46,7 +46,7 @@ impl Backlog {
     /// it, and those of the next suspects too, up to `batch` in all.
     pub(crate) fn is_counted(
         &mut self,
-        id: LaneId,
+        id: QueueId,
         place: Place,
         batch: usize,
         log: &mut Log,
@@ -67,7 +67,7 @@ impl Backlog {
 
     pub(crate) fn record_deliveries(
         &mut self,
-        id: LaneId,
+        id: QueueId,
         place: Place,
         count: u32,
         log: &mut Log,
@@ -80,7 +80,7 @@ impl Backlog {
     }
 
     /// Flags a held message, in a way that outlasts a clean close. False if it was in doubt already.
-    pub(crate) fn cast_doubt_on(&mut self, id: LaneId, place: Place, log: &mut Log) -> bool {
+    pub(crate) fn cast_doubt_on(&mut self, id: QueueId, place: Place, log: &mut Log) -> bool {
         let Some(aside) = self.aside.get(place.0).asserted() else { return false };
         if self.is_suspect(&aside.entry) || self.history_of(place).is_in_doubt {
             return false;
@@ -93,7 +93,7 @@ impl Backlog {
     }
 
     /// For a clean close, when every delivery is accounted for.
-    pub(crate) fn retract_marks(&mut self, id: LaneId, log: &mut Log) {
+    pub(crate) fn retract_marks(&mut self, id: QueueId, log: &mut Log) {
         let marks = self.marks.iter_mut().flat_map(|all| all.iter_mut().enumerate());
         for (rank, mark) in marks.filter(|(_, mark)| mark.ahead > 0) {
             *mark = Mark { suspect: mark.suspect, ..Mark::default() };
@@ -107,7 +107,7 @@ impl Backlog {
     }
 
     /// Writes the marks again, for compaction.
-    pub(crate) fn write_marks(&self, id: LaneId, log: &mut Log) {
+    pub(crate) fn write_marks(&self, id: QueueId, log: &mut Log) {
         let marks = self.marks.iter().flat_map(|all| all.iter().enumerate());
         for (rank, mark) in marks.filter(|(_, mark)| mark.suspect.max(mark.ahead) > 0) {
             log.write(&mark_record(id, rank, mark));
@@ -115,7 +115,7 @@ impl Backlog {
     }
 
     /// Writes again what is known of a message's deliveries, for compaction.
-    pub(crate) fn write_history(&self, id: LaneId, place: Place, log: &mut Log) {
+    pub(crate) fn write_history(&self, id: QueueId, place: Place, log: &mut Log) {
         let history = self.history_of(place);
         if history.recorded > 0 {
             log.write(&deliveries_record(id, place, history.recorded));
@@ -127,24 +127,24 @@ impl Backlog {
     }
 }
 
-fn advance(mark: &mut Mark, lane: LaneId, up_to: Place, log: &mut Log) {
+fn advance(mark: &mut Mark, queue: QueueId, up_to: Place, log: &mut Log) {
     mark.taken = 0;
     if up_to.seq() > mark.ahead {
         mark.ahead = up_to.seq();
-        log.write(&mark_record(lane, up_to.rank(), mark));
-        log.eventually(Effect::Mark { lane, up_to });
+        log.write(&mark_record(queue, up_to.rank(), mark));
+        log.eventually(Effect::Mark { queue, up_to });
     }
 }
 
-fn mark_record(lane: LaneId, rank: usize, mark: &Mark) -> Record<'static> {
+fn mark_record(queue: QueueId, rank: usize, mark: &Mark) -> Record<'static> {
     let priority = Place::in_rank(rank, 0).priority();
-    Record::Mark { lane: lane.0, priority, suspect: mark.suspect, ahead: mark.ahead }
+    Record::Mark { queue: queue.0, priority, suspect: mark.suspect, ahead: mark.ahead }
 }
 
-fn doubt_record(lane: LaneId, place: Place) -> Record<'static> {
-    Record::InDoubt { lane: lane.0, priority: place.priority(), seq: place.seq() }
+fn doubt_record(queue: QueueId, place: Place) -> Record<'static> {
+    Record::InDoubt { queue: queue.0, priority: place.priority(), seq: place.seq() }
 }
 
-fn deliveries_record(lane: LaneId, place: Place, count: u32) -> Record<'static> {
-    Record::Deliveries { lane: lane.0, priority: place.priority(), seq: place.seq(), count }
+fn deliveries_record(queue: QueueId, place: Place, count: u32) -> Record<'static> {
+    Record::Deliveries { queue: queue.0, priority: place.priority(), seq: place.seq(), count }
 }

@@ -5,14 +5,14 @@ use jms_core::internal::Findings;
 use jms_core::{Destination, Envelope, Error, ErrorKind};
 use smallvec::SmallVec;
 
-use super::ids::{LaneId, SessionRef};
+use super::ids::{QueueId, SessionRef};
 use crate::format::Placement;
 use crate::journal::Span;
 
 /// More than a message's record adds to its stored size and destination.
 const RECORD_BYTES: u64 = 64;
-/// More than a lane adds to a batch with one message: its number, a mark, an acknowledgement.
-const LANE_BYTES: u64 = 64;
+/// More than a queue adds to a batch with one message: its number, a mark, an acknowledgement.
+const QUEUE_BYTES: u64 = 64;
 
 /// A send, or a whole transaction.
 pub(crate) struct Operation {
@@ -23,7 +23,7 @@ pub(crate) struct Operation {
     /// What costly selectors have made of each send, as far as any has needed to be kept.
     pub(crate) findings: Vec<Findings>,
     /// The send at which the selectors last ran out of time.
-    pub(crate) unsifted: Option<usize>,
+    pub(crate) unevaluated: Option<usize>,
 }
 
 impl Operation {
@@ -33,7 +33,7 @@ impl Operation {
         sends: Few<Outgoing>,
         transaction: Option<Box<Transaction>>,
     ) -> Self {
-        Self { session, id, sends, transaction, findings: Vec::new(), unsifted: None }
+        Self { session, id, sends, transaction, findings: Vec::new(), unevaluated: None }
     }
 }
 
@@ -45,8 +45,8 @@ pub(crate) struct Transaction {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
-    pub(crate) lane: LaneId,
-    /// Whether the lane's copy goes in the journal.
+    pub(crate) queue: QueueId,
+    /// Whether the queue's copy goes in the journal.
     pub(crate) stored: bool,
 }
 
@@ -55,14 +55,14 @@ pub(crate) type Targets = SmallVec<[Target; 4]>;
 /// What an operation has to wait for.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Obstacle {
-    /// A lane, or the whole engine, has reached the bound of this name.
+    /// A queue, or the whole engine, has reached the bound of this name.
     Bound { of: Option<Destination>, name: &'static str },
     /// The journal has to allocate first.
     Journal,
     /// The subscriptions' selectors need more steps.
     Selectors,
     /// There is no room for another queue or subscription.
-    Lanes,
+    Queues,
     /// A consumer has prefetched messages that this one must go before.
     Recall,
 }
@@ -70,8 +70,8 @@ pub(crate) enum Obstacle {
 impl Obstacle {
     pub(crate) fn into_error(self) -> Error {
         let description = match self {
-            Self::Bound { of: Some(lane), name } if lane.is_topic() => format!(
-                "a subscription to {lane} is full, and no room came in time; consume from it, or \
+            Self::Bound { of: Some(queue), name } if queue.is_topic() => format!(
+                "a subscription to {queue} is full, and no room came in time; consume from it, or \
                  raise {name}"
             ),
             Self::Bound { of: Some(queue), name } => {
@@ -85,7 +85,7 @@ impl Obstacle {
             Self::Journal => {
                 "the store's disk is full; consume messages, or free some space".into()
             }
-            Self::Lanes => "the store is full of queues and subscriptions; empty or delete some, \
+            Self::Queues => "the store is full of queues and subscriptions; empty or delete some, \
                             or raise max-total-memory-size"
                 .into(),
             Self::Recall => "a consumer has not given back its messages; try again".into(),
@@ -96,16 +96,16 @@ impl Obstacle {
 }
 
 pub(crate) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
-    let lanes = targets.iter().filter(|target| target.stored).count() as u64;
-    if lanes == 0 {
+    let queues = targets.iter().filter(|target| target.stored).count() as u64;
+    if queues == 0 {
         return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };
     }
     let envelope = &outgoing.envelope;
     let named = envelope.stored_size() + envelope.headers().destination.name().len();
-    RECORD_BYTES + named as u64 + lanes * LANE_BYTES
+    RECORD_BYTES + named as u64 + queues * QUEUE_BYTES
 }
 
-/// A message that has its place in the order and counts against its lanes' bounds.
+/// A message that has its place in the order and counts against its queues' bounds.
 pub(crate) struct Accepted {
     pub(crate) envelope: Envelope,
     pub(crate) placement: Placement,

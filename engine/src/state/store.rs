@@ -16,7 +16,7 @@ const READ_AHEAD_MESSAGES: usize = 512;
 struct Slot {
     seq: u64,
     location: Location,
-    /// The lanes that hold the message.
+    /// The queues that hold the message.
     holders: u32,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Store {
     index: Sorted<Slot>,
     segments: BTreeMap<u32, Live>,
     pub(crate) live_bytes: u64,
-    /// What the journal needs to keep the definitions of lanes, and the failures of stored messages.
+    /// What the journal needs to keep the definitions of queues, and the failures of stored messages.
     pub(crate) definition_bytes: u64,
     pub(crate) failure_bytes: u64,
     /// Two caches, so that a flood of sends cannot evict what a consumer has just had loaded.
@@ -161,7 +161,7 @@ impl Store {
         true
     }
 
-    /// One lane no longer holds the message.
+    /// One queue no longer holds the message.
     pub(crate) fn release(&mut self, seq: u64) {
         let Some(slot) = self.index.get_mut(seq).asserted() else { return };
         slot.holders -= 1;

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use jms_core::backend::{OperationId, Tag};
 
 use super::backlog::SCAN_LIMIT;
-use super::ids::{ConsumerRef, LaneId, Place, SessionRef};
+use super::ids::{ConsumerRef, Place, QueueId, SessionRef};
 use crate::time::Now;
 
 /// The wall clock can be set, so a wait on it is cut into pieces this long.
@@ -14,14 +14,14 @@ pub(crate) const LONGEST_WALL_WAIT_MILLIS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
-    Backoff(LaneId, Place),
+    Backoff(QueueId, Place),
     Deadline(SessionRef, Tag),
     SendTimeout(SessionRef, OperationId),
-    Recheck(LaneId),
+    Recheck(QueueId),
     Lease(ConsumerRef),
-    Replaced(LaneId),
-    Ended(LaneId),
-    Sift,
+    Replaced(QueueId),
+    Ended(QueueId),
+    Evaluate,
 }
 
 /// Timers are never cancelled: one that is no longer needed does nothing when it fires, and such
@@ -70,8 +70,8 @@ impl<T: Ord + Copy> Agenda<T> {
 #[derive(Default)]
 pub(crate) struct Timers {
     pub(crate) steady: Agenda<Timer>,
-    pub(crate) delays: Agenda<(LaneId, Place)>,
-    pub(crate) expiries: Agenda<(LaneId, Place)>,
+    pub(crate) delays: Agenda<(QueueId, Place)>,
+    pub(crate) expiries: Agenda<(QueueId, Place)>,
 }
 
 impl Timers {

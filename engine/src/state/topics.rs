@@ -7,14 +7,14 @@ use jms_core::internal::{Budget, Findings};
 use jms_core::{Destination, DestinationKind, Envelope, Selector};
 use rustc_hash::FxHashMap;
 
-use super::ids::LaneId;
+use super::ids::QueueId;
 
 #[derive(Default)]
 pub(crate) struct Topics {
-    exact: FxHashMap<Destination, SelectorIndex<LaneId>>,
+    exact: FxHashMap<Destination, SelectorIndex<QueueId>>,
     /// Patterns by their shape, and then by their text. Of each shape only one can match a topic,
     /// so a message costs a look-up for each shape, however many patterns there are.
-    patterns: BTreeMap<Vec<Level>, FxHashMap<String, SelectorIndex<LaneId>>>,
+    patterns: BTreeMap<Vec<Level>, FxHashMap<String, SelectorIndex<QueueId>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,19 +50,19 @@ fn write_pattern(shape: &[Level], topic: &str, pattern: &mut String) -> Option<(
 }
 
 impl Topics {
-    pub(crate) fn add(&mut self, topic: &Destination, lane: LaneId, selector: Option<&Selector>) {
+    pub(crate) fn add(&mut self, topic: &Destination, queue: QueueId, selector: Option<&Selector>) {
         let index = if topic.is_wildcard() {
             let alike = self.patterns.entry(shape_of(topic)).or_default();
             alike.entry(topic.name().to_owned()).or_default()
         } else {
             self.exact.entry(topic.clone()).or_default()
         };
-        index.insert(lane, selector);
+        index.insert(queue, selector);
     }
 
-    pub(crate) fn remove(&mut self, topic: &Destination, lane: LaneId) {
-        let leaves_empty = |index: &mut SelectorIndex<LaneId>| {
-            index.remove(lane);
+    pub(crate) fn remove(&mut self, topic: &Destination, queue: QueueId) {
+        let leaves_empty = |index: &mut SelectorIndex<QueueId>| {
+            index.remove(queue);
             index.is_empty()
         };
         if !topic.is_wildcard() {
@@ -91,10 +91,10 @@ impl Topics {
         envelope: &Envelope,
         budget: &mut Budget,
         findings: &mut Findings,
-        mut visit: impl FnMut(LaneId),
+        mut visit: impl FnMut(QueueId),
     ) -> Option<()> {
         let topic = &envelope.headers().destination;
-        let mut visit_all = |index: &SelectorIndex<LaneId>| {
+        let mut visit_all = |index: &SelectorIndex<QueueId>| {
             index.for_each_match_within(envelope, budget, findings, &mut visit).then_some(())
         };
         self.exact.get(topic).map_or(Some(()), &mut visit_all)?;
@@ -121,7 +121,7 @@ mod tests {
         let headers = Headers::new(MessageId::from_parts([0; 16], 1), topic.clone(), 0);
         let (envelope, mut found) = (Envelope::new(headers, Message::empty()), Vec::new());
         let (mut budget, mut findings) = Default::default();
-        let visit = |lane: LaneId| found.push(lane.0);
+        let visit = |queue: QueueId| found.push(queue.0);
         topics.for_each_match(&envelope, &mut budget, &mut findings, visit).unwrap();
         found.sort_unstable();
         found
@@ -136,21 +136,21 @@ mod tests {
             names.extend(longest.iter().filter_map(|name| Destination::topic(&name[1..]).ok()));
         }
         let mut topics = Topics::default();
-        (0..).zip(&names).for_each(|(lane, name)| topics.add(name, LaneId(lane), None));
+        (0..).zip(&names).for_each(|(queue, name)| topics.add(name, QueueId(queue), None));
         for topic in names.iter().filter(|name| !name.is_wildcard()) {
             let matching = (0..).zip(&names).filter(|(_, name)| name.matches(topic));
-            let expected: Vec<u64> = matching.map(|(lane, _)| lane).collect();
+            let expected: Vec<u64> = matching.map(|(queue, _)| queue).collect();
             assert_eq!(matches_of(&topics, topic), expected, "{topic}");
         }
-        (0..).zip(&names).for_each(|(lane, name)| topics.remove(name, LaneId(lane)));
+        (0..).zip(&names).for_each(|(queue, name)| topics.remove(name, QueueId(queue)));
         assert!(topics.exact.is_empty() && topics.patterns.is_empty());
     }
 
     #[test]
     fn patterns_of_one_shape_cost_one_look_up() {
         let mut topics = Topics::default();
-        for lane in 0..1000 {
-            topics.add(&Destination::topic(format!("*.c{lane}.>")).unwrap(), LaneId(lane), None);
+        for queue in 0..1000 {
+            topics.add(&Destination::topic(format!("*.c{queue}.>")).unwrap(), QueueId(queue), None);
         }
         assert_eq!(topics.patterns.len(), 1);
         assert_eq!(matches_of(&topics, &Destination::topic("eu.c7.paid").unwrap()), [7]);

@@ -8,7 +8,7 @@ use jms_core::backend::*;
 use jms_core::{Envelope, Headers, Message, MessageId, Result, Subscription};
 use jms_engine::disk::Disk;
 use jms_engine::journal::Options;
-use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now, Settings};
+use jms_engine::{ConnectionId, Engine, EngineAccess, JournalWriter, Now, Settings};
 
 const SESSION: SessionId = SessionId(1);
 
@@ -24,9 +24,9 @@ impl EngineAccess for Clocked {
 
 /// An open store, and one session on it.
 pub(crate) struct Store {
-    keeper: Keeper,
+    writer: JournalWriter,
     engine: Clocked,
-    link: LinkId,
+    connection: ConnectionId,
     last_id: u64,
 }
 
@@ -42,10 +42,11 @@ impl Store {
         wall: u64,
     ) -> Result<Self> {
         let now = Now { wall, steady: 0 };
-        let (keeper, engine) = Keeper::open(disk, options, settings, [7; 16], now)?;
+        let (writer, engine) = JournalWriter::open(disk, options, settings, [7; 16], now)?;
         let mut engine = Clocked(engine, now);
-        let link = engine.step(|engine| engine.connect(Hello::default(), EventSink::default()))?;
-        let mut store = Self { keeper, engine, link, last_id: 0 };
+        let connection =
+            engine.step(|engine| engine.connect(Hello::default(), EventSink::default()))?;
+        let mut store = Self { writer, engine, connection, last_id: 0 };
         store.call(Command::OpenSession { session: SESSION });
         Ok(store)
     }
@@ -54,25 +55,26 @@ impl Store {
     pub(crate) fn connect_as(&mut self, client_id: &str) {
         let mut hello = Hello::default();
         hello.client_id = Some(client_id.to_owned());
-        self.link = self.engine.step(|engine| engine.connect(hello, EventSink::default())).unwrap();
+        self.connection =
+            self.engine.step(|engine| engine.connect(hello, EventSink::default())).unwrap();
         self.call(Command::OpenSession { session: SESSION });
     }
 
-    /// Lets the keeper work only when it has asked to, as the driver does.
+    /// Lets the journal writer work only when it has asked to, as the driver does.
     pub(crate) fn pass_time(&mut self, millis: u64) -> Result<()> {
         let end = self.engine.1.steady + millis;
         loop {
-            let due = self.engine.0.journal_due().into_iter().chain(self.keeper.due()).min();
+            let due = self.engine.0.journal_due().into_iter().chain(self.writer.due()).min();
             let Some(due) = due.filter(|due| *due <= end) else { break };
             self.engine.1.steady = self.engine.1.steady.max(due);
-            self.keeper.work(&mut self.engine)?;
+            self.writer.work(&mut self.engine)?;
         }
         self.engine.1.steady = end;
         Ok(())
     }
 
     pub(crate) fn close(mut self) {
-        self.keeper.close(&mut self.engine).unwrap();
+        self.writer.close(&mut self.engine).unwrap();
     }
 
     pub(crate) fn call(&mut self, command: Command) -> Reply {
@@ -81,9 +83,9 @@ impl Store {
 
     pub(crate) fn try_call(&mut self, command: Command) -> Result<Reply> {
         let (sender, replies) = mpsc::sync_channel(1);
-        let answer = self.engine.step(|engine| engine.handle(self.link, command));
+        let answer = self.engine.step(|engine| engine.handle(self.connection, command));
         answer.on_reply(move |reply| sender.send(reply).unwrap());
-        let reply = (0..100).find_map(|_| match self.keeper.work(&mut self.engine) {
+        let reply = (0..100).find_map(|_| match self.writer.work(&mut self.engine) {
             Ok(()) => replies.try_recv().ok(),
             Err(error) => Some(Err(error)),
         });

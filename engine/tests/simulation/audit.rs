@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jms_core::backend::Transfer;
 
 use crate::coverage::{Coverage, Event};
-use crate::lanes::Lane;
-use crate::model::{Change, CopyKey, Fate, LaneCopy, Model};
+use crate::model::{Change, CopyKey, Fate, Model, QueueCopy};
+use crate::queues::Queue;
 use crate::survey::Survey;
 
 struct Audit<'a> {
@@ -19,7 +19,7 @@ struct Audit<'a> {
     was_closed: bool,
     /// For changes with no reply: whether each happened, and the first thing that showed it.
     verdicts: BTreeMap<Change, (bool, String)>,
-    found: BTreeMap<CopyKey, LaneCopy>,
+    found: BTreeMap<CopyKey, QueueCopy>,
 }
 
 /// Checks the survey, and then makes it the model's new starting point.
@@ -35,8 +35,8 @@ pub(crate) fn audit(
     }
     let (verdicts, found) = Default::default();
     let mut audit = Audit { model, coverage, now, was_closed, verdicts, found };
-    for (lanes, is_delayed) in [(&survey.ready, false), (&survey.delayed, true)] {
-        lanes.iter().for_each(|(lane, offers)| audit.check_lane(*lane, offers, is_delayed));
+    for (queues, is_delayed) in [(&survey.ready, false), (&survey.delayed, true)] {
+        queues.iter().for_each(|(queue, offers)| audit.check_queue(*queue, offers, is_delayed));
     }
     audit.check_missing();
     audit.check_subscriptions(&survey);
@@ -68,24 +68,24 @@ impl Audit<'_> {
         }
     }
 
-    fn check_lane(&mut self, lane: Lane, offers: &[Transfer], is_delayed: bool) {
+    fn check_queue(&mut self, queue: Queue, offers: &[Transfer], is_delayed: bool) {
         let mut before = Vec::new();
         for offer in offers {
-            let key @ (_, number) = self.model.identify(lane, &offer.envelope);
+            let key @ (_, number) = self.model.identify(queue, &offer.envelope);
             let sent = &self.model.messages[number];
             assert!(sent.is_persistent(), "{key:?} was not persistent, but is back");
             let is_due = sent.envelope.headers().delivery_time <= self.now;
             assert_eq!(is_delayed, !is_due, "{key:?} does not keep its delivery time");
-            if lane != Lane::Dead {
+            if queue != Queue::Dead {
                 assert!(!self.model.is_expired(number, self.now), "{key:?} has expired");
                 let overtaker = before.iter().find(|one| self.model.must_precede(number, **one));
                 assert!(overtaker.is_none(), "{overtaker:?} has overtaken {key:?}");
                 before.push(number);
             }
-            self.check_found(key, lane == Lane::Dead, offer.delivery_count);
+            self.check_found(key, queue == Queue::Dead, offer.delivery_count);
             self.coverage.count(Event::MessageRecovered);
             self.coverage.count_if(is_delayed, Event::DelayedMessageRecovered);
-            self.coverage.count_if(lane == Lane::Dead, Event::DeadLetterRecovered);
+            self.coverage.count_if(queue == Queue::Dead, Event::DeadLetterRecovered);
         }
     }
 
@@ -113,7 +113,7 @@ impl Audit<'_> {
         let (handovers, least_counts) = (count - 1, vec![(Change::CERTAIN, count)]);
         let (dead, backs_off_until) = (is_dead, copy.backs_off_until);
         let copy =
-            LaneCopy { dead, handovers, least_counts, backs_off_until, ..LaneCopy::default() };
+            QueueCopy { dead, handovers, least_counts, backs_off_until, ..QueueCopy::default() };
         assert!(self.found.insert(key, copy).is_none(), "{key:?} is there twice");
     }
 
@@ -140,13 +140,13 @@ impl Audit<'_> {
     }
 
     fn check_subscriptions(&mut self, survey: &Survey) {
-        for lane in Lane::DURABLE {
+        for queue in Queue::DURABLE {
             let [found, latest] = [&survey.subscriptions, &self.model.subscriptions]
-                .map(|subscriptions| subscriptions.get(&lane).copied());
-            let change = self.model.subscription_changes.get(&lane).copied();
+                .map(|subscriptions| subscriptions.get(&queue).copied());
+            let change = self.model.subscription_changes.get(&queue).copied();
             let (change, before) = change.unwrap_or((Change::CERTAIN, latest));
-            assert!(found == latest || found == before, "{lane:?} is {found:?}, not {latest:?}");
-            self.testify(change, found == latest, || format!("{lane:?} is {found:?}"));
+            assert!(found == latest || found == before, "{queue:?} is {found:?}, not {latest:?}");
+            self.testify(change, found == latest, || format!("{queue:?} is {found:?}"));
             self.coverage.count_if(found.is_some(), Event::SubscriptionRecovered);
         }
     }

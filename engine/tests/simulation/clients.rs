@@ -12,10 +12,10 @@ use jms_engine::{Engine, EngineAccess};
 use crate::coverage::{Coverage, Event};
 use crate::host::{Host, Ticket};
 use crate::journal_support::Dice;
-use crate::lanes::{Filter, Lane};
 use crate::model::{Change, CopyKey, Model};
 use crate::plan::{LONGEST_WAIT_MILLIS, Plan};
 use crate::prefetch::Buffer;
+use crate::queues::{Filter, Queue};
 
 /// Sessions that are open at a time. A closed one is replaced in its slot.
 pub(crate) const SLOTS: usize = 3;
@@ -40,7 +40,7 @@ pub(crate) struct Holding {
 pub(crate) struct Consumer {
     pub(crate) id: ConsumerId,
     pub(crate) slot: usize,
-    pub(crate) lane: Lane,
+    pub(crate) queue: Queue,
     pub(crate) filter: Filter,
 }
 
@@ -78,7 +78,7 @@ pub(crate) struct World {
     pub(crate) awaited: BTreeMap<Ticket, Awaited>,
     /// Tokens of sends whose outcome a crash hid.
     pub(crate) to_retry: Vec<usize>,
-    /// What clients do between the keeper's steps, as other threads would.
+    /// What clients do between the journal writer's steps, as other threads would.
     pub(crate) meanwhile: Option<fn(&mut Self)>,
 }
 
@@ -148,18 +148,18 @@ impl World {
         );
     }
 
-    pub(crate) fn attach(&mut self, slot: usize, lane: Lane, filter: Filter) -> Consumer {
+    pub(crate) fn attach(&mut self, slot: usize, queue: Queue, filter: Filter) -> Consumer {
         let mut confirms = Vec::new();
-        let before = self.model.subscriptions.get(&lane).copied();
-        if !lane.is_queue() && before != Some(filter) {
+        let before = self.model.subscriptions.get(&queue).copied();
+        if !queue.is_queue() && before != Some(filter) {
             self.coverage.count_if(before.is_some(), Event::SubscriptionReplaced);
-            confirms.extend(lane.is_lasting().then(|| self.model.begin()));
+            confirms.extend(queue.is_lasting().then(|| self.model.begin()));
             let change = confirms.first().copied().unwrap_or(Change::CERTAIN);
-            self.model.set_subscription(lane, Some(filter), change);
+            self.model.set_subscription(queue, Some(filter), change);
         }
-        let consumer = Consumer { id: ConsumerId(self.host.next_number()), slot, lane, filter };
+        let consumer = Consumer { id: ConsumerId(self.host.next_number()), slot, queue, filter };
         self.consumers.push(consumer);
-        let attach = lane.attach(self.sessions[slot].id, consumer.id, filter);
+        let attach = queue.attach(self.sessions[slot].id, consumer.id, filter);
         self.call(Command::Attach(Box::new(attach)), Awaited::Done(confirms));
         consumer
     }
@@ -179,18 +179,18 @@ impl World {
 
     pub(crate) fn forget_consumers(&mut self, is_closing: impl Fn(&Consumer) -> bool) {
         self.consumers.retain(|consumer| !is_closing(consumer));
-        for lane in Lane::FLEETING {
-            if self.consumers.iter().all(|consumer| consumer.lane != lane) {
-                self.model.set_subscription(lane, None, Change::CERTAIN);
+        for queue in Queue::FLEETING {
+            if self.consumers.iter().all(|consumer| consumer.queue != queue) {
+                self.model.set_subscription(queue, None, Change::CERTAIN);
             }
         }
     }
 
-    pub(crate) fn unsubscribe(&mut self, lane: Lane) {
+    pub(crate) fn unsubscribe(&mut self, queue: Queue) {
         let change = self.model.begin();
-        self.model.set_subscription(lane, None, change);
+        self.model.set_subscription(queue, None, change);
         self.coverage.count(Event::Unsubscribed);
-        self.call(Command::Unsubscribe { name: lane.name() }, Awaited::Done(vec![change]));
+        self.call(Command::Unsubscribe { name: queue.name() }, Awaited::Done(vec![change]));
     }
 
     pub(crate) fn is_taking(&self, consumer: ConsumerId) -> bool {

@@ -5,9 +5,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use jms_core::Result;
 use jms_core::backend::{Command, EventSink, Hello, Reconnection, Reply};
-use jms_engine::{Engine, EngineAccess, Keeper, LinkId, Now};
+use jms_engine::{ConnectionId, Engine, EngineAccess, JournalWriter, Now};
 
-/// More steps than any honest round of the keeper's takes at these sizes.
+/// More steps than any honest round of the journal writer's takes at these sizes.
 const MOST_STEPS_IN_A_ROUND: u32 = 100_000;
 
 /// Pairs a reply with its command.
@@ -15,7 +15,7 @@ pub(crate) type Ticket = u64;
 
 pub(crate) struct Host {
     engine: Engine,
-    link: LinkId,
+    connection: ConnectionId,
     pub(crate) now: Now,
     last_number: u64,
     steps_in_round: u32,
@@ -26,30 +26,41 @@ pub(crate) struct Host {
     inbox: Receiver<(Ticket, Result<Reply>)>,
 }
 
-fn connect(engine: &mut Engine, now: Now, resumes: bool) -> LinkId {
+fn connect(engine: &mut Engine, now: Now, resumes: bool) -> ConnectionId {
     let mut hello = Hello::default();
     (hello.client_id, hello.key, hello.resumes) = (Some("simulation".into()), Some(1), resumes);
-    let (link, replies) = engine.step(now, |engine| engine.connect(hello, EventSink::default()));
+    let (connection, replies) =
+        engine.step(now, |engine| engine.connect(hello, EventSink::default()));
     replies.send();
-    link.unwrap()
+    connection.unwrap()
 }
 
 impl Host {
     pub(crate) fn new(mut engine: Engine, now: Now) -> Self {
-        let (link, (outbox, inbox)) = (connect(&mut engine, now, false), mpsc::channel());
+        let (connection, (outbox, inbox)) = (connect(&mut engine, now, false), mpsc::channel());
         let (last_number, steps_in_round, unanswered, declined) = Default::default();
-        Self { engine, link, now, last_number, steps_in_round, unanswered, declined, outbox, inbox }
+        Self {
+            engine,
+            connection,
+            now,
+            last_number,
+            steps_in_round,
+            unanswered,
+            declined,
+            outbox,
+            inbox,
+        }
     }
 
     /// Goes on with an engine that has taken over from this one.
     pub(crate) fn resume(&mut self, mut engine: Engine, now: Now) {
         assert!(self.unanswered.is_empty(), "a handover left {:?}", self.unanswered);
-        assert_eq!(connect(&mut engine, now, true), self.link);
+        assert_eq!(connect(&mut engine, now, true), self.connection);
         (self.engine, self.now) = (engine, now);
     }
 
     pub(crate) fn connect_again(&mut self) {
-        self.link = connect(&mut self.engine, self.now, false);
+        self.connection = connect(&mut self.engine, self.now, false);
     }
 
     /// False if there is none.
@@ -69,9 +80,10 @@ impl Host {
     }
 
     fn call_as(&mut self, ticket: Ticket, command: Command) -> Ticket {
-        let (outbox, link) = (self.outbox.clone(), self.link);
+        let (outbox, connection) = (self.outbox.clone(), self.connection);
         self.unanswered.insert(ticket, command.clone());
-        let (answer, replies) = self.engine.step(self.now, |engine| engine.handle(link, command));
+        let (answer, replies) =
+            self.engine.step(self.now, |engine| engine.handle(connection, command));
         self.engine.assert_invariants();
         // The answer comes first, since the other replies are its consequences.
         answer.on_reply(move |reply| drop(outbox.send((ticket, reply))));
@@ -104,17 +116,20 @@ impl Host {
         self.engine.check_healthy().is_ok()
     }
 
-    /// Whether the driver would wake the keeper now. If so, a new round begins.
-    pub(crate) fn wakes(&mut self, keeper: &Keeper) -> bool {
+    /// Whether the driver would wake the journal writer now. If so, a new round begins.
+    pub(crate) fn wakes(&mut self, writer: &JournalWriter) -> bool {
         self.steps_in_round = 0;
-        self.engine.journal_due().into_iter().chain(keeper.due()).any(|due| due <= self.now.steady)
+        self.engine.journal_due().into_iter().chain(writer.due()).any(|due| due <= self.now.steady)
     }
 }
 
 impl EngineAccess for Host {
     fn step<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
         self.steps_in_round += 1;
-        assert!(self.steps_in_round < MOST_STEPS_IN_A_ROUND, "a round of the keeper never ends");
+        assert!(
+            self.steps_in_round < MOST_STEPS_IN_A_ROUND,
+            "a round of the journal writer never ends"
+        );
         let (outcome, replies) = self.engine.step(self.now, act);
         replies.send();
         outcome

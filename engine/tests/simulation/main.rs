@@ -9,10 +9,10 @@ mod faults;
 mod host;
 #[path = "../../../journal/tests/support/mod.rs"]
 mod journal_support;
-mod lanes;
 mod model;
 mod plan;
 mod prefetch;
+mod queues;
 mod replacement;
 mod replies;
 mod run;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jms_core::backend::{Outgoing, RecordChange};
 use jms_core::{Bytes, DeliveryMode, Envelope};
 
-use crate::lanes::{Filter, Lane, Target};
 use crate::plan::MAX_DELIVERIES;
+use crate::queues::{Filter, Queue, Target};
 
 /// Something that happens whole or not at all: a send, a commit, a settlement, a subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,12 +40,12 @@ impl Sent {
     }
 }
 
-/// The lane that a message was routed to, and its number. A dead letter keeps its key.
-pub(crate) type CopyKey = (Lane, usize);
+/// The queue that a message was routed to, and its number. A dead letter keeps its key.
+pub(crate) type CopyKey = (Queue, usize);
 
-/// One lane's copy of a message.
+/// One queue's copy of a message.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct LaneCopy {
+pub(crate) struct QueueCopy {
     /// Its send raced with the subscription's creation, so it may not exist.
     pub(crate) optional: bool,
     pub(crate) held: bool,
@@ -62,7 +62,7 @@ pub(crate) struct LaneCopy {
     pub(crate) least_counts: Vec<(Change, u32)>,
 }
 
-impl LaneCopy {
+impl QueueCopy {
     pub(crate) fn may_be_dead(&self) -> bool {
         self.dead || self.dead_lettered_by.is_some() || self.handovers >= MAX_DELIVERIES
     }
@@ -90,10 +90,10 @@ pub(crate) struct Model {
     /// Of every change but [`Change::CERTAIN`].
     fates: Vec<Fate>,
     pub(crate) messages: Vec<Sent>,
-    pub(crate) copies: BTreeMap<CopyKey, LaneCopy>,
-    pub(crate) subscriptions: BTreeMap<Lane, Filter>,
+    pub(crate) copies: BTreeMap<CopyKey, QueueCopy>,
+    pub(crate) subscriptions: BTreeMap<Queue, Filter>,
     /// Each durable subscription's latest change, and what it was before.
-    pub(crate) subscription_changes: BTreeMap<Lane, (Change, Option<Filter>)>,
+    pub(crate) subscription_changes: BTreeMap<Queue, (Change, Option<Filter>)>,
     pub(crate) records: BTreeMap<String, Bytes>,
     pub(crate) unanswered_records: Vec<(Change, RecordChange)>,
     pub(crate) tokens: Vec<Token>,
@@ -149,46 +149,52 @@ impl Model {
     }
 
     pub(crate) fn add_message(&mut self, sent: Sent) {
-        let lanes = Lane::all().filter(|lane| {
-            let wants = self.subscriptions.get(lane).is_some_and(|filter| filter.passes(sent.red));
-            lane.takes_from(sent.target) && (lane.is_queue() || wants)
+        let queues = Queue::all().filter(|queue| {
+            let wants = self.subscriptions.get(queue).is_some_and(|filter| filter.passes(sent.red));
+            queue.takes_from(sent.target) && (queue.is_queue() || wants)
         });
-        self.copies.extend(lanes.map(|lane| ((lane, self.messages.len()), LaneCopy::default())));
+        self.copies
+            .extend(queues.map(|queue| ((queue, self.messages.len()), QueueCopy::default())));
         // If a crash undoes a subscription's end, it must not have missed this.
-        for (&lane, &(change, before)) in &self.subscription_changes {
+        for (&queue, &(change, before)) in &self.subscription_changes {
             let wanted = before.is_some_and(|filter| filter.passes(sent.red));
-            if wanted && lane.takes_from(sent.target) && self.is_changing(lane) {
-                let copy = LaneCopy { unsubscribed_by: Some(change), ..LaneCopy::default() };
-                self.copies.entry((lane, self.messages.len())).or_insert(copy);
+            if wanted && queue.takes_from(sent.target) && self.is_changing(queue) {
+                let copy = QueueCopy { unsubscribed_by: Some(change), ..QueueCopy::default() };
+                self.copies.entry((queue, self.messages.len())).or_insert(copy);
             }
         }
         self.messages.push(sent);
     }
 
     /// Creates, replaces or deletes a subscription.
-    pub(crate) fn set_subscription(&mut self, lane: Lane, filter: Option<Filter>, change: Change) {
-        for (_, copy) in self.copies.range_mut((lane, 0)..=(lane, usize::MAX)) {
+    pub(crate) fn set_subscription(
+        &mut self,
+        queue: Queue,
+        filter: Option<Filter>,
+        change: Change,
+    ) {
+        for (_, copy) in self.copies.range_mut((queue, 0)..=(queue, usize::MAX)) {
             if !copy.dead && copy.dead_lettered_by.is_none() {
                 copy.unsubscribed_by.get_or_insert(change);
             }
         }
-        let before = self.subscriptions.remove(&lane);
-        if lane.is_lasting() {
-            self.subscription_changes.insert(lane, (change, before));
+        let before = self.subscriptions.remove(&queue);
+        if queue.is_lasting() {
+            self.subscription_changes.insert(queue, (change, before));
         }
         let Some(filter) = filter else { return };
-        self.subscriptions.insert(lane, filter);
+        self.subscriptions.insert(queue, filter);
         for (number, sent) in self.messages.iter().enumerate() {
             let may_be_waiting = self.fate(sent.change) == Fate::Unknown;
-            if may_be_waiting && lane.takes_from(sent.target) && filter.passes(sent.red) {
-                let copy = LaneCopy { optional: true, ..LaneCopy::default() };
-                self.copies.insert((lane, number), copy);
+            if may_be_waiting && queue.takes_from(sent.target) && filter.passes(sent.red) {
+                let copy = QueueCopy { optional: true, ..QueueCopy::default() };
+                self.copies.insert((queue, number), copy);
             }
         }
     }
 
-    pub(crate) fn is_changing(&self, lane: Lane) -> bool {
-        self.subscription_changes.get(&lane).is_some_and(|(change, _)| !self.is_confirmed(*change))
+    pub(crate) fn is_changing(&self, queue: Queue) -> bool {
+        self.subscription_changes.get(&queue).is_some_and(|(change, _)| !self.is_confirmed(*change))
     }
 
     pub(crate) fn is_expired(&self, number: usize, now: u64) -> bool {
@@ -196,11 +202,13 @@ impl Model {
     }
 
     /// Whether the contract lets the copy go though nobody asked.
-    pub(crate) fn may_vanish(&self, (lane, number): CopyKey, now: u64) -> bool {
-        self.copies[&(lane, number)].optional || lane == Lane::Lossy || self.is_expired(number, now)
+    pub(crate) fn may_vanish(&self, (queue, number): CopyKey, now: u64) -> bool {
+        self.copies[&(queue, number)].optional
+            || queue == Queue::Lossy
+            || self.is_expired(number, now)
     }
 
-    /// Whether a lane that has both messages must deliver the first before the second.
+    /// Whether a queue that has both messages must deliver the first before the second.
     pub(crate) fn must_precede(&self, first: usize, second: usize) -> bool {
         let (one, other) = (&self.messages[first], &self.messages[second]);
         let priorities = [one, other].map(|sent| sent.envelope.headers().priority.level());
@@ -213,18 +221,18 @@ impl Model {
         first < second && (one.change == other.change || share_a_line || was_confirmed)
     }
 
-    /// The messages that a lane surely has for a consumer with this filter, groups aside.
+    /// The messages that a queue surely has for a consumer with this filter, groups aside.
     pub(crate) fn surely_waiting(
         &self,
-        lane: Lane,
+        queue: Queue,
         filter: Filter,
         now: u64,
-    ) -> impl Iterator<Item = (usize, &LaneCopy)> {
-        let copies = self.copies.range((lane, 0)..=(lane, usize::MAX));
+    ) -> impl Iterator<Item = (usize, &QueueCopy)> {
+        let copies = self.copies.range((queue, 0)..=(queue, usize::MAX));
         copies.map(|((_, number), copy)| (*number, copy)).filter(move |(number, copy)| {
             let sent = &self.messages[*number];
             let is_taken = copy.held || copy.acknowledged_by.or(copy.unsubscribed_by).is_some();
-            !(is_taken || copy.may_be_dead() || self.may_vanish((lane, *number), now))
+            !(is_taken || copy.may_be_dead() || self.may_vanish((queue, *number), now))
                 && self.is_confirmed(sent.change)
                 && filter.passes(sent.red)
                 && sent.envelope.headers().delivery_time <= now
@@ -232,19 +240,19 @@ impl Model {
     }
 
     /// Says which copy a delivery is, and checks that it is what was sent.
-    pub(crate) fn identify(&self, lane: Lane, envelope: &Envelope) -> CopyKey {
+    pub(crate) fn identify(&self, queue: Queue, envelope: &Envelope) -> CopyKey {
         let number = envelope.headers().message_id.parts().unwrap().1 as usize;
         let sent = &self.messages[number].envelope;
-        let key = if lane == Lane::Dead {
+        let key = if queue == Queue::Dead {
             assert_eq!(envelope.message().body(), sent.message().body(), "a dead letter changed");
-            (Lane::origin_of(envelope), number)
+            (Queue::origin_of(envelope), number)
         } else {
             assert_eq!(envelope, sent, "a message changed");
-            (lane, number)
+            (queue, number)
         };
         assert!(
             self.copies.contains_key(&key),
-            "{key:?} is in {lane:?}, but was acknowledged, refused, found missing or never routed"
+            "{key:?} is in {queue:?}, but was acknowledged, refused, found missing or never routed"
         );
         key
     }

@@ -7,7 +7,7 @@ use jms_engine::journal::Options;
 use jms_engine::{Settings, SyncMode};
 
 use crate::journal_support::{Dice, SECTOR};
-use crate::lanes::Lane;
+use crate::queues::Queue;
 
 pub(crate) const MAX_DELIVERIES: u32 = 3;
 /// No delay, backoff, send timeout or sync interval is longer.
@@ -43,7 +43,7 @@ pub(crate) struct Plan {
     pub(crate) longest_body: u64,
     /// The size of the disk.
     pub(crate) capacity: Option<u64>,
-    /// A client acts between two of the keeper's steps with odds of one in this.
+    /// A client acts between two of the journal writer's steps with odds of one in this.
     pub(crate) interleaving: u64,
 }
 
@@ -89,18 +89,18 @@ impl Plan {
         let usual = DestinationPolicy::new()
             .redelivery(redelivery)
             .send_timeout(longest / 2)
-            .dead_letter_queue(Lane::Dead.destination());
+            .dead_letter_queue(Queue::Dead.destination());
         let bounded = usual.clone().max_messages(6);
         let rules = [
-            (Lane::Bounded, bounded.clone()),
-            (Lane::Pool, bounded.clone()),
-            (Lane::Lossy, bounded.overflow(Overflow::DropOldest)),
+            (Queue::Bounded, bounded.clone()),
+            (Queue::Pool, bounded.clone()),
+            (Queue::Lossy, bounded.overflow(Overflow::DropOldest)),
         ];
         let fallback = Policies::new().with_fallback(usual).unwrap();
 
         let (mut settings, mut store) = (Settings::default(), StoreSettings::default());
-        store.policies = rules.into_iter().fold(fallback, |policies, (lane, policy)| {
-            policies.with(&lane.destination().to_string(), policy).unwrap()
+        store.policies = rules.into_iter().fold(fallback, |policies, (queue, policy)| {
+            policies.with(&queue.destination().to_string(), policy).unwrap()
         });
         (store.cache_bytes, store.max_stored_bytes) = (self.cache_bytes, self.quota_bytes);
         settings.store = Some(store);

@@ -10,8 +10,8 @@ use jms_core::{ErrorKind, Priority, Result};
 
 use crate::clients::{Awaited, Consumer, SLOTS, World};
 use crate::coverage::Event;
-use crate::lanes::Lane;
 use crate::plan::MAX_DELIVERIES;
+use crate::queues::Queue;
 
 #[derive(Default)]
 pub(crate) struct Buffer {
@@ -46,7 +46,7 @@ impl World {
                 self.stop_fetching(consumer.id);
             }
             Err(error)
-                if error.kind() == ErrorKind::Unsupported && consumer.lane == Lane::Lossy =>
+                if error.kind() == ErrorKind::Unsupported && consumer.queue == Queue::Lossy =>
             {
                 self.buffer(consumer.id).is_leased = false;
             }
@@ -98,9 +98,9 @@ impl World {
             let buffer = self.buffer(consumer.id);
             buffer.epoch += 1;
             for unseen in std::mem::take(&mut buffer.messages) {
-                let key = self.model.identify(consumer.lane, &unseen.envelope);
+                let key = self.model.identify(consumer.queue, &unseen.envelope);
                 let copy = self.model.copies.get_mut(&key).unwrap();
-                if consumer.lane == Lane::Dead {
+                if consumer.queue == Queue::Dead {
                     copy.note_dead();
                 }
                 copy.handovers += 1;

@@ -5,12 +5,12 @@ use jms_core::backend::{
 };
 use jms_core::{Envelope, Headers, Message, MessageId, Result};
 use jms_engine::disk::SimDisk;
-use jms_engine::{Keeper, Now, Settings};
+use jms_engine::{JournalWriter, Now, Settings};
 
 use crate::host::Host;
 use crate::journal_support::{Dice, ENTROPY};
-use crate::lanes::{Filter, Lane, Target};
 use crate::plan::Plan;
+use crate::queues::{Filter, Queue, Target};
 
 const SESSION: SessionId = SessionId(0);
 const BACKLOG: u64 = 40;
@@ -18,7 +18,7 @@ const NOW: Now = Now { wall: 1_800_000_000_000, steady: 0 };
 
 struct Client {
     host: Host,
-    keeper: Keeper,
+    writer: JournalWriter,
 }
 
 impl Client {
@@ -26,15 +26,20 @@ impl Client {
         let mut options = Plan::new(&mut Dice::seeded(0)).options;
         // The backlog spans many, and compaction runs while it moves.
         options.segment_bytes = 2 << 10;
-        let (keeper, engine) =
-            Keeper::open(Box::new(disk.clone()), options, Settings::default(), ENTROPY, NOW)?;
-        let mut client = Self { host: Host::new(engine, NOW), keeper };
+        let (writer, engine) = JournalWriter::open(
+            Box::new(disk.clone()),
+            options,
+            Settings::default(),
+            ENTROPY,
+            NOW,
+        )?;
+        let mut client = Self { host: Host::new(engine, NOW), writer };
         client.call(Command::OpenSession { session: SESSION }).map(|_| client)
     }
 
     fn work(&mut self) -> Result<()> {
         self.host.pass_time(2);
-        if self.host.wakes(&self.keeper) { self.keeper.work(&mut self.host) } else { Ok(()) }
+        if self.host.wakes(&self.writer) { self.writer.work(&mut self.host) } else { Ok(()) }
     }
 
     fn call(&mut self, command: Command) -> Result<Reply> {
@@ -51,7 +56,7 @@ impl Client {
 
     fn subscribe(&mut self, filter: Filter) -> Result<ConsumerId> {
         let consumer = ConsumerId(self.host.next_number());
-        let mut attach = Lane::Narrow.attach(SESSION, consumer, filter);
+        let mut attach = Queue::Narrow.attach(SESSION, consumer, filter);
         attach.discard_backlog = false;
         self.call(Command::Attach(Box::new(attach))).map(|_| consumer)
     }
@@ -88,7 +93,7 @@ fn store_with_a_backlog() -> Result<SimDisk> {
             outgoing,
         })?;
     }
-    client.keeper.close(&mut client.host).map(|()| disk)
+    client.writer.close(&mut client.host).map(|()| disk)
 }
 
 #[test]

@@ -5,9 +5,9 @@ use jms_core::{Error, ErrorKind, Result};
 
 use crate::clients::{Awaited, Consumer, Holding, World};
 use crate::coverage::Event;
-use crate::lanes::Lane;
 use crate::model::{Change, CopyKey};
 use crate::plan::MAX_DELIVERIES;
+use crate::queues::Queue;
 
 impl World {
     pub(crate) fn read_replies(&mut self) {
@@ -80,13 +80,13 @@ impl World {
     }
 
     pub(crate) fn read_delivery(&mut self, consumer: Consumer, offer: &Transfer) {
-        let key = self.model.identify(consumer.lane, &offer.envelope);
+        let key = self.model.identify(consumer.queue, &offer.envelope);
         let Transfer { tag, delivery_count: count, last_attempt, .. } = *offer;
         self.note(|| format!("  {key:?} with count {count} as {tag:?}"));
         let sent = &self.model.messages[key.1];
         assert!(self.model.is_confirmed(sent.change), "{key:?} was delivered before it was safe");
         assert!(consumer.filter.passes(sent.red), "{key:?} does not match the selector");
-        if consumer.lane != Lane::Dead {
+        if consumer.queue != Queue::Dead {
             self.check_turn(consumer, key);
             // A crash adds one to the count, but spends no attempt.
             let counts = if last_attempt {
@@ -99,12 +99,12 @@ impl World {
 
         let copy = self.model.copies.get_mut(&key).unwrap();
         assert!(!copy.held && copy.acknowledged_by.is_none(), "{key:?} came twice: {copy:?}");
-        if consumer.lane == Lane::Dead {
+        if consumer.queue == Queue::Dead {
             assert!(copy.may_be_dead(), "{key:?} was dead-lettered for no reason: {copy:?}");
             copy.note_dead();
         } else {
             let has_left = copy.dead || copy.dead_lettered_by.or(copy.unsubscribed_by).is_some();
-            assert!(!has_left, "{key:?} had left its lane: {copy:?}");
+            assert!(!has_left, "{key:?} had left its queue: {copy:?}");
         }
         (copy.held, copy.optional, copy.handovers) = (true, false, copy.handovers + 1);
         assert_eq!(count, copy.handovers, "{key:?} has the wrong delivery count");
@@ -115,17 +115,18 @@ impl World {
     }
 
     /// The message is within its times, and has overtaken nothing.
-    fn check_turn(&self, consumer: Consumer, (lane, number): CopyKey) {
+    fn check_turn(&self, consumer: Consumer, (queue, number): CopyKey) {
         let (model, now) = (&self.model, self.host.now.wall);
         let sent = &model.messages[number];
         assert!(!model.is_expired(number, now), "{number} was delivered after it expired");
         assert!(sent.envelope.headers().delivery_time <= now, "{number} was delivered early");
-        let is_alone = self.consumers.iter().filter(|one| one.lane == lane).count() == 1;
+        let is_alone = self.consumers.iter().filter(|one| one.queue == queue).count() == 1;
         let is_in_order = self.plan.keep_order && is_alone;
         // Where order is kept, a message with no group also waits for those before it.
         let waits_in_line = self.plan.keep_order
-            && (model.copies.iter()).any(|(key, copy)| key.0 == lane && copy.backs_off_until > now);
-        for (other, copy) in model.surely_waiting(lane, consumer.filter, now) {
+            && (model.copies.iter())
+                .any(|(key, copy)| key.0 == queue && copy.backs_off_until > now);
+        for (other, copy) in model.surely_waiting(queue, consumer.filter, now) {
             let waiting = &model.messages[other];
             let is_for_this_consumer = match waiting.envelope.message().group() {
                 None if sent.envelope.message().group().is_none() && is_in_order => true,
@@ -133,11 +134,11 @@ impl World {
                 group => group == sent.envelope.message().group() && waiting.red == sent.red,
             };
             let overtook = is_for_this_consumer && model.must_precede(other, number);
-            assert!(!overtook, "{number} overtook {other} in {lane:?}");
+            assert!(!overtook, "{number} overtook {other} in {queue:?}");
         }
     }
 
-    /// For when every wait has had time to end: only a take with nothing to take may still wait.
+    /// For when every wait has had time to end: only a fetch with nothing to take may still wait.
     pub(crate) fn check_all_answered(&self) {
         for awaited in self.awaited.values() {
             let consumer = match awaited {
@@ -147,7 +148,7 @@ impl World {
             };
             let missed = self
                 .model
-                .surely_waiting(consumer.lane, consumer.filter, self.host.now.wall)
+                .surely_waiting(consumer.queue, consumer.filter, self.host.now.wall)
                 .find(|(one, _)| self.model.messages[*one].envelope.message().group().is_none());
             assert!(missed.is_none(), "{consumer:?} was not woken for {missed:?}");
         }

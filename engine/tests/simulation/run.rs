@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use jms_core::backend::{Fetch, Outcome};
 use jms_core::{Error, Result};
 use jms_engine::disk::SimDisk;
-use jms_engine::{Engine, EngineAccess, Keeper, Now, SyncMode, journal};
+use jms_engine::{Engine, EngineAccess, JournalWriter, Now, SyncMode, journal};
 
 use crate::audit::audit;
 use crate::clients::{Consumer, Holding, World};
 use crate::coverage::Event;
 use crate::host::Host;
 use crate::journal_support::{Dice, ENTROPY};
-use crate::lanes::{Filter, Lane, Target};
 use crate::model::CopyKey;
 use crate::plan::{LONGEST_WAIT_MILLIS, Plan};
+use crate::queues::{Filter, Queue, Target};
 use crate::survey::Survey;
 use crate::workload::QUEUED_MARK;
 
@@ -24,7 +24,7 @@ const MOST_ROUNDS: usize = 10_000;
 pub(crate) struct Run {
     pub(crate) disk: SimDisk,
     pub(crate) world: World,
-    keeper: Option<Keeper>,
+    writer: Option<JournalWriter>,
     was_closed: bool,
     oldest_segment: Option<String>,
 }
@@ -48,7 +48,7 @@ impl Run {
             meanwhile: None,
         };
         let disk = SimDisk::new(seed);
-        Self { disk, world, keeper: None, was_closed: true, oldest_segment: None }
+        Self { disk, world, writer: None, was_closed: true, oldest_segment: None }
     }
 
     /// Opens the store, and audits what it holds.
@@ -60,8 +60,8 @@ impl Run {
         world.note(|| format!("open {as_found:?} with {plan:?}"));
         self.disk.set_capacity(plan.capacity);
         let (disk, settings) = (Box::new(self.disk.clone()), plan.settings());
-        let (keeper, engine) = Keeper::open(disk, plan.options, settings, entropy, now)?;
-        (self.keeper, world.host) = (Some(keeper), Host::new(engine, now));
+        let (writer, engine) = JournalWriter::open(disk, plan.options, settings, entropy, now)?;
+        (self.writer, world.host) = (Some(writer), Host::new(engine, now));
 
         let (model, coverage) = (&mut world.model, &mut world.coverage);
         coverage.count_if(!self.was_closed && has_two_copies(&as_found), Event::CrashInCompaction);
@@ -84,7 +84,7 @@ impl Run {
         self.world.note(|| "close".into());
         self.world.meanwhile = None;
         self.world.close_sessions();
-        let closed = self.keeper.take().unwrap().close(&mut self.world);
+        let closed = self.writer.take().unwrap().close(&mut self.world);
         closed.inspect_err(|error| self.note_stop(error))?;
         assert!(self.world.awaited.is_empty(), "the close left {:?}", self.world.awaited);
         self.world.coverage.count(Event::CleanClose);
@@ -98,17 +98,18 @@ impl Run {
         let world = &mut self.world;
         world.note(|| "hand over".into());
         world.step(Engine::begin_handover);
-        let mut keeper = self.keeper.take().unwrap();
-        let saved = rmp_serde::to_vec_named(&keeper.hand_over(world)?).unwrap();
-        keeper.close(world)?;
+        let mut writer = self.writer.take().unwrap();
+        let saved = rmp_serde::to_vec_named(&writer.hand_over(world)?).unwrap();
+        writer.close(world)?;
 
         let now = Now { wall: world.host.now.wall + world.dice.below(50), steady: 0 };
         let mut settings = world.plan.settings();
         settings.store = None;
         let disk = Box::new(self.disk.clone());
-        let (keeper, mut engine) = Keeper::open(disk, world.plan.options, settings, ENTROPY, now)?;
+        let (writer, mut engine) =
+            JournalWriter::open(disk, world.plan.options, settings, ENTROPY, now)?;
         engine.take_over(rmp_serde::from_slice(&saved).unwrap(), now)?;
-        self.keeper = Some(keeper);
+        self.writer = Some(writer);
         world.coverage.count(Event::Handover);
         world.host.resume(engine, now);
         while world.host.repeat_a_declined_call() {
@@ -123,14 +124,14 @@ impl Run {
         let is_weak = self.world.plan.sync != SyncMode::Always;
         self.world.coverage.count(if is_weak { Event::KillWithWeakSync } else { Event::Kill });
         self.disk.kill();
-        self.keeper = None;
+        self.writer = None;
     }
 
     pub(crate) fn lose_power(&mut self) {
         self.world.note(|| "power loss".into());
         self.world.coverage.count(Event::PowerLoss);
         self.disk.power_loss();
-        self.keeper = None;
+        self.writer = None;
     }
 
     /// Kills the process or, if the sync mode promises to survive that, may cut the power.
@@ -148,13 +149,13 @@ impl Run {
         }
     }
 
-    /// One round of the keeper's, if it has anything to do.
+    /// One round of the journal writer's, if it has anything to do.
     pub(crate) fn work(&mut self) -> Result<bool> {
-        let keeper = self.keeper.as_mut().unwrap();
-        if !self.world.host.wakes(keeper) {
+        let writer = self.writer.as_mut().unwrap();
+        if !self.world.host.wakes(writer) {
             return Ok(false);
         }
-        keeper.work(&mut self.world).inspect_err(|error| self.note_stop(error))?;
+        writer.work(&mut self.world).inspect_err(|error| self.note_stop(error))?;
         let (disk, oldest) = (&self.disk, self.segments().into_iter().next());
         self.world.note(|| format!("worked: {} bytes in {disk:?}", disk.used_bytes()));
         let has_retired = self.oldest_segment.is_some() && oldest > self.oldest_segment;
@@ -173,7 +174,7 @@ impl Run {
         self.disk.file_names().into_iter().filter(|name| name.ends_with(".journal")).collect()
     }
 
-    /// Lets clients do this many things, and more between the keeper's steps.
+    /// Lets clients do this many things, and more between the journal writer's steps.
     pub(crate) fn be_busy(&mut self, actions: u64) -> Result<()> {
         for _ in 0..actions {
             self.world.act_at_random();
@@ -187,14 +188,14 @@ impl Run {
         Ok(())
     }
 
-    /// Lets the keeper work until it has nothing to do now.
+    /// Lets the journal writer work until it has nothing to do now.
     pub(crate) fn catch_up(&mut self) -> Result<()> {
         for _ in 0..MOST_ROUNDS {
             if !self.work()? {
                 return Ok(());
             }
         }
-        panic!("the keeper never rests");
+        panic!("the journal writer never rests");
     }
 
     /// Gives every wait time to end, and those that follow from it.
@@ -217,7 +218,10 @@ impl Run {
                 return Ok(self.world.sessions[consumer.slot].held.pop());
             }
             self.catch_up()?;
-            assert!(!self.world.is_taking(consumer.id), "a take waits, but the keeper sleeps");
+            assert!(
+                !self.world.is_taking(consumer.id),
+                "a fetch waits, but the journal writer sleeps"
+            );
         }
         panic!("a take is told to ask again for ever");
     }
@@ -234,10 +238,10 @@ impl Run {
     pub(crate) fn drain(&mut self) -> Result<()> {
         self.world.close_sessions();
         self.come_to_rest()?;
-        for lane in Lane::all() {
-            let subscribed = self.world.model.subscriptions.get(&lane).copied();
-            if let Some(filter) = subscribed.or(lane.is_queue().then_some(Filter::All)) {
-                let consumer = self.world.attach(0, lane, filter);
+        for queue in Queue::all() {
+            let subscribed = self.world.model.subscriptions.get(&queue).copied();
+            if let Some(filter) = subscribed.or(queue.is_queue().then_some(Filter::All)) {
+                let consumer = self.world.attach(0, queue, filter);
                 while self.consume_one(consumer)?.is_some() {}
                 self.catch_up()?;
             }
@@ -249,7 +253,7 @@ impl Run {
             let is_dead = copy.dead || copy.dead_lettered_by.is_some();
             assert!(may_vanish && !is_dead, "{key:?} was never delivered: {copy:?}");
         }
-        assert!(self.try_send(Target::Queue(Lane::Open))?, "an empty store refuses a send");
+        assert!(self.try_send(Target::Queue(Queue::Open))?, "an empty store refuses a send");
         Ok(())
     }
 

@@ -5,11 +5,11 @@ use jms_core::backend::Outcome;
 use jms_engine::SyncMode;
 
 use crate::coverage::Event;
-use crate::lanes::{Filter, Lane, Target};
 use crate::plan::MAX_DELIVERIES;
+use crate::queues::{Filter, Queue, Target};
 use crate::run::Run;
 
-const QUEUE: Target = Target::Queue(Lane::Open);
+const QUEUE: Target = Target::Queue(Queue::Open);
 
 /// Replays one workload for each of its disk operations, and crashes there.
 pub(crate) fn crash_at_every_operation(run: &mut Run) -> Result<()> {
@@ -51,7 +51,7 @@ pub(crate) fn full_disk(run: &mut Run) -> Result<()> {
     world.plan.quota_bytes = None;
     run.open()?;
     for _ in 0..2 {
-        run.world.attach(0, Lane::Narrow, Filter::All);
+        run.world.attach(0, Queue::Narrow, Filter::All);
         let refusals = run.world.coverage.of(Event::RefusedByFullDisk);
         loop {
             // In bursts, which leave little padding for compaction to win back.
@@ -73,7 +73,7 @@ pub(crate) fn full_disk(run: &mut Run) -> Result<()> {
         // This leaves garbage among the queue's messages, so that compaction has to copy them.
         let operations = run.world.dice.below(120);
         run.crashes_within(operations, |run| {
-            let consumer = run.world.attach(0, Lane::Narrow, Filter::All);
+            let consumer = run.world.attach(0, Queue::Narrow, Filter::All);
             while run.consume_one(consumer)?.is_some() {
                 run.try_send(QUEUE)?;
             }
@@ -82,7 +82,7 @@ pub(crate) fn full_disk(run: &mut Run) -> Result<()> {
         run.crash();
         run.recover()?;
 
-        let consumer = run.world.attach(0, Lane::Open, Filter::All);
+        let consumer = run.world.attach(0, Queue::Open, Filter::All);
         for _ in 0..run.world.dice.below(100) {
             run.consume_one(consumer)?;
         }
@@ -96,14 +96,14 @@ pub(crate) fn full_disk(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-/// Consumers empty a full disk while the keeper compacts it for a send, and then all is quiet.
+/// Consumers empty a full disk while the journal writer compacts it for a send, and then all is quiet.
 pub(crate) fn drained_during_compaction(run: &mut Run) -> Result<()> {
     let world = &mut run.world;
     world.plan.capacity = Some(world.plan.small_disk(&mut world.dice));
     (world.plan.quota_bytes, world.plan.longest_body) = (None, 3000);
     run.open()?;
     while run.try_send(QUEUE)? {}
-    let consumer = run.world.attach(0, Lane::Open, Filter::All);
+    let consumer = run.world.attach(0, Queue::Open, Filter::All);
     let mut held = Vec::new();
     while let Some(holding) = run.take_one(consumer)? {
         held.push(holding);
@@ -134,9 +134,9 @@ pub(crate) fn poison_message(run: &mut Run) -> Result<()> {
     run.open()?;
     let sent: Vec<_> = (0..5).map(|_| run.world.send_plain(QUEUE)).collect();
     run.catch_up()?;
-    let poison = (Lane::Open, run.world.dice.pick(&sent));
+    let poison = (Queue::Open, run.world.dice.pick(&sent));
     let (mut crashes, mut consumed) = (0, 0);
-    let mut consumer = run.world.attach(0, Lane::Open, Filter::All);
+    let mut consumer = run.world.attach(0, Queue::Open, Filter::All);
     while let Some(holding) = run.take_one(consumer)? {
         if holding.key != poison {
             run.world.settle(0, &[holding], Outcome::Acknowledge, false);
@@ -151,11 +151,11 @@ pub(crate) fn poison_message(run: &mut Run) -> Result<()> {
         churn(run, messages, |_| ())?;
         run.crash();
         run.recover()?;
-        consumer = run.world.attach(0, Lane::Open, Filter::All);
+        consumer = run.world.attach(0, Queue::Open, Filter::All);
     }
     assert_eq!((crashes, consumed), (MAX_DELIVERIES + 1, sent.len() - 1));
     run.catch_up()?;
-    let undertaker = run.world.attach(0, Lane::Dead, Filter::All);
+    let undertaker = run.world.attach(0, Queue::Dead, Filter::All);
     assert_eq!(run.consume_one(undertaker)?, Some(poison));
     Ok(())
 }
@@ -164,7 +164,7 @@ pub(crate) fn poison_message(run: &mut Run) -> Result<()> {
 pub(crate) fn idle_subscription(run: &mut Run) -> Result<()> {
     (run.world.plan.capacity, run.world.plan.quota_bytes) = (None, None);
     run.open()?;
-    let idle = run.world.attach(0, Lane::Narrow, Filter::All);
+    let idle = run.world.attach(0, Queue::Narrow, Filter::All);
     run.world.detach(idle.id);
     assert!(run.try_send(Target::News)?);
 
@@ -179,19 +179,19 @@ pub(crate) fn idle_subscription(run: &mut Run) -> Result<()> {
     })?;
     run.crash();
     run.recover()?;
-    let woken = run.world.attach(0, Lane::Narrow, Filter::All);
-    assert_eq!(run.consume_one(woken)?, Some((Lane::Narrow, 0)));
+    let woken = run.world.attach(0, Queue::Narrow, Filter::All);
+    assert_eq!(run.consume_one(woken)?, Some((Queue::Narrow, 0)));
     Ok(())
 }
 
 /// A consumer acknowledges a message of a subscription whose replacement is not yet safe.
 pub(crate) fn acknowledged_after_replacement(run: &mut Run) -> Result<()> {
     run.open()?;
-    let consumer = run.world.attach(0, Lane::Narrow, Filter::All);
+    let consumer = run.world.attach(0, Queue::Narrow, Filter::All);
     assert!(run.try_send(Target::News)?);
     let holding = run.take_one(consumer)?.unwrap();
     run.world.detach(consumer.id);
-    run.world.attach(1, Lane::Narrow, Filter::Red);
+    run.world.attach(1, Queue::Narrow, Filter::Red);
     if run.world.dice.one_in(2) {
         run.world.settle(0, &[holding], Outcome::Acknowledge, false);
     } else {
@@ -206,10 +206,10 @@ pub(crate) fn acknowledged_after_replacement(run: &mut Run) -> Result<()> {
 /// A message is sent to a topic whose only subscription has ended, but not yet safely.
 pub(crate) fn sent_after_unsubscribing(run: &mut Run) -> Result<()> {
     run.open()?;
-    let consumer = run.world.attach(0, Lane::Narrow, Filter::All);
+    let consumer = run.world.attach(0, Queue::Narrow, Filter::All);
     run.world.detach(consumer.id);
     run.catch_up()?;
-    run.world.unsubscribe(Lane::Narrow);
+    run.world.unsubscribe(Queue::Narrow);
     run.world.send_plain(Target::News);
     run.crash();
     run.open()
@@ -217,9 +217,9 @@ pub(crate) fn sent_after_unsubscribing(run: &mut Run) -> Result<()> {
 
 /// Passes messages through a queue of their own, one at a time.
 fn churn(run: &mut Run, messages: u64, check: impl Fn(&Run)) -> Result<()> {
-    let consumer = run.world.attach(1, Lane::Bounded, Filter::All);
+    let consumer = run.world.attach(1, Queue::Bounded, Filter::All);
     for _ in 0..messages {
-        assert!(run.try_send(Target::Queue(Lane::Bounded))?);
+        assert!(run.try_send(Target::Queue(Queue::Bounded))?);
         assert!(run.consume_one(consumer)?.is_some());
         check(run);
     }

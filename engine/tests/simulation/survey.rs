@@ -8,24 +8,24 @@ use jms_core::backend::{
 use jms_core::{Bytes, DeliveryMode, Envelope, Headers, Message, MessageId, RedeliveryPolicy};
 use jms_engine::disk::SimDisk;
 use jms_engine::journal::Options;
-use jms_engine::{Keeper, Now, Settings};
+use jms_engine::{JournalWriter, Now, Settings};
 
 use crate::host::Host;
 use crate::journal_support::ENTROPY;
-use crate::lanes::{Filter, Lane, Target};
 use crate::model::Token;
 use crate::plan::LONGEST_WAIT_MILLIS;
+use crate::queues::{Filter, Queue, Target};
 
 const SESSION: SessionId = SessionId(0);
 const PROBE_ORIGIN: [u8; 16] = [9; 16];
 
 #[derive(Default)]
 pub(crate) struct Survey {
-    /// What each lane delivers at once, in order.
-    pub(crate) ready: BTreeMap<Lane, Vec<Transfer>>,
+    /// What each queue delivers at once, in order.
+    pub(crate) ready: BTreeMap<Queue, Vec<Transfer>>,
     /// What it delivers once every delay has ended.
-    pub(crate) delayed: BTreeMap<Lane, Vec<Transfer>>,
-    pub(crate) subscriptions: BTreeMap<Lane, Filter>,
+    pub(crate) delayed: BTreeMap<Queue, Vec<Transfer>>,
+    pub(crate) subscriptions: BTreeMap<Queue, Filter>,
     pub(crate) records: BTreeMap<String, Bytes>,
     /// For each token, whether a send with it is taken for a repeat.
     pub(crate) remembered: Vec<bool>,
@@ -35,7 +35,11 @@ impl Survey {
     pub(crate) fn of(disk: &SimDisk, options: Options, now: Now, tokens: &[Token]) -> Self {
         let mut survey = Self::default();
         let mut client = Surveyor::open(disk, options, now);
-        survey.read_lanes(&mut client, Lane::DURABLE.into_iter().chain(Lane::QUEUES), Filter::All);
+        survey.read_queues(
+            &mut client,
+            Queue::DURABLE.into_iter().chain(Queue::QUEUES),
+            Filter::All,
+        );
         let read = Command::ReadRecords { prefix: String::new(), after: None };
         let Reply::Records(records) = client.call(read) else { panic!("records were expected") };
         survey.records = records.into_iter().collect();
@@ -46,18 +50,18 @@ impl Survey {
         }
 
         // Attaching with the wrong selector has replaced these, so they need a new snapshot.
-        let mut missing = Lane::DURABLE.to_vec();
-        missing.retain(|lane| !survey.subscriptions.contains_key(lane));
+        let mut missing = Queue::DURABLE.to_vec();
+        missing.retain(|queue| !survey.subscriptions.contains_key(queue));
         if !missing.is_empty() {
-            survey.read_lanes(&mut Surveyor::open(disk, options, now), missing, Filter::Red);
+            survey.read_queues(&mut Surveyor::open(disk, options, now), missing, Filter::Red);
         }
         survey
     }
 
-    fn read_lanes(
+    fn read_queues(
         &mut self,
         client: &mut Surveyor,
-        lanes: impl IntoIterator<Item = Lane>,
+        queues: impl IntoIterator<Item = Queue>,
         filter: Filter,
     ) {
         // Only a subscription that was there before the consumer can have got a probe.
@@ -66,18 +70,18 @@ impl Survey {
             client.send(probe);
         }
         let consumers: Vec<_> =
-            lanes.into_iter().map(|lane| (lane, client.attach(lane, filter))).collect();
-        for &(lane, consumer) in &consumers {
+            queues.into_iter().map(|queue| (queue, client.attach(queue, filter))).collect();
+        for &(queue, consumer) in &consumers {
             let (probes, offers): (Vec<_>, _) =
                 client.drain(consumer).into_iter().partition(|one| {
                     one.envelope.headers().message_id.parts().is_some_and(|id| id.0 == PROBE_ORIGIN)
                 });
-            self.subscriptions.extend(probes.first().map(|_| (lane, filter)));
-            self.ready.insert(lane, offers);
+            self.subscriptions.extend(probes.first().map(|_| (queue, filter)));
+            self.ready.insert(queue, offers);
         }
         client.host.pass_time(LONGEST_WAIT_MILLIS);
-        for (lane, consumer) in consumers {
-            self.delayed.insert(lane, client.drain(consumer));
+        for (queue, consumer) in consumers {
+            self.delayed.insert(queue, client.drain(consumer));
         }
     }
 }
@@ -85,7 +89,7 @@ impl Survey {
 /// The one client of a store that has no bounds and no faults.
 struct Surveyor {
     host: Host,
-    keeper: Keeper,
+    writer: JournalWriter,
 }
 
 impl Surveyor {
@@ -96,9 +100,9 @@ impl Surveyor {
         let options = Options { segment_bytes: 1 << 20, reserve_slack: 0, ..options };
         let mut settings = Settings::default();
         settings.store = Some(jms_core::StoreSettings::default());
-        let opened = Keeper::open(Box::new(disk), options, settings, ENTROPY, now);
-        let (keeper, engine) = opened.expect("a snapshot opens like its disk");
-        let mut surveyor = Self { host: Host::new(engine, now), keeper };
+        let opened = JournalWriter::open(Box::new(disk), options, settings, ENTROPY, now);
+        let (writer, engine) = opened.expect("a snapshot opens like its disk");
+        let mut surveyor = Self { host: Host::new(engine, now), writer };
         // This ends every backoff, and no delay or time to live.
         surveyor.host.now.steady += LONGEST_WAIT_MILLIS;
         surveyor.call(Command::OpenSession { session: SESSION });
@@ -111,8 +115,11 @@ impl Surveyor {
             if let Some((_, reply)) = self.host.next_reply() {
                 return reply.unwrap();
             }
-            assert!(self.host.wakes(&self.keeper), "a command waits, but the keeper sleeps");
-            self.keeper.work(&mut self.host).unwrap();
+            assert!(
+                self.host.wakes(&self.writer),
+                "a command waits, but the journal writer sleeps"
+            );
+            self.writer.work(&mut self.host).unwrap();
         }
     }
 
@@ -128,9 +135,9 @@ impl Surveyor {
         self.call(Command::Send { session: SESSION, operation, outgoing })
     }
 
-    fn attach(&mut self, lane: Lane, filter: Filter) -> ConsumerId {
+    fn attach(&mut self, queue: Queue, filter: Filter) -> ConsumerId {
         let consumer = ConsumerId(self.host.next_number());
-        let mut attach = lane.attach(SESSION, consumer, filter);
+        let mut attach = queue.attach(SESSION, consumer, filter);
         attach.redelivery = Some(RedeliveryPolicy::new().unlimited());
         self.call(Command::Attach(Box::new(attach)));
         consumer

@@ -9,19 +9,19 @@ use jms_core::{DeliveryMode, Envelope, Headers, Message, MessageId, Priority};
 
 use crate::clients::{Awaited, Consumer, SLOTS, World};
 use crate::coverage::Event;
-use crate::lanes::{Filter, Lane, Target};
 use crate::model::{Change, Sent, Token};
 use crate::plan::LONGEST_WAIT_MILLIS;
+use crate::queues::{Filter, Queue, Target};
 
 const MOST_CONSUMERS: usize = 7;
 /// Stands in for the producers' windows.
 const MOST_UNANSWERED: usize = 24;
 const TARGETS: [Target; 8] = [
-    Target::Queue(Lane::Open),
-    Target::Queue(Lane::Open),
-    Target::Queue(Lane::Open),
-    Target::Queue(Lane::Bounded),
-    Target::Queue(Lane::Lossy),
+    Target::Queue(Queue::Open),
+    Target::Queue(Queue::Open),
+    Target::Queue(Queue::Open),
+    Target::Queue(Queue::Bounded),
+    Target::Queue(Queue::Lossy),
     Target::News,
     Target::News,
     Target::Sport,
@@ -228,31 +228,31 @@ impl World {
     }
 
     fn attach_at_random(&mut self, slot: usize) {
-        let lane = self.dice.pick(&Lane::all().chain([Lane::Open]).collect::<Vec<_>>());
-        let is_in_use = self.consumers.iter().any(|consumer| consumer.lane == lane);
-        let is_shared = lane.is_queue() || matches!(lane, Lane::Pool | Lane::Shared);
+        let queue = self.dice.pick(&Queue::all().chain([Queue::Open]).collect::<Vec<_>>());
+        let is_in_use = self.consumers.iter().any(|consumer| consumer.queue == queue);
+        let is_shared = queue.is_queue() || matches!(queue, Queue::Pool | Queue::Shared);
         if self.consumers.len() >= MOST_CONSUMERS
-            || self.model.is_changing(lane)
+            || self.model.is_changing(queue)
             || (is_in_use && !is_shared)
         {
             return;
         }
-        let filter = match self.model.subscriptions.get(&lane) {
+        let filter = match self.model.subscriptions.get(&queue) {
             Some(filter) if is_in_use || self.dice.one_in(2) => *filter,
             _ => self.dice.pick(&[Filter::All, Filter::All, Filter::Red]),
         };
-        self.attach(slot, lane, filter);
+        self.attach(slot, queue, filter);
     }
 
     fn unsubscribe_at_random(&mut self) {
-        let lane = self.dice.pick(&Lane::DURABLE);
-        let is_in_use = self.consumers.iter().any(|consumer| consumer.lane == lane)
-            || self.model.copies.iter().any(|(key, copy)| key.0 == lane && copy.held);
+        let queue = self.dice.pick(&Queue::DURABLE);
+        let is_in_use = self.consumers.iter().any(|consumer| consumer.queue == queue)
+            || self.model.copies.iter().any(|(key, copy)| key.0 == queue && copy.held);
         if !is_in_use
-            && self.model.subscriptions.contains_key(&lane)
-            && !self.model.is_changing(lane)
+            && self.model.subscriptions.contains_key(&queue)
+            && !self.model.is_changing(queue)
         {
-            self.unsubscribe(lane);
+            self.unsubscribe(queue);
         }
     }
 

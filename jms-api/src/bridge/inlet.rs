@@ -8,17 +8,17 @@ use jms_core::{
     ErrorKind, RedeliveryPolicy, Result, SendOptions, Session,
 };
 
-use super::parcel::Parcel;
-use super::{Bridge, ledger};
+use super::in_flight::InFlight;
+use super::{Bridge, numbering};
 use crate::copies::dead_letter;
 
 pub(super) struct Inlet {
     pub(super) connection: Arc<dyn Connection>,
     session: Box<dyn Session>,
     consumer: Box<dyn Consumer>,
-    /// For the ledger, if this provider can keep one.
+    /// For the numbering, if this provider can keep one.
     pub(super) records: Option<Box<dyn Session>>,
-    pub(super) ledger_prefix: String,
+    pub(super) numbering_prefix: String,
 }
 
 impl Inlet {
@@ -35,14 +35,14 @@ impl Inlet {
         let mode = if is_transacted { AckMode::Transacted } else { AckMode::Client };
         let session = connection.create_session(mode).await?;
         let owner = source.subscription_kind().and(connection.client_id());
-        let ledger_prefix = ledger::prefix_of(&bridge.route(owner, None));
+        let numbering_prefix = numbering::prefix_of(&bridge.route(owner, None));
         let consumer = session.create_consumer(source).await?;
-        let records = match ledger::can_be_kept_by(offered) {
+        let records = match numbering::can_be_kept_by(offered) {
             true => Some(connection.create_session(AckMode::Transacted).await?),
             false => None,
         };
         connection.start().await?;
-        Ok(Self { connection, session, consumer, records, ledger_prefix })
+        Ok(Self { connection, session, consumer, records, numbering_prefix })
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
@@ -50,7 +50,7 @@ impl Inlet {
     }
 
     /// The batch is empty if the provider has said that it has none.
-    pub(super) async fn take(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+    pub(super) async fn take(&mut self, most: usize, wait: Duration) -> Result<Vec<InFlight>> {
         let closed = || Error::new(ErrorKind::ConnectionLost, "the provider closed the consumer");
         let mut deliveries = self.consumer.receive_batch(most, wait).await?.ok_or_else(closed)?;
         // A wait also ends when the provider is silent. This call needs its answer.
@@ -58,7 +58,7 @@ impl Inlet {
             let answered = self.consumer.receive_batch(most, Duration::ZERO).await?;
             deliveries = answered.ok_or_else(closed)?;
         }
-        Ok(deliveries.into_iter().map(Parcel::new).collect())
+        Ok(deliveries.into_iter().map(InFlight::new).collect())
     }
 
     /// The messages that are meant for the bridge and that it cannot have yet, if that is known.

@@ -24,10 +24,10 @@
 //! [`KeyedRecords`](crate::Capability::KeyedRecords).
 
 mod fault;
+mod in_flight;
 mod inlet;
-mod ledger;
+mod numbering;
 mod outlet;
-mod parcel;
 mod pump;
 mod running;
 mod transit;

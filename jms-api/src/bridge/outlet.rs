@@ -10,7 +10,7 @@ use jms_core::{
 
 use super::Bridge;
 use super::fault::is_about_the_message;
-use super::parcel::{Parcel, Stage};
+use super::in_flight::{InFlight, Stage};
 
 /// How long a probe that a provider has accepted may take to come round.
 const PROBE_WAIT: Duration = Duration::from_secs(2);
@@ -41,38 +41,38 @@ impl Outlet {
         self.connection.metadata().capabilities()
     }
 
-    /// For the ledger, if this provider can keep one.
+    /// For the numbering, if this provider can keep one.
     pub(super) fn records(&mut self) -> Option<&mut dyn Session> {
-        let can_keep = super::ledger::can_be_kept_by(self.capabilities());
+        let can_keep = super::numbering::can_be_kept_by(self.capabilities());
         let (session, _) = self.transacted.as_mut().filter(|_| can_keep)?;
         Some(&mut **session)
     }
 
     /// After `Ok`, no message is unconfirmed.
-    pub(super) async fn send(&mut self, batch: &mut [Parcel]) -> Result<()> {
+    pub(super) async fn send(&mut self, batch: &mut [InFlight]) -> Result<()> {
         let offered = self.capabilities();
         let Some((session, producer)) = &mut self.transacted else {
             return self.pipeline(batch).await;
         };
-        let mut parcels: Vec<_> = batch.iter_mut().filter(|one| one.is_unconfirmed()).collect();
-        let mut size = parcels.len();
+        let mut batch: Vec<_> = batch.iter_mut().filter(|one| one.is_unconfirmed()).collect();
+        let mut size = batch.len();
         // Halving finds the message that is refused, or how many fit together. With one part under
         // way at a time, none can pass another that the target has no room for.
-        while !parcels.is_empty() {
-            size = size.min(parcels.len());
-            match commit(&mut **session, &**producer, &parcels[..size], offered).await {
+        while !batch.is_empty() {
+            size = size.min(batch.len());
+            match commit(&mut **session, &**producer, &batch[..size], offered).await {
                 Ok(()) => {
-                    parcels.drain(..size).for_each(|parcel| parcel.stage = Stage::Confirmed);
+                    batch.drain(..size).for_each(|in_flight| in_flight.stage = Stage::Confirmed);
                     size *= 2;
                 }
                 Err(error) if !is_about_the_message(&error) => return Err(error),
                 Err(_) if size > 1 => size /= 2,
                 // It may be too large only for a transaction.
                 Err(_) => {
-                    let parcel = parcels.remove(0);
+                    let in_flight = batch.remove(0);
                     let (message, options) =
-                        (parcel.delivery.to_message(), parcel.options(offered));
-                    parcel.stage = match self.producer.send_with(message, options).await {
+                        (in_flight.delivery.to_message(), in_flight.options(offered));
+                    in_flight.stage = match self.producer.send_with(message, options).await {
                         Ok(_) => Stage::Confirmed,
                         Err(error) if is_about_the_message(&error) => Stage::Refused(error),
                         Err(error) => return Err(error),
@@ -83,23 +83,27 @@ impl Outlet {
         Ok(())
     }
 
-    async fn pipeline(&self, batch: &mut [Parcel]) -> Result<()> {
+    async fn pipeline(&self, batch: &mut [InFlight]) -> Result<()> {
         let (offered, mut under_way, mut failure) = (self.capabilities(), Vec::new(), None);
-        for parcel in batch.iter_mut().filter(|parcel| parcel.is_unconfirmed()) {
-            let (message, options) = (parcel.delivery.to_message(), parcel.options(offered));
+        for in_flight in batch.iter_mut().filter(|in_flight| in_flight.is_unconfirmed()) {
+            let (message, options) = (in_flight.delivery.to_message(), in_flight.options(offered));
             match self.producer.start_send_with(message, options).await {
-                Ok(completion) => under_way.push((parcel, completion)),
-                Err(error) if is_about_the_message(&error) => parcel.stage = Stage::Refused(error),
+                Ok(completion) => under_way.push((in_flight, completion)),
+                Err(error) if is_about_the_message(&error) => {
+                    in_flight.stage = Stage::Refused(error)
+                }
                 Err(error) => {
                     failure = Some(error);
                     break;
                 }
             }
         }
-        for (parcel, completion) in under_way {
+        for (in_flight, completion) in under_way {
             match completion.await {
-                Ok(_) => parcel.stage = Stage::Confirmed,
-                Err(error) if is_about_the_message(&error) => parcel.stage = Stage::Refused(error),
+                Ok(_) => in_flight.stage = Stage::Confirmed,
+                Err(error) if is_about_the_message(&error) => {
+                    in_flight.stage = Stage::Refused(error)
+                }
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
@@ -137,12 +141,12 @@ impl Outlet {
 async fn commit(
     session: &mut dyn Session,
     producer: &dyn Producer,
-    parcels: &[&mut Parcel],
+    batch: &[&mut InFlight],
     offered: Capabilities,
 ) -> Result<()> {
     let mut transaction = session.transaction();
-    for parcel in parcels {
-        let (message, options) = (parcel.delivery.to_message(), parcel.options(offered));
+    for in_flight in batch {
+        let (message, options) = (in_flight.delivery.to_message(), in_flight.options(offered));
         // The commit reports it.
         if transaction.send_with(producer, message, options).await.is_err() {
             break;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Bridge;
 use super::fault::{Fault, Side};
 use super::inlet::Inlet;
-use super::ledger;
+use super::numbering;
 use super::outlet::Outlet;
 use super::running::Status;
 use super::transit::Transit;
@@ -181,7 +181,7 @@ impl Pump {
 fn warn_of_shortfalls(source: Capabilities, target: Capabilities, status: &Status) {
     use Capability::*;
 
-    let has_ledger = ledger::can_be_kept_by(source) || ledger::can_be_kept_by(target);
+    let has_numbering = numbering::can_be_kept_by(source) || numbering::can_be_kept_by(target);
     let lost = |capability| source.has(capability) && !target.has(capability);
     let shortfalls = [
         (
@@ -189,7 +189,7 @@ fn warn_of_shortfalls(source: Capabilities, target: Capabilities, status: &Statu
             "the target detects no duplicates, so a failure may repeat a batch",
         ),
         (
-            target.has(DuplicateDetection) && !has_ledger,
+            target.has(DuplicateDetection) && !has_numbering,
             "neither side keeps records, so a kill may repeat a batch",
         ),
         (

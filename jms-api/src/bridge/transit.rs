@@ -5,17 +5,17 @@ use std::mem;
 use jms_core::{Error, Result, Session};
 
 use super::fault::{Fault, Side, lacks_room};
+use super::in_flight::{InFlight, Stage};
 use super::inlet::Inlet;
-use super::ledger::{self, Ledger, Stream, Ticket};
+use super::numbering::{self, Numbering, Stream, Ticket};
 use super::outlet::Outlet;
-use super::parcel::{Parcel, Stage};
 use super::running::Status;
 
 #[derive(Default)]
 pub(super) struct Transit {
-    pub(super) batch: Vec<Parcel>,
+    pub(super) batch: Vec<InFlight>,
     stream: Option<Stream>,
-    /// Those of abandoned batches. They stand in for a ledger where neither side can keep one.
+    /// Those of abandoned batches. They stand in for a numbering where neither side can keep one.
     abandoned: Vec<Ticket>,
     /// Records at the target, of messages that the source has let go of.
     spent_records: Vec<String>,
@@ -26,12 +26,12 @@ pub(super) struct Transit {
 impl Transit {
     /// Gives up the batch, which the source will deliver again.
     pub(super) fn abandon(&mut self) {
-        self.abandoned.extend(self.batch.drain(..).filter_map(|parcel| parcel.ticket));
-        ledger::take_useless(&mut self.abandoned);
+        self.abandoned.extend(self.batch.drain(..).filter_map(|in_flight| in_flight.ticket));
+        numbering::take_useless(&mut self.abandoned);
         self.stream = None;
     }
 
-    /// The ledger is best at the source, where a record goes in the same step as its message.
+    /// The numbering is best at the source, where a record goes in the same step as its message.
     pub(super) async fn number(
         &mut self,
         inlet: &mut Inlet,
@@ -46,13 +46,13 @@ impl Transit {
             (Some(session), _) => (Side::Source, &mut **session),
             (None, Some(session)) => (Side::Target, session),
             (None, None) => {
-                ledger::hand_back(&mut self.abandoned, &mut self.batch);
+                numbering::hand_back(&mut self.abandoned, &mut self.batch);
                 stream.number(&mut self.batch);
                 return Ok(());
             }
         };
-        let mut ledger = Ledger { session, prefix: &inlet.ledger_prefix };
-        let entered = ledger.enter(&mut self.batch, stream).await;
+        let mut numbering = Numbering { session, prefix: &inlet.numbering_prefix };
+        let entered = numbering.enter(&mut self.batch, stream).await;
         // Only forwarding can make room there.
         if side == Side::Source && lacks_room(&entered) {
             status.warn("the source has no room for records, so a kill now may repeat a batch");
@@ -63,12 +63,13 @@ impl Transit {
     }
 
     pub(super) async fn settle(&mut self, inlet: &mut Inlet, status: &Status) -> Result<(), Fault> {
-        let mut records = ledger::keys_of(&self.batch, &inlet.ledger_prefix);
+        let mut records = numbering::keys_of(&self.batch, &inlet.numbering_prefix);
         // They count as abandoned until the source has answered.
         let abandoned_before = self.abandoned.len();
-        self.abandoned.extend(self.batch.iter_mut().filter_map(|parcel| parcel.ticket.take()));
+        self.abandoned
+            .extend(self.batch.iter_mut().filter_map(|in_flight| in_flight.ticket.take()));
         let (mut forwarded, mut dead_lettered, mut stuck) = (0, 0, None);
-        for Parcel { delivery, stage, .. } in mem::take(&mut self.batch) {
+        for InFlight { delivery, stage, .. } in mem::take(&mut self.batch) {
             let Stage::Refused(refusal) = stage else {
                 forwarded += 1;
                 continue;
@@ -111,8 +112,11 @@ impl Transit {
         outlet: &mut Outlet,
     ) -> Result<(), Fault> {
         if let Some(session) = outlet.records().filter(|_| !self.spent_records.is_empty()) {
-            let mut ledger = Ledger { session, prefix: &inlet.ledger_prefix };
-            ledger.strike(&self.spent_records).await.map_err(|error| Side::Target.failed(error))?;
+            let mut numbering = Numbering { session, prefix: &inlet.numbering_prefix };
+            numbering
+                .strike(&self.spent_records)
+                .await
+                .map_err(|error| Side::Target.failed(error))?;
         }
         self.spent_records.clear();
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
 use jms_api::backend::remote::{self, Frame, Liveness, Request, Response};
-use jms_api::backend::{Backend, Command, EventSink, Hello, Link, Provider, Reply};
+use jms_api::backend::{Backend, Command, EventSink, Hello, Provider, Reply, Transport};
 use jms_api::{Connection, ConnectionOptions, Metadata, Policies, Result, async_trait};
 use jms_provider_mem::MemProvider;
 use serde::Serialize;
@@ -114,7 +114,11 @@ where
 
 #[async_trait]
 impl Backend for Network {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let (to_server, from_client) = wire(self.requests.clone());
         let (to_client, from_server) = wire(self.responses.clone());
         let server = self.server.clone();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use jms_api::backend::{
-    self, Answer, Backend, Command, EventSink, Hello, Link, Provider, Reconnection,
+    self, Answer, Backend, Command, EventSink, Hello, Provider, Reconnection, Transport,
 };
 use jms_api::prelude::*;
 use jms_api::{
@@ -22,7 +22,7 @@ struct Touchy {
 }
 
 struct TouchyLink {
-    inner: Arc<dyn Link>,
+    inner: Arc<dyn Transport>,
     refuses: bool,
     has_ended: AtomicBool,
 }
@@ -33,7 +33,11 @@ fn lost() -> Error {
 
 #[async_trait]
 impl Backend for Touchy {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let refuses = self.first_events.lock().is_some();
         self.first_events.lock().get_or_insert(events.clone());
         let (inner, metadata) = self.inner.connect(hello, events).await?;
@@ -41,7 +45,7 @@ impl Backend for Touchy {
     }
 }
 
-impl Link for TouchyLink {
+impl Transport for TouchyLink {
     fn call(&self, command: Command) -> Answer {
         match &command {
             Command::Close => self.inner.call(command),

@@ -17,7 +17,7 @@ pub enum Administer {
     /// Holds or releases delivery. Replies once that is safe.
     SetPaused { destination: Destination, is_paused: bool },
     /// Does one step, atomically. Replies `Swept` once that is safe, or `AskAgain`.
-    Sweep(Sweep),
+    BulkOperation(BulkOperation),
     /// Replies `Settings`.
     Settings,
     /// Replaces the store's settings, for a program that has opened it with its own. Replies once
@@ -31,10 +31,10 @@ impl Administer {
         let named = match self {
             Self::Stats { .. } | Self::Settings | Self::SetSettings(_) => [None, None],
             Self::SetPaused { destination, .. } => [Some(destination), None],
-            Self::Sweep(Sweep { source, action: SweepAction::MoveTo(to), .. }) => {
-                [Some(source), Some(to)]
-            }
-            Self::Sweep(sweep) => [Some(&sweep.source), None],
+            Self::BulkOperation(BulkOperation {
+                source, action: BulkAction::MoveTo(to), ..
+            }) => [Some(source), Some(to)],
+            Self::BulkOperation(bulk) => [Some(&bulk.source), None],
         };
         named.into_iter().flatten()
     }
@@ -43,11 +43,11 @@ impl Administer {
 /// One step through a queue's messages.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Sweep {
+pub struct BulkOperation {
     /// A lasting queue, or for a deletion also a topic.
     pub source: Destination,
     /// What becomes of the messages.
-    pub action: SweepAction,
+    pub action: BulkAction,
     /// Which messages are meant; `None` is all.
     pub selector: Option<Selector>,
     /// The most messages to touch.
@@ -55,40 +55,40 @@ pub struct Sweep {
     /// Whether to count them and change nothing.
     pub dry_run: bool,
     /// What the step before said, if there was one.
-    pub from: Option<SweepCursor>,
+    pub from: Option<BulkCursor>,
 }
 
-impl Sweep {
+impl BulkOperation {
     /// The first step through all of a queue's messages.
-    pub fn new(source: Destination, action: SweepAction) -> Self {
+    pub fn new(source: Destination, action: BulkAction) -> Self {
         Self { source, action, selector: None, limit: u64::MAX, dry_run: false, from: None }
     }
 }
 
-/// What a [`Sweep`] does, as the [`Admin`](crate::Admin) method of that name.
+/// What a [`BulkOperation`] does, as the [`Admin`](crate::Admin) method of that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the methods describe them")]
-pub enum SweepAction {
+pub enum BulkAction {
     Purge,
     MoveTo(Destination),
     Redrive,
     Delete,
 }
 
-/// Where a sweep goes on. Only the provider understands the numbers.
+/// Where a bulk operation goes on. Only the provider understands the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SweepCursor {
+pub struct BulkCursor {
     /// The next message.
     pub place: u64,
-    /// The last message that had arrived when the sweep began.
+    /// The last message that had arrived when the bulk operation began.
     pub newest: u64,
 }
 
-/// What one step of a sweep did.
+/// What one step of a bulk operation did.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct SweepStep {
+pub struct BulkStep {
     /// What came of the selected messages.
     pub swept: Swept,
     /// The messages that it looked at.
@@ -96,7 +96,7 @@ pub struct SweepStep {
     /// The messages that there were as it began.
     pub depth: u64,
     /// Where the next step starts, if there is one.
-    pub next: Option<SweepCursor>,
+    pub next: Option<BulkCursor>,
 }
 
 /// Copies a store on this machine. It does not keep the store open.

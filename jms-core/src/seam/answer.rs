@@ -1,4 +1,4 @@
-//! How a link answers a command, at once or later.
+//! How a transport answers a command, at once or later.
 
 use std::future::{Future, IntoFuture};
 use std::pin::Pin;
@@ -11,7 +11,7 @@ use super::Reply;
 use crate::sync::Mutex;
 use crate::{Error, ErrorKind, Result};
 
-/// A link's answer to a command. Await it for the reply; dropping it cancels nothing.
+/// A transport's answer to a command. Await it for the reply; dropping it cancels nothing.
 #[derive(Debug)]
 pub enum Answer {
     /// The command is done.

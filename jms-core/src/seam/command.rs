@@ -1,4 +1,4 @@
-//! What the session layer asks of a link.
+//! What the session layer asks of a transport.
 
 use std::time::Duration;
 
@@ -18,19 +18,19 @@ macro_rules! ids {
 }
 
 ids! {
-    /// A session, chosen by the caller and never used twice on a link.
+    /// A session, chosen by the caller and never used twice on a transport.
     SessionId,
-    /// A consumer, chosen by the caller and never used twice on a link.
+    /// A consumer, chosen by the caller and never used twice on a transport.
     ConsumerId,
     /// A send or a transaction, chosen by the caller. Within a session, each transaction's is
     /// higher than the one before.
     OperationId,
-    /// One transfer of one message, chosen by the backend and never used twice on a link. Each of a
+    /// One transfer of one message, chosen by the backend and never used twice on a transport. Each of a
     /// consumer's is higher than the one before.
     Tag,
 }
 
-/// One request to a link. Unless a variant says otherwise, its reply is
+/// One request to a transport. Unless a variant says otherwise, its reply is
 /// [`Reply::Done`](super::Reply::Done). Answer a variant that you do not know with `Unsupported`.
 ///
 /// The session layer has checked limits and capabilities. It can close or detach something twice,
@@ -55,7 +55,7 @@ pub enum Command {
     /// Fails a send or commit if it is still waiting for room.
     Withdraw { session: SessionId, operation: OperationId },
     /// Starts a consumer. Its subscription is live by the reply, and stored if durable. Another
-    /// link's temporary destination is `InvalidDestination`.
+    /// transport's temporary destination is `InvalidDestination`.
     Attach(Box<Attach>),
     /// Ends a consumer, with its waiting fetch and its lease. What it holds can still be settled.
     Detach { consumer: ConsumerId },
@@ -89,12 +89,12 @@ pub enum Command {
     /// names it itself replies `Created`, and must still know it by the name that was asked for,
     /// which a restored connection goes on using.
     CreateTemporary { destination: Destination },
-    /// Deletes one of this link's temporary destinations. While it has consumers, that is
+    /// Deletes one of this transport's temporary destinations. While it has consumers, that is
     /// `IllegalState`, and any other destination is `InvalidDestination`.
     DeleteTemporary { destination: Destination },
-    /// Deletes the durable subscription of this name and this link's client id.
+    /// Deletes the durable subscription of this name and this transport's client id.
     Unsubscribe { name: String },
-    /// Closes every session, deletes the link's temporary destinations and frees its client id. A
+    /// Closes every session, deletes the transport's temporary destinations and frees its client id. A
     /// session that is still open belongs to a client that has died, and that may not have seen the
     /// messages which it holds.
     Close,
@@ -172,7 +172,7 @@ impl Commit {
         Self { session, transaction, sends: vec![], acknowledged: vec![], records: vec![] }
     }
 
-    /// What returns its messages, for a link that refuses it without passing it on.
+    /// What returns its messages, for a transport that refuses it without passing it on.
     pub fn into_rollback(self) -> Command {
         let (session, tags) = (self.session, self.acknowledged.into_iter().collect());
         Command::Settle { session, tags, outcome: Outcome::Retry, lazy: true }

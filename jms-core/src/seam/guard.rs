@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{
-    Administer, Answer, Attach, Backend, Backups, Browse, Command, Commit, EventSink, Hello, Link,
-    Outcome, Outgoing, RecordChange,
+    Administer, Answer, Attach, Backend, Backups, Browse, Command, Commit, EventSink, Hello,
+    Outcome, Outgoing, RecordChange, Transport,
 };
 use crate::{Destination, Metadata, Result};
 
@@ -44,7 +44,7 @@ pub trait Guard: Send + Sync + Sized + 'static {
     fn permit(&self, action: Action<'_>, provider: &Metadata) -> Result<()>;
 
     /// Hands on a command whose actions are all allowed.
-    fn pass(&self, command: Command, to: &Arc<dyn Link>) -> Answer {
+    fn pass(&self, command: Command, to: &Arc<dyn Transport>) -> Answer {
         to.call(command)
     }
 }
@@ -96,7 +96,7 @@ impl<G: Guard> Backend for GuardedBackend<G> {
         &self,
         mut hello: Hello,
         events: EventSink,
-    ) -> Result<(Arc<dyn Link>, Metadata)> {
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let guard = self.guard.admit(&mut hello)?;
         let (inner, provider) = self.backend.connect(hello, events).await?;
         Ok((Arc::new(Guarded { inner, provider: provider.clone(), guard }), provider))
@@ -112,12 +112,12 @@ impl<G: Guard> Backend for GuardedBackend<G> {
 }
 
 struct Guarded<G> {
-    inner: Arc<dyn Link>,
+    inner: Arc<dyn Transport>,
     provider: Metadata,
     guard: G,
 }
 
-impl<G: Guard> Link for Guarded<G> {
+impl<G: Guard> Transport for Guarded<G> {
     fn call(&self, command: Command) -> Answer {
         let Err(refusal) = check(&command, |action| self.guard.permit(action, &self.provider))
         else {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-pub use administration::{Administer, Backups, Sweep, SweepAction, SweepCursor, SweepStep};
+pub use administration::{Administer, Backups, BulkAction, BulkCursor, BulkOperation, BulkStep};
 pub use answer::{Answer, PendingReply, Responder};
 pub use command::{
     Attach, Browse, Command, Commit, ConsumerId, Credit, Fetch, LastAttempts, OperationId, Outcome,
@@ -45,19 +45,23 @@ pub trait Provider: Send + Sync {
     async fn open(&self, url: ProviderUrl, policies: Policies) -> Result<Arc<dyn Backend>>;
 }
 
-/// Makes links to one broker, store or peer.
+/// Makes transports to one broker, store or peer.
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// Opens a link, and says what is at its other end. Faults that no call can report go to
+    /// Opens a transport, and says what is at its other end. Faults that no call can report go to
     /// `events`.
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)>;
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)>;
 
     /// A way to copy the backend's store, if that is on this machine.
     fn backups(&self) -> Option<Arc<dyn Backups>> {
         None
     }
 
-    /// Gives up what the backend itself holds open. Its links go on working.
+    /// Gives up what the backend itself holds open. Its transports go on working.
     async fn close(&self) -> Result<()> {
         Ok(())
     }
@@ -67,14 +71,14 @@ pub trait Backend: Send + Sync {
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Hello {
-    /// The client id to claim. If another link has it, refuse with `InvalidClientId`.
+    /// The client id to claim. If another transport has it, refuse with `InvalidClientId`.
     pub client_id: Option<String>,
-    /// Secret, and the same for every link of a connection that restores itself. A server can close
-    /// the earlier link at once, and need not wait to find that it is dead.
+    /// Secret, and the same for every transport of a connection that restores itself. A server can close
+    /// the earlier transport at once, and need not wait to find that it is dead.
     pub key: Option<u128>,
-    /// Rises with each link that has the same key.
+    /// Rises with each transport that has the same key.
     pub attempt: u64,
-    /// Whether it goes on with the sessions, consumers and messages of the link that had this key,
+    /// Whether it goes on with the sessions, consumers and messages of the transport that had this key,
     /// which a [notice of move](Reconnection::notice_of_move) has ended. Refuse if they are gone.
     pub resumes: bool,
     /// What an operator is shown of who holds a message, such as `billing (pid 4711)`.
@@ -96,15 +100,15 @@ impl std::fmt::Debug for Hello {
 }
 
 /// One connection to a backend.
-pub trait Link: Send + Sync {
+pub trait Transport: Send + Sync {
     /// Starts a command, without blocking.
     ///
     /// - Commands take effect in the order of the calls, except that a send or commit that waits
     ///   for room holds up only later sends to the same destination.
     /// - `Answer::Now(Err(ConnectionLost))` means that the command was not carried out. The same
     ///   error later means that it may have been.
-    /// - A [`Responder`] can call back into the link, so answer with no lock held.
-    /// - A link that breaks acts like [`Command::Close`].
+    /// - A [`Responder`] can call back into the transport, so answer with no lock held.
+    /// - A transport that breaks acts like [`Command::Close`].
     fn call(&self, command: Command) -> Answer;
 
     /// Whether the provider runs in this process, and so always answers a fetch that does not wait.
@@ -118,7 +122,7 @@ pub trait Link: Send + Sync {
         crate::runtime::epoch_millis()
     }
 
-    /// How often the link has broken and gone on; see [`Reconnection`].
+    /// How often the transport has broken and gone on; see [`Reconnection`].
     fn interruptions(&self) -> u64 {
         0
     }

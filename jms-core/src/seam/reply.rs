@@ -1,9 +1,9 @@
-//! What a link gives back.
+//! What a transport gives back.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Credit, Few, SweepStep, Tag};
+use super::{BulkStep, Credit, Few, Tag};
 use crate::{Backlog, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings};
 
 /// The success of a [`Command`](super::Command).
@@ -41,8 +41,8 @@ pub enum Reply {
         /// Where the next page starts, if there is one.
         next: Option<u64>,
     },
-    /// What a step of a sweep did.
-    Swept(SweepStep),
+    /// What a step of a bulk operation did.
+    Swept(BulkStep),
     /// The store's policies and bounds.
     Settings(Box<StoreSettings>),
 }

@@ -8,11 +8,11 @@ use futures::future::join_all;
 use super::lifecycle::{Children, Lifecycle, Phase, closed, released};
 use super::rules::Rules;
 use super::shared::SessionCore;
-use crate::seam::{Backend, Backups, Command, EventSink, Hello, Link};
+use crate::seam::{Backend, Backups, Command, EventSink, Hello, Transport};
 use crate::{Capability, ConnectionOptions, ErrorKind, Limits, Metadata, Result};
 
 pub(crate) struct ConnectionCore {
-    pub(crate) link: Arc<dyn Link>,
+    pub(crate) transport: Arc<dyn Transport>,
     pub(crate) options: ConnectionOptions,
     pub(crate) limits: Limits,
     pub(crate) events: EventSink,
@@ -42,9 +42,9 @@ impl ConnectionCore {
         let events = EventSink::default();
         let (client_id, process) = (options.client_id.clone(), Some(this_process(&options)));
         let hello = Hello { client_id, process, prefetch: options.prefetch, ..Hello::default() };
-        let (link, metadata) = backend.connect(hello, events.clone()).await?;
+        let (transport, metadata) = backend.connect(hello, events.clone()).await?;
         Ok(Arc::new(Self {
-            link,
+            transport,
             options,
             limits,
             events,
@@ -101,15 +101,15 @@ impl ConnectionCore {
         self.life.advance_to(Phase::Closed);
         let sessions = self.sessions.alive();
         let finished = join_all(sessions.iter().map(|session| session.finish_closing())).await;
-        let link_closed = released(self.link.call(Command::Close).await);
+        let transport_closed = released(self.transport.call(Command::Close).await);
         self.events.close();
-        finished.into_iter().collect::<Result<()>>().and(link_closed)
+        finished.into_iter().collect::<Result<()>>().and(transport_closed)
     }
 }
 
 impl Drop for ConnectionCore {
     fn drop(&mut self) {
-        self.link.call(Command::Close);
+        self.transport.call(Command::Close);
         self.events.close();
     }
 }

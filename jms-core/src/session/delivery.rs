@@ -167,7 +167,7 @@ impl Delivery {
     pub async fn extend_deadline(&self, from_now: Duration) -> Result<()> {
         let (session, tag) = self.open_claim()?;
         session.connection.require(Capability::ProcessingDeadlines)?;
-        if !session.ledger.lock().holds(tag) {
+        if !session.unsettled.lock().holds(tag) {
             return Err(settled_already());
         }
         session.call(Command::ExtendDeadline { session: session.id, tag, from_now }).await.map(drop)
@@ -196,7 +196,7 @@ impl From<ReceivedMessage> for Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         let Claim::Own(session, tag) = &self.claim else { return };
-        let was_held = session.ledger.lock().let_go(*tag);
+        let was_held = session.unsettled.lock().let_go(*tag);
         if was_held {
             session.settle(Few::one(*tag), Outcome::Retry, true);
         }

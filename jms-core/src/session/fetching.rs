@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::task::coop::{RestoreOnPending, poll_proceed};
 
 use super::delivery::Delivery;
-use super::ledger::Admission;
 use super::lifecycle::{Phase, closed, released};
 use super::prefetch::{Demand, Polled, PrefetchBuffer};
 use super::shared::{Buffer, SessionCore, is_inside_listener_of};
+use super::unsettled::Admission;
 use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
 use crate::seam::{
     Answer, Command, ConsumerId, Credit, Few, Outcome, Reply, Responder, Transfer, Wait,
@@ -44,7 +44,7 @@ impl Want {
     pub(crate) const ONE_UNSETTLED: Self = Self { acknowledge: false, ..Self::ONE };
 }
 
-pub(crate) enum Took {
+pub(crate) enum ReceiveOutcome {
     One(Delivery),
     Several(Vec<Delivery>),
     Nothing,
@@ -78,7 +78,8 @@ struct State {
 impl ConsumerCore {
     pub(crate) fn new(session: &Arc<SessionCore>) -> Arc<Self> {
         let connection = &session.connection;
-        let (id, is_remote) = (ConsumerId(connection.next_id()), !connection.link.is_in_process());
+        let (id, is_remote) =
+            (ConsumerId(connection.next_id()), !connection.transport.is_in_process());
         let mut credit = if is_remote { REMOTE_CREDIT } else { LOCAL_CREDIT };
         credit.messages = connection.options.prefetch.unwrap_or(credit.messages);
         let (buffer, state) = (PrefetchBuffer::new(session.clone(), id, credit), Mutex::default());
@@ -91,7 +92,7 @@ impl ConsumerCore {
         cx: &mut Context<'_>,
         want: Want,
         beginning: bool,
-    ) -> Poll<Result<Took>> {
+    ) -> Poll<Result<ReceiveOutcome>> {
         let mut state = self.state.lock();
         if beginning {
             self.session.check_open()?;
@@ -109,12 +110,14 @@ impl ConsumerCore {
             return Poll::Ready(Ok(state.report_close()));
         }
         match self.poll_open(&mut state, cx, Want { wait: want.wait && !closing, ..want }) {
-            Poll::Ready(Ok(Took::Nothing)) if closing => Poll::Ready(Ok(Took::Closed)),
+            Poll::Ready(Ok(ReceiveOutcome::Nothing)) if closing => {
+                Poll::Ready(Ok(ReceiveOutcome::Closed))
+            }
             Poll::Pending => {
                 state.waker = Some(cx.waker().clone());
                 Poll::Pending
             }
-            took => took,
+            outcome => outcome,
         }
     }
 
@@ -125,20 +128,26 @@ impl ConsumerCore {
         cx: &mut Context<'_>,
         want: Want,
         removed: &AtomicBool,
-    ) -> Poll<Result<Took>> {
+    ) -> Poll<Result<ReceiveOutcome>> {
         if !removed.load(SeqCst) {
-            let took = self.poll_receive(cx, want, false);
-            if took.is_ready() || !removed.load(SeqCst) {
-                return took;
+            let outcome = self.poll_receive(cx, want, false);
+            if outcome.is_ready() || !removed.load(SeqCst) {
+                return outcome;
             }
         }
         self.cancel();
-        Poll::Ready(Ok(Took::Nothing))
+        Poll::Ready(Ok(ReceiveOutcome::Nothing))
     }
 
-    fn poll_open(&self, state: &mut State, cx: &mut Context<'_>, want: Want) -> Poll<Result<Took>> {
+    fn poll_open(
+        &self,
+        state: &mut State,
+        cx: &mut Context<'_>,
+        want: Want,
+    ) -> Poll<Result<ReceiveOutcome>> {
         let session = &*self.session;
-        let nothing = || if want.wait { Poll::Pending } else { Poll::Ready(Ok(Took::Nothing)) };
+        let nothing =
+            || if want.wait { Poll::Pending } else { Poll::Ready(Ok(ReceiveOutcome::Nothing)) };
         if !session.connection.is_started() {
             return nothing();
         }
@@ -149,22 +158,23 @@ impl ConsumerCore {
         };
         loop {
             let budget = ready!(state.poll_budget(cx));
-            let mut ledger = session.ledger.lock();
-            let demand = match ledger.admit(session.mode, &session.connection.limits, want.fence)? {
-                Admission::Granted { max, last_attempts } => {
-                    Demand { messages: want.max.min(max), wait, last_attempts }
-                }
-                Admission::Fenced => return Poll::Ready(Ok(Took::Nothing)),
-                Admission::Full if !want.wait => return nothing(),
-                Admission::Full | Admission::AfterAck => {
-                    ledger.wake_later(self.id, cx.waker());
-                    drop(ledger);
-                    self.buffer.cancel();
-                    return Poll::Pending;
-                }
-            };
-            let returns = ledger.returns;
-            drop(ledger);
+            let mut unsettled = session.unsettled.lock();
+            let demand =
+                match unsettled.admit(session.mode, &session.connection.limits, want.fence)? {
+                    Admission::Granted { max, last_attempts } => {
+                        Demand { messages: want.max.min(max), wait, last_attempts }
+                    }
+                    Admission::Fenced => return Poll::Ready(Ok(ReceiveOutcome::Nothing)),
+                    Admission::Full if !want.wait => return nothing(),
+                    Admission::Full | Admission::AfterAck => {
+                        unsettled.wake_later(self.id, cx.waker());
+                        drop(unsettled);
+                        self.buffer.cancel();
+                        return Poll::Pending;
+                    }
+                };
+            let returns = unsettled.returns;
+            drop(unsettled);
             // What was fetched before a message went back would overtake that message.
             if mem::replace(&mut state.returns, returns) != returns {
                 self.buffer.stop();
@@ -183,7 +193,7 @@ impl ConsumerCore {
                     return Poll::Ready(Ok(self.hand_over(transfers, want)));
                 }
                 Polled::Nothing if !want.wait || want.fence => {
-                    return Poll::Ready(Ok(Took::Nothing));
+                    return Poll::Ready(Ok(ReceiveOutcome::Nothing));
                 }
                 // The search has had its share of this thread.
                 Polled::AskAgain { at_once: true } => {
@@ -198,10 +208,11 @@ impl ConsumerCore {
 
     fn has_expired(&self, transfer: &Transfer) -> bool {
         let headers = transfer.envelope.headers();
-        headers.expiration != 0 && headers.is_expired_at(self.session.connection.link.wall_clock())
+        headers.expiration != 0
+            && headers.is_expired_at(self.session.connection.transport.wall_clock())
     }
 
-    fn hand_over(&self, transfers: Few<Transfer>, want: Want) -> Took {
+    fn hand_over(&self, transfers: Few<Transfer>, want: Want) -> ReceiveOutcome {
         let session = &self.session;
         let acknowledge =
             want.acknowledge && matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
@@ -210,16 +221,17 @@ impl ConsumerCore {
             let tags = transfers.iter().map(|transfer| transfer.tag).collect();
             session.acknowledge_on_receipt(&self.buffer, tags, is_stored);
         } else {
-            let mut ledger = session.ledger.lock();
+            let mut unsettled = session.unsettled.lock();
             for transfer in &transfers {
-                ledger.hold(transfer, &self.buffer, session.may_acknowledge_later(transfer));
+                unsettled.hold(transfer, &self.buffer, session.may_acknowledge_later(transfer));
             }
         }
         let mut deliveries = transfers.into_items().map(|transfer| {
             let mut message = ReceivedMessage::new(transfer.envelope, transfer.delivery_count);
             message.is_last_attempt = transfer.last_attempt;
             if session.connection.options.receive_timestamps == Some(true) {
-                message.stamp(RCV_TIMESTAMP, session.connection.link.wall_clock().cast_signed());
+                message
+                    .stamp(RCV_TIMESTAMP, session.connection.transport.wall_clock().cast_signed());
             }
             if let Some(label) = session.transaction_label() {
                 message.stamp(CONSUMER_TXID, label);
@@ -227,9 +239,9 @@ impl ConsumerCore {
             Delivery::new(message, session, Some(transfer.tag).filter(|_| !acknowledge))
         });
         if want.max == 1 {
-            deliveries.next().map_or(Took::Nothing, Took::One)
+            deliveries.next().map_or(ReceiveOutcome::Nothing, ReceiveOutcome::One)
         } else {
-            Took::Several(deliveries.collect())
+            ReceiveOutcome::Several(deliveries.collect())
         }
     }
 
@@ -270,7 +282,7 @@ impl ConsumerCore {
             state.close_seen |= by_owner;
         }
         self.interrupt();
-        self.session.ledger.lock().forget_waker(self.id);
+        self.session.unsettled.lock().forget_waker(self.id);
         self.call_in_turn(Some(Command::Detach { consumer: self.id }))
     }
 
@@ -285,9 +297,9 @@ impl ConsumerCore {
 }
 
 impl State {
-    fn report_close(&mut self) -> Took {
+    fn report_close(&mut self) -> ReceiveOutcome {
         self.close_seen |= self.closed;
-        Took::Closed
+        ReceiveOutcome::Closed
     }
 
     /// A receive that never waits must still let the runtime's other tasks run. It costs half of

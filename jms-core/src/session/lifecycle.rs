@@ -43,7 +43,7 @@ pub(crate) fn closed(what: &str) -> Error {
     Error::new(ErrorKind::IllegalState, format!("the {what} is closed; create a new one"))
 }
 
-/// The outcome of a command that only lets go of something, which a broken or closed link has
+/// The outcome of a command that only lets go of something, which a broken or closed transport has
 /// already done.
 pub(crate) fn released(reply: Result<Reply>) -> Result<()> {
     match reply {

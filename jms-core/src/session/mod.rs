@@ -1,15 +1,14 @@
 //! Acknowledgement modes, transactions, prefetch, stop and close, over any
-//! [`Link`](crate::backend::Link).
+//! [`Transport`](crate::backend::Transport).
 //!
 //! A child's core holds its parent's, so children keep their parents alive. Locks are taken in the
-//! order consumer, then ledger. The link is never called with the ledger or a pipeline locked, since
+//! order consumer, then unsettled set. The transport is never called with the unsettled set or a pipeline locked, since
 //! replies can come on that thread.
 
 pub(crate) mod connection;
 mod credit;
 mod delivery;
 pub(crate) mod fetching;
-mod ledger;
 pub(crate) mod lifecycle;
 mod pipeline;
 mod prefetch;
@@ -20,6 +19,7 @@ mod rules;
 pub(crate) mod send;
 pub(crate) mod settlement;
 pub(crate) mod shared;
+mod unsettled;
 pub(crate) mod validation;
 
 pub use delivery::Delivery;

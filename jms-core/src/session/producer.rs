@@ -36,7 +36,8 @@ impl ProducerCore {
         }
         let pipeline = session.pipelines.adopt(Pipeline::default());
         let is_lasting = defaults.destination.as_ref().is_some_and(|one| !one.is_temporary());
-        let credit = (is_lasting && !session.connection.link.is_in_process()).then(Arc::default);
+        let credit =
+            (is_lasting && !session.connection.transport.is_in_process()).then(Arc::default);
         let producer = Self { pipeline, credit, defaults, ..Self::of_session(session) };
         if let Some(destination) = &producer.defaults.destination {
             session.connection.rules().check_target(destination)?;
@@ -105,7 +106,7 @@ impl ProducerCore {
     fn assign_headers(&self, options: SendOptions, operation: OperationId) -> Result<Headers> {
         let connection = &*self.session.connection;
         let destination = self.destination_of(options.destination.as_ref())?.clone();
-        let now = connection.link.wall_clock();
+        let now = connection.transport.wall_clock();
         let mut headers = match &options.forwarded {
             Some(original) => Headers { destination, ..Headers::clone(original) },
             None => {

@@ -18,7 +18,7 @@ impl Guard for ReadOnly {
             Action::Browse(_)
             | Action::ReadRecords
             | Action::Administer(Administer::Stats { .. } | Administer::Settings) => Ok(()),
-            Action::Administer(Administer::Sweep(sweep)) if sweep.dry_run => Ok(()),
+            Action::Administer(Administer::BulkOperation(bulk)) if bulk.dry_run => Ok(()),
             _ => Err(illegal_state(
                 "the connection is read-only; to send, receive or change anything, take read-only \
                  out of its URL",

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use tokio::time::Sleep;
 
-use super::fetching::{ConsumerCore, Took, Want};
+use super::fetching::{ConsumerCore, ReceiveOutcome, Want};
 use crate::runtime::current_runtime;
 use crate::telemetry::{Kind, Operation};
 use crate::{Delivery, Error, ErrorKind, Result, Source};
@@ -38,8 +38,8 @@ impl Received {
     }
 }
 
-/// One call by the application. Dropping it abandons its take.
-pub(crate) struct Taking<'a> {
+/// One call by the application. Dropping it abandons its fetch.
+pub(crate) struct Receiving<'a> {
     consumer: &'a ConsumerCore,
     want: Want,
     timeout: Option<Duration>,
@@ -47,7 +47,7 @@ pub(crate) struct Taking<'a> {
     waiting: bool,
 }
 
-impl<'a> Taking<'a> {
+impl<'a> Receiving<'a> {
     pub(crate) fn new(consumer: &'a ConsumerCore, want: Want) -> Self {
         Self { consumer, want, timeout: None, timer: None, waiting: false }
     }
@@ -57,19 +57,21 @@ impl<'a> Taking<'a> {
         Self { consumer, want, timeout: want.wait.then_some(timeout), timer: None, waiting: false }
     }
 
-    /// The take, in a span and measured if that is wanted.
-    pub(crate) async fn observed(self, source: &Source) -> Result<Took> {
+    /// The fetch, in a span and measured if that is wanted.
+    pub(crate) async fn observed(self, source: &Source) -> Result<ReceiveOutcome> {
         let Some(mut operation) = self.consumer.begin_receiving(source) else { return self.await };
         let is_batch = self.want.max > 1;
-        let took = operation.around(self).await;
-        match &took {
-            Ok(Took::One(delivery)) => operation.note_delivered(delivery),
-            Ok(Took::Several(batch)) => operation.note_batch(batch.iter().map(Delivery::message)),
-            Ok(Took::Nothing) if is_batch => operation.note_batch(std::iter::empty()),
+        let outcome = operation.around(self).await;
+        match &outcome {
+            Ok(ReceiveOutcome::One(delivery)) => operation.note_delivered(delivery),
+            Ok(ReceiveOutcome::Several(batch)) => {
+                operation.note_batch(batch.iter().map(Delivery::message))
+            }
+            Ok(ReceiveOutcome::Nothing) if is_batch => operation.note_batch(std::iter::empty()),
             _ => {}
         }
-        operation.end_with(&took);
-        took
+        operation.end_with(&outcome);
+        outcome
     }
 }
 
@@ -84,11 +86,11 @@ impl ConsumerCore {
             let description = "a batch of 0 messages is always empty; ask for at least 1";
             return Err(Error::new(ErrorKind::InvalidArgument, description));
         }
-        Ok(match Taking::timed(self, max, timeout).observed(source).await? {
-            Took::One(delivery) => Some(vec![delivery]),
-            Took::Several(deliveries) => Some(deliveries),
-            Took::Nothing => Some(Vec::new()),
-            Took::Closed => None,
+        Ok(match Receiving::timed(self, max, timeout).observed(source).await? {
+            ReceiveOutcome::One(delivery) => Some(vec![delivery]),
+            ReceiveOutcome::Several(deliveries) => Some(deliveries),
+            ReceiveOutcome::Nothing => Some(Vec::new()),
+            ReceiveOutcome::Closed => None,
         })
     }
 
@@ -99,15 +101,15 @@ impl ConsumerCore {
     }
 }
 
-impl Future for Taking<'_> {
-    type Output = Result<Took>;
+impl Future for Receiving<'_> {
+    type Output = Result<ReceiveOutcome>;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
-            let took = self.consumer.poll_receive(cx, self.want, !self.waiting);
-            self.waiting = took.is_pending();
-            let Some(timeout) = self.timeout.filter(|_| self.waiting) else { return took };
+            let outcome = self.consumer.poll_receive(cx, self.want, !self.waiting);
+            self.waiting = outcome.is_pending();
+            let Some(timeout) = self.timeout.filter(|_| self.waiting) else { return outcome };
             if self.timer.is_none() {
                 current_runtime()?;
             }
@@ -117,19 +119,19 @@ impl Future for Taking<'_> {
             let is_answering = consumer.is_searching() || self.want.wait;
             if !is_answering || connection.events.is_interrupted() {
                 consumer.cancel();
-                return Poll::Ready(Ok(Took::Nothing));
+                return Poll::Ready(Ok(ReceiveOutcome::Nothing));
             }
-            // Only the answer to a take that does not wait tells an empty queue from a long search.
+            // Only the answer to a fetch that does not wait tells an empty queue from a long search.
             if std::mem::take(&mut self.want.wait) {
                 consumer.cancel();
             }
             self.timer = None;
-            self.timeout = (!connection.link.is_in_process()).then_some(LAST_LOOK_SILENCE);
+            self.timeout = (!connection.transport.is_in_process()).then_some(LAST_LOOK_SILENCE);
         }
     }
 }
 
-impl Drop for Taking<'_> {
+impl Drop for Receiving<'_> {
     fn drop(&mut self) {
         if self.waiting {
             self.consumer.cancel();
@@ -137,7 +139,7 @@ impl Drop for Taking<'_> {
     }
 }
 
-impl Took {
+impl ReceiveOutcome {
     #[inline]
     pub(crate) fn into_received(self) -> Received {
         match self {
@@ -152,7 +154,7 @@ impl Took {
 }
 
 enum Stage<'a, T> {
-    Taking(Taking<'a>),
+    Receiving(Receiving<'a>),
     Wrapped(BoxFuture<'a, Result<T>>),
 }
 
@@ -171,13 +173,13 @@ impl<'a> ReceiveFuture<'a> {
         if consumer.session.is_observed() {
             return Self::observed(consumer, source);
         }
-        Self(Stage::Taking(Taking::new(consumer, Want::ONE)))
+        Self(Stage::Receiving(Receiving::new(consumer, Want::ONE)))
     }
 
     #[cold]
     fn observed(consumer: &'a ConsumerCore, source: &'a Source) -> Self {
-        let taking = Taking::new(consumer, Want::ONE).observed(source);
-        Self::new(taking.map_ok(|took| took.into_received().into_delivery()))
+        let receiving = Receiving::new(consumer, Want::ONE).observed(source);
+        Self::new(receiving.map_ok(|outcome| outcome.into_received().into_delivery()))
     }
 }
 
@@ -186,8 +188,8 @@ impl Future for ReceiveFuture<'_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
-            Stage::Taking(taking) => {
-                taking.poll_unpin(cx).map_ok(|took| took.into_received().into_delivery())
+            Stage::Receiving(receiving) => {
+                receiving.poll_unpin(cx).map_ok(|outcome| outcome.into_received().into_delivery())
             }
             Stage::Wrapped(future) => future.poll_unpin(cx),
         }
@@ -209,12 +211,16 @@ impl<'a> TimedReceiveFuture<'a> {
         if consumer.session.is_observed() {
             return Self::observed(consumer, source, timeout);
         }
-        Self(Stage::Taking(Taking::timed(consumer, 1, timeout)))
+        Self(Stage::Receiving(Receiving::timed(consumer, 1, timeout)))
     }
 
     #[cold]
     fn observed(consumer: &'a ConsumerCore, source: &'a Source, timeout: Duration) -> Self {
-        Self::new(Taking::timed(consumer, 1, timeout).observed(source).map_ok(Took::into_received))
+        Self::new(
+            Receiving::timed(consumer, 1, timeout)
+                .observed(source)
+                .map_ok(ReceiveOutcome::into_received),
+        )
     }
 }
 
@@ -223,7 +229,9 @@ impl Future for TimedReceiveFuture<'_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
-            Stage::Taking(taking) => taking.poll_unpin(cx).map_ok(Took::into_received),
+            Stage::Receiving(receiving) => {
+                receiving.poll_unpin(cx).map_ok(ReceiveOutcome::into_received)
+            }
             Stage::Wrapped(future) => future.poll_unpin(cx),
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::quoted;
-use crate::seam::{Administer, Attach, Dedup, Sweep, SweepAction};
+use crate::seam::{Administer, Attach, BulkAction, BulkOperation, Dedup};
 use crate::session::lifecycle::illegal_state;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription};
 
@@ -112,23 +112,25 @@ impl Rules<'_> {
                 ));
             }
         }
-        let Administer::Sweep(Sweep { source, action, selector, dry_run, .. }) = request else {
+        let Administer::BulkOperation(BulkOperation { source, action, selector, dry_run, .. }) =
+            request
+        else {
             return Ok(());
         };
         match action {
-            SweepAction::Delete if *dry_run || selector.is_some() => Err(Error::new(
+            BulkAction::Delete if *dry_run || selector.is_some() => Err(Error::new(
                 ErrorKind::InvalidArgument,
                 "a deletion takes no selection; purge instead",
             )),
-            SweepAction::Delete => Ok(()),
+            BulkAction::Delete => Ok(()),
             _ if source.is_topic() => {
                 refuse(format!("{source} keeps no messages of its own; name a queue"))
             }
-            SweepAction::MoveTo(to) if to == source => {
+            BulkAction::MoveTo(to) if to == source => {
                 refuse(format!("the messages are in {to} already; name another destination"))
             }
-            SweepAction::MoveTo(to) => self.check_target(to),
-            SweepAction::Purge | SweepAction::Redrive => Ok(()),
+            BulkAction::MoveTo(to) => self.check_target(to),
+            BulkAction::Purge | BulkAction::Redrive => Ok(()),
         }
     }
 

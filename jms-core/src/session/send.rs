@@ -71,7 +71,7 @@ impl<'a> Submit<'a> {
         session.check_not_owned_by_listeners()?;
         let prepared = (self.producer.check_open())
             .and_then(|()| self.producer.prepare(message, options, session.next_operation()));
-        let transaction = &mut session.ledger.lock().transaction;
+        let transaction = &mut session.unsettled.lock().transaction;
         let outgoing = prepared.inspect_err(|error| transaction.doom(error))?;
         transaction
             .charge(|size| size.with_send(&outgoing.envelope), &session.connection)
@@ -134,7 +134,7 @@ impl Drop for Submit<'_> {
             && session.check_not_owned_by_listeners().is_ok()
         {
             let cause = Error::new(ErrorKind::IllegalState, "one of its sends was cancelled");
-            session.ledger.lock().transaction.doom(&cause.with_retryable(true));
+            session.unsettled.lock().transaction.doom(&cause.with_retryable(true));
         }
     }
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::ledger::OpenTransaction;
 use super::lifecycle::{illegal_state, released};
 use super::pipeline::Waiter;
 use super::shared::{Buffer, SessionCore};
+use super::unsettled::OpenTransaction;
 use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
 use crate::seam::{
     Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag, Transfer,
 };
 use crate::{AckMode, Capability, DeliveryMode, Error, ErrorKind, ReceivedMessage, Result};
 
-/// Awaits a command that changes something. If the link breaks meanwhile, nobody knows if it did.
+/// Awaits a command that changes something. If the transport breaks meanwhile, nobody knows if it did.
 pub(crate) async fn confirmed(answer: Answer) -> Result<Reply> {
     match answer {
         Answer::Now(reply) => reply,
@@ -28,7 +28,7 @@ impl SessionCore {
         let goes_back = !matches!(outcome, Outcome::Acknowledge | Outcome::DeadLetter(_));
         let answer = self.call(Command::Settle { session: self.id, tags, outcome, lazy });
         if goes_back {
-            self.ledger.lock().returns += 1;
+            self.unsettled.lock().returns += 1;
         }
         answer
     }
@@ -54,11 +54,11 @@ impl SessionCore {
         lazy: bool,
     ) -> Result<bool> {
         let deferrer = {
-            let mut ledger = self.ledger.lock();
-            if !ledger.let_go(tag) {
+            let mut unsettled = self.unsettled.lock();
+            if !unsettled.let_go(tag) {
                 return Ok(false);
             }
-            ledger.deferrer()
+            unsettled.deferrer()
         };
         self.settle_observed(Few::one(tag), message, outcome, lazy, deferrer).await.map(|()| true)
     }
@@ -108,14 +108,14 @@ impl SessionCore {
         let awaited = is_stored && self.mode == AckMode::Auto;
         let answer = self.settle(tags, Outcome::Acknowledge, !awaited);
         if awaited && !matches!(answer, Answer::Now(Ok(_))) {
-            let ledger = self.ledger.clone();
-            ledger.lock().ack_started();
+            let unsettled = self.unsettled.clone();
+            unsettled.lock().ack_started();
             answer.on_reply(move |reply| {
                 // The session outlives these, and the message comes again flagged.
                 let failure = reply.err().filter(|error| {
                     !matches!(error.kind(), ErrorKind::PeerUnavailable | ErrorKind::Interrupted)
                 });
-                ledger.lock().ack_ended(failure.map(Error::into_unconfirmed));
+                unsettled.lock().ack_ended(failure.map(Error::into_unconfirmed));
             });
         }
     }
@@ -140,8 +140,8 @@ impl SessionCore {
         match self.mode {
             AckMode::Client => {
                 let (deferrer, tags) = {
-                    let mut ledger = self.ledger.lock();
-                    (ledger.deferrer(), ledger.let_go_of_all())
+                    let mut unsettled = self.unsettled.lock();
+                    (unsettled.deferrer(), unsettled.let_go_of_all())
                 };
                 // An acknowledgement of nothing still tells whether the connection is there.
                 let deferrer = deferrer.filter(|_| !tags.is_empty());
@@ -177,7 +177,7 @@ impl SessionCore {
 
     /// Discards the transaction, if there is one, and puts back what the session holds.
     pub(crate) fn return_everything(&self) -> Answer {
-        let (_, tags) = self.ledger.lock().end_transaction(self.next_operation());
+        let (_, tags) = self.unsettled.lock().end_transaction(self.next_operation());
         self.settle(tags, Outcome::Retry, true)
     }
 
@@ -188,16 +188,18 @@ impl SessionCore {
 
     async fn commit_transaction(&self) -> Result<()> {
         let ended = {
-            let mut ledger = self.ledger.lock();
-            match ledger.transaction.take_doom(&self.connection) {
+            let mut unsettled = self.unsettled.lock();
+            match unsettled.transaction.take_doom(&self.connection) {
                 Some(cause) => Err(cause),
-                None => Ok((ledger.deferrer(), ledger.end_transaction(self.next_operation()))),
+                None => {
+                    Ok((unsettled.deferrer(), unsettled.end_transaction(self.next_operation())))
+                }
             }
         };
         let (deferrer, (transaction, tags)) = match ended {
             Ok(ended) => ended,
             Err(cause) => {
-                // The rollback stands even if the link has broken, as that returns everything too.
+                // The rollback stands even if the transport has broken, as that returns everything too.
                 let _ = self.return_everything().await;
                 return Err(cause.into_rolled_back());
             }
@@ -218,7 +220,7 @@ impl SessionCore {
         let reply = answer.await;
         guard.1 = None;
         reply.map(drop).map_err(|error| {
-            self.ledger.lock().returns += 1;
+            self.unsettled.lock().returns += 1;
             match error.kind() {
                 ErrorKind::OutcomeUnknown => error,
                 _ => error.into_rolled_back(),
@@ -234,7 +236,7 @@ impl SessionCore {
     pub(crate) fn transaction_label(&self) -> Option<String> {
         let wanted = self.connection.options.transaction_ids == Some(true);
         (wanted && self.mode == AckMode::Transacted).then(|| {
-            let OperationId(number) = self.ledger.lock().transaction.id;
+            let OperationId(number) = self.unsettled.lock().transaction.id;
             format!("TX:{:032x}-{number}", u128::from_be_bytes(self.key.0))
         })
     }
@@ -243,7 +245,7 @@ impl SessionCore {
         self.check_transacted()?;
         let value_bytes = value.as_ref().map_or(0, Bytes::len);
         let change = RecordChange::new(key, value);
-        let transaction = &mut self.ledger.lock().transaction;
+        let transaction = &mut self.unsettled.lock().transaction;
         (self.connection.rules().check_record(key, value_bytes))
             .and_then(|()| {
                 transaction.charge(|size| size.with_change(change.footprint()), &self.connection)

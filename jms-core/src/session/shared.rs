@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use super::connection::ConnectionCore;
 use super::fetching::ConsumerCore;
-use super::ledger::Ledger;
 use super::lifecycle::{Children, Lifecycle, Phase, closed, illegal_state, released};
 use super::pipeline::Pipeline;
 use super::prefetch::{Caller, PrefetchBuffer};
+use super::unsettled::Unsettled;
 use crate::runtime::random_bytes;
 use crate::seam::{Answer, Command, OperationId, SessionId};
 use crate::telemetry::{self, Kind, Operation, SessionMeter, Subject};
@@ -42,7 +42,7 @@ pub(crate) struct SessionCore {
     /// Random, and the first half of each of the session's message ids.
     pub(crate) key: SessionKey,
     pub(crate) mode: AckMode,
-    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    pub(crate) unsettled: Arc<Mutex<Unsettled>>,
     pub(crate) consumers: Children<ConsumerCore>,
     pub(crate) pipelines: Children<Pipeline>,
     /// Carries commits, and what listeners send through their context.
@@ -63,7 +63,7 @@ impl SessionCore {
             id: SessionId(connection.next_id()),
             key: SessionKey(random_bytes()?),
             mode,
-            ledger: Arc::new(Mutex::new(Ledger::default())),
+            unsettled: Arc::new(Mutex::new(Unsettled::default())),
             consumers: Children::default(),
             own_pipeline: pipelines.adopt(Pipeline::default()),
             pipelines,
@@ -78,7 +78,7 @@ impl SessionCore {
     }
 
     pub(crate) fn call(&self, command: Command) -> Answer {
-        self.connection.link.call(command)
+        self.connection.transport.call(command)
     }
 
     pub(crate) fn next_operation(&self) -> OperationId {
@@ -147,7 +147,7 @@ impl SessionCore {
         join_all(pipelines.iter().map(|pipeline| pipeline.drain(self))).await;
         let session_closed = released(self.call(Command::CloseSession { session: self.id }).await);
 
-        let (transaction, unreported) = self.ledger.lock().close();
+        let (transaction, unreported) = self.unsettled.lock().close();
         transaction.discard();
         let unreported = unreported.or_else(|| pipelines.iter().find_map(|one| one.take_failure()));
         unreported.map_or(session_closed, Err)

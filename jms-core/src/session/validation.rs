@@ -11,7 +11,8 @@ use super::rules::Rules;
 use crate::config::TransactionSize;
 use crate::seam::dead_letters::LONGEST_REASON_BYTES;
 use crate::seam::{
-    Action, Administer, Answer, Command, ConsumerId, Guard, Hello, Link, Outcome, Reply, SessionId,
+    Action, Administer, Answer, Command, ConsumerId, Guard, Hello, Outcome, Reply, SessionId,
+    Transport,
 };
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
@@ -94,8 +95,8 @@ impl Guard for Validation {
             }
             Action::Unsubscribe(name) => rules.check_subscription_name(name),
             Action::Administer(request) => {
-                if let Administer::Sweep(sweep) = request {
-                    self.check_selector(sweep.selector.as_ref())?;
+                if let Administer::BulkOperation(bulk) = request {
+                    self.check_selector(bulk.selector.as_ref())?;
                 }
                 rules.check_administer(request)
             }
@@ -103,7 +104,7 @@ impl Guard for Validation {
         }
     }
 
-    fn pass(&self, mut command: Command, to: &Arc<dyn Link>) -> Answer {
+    fn pass(&self, mut command: Command, to: &Arc<dyn Transport>) -> Answer {
         if let Err(refusal) = self.open.lock().normalise(&mut command) {
             return Answer::Now(Err(refusal));
         }

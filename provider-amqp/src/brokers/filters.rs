@@ -3,7 +3,7 @@
 
 use jms_core::Selector;
 
-use crate::link::Terms;
+use crate::transport::Terms;
 
 /// A filter that takes everything, and keeps a subscription's terms at the broker.
 const NOTE_START: &str = "1 = 1 OR jms_api_terms = '";

@@ -6,9 +6,9 @@ use fe2o3_amqp_types::performatives::Attach;
 use jms_core::{Error, ErrorKind, Result};
 use serde_amqp::Value;
 
-use crate::link::Shared;
 use crate::mapping::{read_reply, section, sections};
 use crate::protocol::{self, LinkId, fields, lost, violation};
+use crate::transport::Shared;
 
 const ADDRESS: &str = "/management";
 

@@ -16,9 +16,9 @@ use serde_amqp::Value;
 
 pub(crate) use self::management::Management;
 pub(crate) use self::rabbitmq::{has_several_consumers, unbind, until_deleted_or_read};
-use crate::link::{Shared, Terms, illegal_state};
 use crate::mapping::Dialect;
 use crate::protocol::{LinkId, symbols};
+use crate::transport::{Shared, Terms, illegal_state};
 
 const PREFETCH: u32 = 1000;
 

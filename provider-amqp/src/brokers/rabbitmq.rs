@@ -12,9 +12,9 @@ use super::{
     OnOtherTerms, PREFETCH, Subscribed, in_use, kept, names, no_such_subscription, source_at,
     stored_selector,
 };
-use crate::link::{Shared, Terms, illegal_state, random};
 use crate::mapping::to_property;
 use crate::protocol::{self, LinkId};
+use crate::transport::{Shared, Terms, illegal_state, random};
 
 const TOPICS: &str = "amq.topic";
 const EXCHANGES: &str = "/exchanges/";
@@ -341,9 +341,9 @@ async fn save_backlog(shared: &Shared, queue: &str, terms: &Terms, backlog: u64)
     let link = attach_to(shared, queue).await?;
     let swept = async {
         // It goes on collecting for as long as the work is likely to fail.
-        shared.sweep(link, terms, backlog).await?;
+        shared.purge(link, terms, backlog).await?;
         unbind(shared, &binding_path(&terms.destination, queue)).await?;
-        shared.sweep(link, terms, u64::MAX).await
+        shared.purge(link, terms, u64::MAX).await
     };
     let swept = swept.await;
     shared.detach(link, true).await?;

@@ -13,8 +13,8 @@ use super::{
     Broker, OnOtherTerms, PREFETCH, Subscribed, filters, in_use, kept, names, no_such_subscription,
     source_at, stored_selector,
 };
-use crate::link::{Shared, Terms, illegal_state};
 use crate::protocol::{self, LinkId, fields, symbols, violation};
+use crate::transport::{Shared, Terms, illegal_state};
 
 const SELECTOR_KEY: &str = "jms-selector";
 /// What Artemis calls the filters of a subscription that it has.

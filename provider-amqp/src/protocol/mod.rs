@@ -25,7 +25,7 @@ use self::frame::{Frame, Kind, LARGEST_FRAME};
 pub(crate) use self::links::{Link, LinkId, Phase, receiver, sender};
 pub(crate) use self::receiving::{Arrival, DOUBTED_DRAINS, DeliveryId, Revoked};
 use self::sending::Unsettled;
-pub(crate) use self::sending::{Confirm, Grouping, Parcel, Ticket};
+pub(crate) use self::sending::{Confirm, Grouping, Outbound, Ticket};
 
 /// In frames. Credit does the bounding, so it is opened again whenever half is used.
 const WINDOW: u32 = 16_384;

@@ -16,7 +16,7 @@ use super::{Endpoint, LinkId, Phase, lost};
 /// Is told a transfer's outcome.
 pub(crate) type Confirm = Box<dyn FnOnce(Result<DeliveryState>) + Send>;
 
-/// Whose send a parcel is, and how long it may wait for credit.
+/// Whose send a message is, and how long it may wait for credit.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
     pub(crate) session: SessionId,
@@ -24,7 +24,7 @@ pub(crate) struct Ticket {
     pub(crate) deadline: Instant,
 }
 
-/// Whether a parcel waits to be [taken for a transaction](Endpoint::take_batch), and with what.
+/// Whether a message waits to be [taken for a transaction](Endpoint::take_batch), and with what.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Grouping {
     None,
@@ -32,7 +32,7 @@ pub(crate) enum Grouping {
     Alone,
 }
 
-pub(crate) struct Parcel {
+pub(crate) struct Outbound {
     pub(crate) payload: Vec<u8>,
     pub(crate) transaction: Option<TransactionId>,
     /// Whether it counts as accepted once it is on its way.
@@ -42,7 +42,7 @@ pub(crate) struct Parcel {
     pub(crate) confirm: Confirm,
 }
 
-impl Parcel {
+impl Outbound {
     pub(crate) fn new(payload: Vec<u8>, confirm: Confirm) -> Self {
         let (transaction, ticket, grouping) = (None, None, Grouping::None);
         Self { payload, transaction, is_settled: false, ticket, grouping, confirm }
@@ -62,7 +62,7 @@ pub(super) struct Unsettled {
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    waiting: VecDeque<Parcel>,
+    waiting: VecDeque<Outbound>,
     unsettled: usize,
     /// Whether a task takes its batches.
     is_batching: bool,
@@ -74,10 +74,10 @@ const MOST_UNSETTLED: usize = 2048;
 const MOST_OUTPUT_BYTES: usize = 1 << 20;
 
 impl Endpoint {
-    pub(crate) fn send(&mut self, id: LinkId, parcel: Parcel) {
+    pub(crate) fn send(&mut self, id: LinkId, outbound: Outbound) {
         match self.links.get_mut(&id) {
             Some(link) if !link.has_ended() => {
-                link.outbox.waiting.push_back(parcel);
+                link.outbox.waiting.push_back(outbound);
                 self.send_waiting(id);
             }
             link => {
@@ -85,7 +85,7 @@ impl Endpoint {
                     Some(Phase::Ended(Some(error))) => error.clone(),
                     _ => lost("the link has ended"),
                 };
-                self.confirm(parcel.confirm, Err(error));
+                self.confirm(outbound.confirm, Err(error));
             }
         }
     }
@@ -111,10 +111,10 @@ impl Endpoint {
         link.is_some_and(|link| !std::mem::replace(&mut link.outbox.is_batching, true))
     }
 
-    /// Gives whether no parcel waits for a batch.
+    /// Gives whether no message waits for a batch.
     pub(crate) fn end_batching_if_idle(&mut self, id: LinkId) -> bool {
         self.links.get_mut(&id).is_none_or(|link| {
-            link.outbox.is_batching = link.outbox.waiting.iter().any(Parcel::is_for_a_batch);
+            link.outbox.is_batching = link.outbox.waiting.iter().any(Outbound::is_for_a_batch);
             !link.outbox.is_batching
         })
     }
@@ -122,7 +122,7 @@ impl Endpoint {
     /// Whether there is a batch to take, or else none to wait for.
     pub(crate) fn is_batch_due(&self, id: LinkId) -> bool {
         self.links.get(&id).is_none_or(|link| {
-            match link.outbox.waiting.iter().position(Parcel::is_for_a_batch) {
+            match link.outbox.waiting.iter().position(Outbound::is_for_a_batch) {
                 Some(at) => at == 0 && link.is_attached() && link.credit > 0,
                 None => true,
             }
@@ -135,7 +135,7 @@ impl Endpoint {
     }
 
     /// Takes no more than the broker has room for, so that no send's commit waits for another's room.
-    pub(crate) fn take_batch(&mut self, id: LinkId) -> Vec<Parcel> {
+    pub(crate) fn take_batch(&mut self, id: LinkId) -> Vec<Outbound> {
         let Some(link) = self.links.get_mut(&id) else { return Vec::new() };
         let waiting = &mut link.outbox.waiting;
         let count = match waiting.front().map(|first| first.grouping) {
@@ -150,15 +150,15 @@ impl Endpoint {
     }
 
     /// Sends what was just taken, ahead of all that waits.
-    pub(crate) fn send_batch(&mut self, id: LinkId, batch: Vec<Parcel>, txn_id: &TransactionId) {
+    pub(crate) fn send_batch(&mut self, id: LinkId, batch: Vec<Outbound>, txn_id: &TransactionId) {
         let Some(link) = self.links.get_mut(&id) else { return };
-        for parcel in batch.into_iter().rev() {
+        for outbound in batch.into_iter().rev() {
             let (transaction, grouping) = (Some(txn_id.clone()), Grouping::None);
-            link.outbox.waiting.push_front(Parcel {
+            link.outbox.waiting.push_front(Outbound {
                 transaction,
                 grouping,
                 is_settled: false,
-                ..parcel
+                ..outbound
             });
         }
         self.send_waiting(id);
@@ -171,7 +171,7 @@ impl Endpoint {
         is_meant: impl Fn(&Ticket) -> bool,
         error: impl Fn() -> Error,
     ) {
-        let is_meant = |parcel: &Parcel| parcel.ticket.as_ref().is_some_and(&is_meant);
+        let is_meant = |outbound: &Outbound| outbound.ticket.as_ref().is_some_and(&is_meant);
         let Some(link) =
             self.links.get_mut(&id).filter(|link| link.outbox.waiting.iter().any(is_meant))
         else {
@@ -180,7 +180,7 @@ impl Endpoint {
         let withdrawn;
         (withdrawn, link.outbox.waiting) =
             std::mem::take(&mut link.outbox.waiting).into_iter().partition(is_meant);
-        withdrawn.into_iter().for_each(|parcel| self.confirm(parcel.confirm, Err(error())));
+        withdrawn.into_iter().for_each(|outbound| self.confirm(outbound.confirm, Err(error())));
         self.send_waiting(id);
     }
 
@@ -210,32 +210,32 @@ impl Endpoint {
             && self.output.len() < MOST_OUTPUT_BYTES
             && self.sessions[usize::from(link.channel)].remote_window > 0
             && link.outbox.waiting.front().is_some_and(|next| !next.is_for_a_batch())
-            && let Some(parcel) = link.outbox.waiting.pop_front()
+            && let Some(outbound) = link.outbox.waiting.pop_front()
         {
             if let Some(limit) = remote
                 .max_message_size
-                .filter(|limit| (1..parcel.payload.len() as u64).contains(limit))
+                .filter(|limit| (1..outbound.payload.len() as u64).contains(limit))
             {
                 let description = format!(
                     "the message is {} bytes, and the broker takes at most {limit}; split it, or raise that",
-                    parcel.payload.len()
+                    outbound.payload.len()
                 );
                 self.confirm(
-                    parcel.confirm,
+                    outbound.confirm,
                     Err(Error::new(ErrorKind::LimitExceeded, description)),
                 );
                 continue;
             }
             (link.credit, link.delivery_count) =
                 (link.credit - 1, link.delivery_count.wrapping_add(1));
-            link.outbox.unsettled += usize::from(!parcel.is_settled);
+            link.outbox.unsettled += usize::from(!outbound.is_settled);
             let (channel, handle) = (link.channel, link.handle);
-            self.transfer(id, channel, handle, parcel);
+            self.transfer(id, channel, handle, outbound);
         }
     }
 
-    fn transfer(&mut self, link: LinkId, channel: u16, handle: u32, parcel: Parcel) {
-        let Parcel { payload, transaction, is_settled, ticket, confirm, .. } = parcel;
+    fn transfer(&mut self, link: LinkId, channel: u16, handle: u32, outbound: Outbound) {
+        let Outbound { payload, transaction, is_settled, ticket, confirm, .. } = outbound;
         let session = &mut self.sessions[usize::from(channel)];
         let id = session.next_delivery_id;
         session.next_delivery_id = id.wrapping_add(1);
@@ -394,7 +394,7 @@ impl Endpoint {
         outbox
             .waiting
             .into_iter()
-            .for_each(|parcel| self.confirm(parcel.confirm, Err(error.clone())));
+            .for_each(|outbound| self.confirm(outbound.confirm, Err(error.clone())));
     }
 }
 

@@ -1,4 +1,4 @@
-//! A guest's end of the socket.
+//! A client's end of the socket.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::{sink, stream};
 use jms_core::backend::remote::{self, Liveness};
-use jms_core::backend::{EventSink, Hello, Link, Reconnection};
+use jms_core::backend::{EventSink, Hello, Reconnection, Transport};
 use jms_core::{Error, ErrorKind, Metadata, Result};
 use jms_engine::Syncing;
 use tokio::time::timeout;
@@ -19,7 +19,7 @@ use super::wire::{
     self, FromOwner, Introduction, MOST_FRAME_BYTES, MOST_GREETING_BYTES, Needs, Reader, Writer,
 };
 
-/// Silence is counted in this many ticks, and not by the clock. A guest that was itself stopped, or
+/// Silence is counted in this many ticks, and not by the clock. A client that was itself stopped, or
 /// whose machine slept, then does not blame the owner.
 const TICKS: u32 = 10;
 const TICKS_UNANNOUNCED: u32 = 2;
@@ -82,7 +82,7 @@ pub(super) async fn attach(
     Ok(attachment)
 }
 
-/// The error of a guest whose owner has been silent for too long.
+/// The error of a client whose owner has been silent for too long.
 pub(super) fn silence(kind: ErrorKind, directory: &Path, owner: Process) -> Error {
     let description =
         format!("the store {} is owned by {owner}, which {}", directory.display(), owner.silence());
@@ -163,7 +163,7 @@ impl Attachment {
         self,
         hello: Hello,
         events: EventSink,
-    ) -> Result<(Arc<dyn Link>, Metadata)> {
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let requests = sink::unfold(self.writer, |mut writer, frame| async {
             match writer.write(frame).await {
                 Err(error)

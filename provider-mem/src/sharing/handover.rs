@@ -1,6 +1,6 @@
 //! The file in which an owner that closes leaves what it had in memory.
 //!
-//! It counts only while a guest of that owner is alive, so it is never synced: no guest outlives a
+//! It counts only while a client of that owner is alive, so it is never synced: no client outlives a
 //! power cut.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -45,12 +45,12 @@ impl Read for Sequential {
     }
 }
 
-/// If this fails, the guests find their connections interrupted.
-pub(super) fn save(disk: &FsDisk, guests: &[u128], handover: &Handover) {
+/// If this fails, the clients find their connections interrupted.
+pub(super) fn save(disk: &FsDisk, clients: &[u128], handover: &Handover) {
     let write = || {
         let file = Sequential { file: disk.create(FILE)?, offset: 0 };
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
-        rmp_serde::encode::write(&mut out, &(NEWEST_VERSION, guests)).map_err(io::Error::other)?;
+        rmp_serde::encode::write(&mut out, &(NEWEST_VERSION, clients)).map_err(io::Error::other)?;
         rmp_serde::encode::write_named(&mut out, handover).map_err(io::Error::other)?;
         out.flush()
     };
@@ -68,9 +68,9 @@ pub(super) fn peek(disk: &FsDisk, directory: &Path) -> io::Result<Option<Handove
         file => Sequential { file: file?, offset: 0 },
     };
     let mut input = BufReader::with_capacity(BUFFER_BYTES, file);
-    let (version, guests): (u32, Vec<u128>) =
+    let (version, clients): (u32, Vec<u128>) =
         rmp_serde::from_read(&mut input).map_err(io::Error::other)?;
-    if !guests.into_iter().any(|key| presence::is_shown(directory, key)) {
+    if !clients.into_iter().any(|key| presence::is_shown(directory, key)) {
         return Ok(None);
     }
     if version != NEWEST_VERSION {

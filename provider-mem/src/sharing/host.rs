@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, sink, stream};
 use jms_core::backend::remote::{self, Liveness};
-use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::backend::{Backend, EventSink, Hello, Transport};
 use jms_core::{Error, ErrorKind, Metadata, Result, async_trait};
 use jms_engine::disk::FsDisk;
 use jms_engine::{Broker, Settings, Shareable, Syncing};
@@ -27,9 +27,9 @@ use crate::metadata;
 
 /// After a failure to accept, such as for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// For the last replies to leave. Only a stopped guest whose socket is full needs any of it.
+/// For the last replies to leave. Only a stopped client whose socket is full needs any of it.
 const TIME_TO_FLUSH: Duration = Duration::from_secs(3);
-/// Between looks for the last owner's guests that have died before they could resume.
+/// Between looks for the last owner's clients that have died before they could resume.
 const ROLL_CALL_PAUSE: Duration = Duration::from_millis(50);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
 /// The number of this process's own claim.
@@ -52,7 +52,7 @@ struct House {
 
 #[derive(Clone)]
 enum Phase {
-    /// The store is being recovered or closed, and guests wait.
+    /// The store is being recovered or closed, and clients wait.
     Busy,
     Serving(Arc<Broker>),
     /// The store is unlocked.
@@ -110,7 +110,7 @@ impl Host {
         self.house.set_claim(OWN, Some(syncing));
     }
 
-    /// Closes the store, and leaves what is in memory for the guests, if there are any. It waits
+    /// Closes the store, and leaves what is in memory for the clients, if there are any. It waits
     /// for none of them to settle or finish anything.
     pub(super) async fn hand_over(self) -> Result<()> {
         let Self { house, broker, disk, serving } = self;
@@ -121,9 +121,9 @@ impl Host {
             }
             is_serving
         });
-        let guests = presence::take_roll(&house.directory);
-        let has_guests = !guests.is_empty();
-        broker.hand_over(has_guests.then_some(move |all| handover::save(&disk, &guests, &all)));
+        let clients = presence::take_roll(&house.directory);
+        let has_clients = !clients.is_empty();
+        broker.hand_over(has_clients.then_some(move |all| handover::save(&disk, &clients, &all)));
         let closed = broker.exit().answer().await.map(drop);
         if let Some(serving) = serving {
             // A task that has failed serves nobody either.
@@ -141,7 +141,7 @@ impl House {
         }
     }
 
-    /// Gives whether any of the last owner's guests is still to resume.
+    /// Gives whether any of the last owner's clients is still to resume.
     fn call_roll(&self) -> bool {
         let is_alive = |key| presence::is_shown(&self.directory, key);
         self.broker().is_some_and(|broker| broker.await_only(is_alive))
@@ -164,30 +164,31 @@ impl House {
     }
 
     async fn serve(self: Arc<Self>, listener: net::UnixListener) {
-        // A descriptor to give up when there is no other, so that a guest can be told so.
+        // A descriptor to give up when there is no other, so that a client can be told so.
         let mut spare = listener.try_clone().map(Into::into).ok();
         let listener = match UnixListener::from_std(listener) {
             Ok(listener) => listener,
             Err(error) => return self.cannot_listen(&error),
         };
-        let (mut guests, mut phase, mut last_id) = (JoinSet::new(), self.phase.subscribe(), OWN);
+        let (mut clients, mut phase, mut last_id) = (JoinSet::new(), self.phase.subscribe(), OWN);
         loop {
             let accepted = tokio::select! {
                 biased;
                 () = phase.wait_for(|phase| matches!(phase, Phase::Gone)).map(drop) => break,
-                Some(_) = guests.join_next() => continue,
+                Some(_) = clients.join_next() => continue,
                 accepted = listener.accept() => accepted,
             };
             match accepted {
                 Ok((stream, _)) => {
                     last_id += 1;
-                    guests.spawn(self.clone().receive(stream, last_id));
+                    clients.spawn(self.clone().receive(stream, last_id));
                 }
                 Err(error) => self.turn_away(&listener, &mut spare, &error).await,
             }
         }
         drop((listener, spare));
-        let _ = timeout(TIME_TO_FLUSH, async { while guests.join_next().await.is_some() {} }).await;
+        let _ =
+            timeout(TIME_TO_FLUSH, async { while clients.join_next().await.is_some() {} }).await;
     }
 
     async fn turn_away(
@@ -267,15 +268,19 @@ impl House {
     }
 }
 
-/// Makes links to a broker. One that has just failed counts as a lost connection, since the next
+/// Makes transports to a broker. One that has just failed counts as a lost connection, since the next
 /// attempt recovers its store.
 pub(super) struct Served(pub(super) Arc<Broker>);
 
 #[async_trait]
 impl Backend for Served {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         match self.0.connect(hello, events) {
-            Ok(link) => Ok((link, metadata(true))),
+            Ok(transport) => Ok((transport, metadata(true))),
             Err(error) if self.0.is_healthy() => Err(error),
             Err(error) => Err(Error::new(ErrorKind::ConnectionLost, error.to_string())),
         }
@@ -299,9 +304,9 @@ mod tests {
 
         let reader = attach(directory.path(), Syncing::WEAKEST, patience).await.ok().unwrap();
         assert_eq!(host.broker().syncing(), careless.syncing());
-        let guest = attach(directory.path(), careful, patience).await.ok().unwrap();
+        let client = attach(directory.path(), careful, patience).await.ok().unwrap();
         assert_eq!(host.broker().syncing(), careful);
-        drop((guest, reader));
+        drop((client, reader));
         while host.broker().syncing() != careless.syncing() {
             tokio::task::yield_now().await;
         }

@@ -1,9 +1,9 @@
 //! Several processes on one directory.
 //!
 //! Whoever holds the directory's lock is its *owner*: it runs the broker, and serves a socket in the
-//! directory. The others are its *guests*. When a guest's socket ends it looks for the owner again,
+//! directory. The others are its *clients*. When a client's socket ends it looks for the owner again,
 //! and takes the lock itself if it can. Only the lock decides who writes. An owner that closes leaves
-//! what it had in memory in a file, and the guests resume their connections at the next.
+//! what it had in memory in a file, and the clients resume their connections at the next.
 
 mod attach;
 mod handover;
@@ -18,7 +18,7 @@ mod wire;
 use std::path::Path;
 use std::sync::Arc;
 
-use jms_core::backend::{Backend, Backups, EventSink, Hello, Link};
+use jms_core::backend::{Backend, Backups, EventSink, Hello, Transport};
 use jms_core::{Metadata, Result, async_trait};
 use jms_engine::OpenStores;
 use jms_engine::maintenance::StoreBackups;
@@ -54,7 +54,11 @@ struct Directory {
 
 #[async_trait]
 impl Backend for Directory {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let store = self.store.lock().clone().ok_or_else(factory_closed)?;
         store.connect(hello, events).await
     }

@@ -1,6 +1,6 @@
-//! Files by which guests show that they are alive while no socket can, between two owners.
+//! Files by which clients show that they are alive while no socket can, between two owners.
 //!
-//! A guest has one for itself and one for each connection, and keeps each locked. The system frees
+//! A client has one for itself and one for each connection, and keeps each locked. The system frees
 //! the locks of a process that dies, and keeps those of one that is only slow or stopped.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -42,7 +42,7 @@ impl Drop for Presence {
     }
 }
 
-/// Gives the file, which nobody else can then lock, if its guest has died.
+/// Gives the file, which nobody else can then lock, if its client has died.
 fn abandoned(path: &Path) -> io::Result<Option<File>> {
     let file = File::open(path)?;
     match file.try_lock_shared() {
@@ -52,7 +52,7 @@ fn abandoned(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// In doubt, as for want of descriptors, a guest counts as alive.
+/// In doubt, as for want of descriptors, a client counts as alive.
 pub(super) fn is_shown(directory: &Path, key: u128) -> bool {
     match abandoned(&path_of(directory, key)) {
         Ok(file) => file.is_none(),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use jms_core::backend::{Backend, EventSink, Hello, Link};
+use jms_core::backend::{Backend, EventSink, Hello, Transport};
 use jms_core::internal::Backoff;
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Metadata, Result, async_trait};
@@ -28,7 +28,7 @@ use crate::opening::Opening;
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
-/// Owners that may end, one after another, between admitting a guest and opening its link.
+/// Owners that may end, one after another, between admitting a client and opening its link.
 const MOST_OWNERS: usize = 64;
 
 pub(super) struct Site {
@@ -39,10 +39,10 @@ pub(super) struct Site {
     host: Mutex<Option<Host>>,
     /// Whether an owner has admitted this process, or it has been one.
     has_met_the_store: AtomicBool,
-    /// This process's own, and those of its connections as a guest.
+    /// This process's own, and those of its connections as a client.
     presences: Mutex<BTreeMap<u128, Presence>>,
     key: u128,
-    /// One search at a time, or this process could become its own guest.
+    /// One search at a time, or this process could become its own client.
     search: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -226,7 +226,7 @@ impl Backend for Visitor {
         &self,
         mut hello: Hello,
         events: EventSink,
-    ) -> Result<(Arc<dyn Link>, Metadata)> {
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         // A reader holds nothing at an owner, so a fresh link serves as well as its last one.
         hello.resumes &= !self.site.is_read_only();
         let mut owners = 0;

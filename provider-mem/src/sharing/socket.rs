@@ -21,7 +21,7 @@ const ADDRESS_BYTES: usize = 103;
 pub(super) struct Bound {
     /// Not a path, which may lead to another store by then.
     directory: FsDisk,
-    /// Keeps guests waiting, and not turned away, from the last accept until the lock is free.
+    /// Keeps clients waiting, and not turned away, from the last accept until the lock is free.
     _listener: UnixListener,
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread;
 
 use futures::FutureExt;
-use jms_core::backend::{Answer, Command, EventSink, Hello, Link, Reconnection, Responder};
+use jms_core::backend::{Answer, Command, EventSink, Hello, Reconnection, Responder, Transport};
 use jms_core::{Error, ErrorKind, Metadata, Result};
 use jms_engine::{Broker, Exit, Shareable, Syncing};
 use parking_lot::Mutex;
@@ -74,9 +74,9 @@ impl Store {
         self: Arc<Self>,
         hello: Hello,
         events: EventSink,
-    ) -> Result<(Arc<dyn Link>, Metadata)> {
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let broker = if self.site.is_read_only() { None } else { self.reach().await? };
-        let (link, metadata) = match broker {
+        let (transport, metadata) = match broker {
             Some(broker) => (broker.connect(hello, events)?, metadata(true)),
             None => {
                 let backend =
@@ -84,7 +84,7 @@ impl Store {
                 self.on_thread(async move { backend.connect(hello, events).await }).await?
             }
         };
-        Ok((Arc::new(HoldingLink { link, hold: Mutex::new(Hold::Held(self)) }), metadata))
+        Ok((Arc::new(HoldingTransport { transport, hold: Mutex::new(Hold::Held(self)) }), metadata))
     }
 
     /// Dropping the future cancels the work.
@@ -131,9 +131,9 @@ fn share(runtime: Runtime, site: &Site, mut ended: mpsc::Receiver<()>) -> Result
     })
 }
 
-/// A link that holds the store until it is closed.
-struct HoldingLink {
-    link: Arc<dyn Link>,
+/// A transport that holds the store until it is closed.
+struct HoldingTransport {
+    transport: Arc<dyn Transport>,
     hold: Mutex<Hold>,
 }
 
@@ -143,9 +143,9 @@ enum Hold {
     Released(Option<Arc<Exit>>),
 }
 
-impl HoldingLink {
+impl HoldingTransport {
     fn close(&self) -> Answer {
-        let closed = self.link.call(Command::Close);
+        let closed = self.transport.call(Command::Close);
         let mut hold = self.hold.lock();
         let (tenure, exit) = match std::mem::replace(&mut *hold, Hold::Released(None)) {
             // The thread may have to carry the close.
@@ -166,21 +166,21 @@ impl HoldingLink {
     }
 }
 
-impl Link for HoldingLink {
+impl Transport for HoldingTransport {
     fn call(&self, command: Command) -> Answer {
-        if matches!(command, Command::Close) { self.close() } else { self.link.call(command) }
+        if matches!(command, Command::Close) { self.close() } else { self.transport.call(command) }
     }
 
     fn is_in_process(&self) -> bool {
-        self.link.is_in_process()
+        self.transport.is_in_process()
     }
 
     fn interruptions(&self) -> u64 {
-        self.link.interruptions()
+        self.transport.interruptions()
     }
 }
 
-impl Drop for HoldingLink {
+impl Drop for HoldingTransport {
     fn drop(&mut self) {
         self.close();
     }

@@ -58,7 +58,7 @@ impl std::fmt::Display for Introduction {
     }
 }
 
-/// What a guest needs of the owner. It follows the introductions.
+/// What a client needs of the owner. It follows the introductions.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Needs {
     /// The weakest syncing that it accepts.

@@ -26,7 +26,7 @@ use self::seal::{Domain, PACKET_BYTES, Rejection, SMALL_PACKET_BYTES, Sealer};
 use self::senders::Senders;
 pub(crate) use self::transmits::{Run, Target, Transmits};
 use crate::counters::Counters;
-use crate::serializer::{Blocks, Parcel};
+use crate::serializer::{Blocks, FrameBatch};
 use crate::time::earliest;
 use crate::wire::{
     Control, DATAGRAM_BYTES, Frame, Id, Identity, LinkNo, Packet, SenderId, WIDEST_WINDOW,
@@ -92,7 +92,7 @@ pub(crate) struct Report {
 /// What the dispatcher tells the carrier at each turn.
 #[derive(Debug, Default)]
 pub(crate) struct Orders {
-    pub(crate) parcels: Vec<Parcel>,
+    pub(crate) batches: Vec<FrameBatch>,
     pub(crate) cuts: Vec<LinkNo>,
     /// Make no more links.
     pub(crate) is_leaving: bool,
@@ -228,15 +228,15 @@ impl Carrier {
     /// Carries out the orders, and gives the datagrams to send.
     pub(crate) fn obey(&mut self, now: u64, orders: Orders) -> &mut Transmits {
         self.is_leaving = orders.is_leaving;
-        for parcel in orders.parcels.into_iter().filter(|parcel| !parcel.bytes.is_empty()) {
+        for batch in orders.batches.into_iter().filter(|batch| !batch.bytes.is_empty()) {
             self.last_serial += 1;
-            let mut links = parcel.audience.iter().filter_map(|link| self.links.get(link));
+            let mut links = batch.audience.iter().filter_map(|link| self.links.get(link));
             let size = if links.all(|link| link.hears_full_size) {
                 PACKET_BYTES
             } else {
                 SMALL_PACKET_BYTES
             };
-            let blocks = Arc::new(Blocks::cut(parcel, self.last_serial, size));
+            let blocks = Arc::new(Blocks::cut(batch, self.last_serial, size));
             for link in &blocks.audience {
                 self.links
                     .get_mut(link)

@@ -38,13 +38,13 @@ struct Flight {
     is_repair: bool,
 }
 
-/// A parcel's serial, and a block in it. Links that share a parcel can compare theirs.
+/// A batch's serial, and a block in it. Links that share a batch can compare theirs.
 pub(super) type Position = (u64, usize);
 
 #[derive(Default)]
 pub(super) struct Outbound {
     unsent: VecDeque<Arc<Blocks>>,
-    /// The next block of the first unsent parcel.
+    /// The next block of the first unsent batch.
     index: usize,
     /// The number of the first of `flights`.
     base: u64,

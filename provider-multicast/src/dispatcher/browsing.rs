@@ -31,7 +31,7 @@ impl Dispatcher {
         Answer::Later(pending)
     }
 
-    pub(super) fn browse_for_guest(&mut self, caller: Caller, browse: Browse) {
+    pub(super) fn browse_for_remote(&mut self, caller: Caller, browse: Browse) {
         let answer: Then = Box::new(move |this, page| this.answer(caller, page.map(response_of)));
         self.when_uncongested(caller.link, Box::new(|this| this.read_page(browse, answer)));
     }

@@ -1,6 +1,6 @@
 //! Sends that go straight to other peers.
 //!
-//! A non-persistent message whose lanes are all empty feeds with credit is encoded at once, on its
+//! A non-persistent message whose queues are all empty forwarding queues with credit is encoded at once, on its
 //! sender's thread. It never enters the engine, and is freed where it was allocated.
 //!
 //! The send that finds the credit used up is confirmed only when there is more, or at the stall
@@ -8,8 +8,8 @@
 
 use jms_core::Envelope;
 use jms_core::backend::{Answer, Command, OperationId, Outgoing, Reply, Responder, SessionId};
-use jms_engine::LinkId;
-use jms_engine::hosting::LaneKey;
+use jms_engine::ConnectionId;
+use jms_engine::hosting::QueueKey;
 
 use super::Dispatcher;
 use crate::time::MILLISECOND;
@@ -23,10 +23,10 @@ const FRAMES_PER_TURN: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Bypass {
-    /// The lanes of what the writer holds, and the credit that they had before it.
-    keys: Vec<LaneKey>,
+    /// The queues of what the writer holds, and the credit that they had before it.
+    keys: Vec<QueueKey>,
     credit: u64,
-    found: Vec<LaneKey>,
+    found: Vec<QueueKey>,
     /// Since the last turn.
     frames: usize,
     messages: u64,
@@ -43,56 +43,62 @@ enum Bypassed {
     No,
 }
 
-/// A send that is in its lanes, and waits to be confirmed.
+/// A send that is in its queues, and waits to be confirmed.
 struct Paced {
-    lanes: Vec<Id>,
+    queues: Vec<Id>,
     until: u64,
     responder: Responder,
 }
 
 impl Dispatcher {
     #[inline]
-    fn bypass(&mut self, link: LinkId, session: SessionId, envelope: &Envelope) -> Bypassed {
-        if !(self.feeds.is_any_flowing()
-            && self.engine.find_idle_feeds(link, session, envelope, &mut self.bypass.found))
+    fn bypass(&mut self, link: ConnectionId, session: SessionId, envelope: &Envelope) -> Bypassed {
+        if !(self.forwarding.is_any_flowing()
+            && self.engine.find_idle_forwarding_queues(
+                link,
+                session,
+                envelope,
+                &mut self.bypass.found,
+            ))
         {
             return Bypassed::No;
         }
         if !self.is_bypass_open() {
-            let are_linked = self.bypass.keys.iter().all(|key| self.feeds.is_flowing(Id(*key)));
+            let are_linked =
+                self.bypass.keys.iter().all(|key| self.forwarding.is_flowing(Id(*key)));
             return if are_linked { Bypassed::NoCredit } else { Bypassed::No };
         }
-        self.feeds.writer.push(0, envelope);
+        self.forwarding.writer.push(0, envelope);
         self.bypass.messages += 1;
         Bypassed::Yes
     }
 
-    /// Whether the writer can take a message for the lanes that were found.
+    /// Whether the writer can take a message for the queues that were found.
     #[inline]
     fn is_bypass_open(&mut self) -> bool {
-        let (writer, bypass) = (&self.feeds.writer, &self.bypass);
+        let (writer, bypass) = (&self.forwarding.writer, &self.bypass);
         if bypass.keys == bypass.found && writer.cost() < bypass.credit && !writer.is_full() {
             return true;
         }
         self.finish_bypassed();
         self.bypass.keys.clone_from(&self.bypass.found);
-        self.bypass.credit = self.credit_of(&self.bypassed_lanes());
+        self.bypass.credit = self.credit_of(&self.bypassed_queues());
         self.bypass.credit > 0
     }
 
-    fn bypassed_lanes(&self) -> Vec<Id> {
+    fn bypassed_queues(&self) -> Vec<Id> {
         self.bypass.keys.iter().copied().map(Id).collect()
     }
 
     fn finish_bypassed(&mut self) {
-        if self.feeds.writer.messages() > 0 {
-            self.finish_batch(&self.bypassed_lanes());
+        if self.forwarding.writer.messages() > 0 {
+            self.finish_batch(&self.bypassed_queues());
             self.bypass.frames += 1;
         }
         self.bypass.credit = 0;
     }
 
-    /// This comes first, since only a turn changes credit, or sends what is in the lanes.
+    /// This comes first, since only a turn changes credit, or sends what is in the queues.
     pub(super) fn begin_turn_of_bypass(&mut self) {
         self.finish_bypassed();
         let (bypass, now) = (&mut self.bypass, self.now.steady);
@@ -103,7 +109,7 @@ impl Dispatcher {
 
     pub(super) fn send(
         &mut self,
-        link: LinkId,
+        link: ConnectionId,
         session: SessionId,
         operation: OperationId,
         outgoing: Outgoing,
@@ -121,13 +127,14 @@ impl Dispatcher {
         }
         let ((responder, pending), until) =
             (Responder::pair(), self.now.steady + self.settings.stall_limit);
-        self.bypass.paced.push(Paced { lanes: self.bypassed_lanes(), until, responder });
+        self.bypass.paced.push(Paced { queues: self.bypassed_queues(), until, responder });
         Answer::Later(pending)
     }
 
     pub(super) fn release_paced(&mut self) {
         for paced in std::mem::take(&mut self.bypass.paced) {
-            let has_left = paced.lanes.iter().all(|lane| self.engine.feed_depth(lane.0) == 0);
+            let has_left =
+                paced.queues.iter().all(|queue| self.engine.forwarding_depth(queue.0) == 0);
             if has_left || paced.until <= self.now.steady {
                 self.respond(paced.responder, Ok(Reply::Done));
             } else {

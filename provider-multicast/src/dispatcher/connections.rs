@@ -6,12 +6,12 @@ use jms_core::backend::{
     Answer, Command, ConsumerId, EventSink, Hello, Outgoing, Reply, Responder, SessionId, Tag,
 };
 use jms_core::{Backlog, ConnectionEvent, Destination, Error, ErrorKind, Result};
-use jms_engine::LinkId;
+use jms_engine::ConnectionId;
 
 use super::consumers::{Consumer, Reach};
 use super::requests::{Patience, first_refusal};
-use super::settlement::Borrowed;
-use super::transactions::Pinning;
+use super::settlement::RemoteTag;
+use super::transactions::Preparing;
 use super::{Dispatcher, gone};
 use crate::wire::{ConnectionNo, Id, Interest, LinkNo, Request, SessionNo};
 
@@ -19,7 +19,7 @@ use crate::wire::{ConnectionNo, Id, Interest, LinkNo, Request, SessionNo};
 const LARGEST_MESSAGE_BYTES: usize = (16 << 20) + (64 << 10);
 
 pub(super) struct Connection {
-    pub(super) link: LinkId,
+    pub(super) link: ConnectionId,
     pub(super) client_id: Option<String>,
     /// Whether every peer has agreed to its client id.
     is_admitted: bool,
@@ -36,8 +36,8 @@ pub(super) struct Session {
     /// The peers that know of it, each with the highest tag that has come from there.
     pub(super) holders: BTreeMap<LinkNo, Tag>,
     /// By the tags that the application has for them.
-    pub(super) borrowed: BTreeMap<Tag, Borrowed>,
-    pub(super) pinning: Option<Pinning>,
+    pub(super) remote_tags: BTreeMap<Tag, RemoteTag>,
+    pub(super) preparing: Option<Preparing>,
 }
 
 fn client_id_in_use(id: &str) -> Error {
@@ -149,7 +149,7 @@ impl Dispatcher {
         }
     }
 
-    /// Carries out a command, as [`Link::call`](jms_core::backend::Link::call) does.
+    /// Carries out a command, as [`Transport::call`](jms_core::backend::Transport::call) does.
     pub(crate) fn command(&mut self, connection: ConnectionNo, command: Command) -> Answer {
         self.try_command(connection, command).unwrap_or_else(|error| Answer::Now(Err(error)))
     }
@@ -192,7 +192,7 @@ impl Dispatcher {
             }
             Command::Measure { consumer }
                 if (connection.consumers.get(&consumer))
-                    .is_some_and(|one| matches!(one.reach, Reach::Home { .. })) =>
+                    .is_some_and(|one| matches!(one.reach, Reach::Owner { .. })) =>
             {
                 return Ok(Answer::Now(Ok(Reply::Backlog(Backlog::default()))));
             }
@@ -201,8 +201,8 @@ impl Dispatcher {
                 return Ok(self.browse(*browse));
             }
             Command::Browse(browse) => {
-                let lane = connection.temporaries.get(&browse.queue).copied();
-                return Ok(self.after_catching_up(lane, move |this| {
+                let queue = connection.temporaries.get(&browse.queue).copied();
+                return Ok(self.after_catching_up(queue, move |this| {
                     this.with_engine(|engine| engine.handle(link, Command::Browse(browse)))
                 }));
             }
@@ -232,11 +232,11 @@ impl Dispatcher {
         outgoing: &mut Outgoing,
     ) -> Result<()> {
         check_size(outgoing)?;
-        self.name_sender_for_keeper(from, outgoing)
+        self.name_sender_for_relay(from, outgoing)
     }
 
     /// Has the engine carry out a command, and answer the application.
-    pub(super) fn forward(&mut self, link: LinkId, command: Command) -> Answer {
+    pub(super) fn forward(&mut self, link: ConnectionId, command: Command) -> Answer {
         let answer = self.with_engine(|engine| engine.handle(link, command));
         self.pass_on(answer)
     }
@@ -315,7 +315,7 @@ impl Dispatcher {
     }
 
     /// For a command whose outcome the engine knows at once.
-    pub(super) fn command_now(&mut self, link: LinkId, command: Command) -> Result<()> {
+    pub(super) fn command_now(&mut self, link: ConnectionId, command: Command) -> Result<()> {
         match self.with_engine(|engine| engine.handle(link, command)) {
             Answer::Now(reply) => reply.map(drop),
             Answer::Later(_) => Ok(()),

@@ -5,13 +5,13 @@ use jms_core::backend::{
 };
 use jms_core::{Error, ErrorKind, Result, Subscription};
 
-use super::borrowing::{Holder, Taking};
+use super::fetching::{Holder, OpenFetch};
 use super::interests::key_of;
 use super::leases::Lease;
 use super::subscribing::Resolved;
 use super::{Dispatcher, gone};
 use crate::wire::{
-    Borrower, ConnectionNo, Fact, Id, Interest, LinkNo, Request, SessionNo, Want, Wanted,
+    ConnectionNo, ConsumerNo, Fact, Id, Interest, LinkNo, Request, SessionNo, Want, Wanted,
 };
 
 pub(super) struct Consumer {
@@ -20,7 +20,7 @@ pub(super) struct Consumer {
     /// The durable subscription that it reads.
     pub(super) subscription: Option<Id>,
     interest: Option<Id>,
-    pub(super) taking: Option<Taking>,
+    pub(super) open_fetch: Option<OpenFetch>,
     /// A fetch that waits for the round of one that was stopped.
     pub(super) next_fetch: Option<(Fetch, Responder)>,
     /// How often it has stopped fetching.
@@ -32,10 +32,10 @@ pub(super) struct Consumer {
 
 /// Where a consumer's messages are.
 pub(super) enum Reach {
-    /// In this lane here, to which other peers feed them.
+    /// In this queue here, to which other peers forward them.
     Here(Id),
-    /// In a lane at another peer.
-    Home { store: Id, lane: Id, want: Want },
+    /// In a queue at another peer.
+    Owner { store: Id, queue: Id, want: Want },
     /// At whichever peers they were sent from.
     Everywhere(Want),
 }
@@ -43,7 +43,7 @@ pub(super) enum Reach {
 impl Reach {
     pub(super) fn want_at(&self, store: Id) -> Option<&Want> {
         match self {
-            Self::Home { store: home, want, .. } => Some(want).filter(|_| *home == store),
+            Self::Owner { store: owner, want, .. } => Some(want).filter(|_| *owner == store),
             Self::Everywhere(want) => Some(want),
             Self::Here(_) => None,
         }
@@ -60,8 +60,8 @@ impl Dispatcher {
     }
 
     pub(super) fn attach(&mut self, number: ConnectionNo, attach: Attach) -> Result<Answer> {
-        let borrower = Borrower(SessionNo(number, attach.session), attach.consumer);
-        self.session(borrower.0)?;
+        let consumer_no = ConsumerNo(SessionNo(number, attach.session), attach.consumer);
+        self.session(consumer_no.0)?;
         let connection = self.connection(number)?;
         let (link, destination) = (connection.link, attach.destination.clone());
         let temporary = connection.temporaries.get(&destination).copied();
@@ -76,7 +76,7 @@ impl Dispatcher {
 
         let (mut facts, mut interest) = (Vec::new(), None);
         let reach = match (attach.subscription.clone(), temporary) {
-            (None, Some(lane)) => Reach::Here(lane),
+            (None, Some(queue)) => Reach::Here(queue),
             (None, None) => {
                 Reach::Everywhere(want(Wanted::Queue(destination, attach.selector.clone())))
             }
@@ -91,12 +91,12 @@ impl Dispatcher {
                 let wanted;
                 Resolved { wanted, facts } = self.resolve_subscription(number, &attach, &kind)?;
                 match &wanted {
-                    Wanted::Durable(lane) => {
-                        match self.registry.live.get(lane).and_then(|one| one.home) {
+                    Wanted::Durable(queue) => {
+                        match self.registry.live.get(queue).and_then(|one| one.owner) {
                             Some(store) if store != self.me.store => {
-                                Reach::Home { store, lane: *lane, want: want(wanted) }
+                                Reach::Owner { store, queue: *queue, want: want(wanted) }
                             }
-                            _ => Reach::Here(*lane),
+                            _ => Reach::Here(*queue),
                         }
                     }
                     Wanted::Shared(sharing) => {
@@ -113,36 +113,36 @@ impl Dispatcher {
             id
         });
         let attached = match &reach {
-            Reach::Here(lane) if attach.destination.is_topic() => {
-                self.with_engine(|engine| engine.attach_to(link, attach, lane.0))
+            Reach::Here(queue) if attach.destination.is_topic() => {
+                self.with_engine(|engine| engine.attach_to(link, attach, queue.0))
             }
             Reach::Here(_) => self.command_now(link, Command::Attach(Box::new(attach))),
-            Reach::Everywhere(want) => self.attach_wanted(link, borrower, want.clone()),
-            Reach::Home { .. } => Ok(()),
+            Reach::Everywhere(want) => self.attach_wanted(link, consumer_no, want.clone()),
+            Reach::Owner { .. } => Ok(()),
         };
         let subscription = facts.iter().find_map(|fact| match fact {
             Fact::Subscribed(id, _) => Some(*id),
             _ => None,
         });
         let consumer = Consumer {
-            session: borrower.0.1,
+            session: consumer_no.0.1,
             reach,
             subscription,
             interest,
-            taking: None,
+            open_fetch: None,
             next_fetch: None,
             stops: 0,
             lease: Lease::None,
             favourite: None,
         };
-        self.connection(number)?.consumers.insert(borrower.1, consumer);
+        self.connection(number)?.consumers.insert(consumer_no.1, consumer);
 
         let (responder, pending) = Responder::pair();
         if facts.is_empty() {
-            self.announce_consumer(borrower, facts, attached, responder);
+            self.announce_consumer(consumer_no, facts, attached, responder);
         } else {
             self.after_sync(move |this, synced| match synced {
-                Ok(_) => this.announce_consumer(borrower, facts, attached, responder),
+                Ok(_) => this.announce_consumer(consumer_no, facts, attached, responder),
                 Err(error) => this.respond(responder, Err(error)),
             });
         }
@@ -152,11 +152,11 @@ impl Dispatcher {
     /// Attaches a consumer, of this peer's or of another's, to what this peer holds for it.
     pub(super) fn attach_wanted(
         &mut self,
-        link: jms_engine::LinkId,
-        borrower: Borrower,
+        link: jms_engine::ConnectionId,
+        consumer_no: ConsumerNo,
         want: Want,
     ) -> Result<()> {
-        let Borrower(SessionNo(_, session), consumer) = borrower;
+        let ConsumerNo(SessionNo(_, session), consumer) = consumer_no;
         let attach = |destination, selector, subscription| {
             let mut attach = Attach::new(session, consumer, destination);
             (attach.selector, attach.subscription) = (selector, subscription);
@@ -169,7 +169,7 @@ impl Dispatcher {
                 "the subscription has been deleted; subscribe again",
             )
         };
-        let (lane, terms, is_durable) = match want.source {
+        let (queue, terms, is_durable) = match want.source {
             Wanted::Queue(queue, selector) if queue.is_queue() => {
                 return self
                     .command_now(link, Command::Attach(Box::new(attach(queue, selector, None))));
@@ -178,9 +178,11 @@ impl Dispatcher {
             Wanted::Shared(sharing) if !sharing.is_durable => {
                 (key_of(&sharing), sharing.terms, false)
             }
-            Wanted::Shared(sharing) => {
-                (self.shared_durable_lane(&sharing.terms).ok_or_else(deleted)?, sharing.terms, true)
-            }
+            Wanted::Shared(sharing) => (
+                self.shared_durable_queue(&sharing.terms).ok_or_else(deleted)?,
+                sharing.terms,
+                true,
+            ),
             Wanted::Durable(id) => {
                 (id, self.registry.live.get(&id).ok_or_else(deleted)?.terms.clone(), true)
             }
@@ -192,19 +194,19 @@ impl Dispatcher {
             Subscription::Shared { name }
         };
         self.with_engine(|engine| {
-            engine.attach_to(link, attach(terms.topic, None, Some(kind)), lane.0)
+            engine.attach_to(link, attach(terms.topic, None, Some(kind)), queue.0)
         })
     }
 
     /// The facts are told even if the consumer has failed or closed meanwhile, since they stand.
     fn announce_consumer(
         &mut self,
-        borrower: Borrower,
+        consumer_no: ConsumerNo,
         facts: Vec<Fact>,
         attached: Result<()>,
         responder: Responder,
     ) {
-        let (connection, id) = (borrower.0.0, borrower.1);
+        let (connection, id) = (consumer_no.0.0, consumer_no.1);
         if attached.is_err() {
             self.detach(connection, id);
         }
@@ -212,20 +214,20 @@ impl Dispatcher {
         for fact in facts {
             if let Fact::Subscribed(id, _) = fact {
                 self.registry.unsynced.remove(&id);
-                self.soon(move |this| this.serve_if_home(id));
+                self.soon(move |this| this.serve_if_owner(id));
             }
             requests.extend(self.to_everyone(&Request::Learn(fact)));
         }
         let consumer = self.consumer(connection, id).ok();
-        let has_other_home =
-            consumer.as_ref().is_some_and(|one| matches!(one.reach, Reach::Home { .. }));
+        let has_other_owner =
+            consumer.as_ref().is_some_and(|one| matches!(one.reach, Reach::Owner { .. }));
         if let Some(interest) = consumer.and_then(|consumer| consumer.interest) {
             requests.extend(self.announce_interest(interest));
         }
         let wants: Vec<_> = self
             .links()
             .into_iter()
-            .filter_map(|link| Some((link, self.want_for(link, borrower)?)))
+            .filter_map(|link| Some((link, self.want_for(link, consumer_no)?)))
             .collect();
         // A queue's messages wait where they are, so its consumer need not wait for anyone.
         if requests.is_empty()
@@ -236,17 +238,17 @@ impl Dispatcher {
             wants.into_iter().for_each(|(link, want)| self.tell(link, want));
             return self.respond(responder, Ok(Reply::Done));
         }
-        let home = wants.first().map(|(link, _)| *link).filter(|_| has_other_home);
+        let owner = wants.first().map(|(link, _)| *link).filter(|_| has_other_owner);
         requests.extend(wants);
         self.barrier(requests, move |this, agreed| {
-            let is_homeless =
-                has_other_home && home.is_none_or(|link| this.store_at(link).is_none());
-            let at_home = if is_homeless {
+            let is_ownerless =
+                has_other_owner && owner.is_none_or(|link| this.store_at(link).is_none());
+            let at_owner = if is_ownerless {
                 Err(super::unavailable("the subscription's peer does not answer; start it"))
             } else {
                 Ok(())
             };
-            let outcome = attached.and(agreed).and(at_home);
+            let outcome = attached.and(agreed).and(at_owner);
             if outcome.is_err() {
                 for (link, request) in this.detach(connection, id) {
                     this.tell(link, request);
@@ -257,23 +259,24 @@ impl Dispatcher {
     }
 
     /// The request that tells a peer of a consumer, if that peer may hold messages for it.
-    fn want_for(&mut self, link: LinkNo, borrower: Borrower) -> Option<Request> {
+    fn want_for(&mut self, link: LinkNo, consumer_no: ConsumerNo) -> Option<Request> {
         let store = self.store_at(link)?;
-        let want = self.consumer(borrower.0.0, borrower.1).ok()?.reach.want_at(store)?.clone();
-        let holders = &mut self.session(borrower.0).ok()?.holders;
+        let want =
+            self.consumer(consumer_no.0.0, consumer_no.1).ok()?.reach.want_at(store)?.clone();
+        let holders = &mut self.session(consumer_no.0).ok()?.holders;
         holders.entry(link).or_insert(Tag(0));
-        Some(Request::Want(borrower, want))
+        Some(Request::Want(consumer_no, want))
     }
 
-    pub(super) fn borrowers(&self) -> Vec<Borrower> {
+    pub(super) fn fetching_consumers(&self) -> Vec<ConsumerNo> {
         let of_connection =
             |(number, connection): (&ConnectionNo, &super::connections::Connection)| {
-                let borrowing = connection
+                let fetching = connection
                     .consumers
                     .iter()
                     .filter(|(_, one)| !matches!(one.reach, Reach::Here(_)));
-                borrowing
-                    .map(|(id, one)| Borrower(SessionNo(*number, one.session), *id))
+                fetching
+                    .map(|(id, one)| ConsumerNo(SessionNo(*number, one.session), *id))
                     .collect::<Vec<_>>()
             };
         self.connections.iter().flat_map(of_connection).collect()
@@ -283,8 +286,8 @@ impl Dispatcher {
         for session in self.connections.values_mut().flat_map(|one| one.sessions.values_mut()) {
             session.holders.retain(|link, _| self.neighbours.contains_key(link));
         }
-        for borrower in self.borrowers() {
-            self.want_for(link, borrower).into_iter().for_each(|want| self.tell(link, want));
+        for consumer_no in self.fetching_consumers() {
+            self.want_for(link, consumer_no).into_iter().for_each(|want| self.tell(link, want));
         }
     }
 
@@ -298,7 +301,7 @@ impl Dispatcher {
         let (link, Some(consumer)) = (connection.link, connection.consumers.remove(&id)) else {
             return Vec::new();
         };
-        let fetches = consumer.taking.map(|taking| taking.responder).into_iter();
+        let fetches = consumer.open_fetch.map(|open_fetch| open_fetch.responder).into_iter();
         for responder in fetches.chain(consumer.next_fetch.map(|(_, responder)| responder)) {
             self.respond(responder, Ok(Reply::AskAgain));
         }
@@ -306,7 +309,7 @@ impl Dispatcher {
             self.respond(call, Ok(Reply::Done));
         }
         drop(self.with_engine(|engine| engine.handle(link, Command::Detach { consumer: id })));
-        let unwant = Request::Unwant(Borrower(SessionNo(number, consumer.session), id));
+        let unwant = Request::Unwant(ConsumerNo(SessionNo(number, consumer.session), id));
         let holders = self
             .neighbours
             .iter()

@@ -1,13 +1,13 @@
-//! The home's side of pushing: takes each message in once, and gives credit as room allows.
+//! The owner's side of pushing: takes each message in once, and gives credit as room allows.
 //!
-//! For each origin and durable lane a *watermark* holds the highest number taken in. It is written
+//! For each origin and durable queue a *watermark* holds the highest number taken in. It is written
 //! in the same batch as the messages, and the origin hears of it once that is on disk.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use jms_core::backend::{Answer, Command, Reply, Responder, SessionId};
 use jms_core::{DeliveryMode, Envelope, Result};
-use jms_engine::hosting::{LaneKey, Route};
+use jms_engine::hosting::{QueueKey, Route};
 use smallvec::SmallVec;
 
 use super::neighbours::Parting;
@@ -18,9 +18,9 @@ use crate::time::MILLISECOND;
 use crate::wire::{Batch, Id, LinkNo, Notice, Request, to_bytes};
 
 const WATERMARK: &str = "watermark/";
-/// The most cost that an origin may have under way for one lane.
+/// The most cost that an origin may have under way for one queue.
 const WINDOW: u64 = 4 << 20;
-/// Nothing tells when a consumer has made room, so a full lane is looked at by the clock.
+/// Nothing tells when a consumer has made room, so a full queue is looked at by the clock.
 const FIRST_RECHECK: u64 = MILLISECOND;
 const LAST_RECHECK: u64 = 32 * MILLISECOND;
 /// An origin's messages keep their order by sharing a session, which outlives its links.
@@ -38,9 +38,9 @@ struct Watermark {
 
 #[derive(Default)]
 pub(super) struct Intake {
-    /// The lanes here that other peers feed, and whether each is durable.
-    homes: BTreeMap<Id, bool>,
-    /// By origin and lane.
+    /// The queues here that other peers forward to, and whether each is durable.
+    owned: BTreeMap<Id, bool>,
+    /// By origin and queue.
     watermarks: BTreeMap<(Id, Id), Watermark>,
     recheck: u64,
     waits_for_room: bool,
@@ -56,20 +56,20 @@ impl Intake {
         }
     }
 
-    pub(super) fn is_home_of(&self, lane: Id) -> bool {
-        self.homes.contains_key(&lane)
+    pub(super) fn is_owner_of(&self, queue: Id) -> bool {
+        self.owned.contains_key(&queue)
     }
 
     pub(super) fn is_safe(&self) -> bool {
         self.watermarks.values().all(|watermark| watermark.safe == watermark.taken)
     }
 
-    fn is_durable(&self, lane: Id) -> bool {
-        lane == Id::UPLINK || self.homes.get(&lane) == Some(&true)
+    fn is_durable(&self, queue: Id) -> bool {
+        queue == Id::UPLINK || self.owned.get(&queue) == Some(&true)
     }
 }
 
-/// The cost of one lane's messages on one link.
+/// The cost of one queue's messages on one link.
 #[derive(Default)]
 struct Account {
     arrived: u64,
@@ -81,7 +81,7 @@ struct Account {
 #[derive(Default)]
 pub(super) struct Inflow {
     accounts: BTreeMap<Id, Account>,
-    /// The lanes whose credit may be due to rise.
+    /// The queues whose credit may be due to rise.
     unsettled: std::collections::BTreeSet<Id>,
     /// What waits for room: for subscriptions, and to be routed. Credit bounds both.
     waiting: [VecDeque<Batch>; 2],
@@ -93,70 +93,75 @@ impl Dispatcher {
     pub(super) fn restore_intake(&mut self) -> Result<()> {
         for number in 0..SESSIONS {
             self.command_now(
-                self.own_link,
+                self.own_connection,
                 Command::OpenSession { session: SessionId(number.into()) },
             )?;
         }
         for (key, note) in self.engine.notes(WATERMARK) {
-            let (origin, lane) = key.split_once('/').unwrap_or_default();
-            let ids = (origin.parse().map_err(damaged_note)?, lane.parse().map_err(damaged_note)?);
+            let (origin, queue) = key.split_once('/').unwrap_or_default();
+            let ids = (origin.parse().map_err(damaged_note)?, queue.parse().map_err(damaged_note)?);
             let seq = read_note(note)?;
             self.intake.watermarks.insert(ids, Watermark { taken: seq, safe: seq });
         }
         Ok(())
     }
 
-    pub(super) fn become_home_of(&mut self, lane: Id, is_durable: bool) {
-        if self.intake.homes.insert(lane, is_durable).is_none() {
-            self.links().into_iter().for_each(|link| self.invite_feed(link, lane));
+    pub(super) fn become_owner_of(&mut self, queue: Id, is_durable: bool) {
+        if self.intake.owned.insert(queue, is_durable).is_none() {
+            self.links().into_iter().for_each(|link| self.invite_forwarding_queue(link, queue));
         }
     }
 
-    pub(super) fn cease_to_be_home_of(&mut self, lane: Id) {
-        if self.intake.homes.remove(&lane) == Some(true) {
-            self.forget_watermarks(|_, other| other == lane);
+    pub(super) fn cease_to_be_owner_of(&mut self, queue: Id) {
+        if self.intake.owned.remove(&queue) == Some(true) {
+            self.forget_watermarks(|_, other| other == queue);
         }
         for neighbour in self.neighbours.values_mut() {
-            neighbour.inflow.accounts.remove(&lane);
+            neighbour.inflow.accounts.remove(&queue);
         }
     }
 
     pub(super) fn forget_watermarks(&mut self, is_over: impl Fn(Id, Id) -> bool) {
-        let over =
-            self.intake.watermarks.keys().copied().filter(|(origin, lane)| is_over(*origin, *lane));
-        for (origin, lane) in over.collect::<Vec<_>>() {
-            self.intake.watermarks.remove(&(origin, lane));
+        let over = self
+            .intake
+            .watermarks
+            .keys()
+            .copied()
+            .filter(|(origin, queue)| is_over(*origin, *queue));
+        for (origin, queue) in over.collect::<Vec<_>>() {
+            self.intake.watermarks.remove(&(origin, queue));
             self.with_engine(|engine| {
-                engine.put_note(&format!("{WATERMARK}{origin}/{lane}"), None)
+                engine.put_note(&format!("{WATERMARK}{origin}/{queue}"), None)
             });
         }
     }
 
-    pub(super) fn invite_feeds(&mut self, link: LinkNo) {
-        for lane in self.intake.homes.keys().copied().collect::<Vec<_>>() {
-            self.invite_feed(link, lane);
+    pub(super) fn invite_forwarding_queues(&mut self, link: LinkNo) {
+        for queue in self.intake.owned.keys().copied().collect::<Vec<_>>() {
+            self.invite_forwarding_queue(link, queue);
         }
     }
 
-    /// An origin sends nothing for a lane until it has this first `Kept`.
-    pub(super) fn invite_feed(&mut self, link: LinkNo, lane: Id) {
+    /// An origin sends nothing for a queue until it has this first `Kept`.
+    pub(super) fn invite_forwarding_queue(&mut self, link: LinkNo, queue: Id) {
         let Some(neighbour) = self.neighbours.get_mut(&link) else { return };
-        let is_known = self.intake.watermarks.contains_key(&(neighbour.identity.store, lane));
-        if self.intake.is_durable(lane) && !is_known && self.engine.note_bytes() > MOST_NOTE_BYTES {
+        let is_known = self.intake.watermarks.contains_key(&(neighbour.identity.store, queue));
+        if self.intake.is_durable(queue) && !is_known && self.engine.note_bytes() > MOST_NOTE_BYTES
+        {
             return tracing::error!(peer = %neighbour.info(), "too many peers are remembered to take from another");
         }
-        neighbour.inflow.accounts.entry(lane).or_default();
-        self.report(link, lane, true);
+        neighbour.inflow.accounts.entry(queue).or_default();
+        self.report(link, queue, true);
     }
 
     /// Sends `Kept` if it `has_news`, or if the credit can rise by enough to be worth a frame.
-    fn report(&mut self, link: LinkNo, lane: Id, has_news: bool) {
+    fn report(&mut self, link: LinkNo, queue: Id, has_news: bool) {
         let room =
-            if lane == Id::UPLINK { WINDOW } else { self.engine.room_in(lane.0).min(WINDOW) };
+            if queue == Id::UPLINK { WINDOW } else { self.engine.room_in(queue.0).min(WINDOW) };
         let Some(neighbour) = self.neighbours.get_mut(&link) else { return };
         let inflow = &mut neighbour.inflow;
-        let Some(account) = inflow.accounts.get_mut(&lane) else {
-            inflow.unsettled.remove(&lane);
+        let Some(account) = inflow.accounts.get_mut(&queue) else {
+            inflow.unsettled.remove(&queue);
             return;
         };
         let left = account.granted.saturating_sub(account.taken);
@@ -165,14 +170,14 @@ impl Dispatcher {
             account.granted = account.granted.max(account.taken + room);
         }
         if account.granted <= account.taken {
-            inflow.unsettled.insert(lane);
+            inflow.unsettled.insert(queue);
         } else {
-            inflow.unsettled.remove(&lane);
+            inflow.unsettled.remove(&queue);
         }
         if rises || has_news {
-            let watermark = self.intake.watermarks.get(&(neighbour.identity.store, lane));
+            let watermark = self.intake.watermarks.get(&(neighbour.identity.store, queue));
             let kept = Notice::Kept {
-                lane,
+                queue,
                 seq: watermark.map_or(0, |one| one.safe),
                 credit: account.granted,
             };
@@ -185,22 +190,22 @@ impl Dispatcher {
         let Some(inflow) = self.neighbours.get_mut(&link).map(|one| &mut one.inflow) else {
             return;
         };
-        batch.lanes.sort_unstable();
-        batch.lanes.dedup();
-        batch.lanes.retain(|lane| inflow.accounts.contains_key(lane));
+        batch.queues.sort_unstable();
+        batch.queues.dedup();
+        batch.queues.retain(|queue| inflow.accounts.contains_key(queue));
         // What is stored comes again in the next run, and the rest has no consumer left.
-        if batch.lanes.is_empty() || self.phase.is_closing() {
+        if batch.queues.is_empty() || self.phase.is_closing() {
             return;
         }
-        let is_for_keeper = batch.lanes.contains(&Id::UPLINK);
-        let mut is_allowed = !is_for_keeper || batch.lanes.len() == 1;
-        for lane in &batch.lanes {
-            if let Some(account) = inflow.accounts.get_mut(lane) {
+        let is_for_relay = batch.queues.contains(&Id::UPLINK);
+        let mut is_allowed = !is_for_relay || batch.queues.len() == 1;
+        for queue in &batch.queues {
+            if let Some(account) = inflow.accounts.get_mut(queue) {
                 is_allowed &= account.arrived < account.granted;
                 account.arrived += batch.cost;
             }
         }
-        inflow.waiting[usize::from(is_for_keeper)].push_back(batch);
+        inflow.waiting[usize::from(is_for_relay)].push_back(batch);
         if !is_allowed {
             self.expel(link, "it sent messages without credit");
         }
@@ -215,7 +220,7 @@ impl Dispatcher {
         for link in self.links() {
             self.take_in_from(link);
             let unsettled = self.neighbours.get(&link).map(|one| one.inflow.unsettled.clone());
-            unsettled.into_iter().flatten().for_each(|lane| self.report(link, lane, false));
+            unsettled.into_iter().flatten().for_each(|queue| self.report(link, queue, false));
             let Some(neighbour) = self.neighbours.get(&link) else { continue };
             let (inflow, origin) = (&neighbour.inflow, neighbour.identity.store);
             let is_waiting = inflow.waiting.iter().any(|batches| !batches.is_empty());
@@ -243,11 +248,11 @@ impl Dispatcher {
     pub(super) fn take_in_from(&mut self, link: LinkNo) {
         let Some(origin) = self.store_at(link) else { return };
         let mut raised = BTreeMap::new();
-        // A keeper routes nothing until it has heard of the subscriptions that there are.
+        // A relay routes nothing until it has heard of the subscriptions that there are.
         for queue in 0..if self.phase.is_opening() { 1 } else { 2 } {
             while let Some(batch) = self.inflow(link).and_then(|one| one.waiting[queue].pop_front())
             {
-                let (lanes, cost) = (batch.lanes.clone(), batch.cost);
+                let (queues, cost) = (batch.queues.clone(), batch.cost);
                 let untaken = match self.phase.is_closing() {
                     true => None,
                     false => self.take_in_batch(origin, batch, &mut raised),
@@ -257,9 +262,9 @@ impl Dispatcher {
                     inflow.waiting[queue].push_front(batch);
                     break;
                 }
-                for lane in lanes {
-                    inflow.accounts.get_mut(&lane).into_iter().for_each(|one| one.taken += cost);
-                    inflow.unsettled.insert(lane);
+                for queue in queues {
+                    inflow.accounts.get_mut(&queue).into_iter().for_each(|one| one.taken += cost);
+                    inflow.unsettled.insert(queue);
                 }
             }
         }
@@ -279,14 +284,14 @@ impl Dispatcher {
         mut batch: Batch,
         raised: &mut BTreeMap<Id, u64>,
     ) -> Option<Batch> {
-        let watermark_of = |lane: Id| {
-            let stored = self.intake.watermarks.get(&(origin, lane)).map_or(0, |one| one.taken);
-            self.intake.is_durable(lane).then(|| raised.get(&lane).copied().unwrap_or(stored))
+        let watermark_of = |queue: Id| {
+            let stored = self.intake.watermarks.get(&(origin, queue)).map_or(0, |one| one.taken);
+            self.intake.is_durable(queue).then(|| raised.get(&queue).copied().unwrap_or(stored))
         };
-        let lanes: SmallVec<[_; 4]> =
-            batch.lanes.iter().map(|lane| (*lane, watermark_of(*lane))).collect();
-        let all: SmallVec<[LaneKey; 4]> = batch.lanes.iter().map(|lane| lane.0).collect();
-        let taken_up_to = lanes
+        let queues: SmallVec<[_; 4]> =
+            batch.queues.iter().map(|queue| (*queue, watermark_of(*queue))).collect();
+        let all: SmallVec<[QueueKey; 4]> = batch.queues.iter().map(|queue| queue.0).collect();
+        let taken_up_to = queues
             .iter()
             .filter_map(|(_, mark)| *mark)
             .max()
@@ -307,7 +312,7 @@ impl Dispatcher {
             let is_persistent = envelope.headers().delivery_mode == DeliveryMode::Persistent;
             let taken = if is_persistent && Some(seq) <= taken_up_to {
                 let new =
-                    lanes.iter().filter(|(_, mark)| Some(seq) > *mark).map(|(lane, _)| lane.0);
+                    queues.iter().filter(|(_, mark)| Some(seq) > *mark).map(|(queue, _)| queue.0);
                 self.take_in_one(origin, envelope, &new.collect::<Vec<_>>())
             } else {
                 self.take_in_one(origin, envelope, &all)
@@ -318,9 +323,9 @@ impl Dispatcher {
             }
             highest = highest.max(is_persistent.then_some(seq));
         };
-        for (lane, watermark) in lanes {
+        for (queue, watermark) in queues {
             raised.extend(
-                highest.zip(watermark).map(|(highest, watermark)| (lane, highest.max(watermark))),
+                highest.zip(watermark).map(|(highest, watermark)| (queue, highest.max(watermark))),
             );
         }
         untaken
@@ -331,30 +336,31 @@ impl Dispatcher {
         &mut self,
         origin: Id,
         envelope: Envelope,
-        lanes: &[LaneKey],
+        queues: &[QueueKey],
     ) -> Result<(), Envelope> {
-        let (link, session) = (self.own_link, session_of(origin));
-        match lanes {
+        let (link, session) = (self.own_connection, session_of(origin));
+        match queues {
             [] => Ok(()),
-            [lane] if *lane == Id::UPLINK.0 => self.route_as_keeper(origin, session, envelope),
-            lanes => {
-                self.with_engine(|engine| engine.take_in(link, session, envelope, Route::To(lanes)))
-            }
+            [queue] if *queue == Id::UPLINK.0 => self.route_as_relay(origin, session, envelope),
+            queues => self
+                .with_engine(|engine| engine.take_in(link, session, envelope, Route::To(queues))),
         }
     }
 
     fn write_watermarks(&mut self, origin: Id, raised: BTreeMap<Id, u64>) {
-        for (&lane, &seq) in &raised {
-            self.intake.watermarks.entry((origin, lane)).or_default().taken = seq;
+        for (&queue, &seq) in &raised {
+            self.intake.watermarks.entry((origin, queue)).or_default().taken = seq;
             self.with_engine(|engine| {
-                engine.put_note(&format!("{WATERMARK}{origin}/{lane}"), Some(&to_bytes(&seq)))
+                engine.put_note(&format!("{WATERMARK}{origin}/{queue}"), Some(&to_bytes(&seq)))
             });
         }
         let report = move |this: &mut Self, synced: Result<Reply>| {
-            for (lane, seq) in raised.into_iter().filter(|_| synced.is_ok()) {
-                if let Some(watermark) = this.intake.watermarks.get_mut(&(origin, lane)) {
+            for (queue, seq) in raised.into_iter().filter(|_| synced.is_ok()) {
+                if let Some(watermark) = this.intake.watermarks.get_mut(&(origin, queue)) {
                     watermark.safe = watermark.safe.max(seq);
-                    this.link_to(origin).into_iter().for_each(|link| this.report(link, lane, true));
+                    this.link_to(origin)
+                        .into_iter()
+                        .for_each(|link| this.report(link, queue, true));
                 }
             }
         };
@@ -365,18 +371,18 @@ impl Dispatcher {
         }
     }
 
-    /// Goes on once what linked peers had for this lane, or for all, can be received here.
+    /// Goes on once what linked peers had for this queue, or for all, can be received here.
     pub(super) fn catch_up(
         &mut self,
-        lane: Option<Id>,
+        queue: Option<Id>,
         then: impl FnOnce(&mut Self) + Send + 'static,
     ) {
         let links = self.lively_links();
         for &link in &links {
             let unsettled = self.inflow(link).map(|inflow| inflow.unsettled.clone());
-            unsettled.into_iter().flatten().for_each(|lane| self.report(link, lane, false));
+            unsettled.into_iter().flatten().for_each(|queue| self.report(link, queue, false));
         }
-        let requests = links.into_iter().map(|link| (link, Request::Flush(lane))).collect();
+        let requests = links.into_iter().map(|link| (link, Request::Flush(queue))).collect();
         self.gather(requests, Patience::Brief, |this, _| {
             this.when_taken_in(this.now.steady + this.settings.stall_limit, Box::new(then))
         });
@@ -392,14 +398,14 @@ impl Dispatcher {
         }
     }
 
-    /// Goes on with one of the engine's commands once the lane has caught up.
+    /// Goes on with one of the engine's commands once the queue has caught up.
     pub(super) fn after_catching_up(
         &mut self,
-        lane: Option<Id>,
+        queue: Option<Id>,
         command: impl FnOnce(&mut Self) -> Answer + Send + 'static,
     ) -> Answer {
         let (responder, pending) = Responder::pair();
-        self.catch_up(lane, move |this| {
+        self.catch_up(queue, move |this| {
             let answer = command(this);
             this.after(answer, |this, reply| this.respond(responder, reply));
         });

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use jms_core::backend::Command;
 use jms_core::{Result, Subscription};
-use jms_engine::LinkId;
-use jms_engine::hosting::{HostedLane, LaneRole};
+use jms_engine::ConnectionId;
+use jms_engine::hosting::{HostedQueue, QueueRole};
 
 use super::Dispatcher;
 use super::neighbours::weight_of;
@@ -42,8 +42,8 @@ pub(super) fn key_of(sharing: &Sharing) -> Id {
     key
 }
 
-/// Whether other peers feed a lane for it to the peer that has it.
-fn is_fed(interest: &Interest) -> bool {
+/// Whether other peers forward a queue for it to the peer that has it.
+fn is_forwarded(interest: &Interest) -> bool {
     match interest {
         Interest::Subscriber { .. } => true,
         Interest::Temporary(destination) => destination.is_queue(),
@@ -53,19 +53,24 @@ fn is_fed(interest: &Interest) -> bool {
 
 impl Dispatcher {
     /// Takes up an interest of the connection on `link`. Others hear of it when it is announced.
-    pub(super) fn declare_interest(&mut self, id: Id, interest: Interest, link: Option<LinkId>) {
-        self.open_lane_for(id, &interest, LaneRole::Local, link);
+    pub(super) fn declare_interest(
+        &mut self,
+        id: Id,
+        interest: Interest,
+        link: Option<ConnectionId>,
+    ) {
+        self.open_queue_for(id, &interest, QueueRole::Local, link);
         self.interests.own.insert(id, interest);
     }
 
     /// Gives the requests that tell every peer of an interest, unless it has ended meanwhile.
     pub(super) fn announce_interest(&mut self, id: Id) -> Vec<(LinkNo, Request)> {
         let Some(interest) = self.interests.own.get(&id).cloned() else { return Vec::new() };
-        if is_fed(&interest) {
+        if is_forwarded(&interest) {
             // The credit has to follow the request, which the caller is about to send.
             self.soon(move |this| {
                 if this.interests.own.contains_key(&id) {
-                    this.become_home_of(id, false);
+                    this.become_owner_of(id, false);
                 }
             });
         }
@@ -75,8 +80,8 @@ impl Dispatcher {
     /// Ends an interest, and gives the requests that tell every peer.
     pub(super) fn withdraw_interest(&mut self, id: Id) -> Vec<(LinkNo, Request)> {
         let Some(interest) = self.interests.own.remove(&id) else { return Vec::new() };
-        self.close_lane_for(id, &interest);
-        self.cease_to_be_home_of(id);
+        self.close_queue_for(id, &interest);
+        self.cease_to_be_owner_of(id);
         self.to_everyone(&Request::Remove(id))
     }
 
@@ -88,18 +93,18 @@ impl Dispatcher {
 
     pub(super) fn hear_interest(&mut self, link: LinkNo, id: Id, interest: Interest) -> Result<()> {
         let Some(neighbour) = self.neighbours.get_mut(&link) else { return Ok(()) };
-        if neighbour.interests.contains_key(&id) || self.engine.has_lane(id.0) {
+        if neighbour.interests.contains_key(&id) || self.engine.has_queue(id.0) {
             return Ok(());
         }
         neighbour.charge(weight_of(&interest))?;
         if let Interest::Temporary(destination) = &interest {
             // It can exist already only if this peer has it too, and then it stays this peer's.
             let create = Command::CreateTemporary { destination: destination.clone() };
-            if self.command_now(self.own_link, create).is_err() {
+            if self.command_now(self.own_connection, create).is_err() {
                 return Ok(());
             }
         }
-        self.open_lane_for(id, &interest, LaneRole::Feed, Some(self.own_link));
+        self.open_queue_for(id, &interest, QueueRole::Forwarding, Some(self.own_connection));
         self.neighbours.get_mut(&link).map(|neighbour| neighbour.interests.insert(id, interest));
         Ok(())
     }
@@ -114,14 +119,14 @@ impl Dispatcher {
 
     pub(super) fn drop_interests(&mut self, interests: BTreeMap<Id, Interest>) {
         for (id, interest) in &interests {
-            self.feeds.forget(*id);
-            self.close_lane_for(*id, interest);
+            self.forwarding.forget(*id);
+            self.close_queue_for(*id, interest);
         }
         // Last, since a temporary topic cannot be deleted while it has subscribers.
         for interest in interests.into_values() {
             if let Interest::Temporary(destination) = interest {
                 let deleted =
-                    self.command_now(self.own_link, Command::DeleteTemporary { destination });
+                    self.command_now(self.own_connection, Command::DeleteTemporary { destination });
                 deleted.unwrap_or_else(
                     |error| tracing::debug!(%error, "a temporary destination stays"),
                 );
@@ -129,17 +134,23 @@ impl Dispatcher {
         }
     }
 
-    fn open_lane_for(&mut self, id: Id, interest: &Interest, role: LaneRole, link: Option<LinkId>) {
-        let plain = |destination: &jms_core::Destination, selector, no_local| HostedLane {
+    fn open_queue_for(
+        &mut self,
+        id: Id,
+        interest: &Interest,
+        role: QueueRole,
+        link: Option<ConnectionId>,
+    ) {
+        let plain = |destination: &jms_core::Destination, selector, no_local| HostedQueue {
             key: id.0,
             role,
             destination: destination.clone(),
             kind: Subscription::Plain { no_local },
             client_id: None,
-            link,
+            connection: link,
             selector,
         };
-        let lane = match interest {
+        let queue = match interest {
             Interest::Subscriber { topic, selector, no_local } if topic.is_topic() => {
                 plain(topic, selector.clone(), no_local.is_some())
             }
@@ -151,14 +162,14 @@ impl Dispatcher {
                     return;
                 }
                 let kind = Subscription::Shared { name: sharing.terms.name.clone() };
-                sharing.terms.lane(key, LaneRole::Local, kind)
+                sharing.terms.queue(key, QueueRole::Local, kind)
             }
             Interest::Subscriber { .. } | Interest::Temporary(_) => return,
         };
-        self.with_engine(|engine| engine.open_lane(lane));
+        self.with_engine(|engine| engine.open_queue(queue));
     }
 
-    fn close_lane_for(&mut self, id: Id, interest: &Interest) {
+    fn close_queue_for(&mut self, id: Id, interest: &Interest) {
         let mut key = id;
         if let Interest::Member(sharing) = interest {
             key = key_of(sharing);
@@ -169,6 +180,6 @@ impl Dispatcher {
             }
             self.interests.shared.remove(&key);
         }
-        self.with_engine(|engine| engine.close_lane(key.0));
+        self.with_engine(|engine| engine.close_queue(key.0));
     }
 }

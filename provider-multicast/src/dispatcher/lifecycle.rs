@@ -2,7 +2,7 @@
 
 use jms_core::backend::{Answer, Reply, Responder};
 use jms_core::{Destination, Error, Result};
-use jms_engine::hosting::LaneRole;
+use jms_engine::hosting::QueueRole;
 
 use super::neighbours::Parting;
 use super::{Dispatcher, gone};
@@ -21,7 +21,7 @@ pub(super) enum Phase {
         waiting: Vec<Responder>,
     },
     Open,
-    /// Each message that reaches its home moves the end of the wait.
+    /// Each message that reaches its owner moves the end of the wait.
     Lingering {
         until: u64,
         looks_at: u64,
@@ -65,9 +65,9 @@ impl Phase {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holding {
-    /// The queue, or the topic or pattern of a subscription. What waits for a keeper has none.
+    /// The queue, or the topic or pattern of a subscription. What waits for a relay has none.
     pub destination: Option<Destination>,
-    /// The name of the subscription, or of the keeper.
+    /// The name of the subscription, or of the relay.
     pub name: Option<String>,
     /// The store id of the one peer that they wait for, if there is one.
     pub waits_for: Option<String>,
@@ -113,9 +113,9 @@ impl Dispatcher {
         self.with_engine(|engine| engine.fail(error));
         self.enter(Phase::Closed, Err(error.clone()));
         // Nothing that is queued may leave, since it could rest on a write that failed.
-        self.serializer.take_parcels();
+        self.serializer.take_batches();
         self.links().into_iter().for_each(|link| self.cut(link, Parting::Lost));
-        self.wake_all_takes();
+        self.wake_all_fetches();
         self.release_paced();
         self.mailbox.lock().extend(self.next_turn.drain(..).chain(self.intake.waiters.drain(..)));
     }
@@ -175,8 +175,11 @@ impl Dispatcher {
             .live
             .keys()
             .chain([&Id::UPLINK])
-            .filter(|lane| self.is_fed_to(**lane, link));
-        lasting.chain(neighbour.interests.keys()).map(|lane| self.engine.feed_depth(lane.0)).sum()
+            .filter(|queue| self.is_forwarded_to(**queue, link));
+        lasting
+            .chain(neighbour.interests.keys())
+            .map(|queue| self.engine.forwarding_depth(queue.0))
+            .sum()
     }
 
     /// Whether a linked peer is in the middle of something with this one, or has a consumer that
@@ -185,50 +188,54 @@ impl Dispatcher {
         let is_busy = |one: &super::Neighbour| {
             !one.is_synced || one.gauge.backlog > 0 || one.unanswered > 0 || !one.asked.is_empty()
         };
-        let guests: Vec<_> = self.neighbours.values().flat_map(|one| one.guests.links()).collect();
+        let remotes: Vec<_> =
+            self.neighbours.values().flat_map(|one| one.remotes.links()).collect();
         self.neighbours.values().any(is_busy)
             || (!self.neighbours.is_empty() && !self.intake.is_safe())
-            || self.pins().iter().any(|(coordinator, _)| self.link_to(*coordinator).is_some())
-            || self.with_engine(|engine| guests.into_iter().any(|link| engine.has_work_for(link)))
+            || self.prepared().iter().any(|(coordinator, _)| self.link_to(*coordinator).is_some())
+            || self.with_engine(|engine| remotes.into_iter().any(|link| engine.has_work_for(link)))
     }
 
     fn say_goodbye(&mut self) {
         self.phase = Phase::Leaving { until: None };
-        let debts: Vec<_> =
+        let undelivered: Vec<_> =
             self.links().into_iter().map(|link| (link, self.owed_to(link) > 0)).collect();
         // A peer that is owed nothing drops its watermarks, so no crash may bring a message back.
         self.after_sync(|this, synced| {
             if synced.is_ok() {
-                debts.into_iter().for_each(|(link, owes)| this.notify(link, &Notice::Bye { owes }));
+                undelivered
+                    .into_iter()
+                    .for_each(|(link, owes)| this.notify(link, &Notice::Bye { owes }));
                 this.phase = Phase::Leaving { until: Some(this.now.steady + FAREWELL) };
             }
         });
     }
 
     pub(crate) fn holdings(&self) -> Vec<Holding> {
-        let lanes = self.engine.lane_summaries().into_iter().filter(|lane| lane.messages > 0);
-        let holding = |lane: jms_engine::hosting::LaneSummary| {
-            let (key, role) = lane.hosted.map(|(key, role)| (Id(key), role)).unzip();
-            let fed_to = |key| self.links().into_iter().find(|link| self.is_fed_to(key, *link));
-            let home = key
-                .and_then(|key| self.lasting_home_of(key).or_else(|| self.store_at(fed_to(key)?)));
-            let has_arrived =
-                role == Some(LaneRole::Local) && key.is_some_and(|key| self.intake.is_home_of(key));
+        let queues = self.engine.queue_summaries().into_iter().filter(|queue| queue.messages > 0);
+        let holding = |queue: jms_engine::hosting::QueueSummary| {
+            let (key, role) = queue.hosted.map(|(key, role)| (Id(key), role)).unzip();
+            let fed_to =
+                |key| self.links().into_iter().find(|link| self.is_forwarded_to(key, *link));
+            let owner = key
+                .and_then(|key| self.lasting_owner_of(key).or_else(|| self.store_at(fed_to(key)?)));
+            let has_arrived = role == Some(QueueRole::Local)
+                && key.is_some_and(|key| self.intake.is_owner_of(key));
             (!has_arrived).then(|| Holding {
-                destination: Some(lane.destination).filter(|_| role != Some(LaneRole::Uplink)),
-                name: lane.name,
-                waits_for: home.map(|home| home.to_string()),
-                messages: lane.messages,
-                has_unstored: lane.has_unstored,
+                destination: Some(queue.destination).filter(|_| role != Some(QueueRole::Uplink)),
+                name: queue.name,
+                waits_for: owner.map(|owner| owner.to_string()),
+                messages: queue.messages,
+                has_unstored: queue.has_unstored,
             })
         };
-        lanes.filter_map(holding).collect()
+        queues.filter_map(holding).collect()
     }
 
     /// The stores whose transactions have frozen messages here.
     pub(crate) fn coordinators(&self) -> Vec<String> {
         let mut stores: Vec<_> =
-            self.pins().into_iter().map(|(store, _)| store.to_string()).collect();
+            self.prepared().into_iter().map(|(store, _)| store.to_string()).collect();
         stores.dedup();
         stores
     }

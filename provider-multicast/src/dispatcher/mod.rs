@@ -4,26 +4,26 @@
 //!
 //! | A message for | is held by | and reaches its consumer by |
 //! |---|---|---|
-//! | an unshared subscription, or a temporary queue | its origin, then the subscriber's *home* | `feeds` and `intake` |
-//! | a queue, or a shared subscription | its origin alone | `lending` and `borrowing` |
+//! | an unshared subscription, or a temporary queue | its origin, then the subscriber's *owner* | `forwarding` and `intake` |
+//! | a queue, or a shared subscription | its origin alone | `serving` and `fetching` |
 //!
 //! Whatever has to wait is a continuation, which runs from the mailbox and never inside another.
 
-mod borrowing;
 mod browsing;
 mod bypass;
 mod connections;
 mod consumers;
-mod feeds;
+mod fetching;
+mod forwarding;
 mod intake;
 mod interests;
 mod leases;
-mod lending;
 mod lifecycle;
 mod neighbours;
 mod registry;
 mod requests;
 mod safeguards;
+mod serving;
 mod settlement;
 mod subscribing;
 mod transactions;
@@ -34,7 +34,7 @@ use std::sync::Arc;
 
 use jms_core::backend::{Answer, EventSink, Hello, Reply, Responder};
 use jms_core::{Error, ErrorKind, Result};
-use jms_engine::{Engine, LinkId, Replies};
+use jms_engine::{ConnectionId, Engine, Replies};
 use parking_lot::Mutex;
 
 pub use self::lifecycle::Holding;
@@ -71,7 +71,7 @@ pub(crate) struct Dispatcher {
     settings: PeerSettings,
     phase: Phase,
     /// Owns what other peers bring here: their temporary destinations and their messages.
-    own_link: LinkId,
+    own_connection: ConnectionId,
     entropy: u128,
     last_number: u64,
 
@@ -80,7 +80,7 @@ pub(crate) struct Dispatcher {
     gathers: BTreeMap<u64, requests::Gather>,
     registry: registry::Registry,
     interests: interests::Interests,
-    feeds: feeds::Feeds,
+    forwarding: forwarding::Forwarders,
     bypass: bypass::Bypass,
     intake: intake::Intake,
     uplink: Option<uplink::Uplink>,
@@ -109,18 +109,18 @@ impl Dispatcher {
         now: Moment,
     ) -> Result<Self> {
         let (begun, replies) = engine.step(now.into(), |engine| {
-            let own_link = engine.connect(Hello::default(), EventSink::default())?;
-            Ok::<_, Error>((own_link, begin_run(engine, now)?))
+            let own_connection = engine.connect(Hello::default(), EventSink::default())?;
+            Ok::<_, Error>((own_connection, begin_run(engine, now)?))
         });
         replies.send();
-        let (own_link, run) = begun?;
+        let (own_connection, run) = begun?;
         let mut dispatcher = Self {
             engine,
             now,
             me: Identity { store, run, name: settings.name.clone() },
             settings,
             phase: Phase::opening(now.steady),
-            own_link,
+            own_connection,
             entropy: u128::from_le_bytes(entropy),
             last_number: run,
             neighbours: BTreeMap::new(),
@@ -128,7 +128,7 @@ impl Dispatcher {
             gathers: BTreeMap::new(),
             registry: registry::Registry::default(),
             interests: interests::Interests::default(),
-            feeds: feeds::Feeds::default(),
+            forwarding: forwarding::Forwarders::default(),
             bypass: bypass::Bypass::default(),
             intake: intake::Intake::default(),
             uplink: None,
@@ -192,13 +192,13 @@ impl Dispatcher {
         self.give_up_on_the_silent();
         self.run_intake();
         self.run_mailbox();
-        self.run_feeds();
+        self.run_forwarding_queues();
         self.release_paced();
         self.advance_phase(report.has_discovered);
         self.run_mailbox();
         self.has_notices = false;
         Orders {
-            parcels: self.serializer.take_parcels(),
+            batches: self.serializer.take_batches(),
             cuts: std::mem::take(&mut self.cuts),
             is_leaving: self.phase.is_leaving(),
         }
@@ -207,7 +207,7 @@ impl Dispatcher {
     /// The steady time by which a turn is due, whatever the carrier has.
     pub(crate) fn next_turn_due(&self) -> Option<u64> {
         let has_work = !(self.cuts.is_empty() && self.next_turn.is_empty()) || self.has_notices;
-        if has_work || self.engine.has_news_of_feeds() {
+        if has_work || self.engine.has_news_of_forwarding_queues() {
             return Some(0);
         }
         earliest([
@@ -215,7 +215,7 @@ impl Dispatcher {
             self.next_paced(),
             self.engine.next_timer().map(|due| due.saturating_mul(MILLISECOND)),
             self.next_silence(),
-            self.feeds.due,
+            self.forwarding.due,
             self.intake.due,
             self.phase.due(self.neighbours.is_empty()),
         ])
@@ -227,7 +227,7 @@ impl Dispatcher {
 
     /// The journal has done a round of work, which may be what messages were waiting for.
     pub(crate) fn note_journal_round(&mut self) {
-        self.feeds.note_journal_round();
+        self.forwarding.note_journal_round();
         self.intake.note_journal_round();
         if let Err(error) = self.engine.check_healthy() {
             self.fail(&error);

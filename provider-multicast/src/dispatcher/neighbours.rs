@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jms_core::backend::Command;
 use jms_core::{ConnectionEvent, PeerInfo, Result};
 
-use super::{Dispatcher, Job, intake, lending, requests};
+use super::{Dispatcher, Job, intake, requests, serving};
 use crate::carrier::Gauge;
 use crate::wire::{
-    Borrower, Fact, Frame, Id, Identity, Interest, LinkNo, Notice, Request, Response,
+    ConsumerNo, Fact, Frame, Id, Identity, Interest, LinkNo, Notice, Request, Response,
 };
 
 /// Past this backlog, a link is given no more messages until it has drained.
@@ -23,7 +23,7 @@ pub(super) struct Neighbour {
     pub(super) is_synced: bool,
     pub(super) gauge: Gauge,
     pub(super) interests: BTreeMap<Id, Interest>,
-    pub(super) guests: lending::Guests,
+    pub(super) remotes: serving::RemoteConnections,
     pub(super) inflow: intake::Inflow,
     pub(super) asked: requests::Asked,
     /// Its requests that wait for a reply.
@@ -117,7 +117,7 @@ impl Dispatcher {
             is_synced: false,
             gauge: Gauge::default(),
             interests: BTreeMap::new(),
-            guests: lending::Guests::default(),
+            remotes: serving::RemoteConnections::default(),
             inflow: intake::Inflow::default(),
             asked: requests::Asked::default(),
             unanswered: 0,
@@ -127,12 +127,12 @@ impl Dispatcher {
         self.neighbours.insert(link, neighbour);
         self.share_registry(link);
         self.share_interests(link);
-        self.invite_feeds(link);
+        self.invite_forwarding_queues(link);
         self.share_wants(link);
         self.resend_outcomes(link);
         let (client_ids, doubts) = (self.client_ids(), self.doubts_about(store));
         self.notify(link, &Notice::Synced { client_ids, doubts });
-        self.wake_all_takes();
+        self.wake_all_fetches();
     }
 
     pub(super) fn unlinked(&mut self, link: LinkNo, parting: Parting) {
@@ -145,11 +145,11 @@ impl Dispatcher {
                 Parting::Lost => ConnectionEvent::PeerLost(peer),
             });
         }
-        self.stop_feeds_to(link);
-        self.dismiss_guests(neighbour.identity.store, neighbour.guests);
+        self.stop_forwarding_queues_to(link);
+        self.dismiss_remotes(neighbour.identity.store, neighbour.remotes);
         self.drop_interests(neighbour.interests);
         self.fail_requests(link, neighbour.asked);
-        self.wake_all_takes();
+        self.wake_all_fetches();
     }
 
     /// Ends a link from this side.
@@ -209,16 +209,16 @@ impl Dispatcher {
                     self.publish(ConnectionEvent::PeerJoined(peer));
                     self.resolve_clashes(store, &client_ids);
                     self.settle_doubts(link, doubts);
-                    self.find_keeper();
+                    self.find_relay();
                 }
             }
-            Notice::Kept { lane, seq, credit } => self.handle_kept(link, lane, seq, credit),
-            Notice::Evicted { lane } => self.with_engine(|engine| engine.evict_lane(lane.0)),
+            Notice::Kept { queue, seq, credit } => self.handle_kept(link, queue, seq, credit),
+            Notice::Evicted { queue } => self.with_engine(|engine| engine.evict_queue(queue.0)),
             Notice::Recall { connection, consumer, recall } => {
                 self.recall(connection, consumer, recall)
             }
             Notice::Ready { connection, consumer } => {
-                self.stir_take(connection, consumer, Some(super::borrowing::Holder::There(link)));
+                self.stir_fetch(connection, consumer, Some(super::fetching::Holder::There(link)));
             }
             Notice::Bye { owes } => self.receive_bye(link, owes),
         }
@@ -246,50 +246,50 @@ impl Dispatcher {
                 let granted = self.judge_claim(link, &client_id);
                 self.answer_done(caller, granted);
             }
-            Request::Keep => {
-                self.invite_feed(link, Id::UPLINK);
+            Request::Relay => {
+                self.invite_forwarding_queue(link, Id::UPLINK);
                 self.answer_done(caller, Ok(()));
             }
-            Request::Flush(lane) => self.flush_feeds(caller, lane),
-            Request::Want(borrower, want) => {
-                let attached = self.admit_guest(link, borrower, want);
+            Request::Flush(queue) => self.flush_forwarding_queues(caller, queue),
+            Request::Want(consumer_no, want) => {
+                let attached = self.admit_remote(link, consumer_no, want);
                 self.answer_done(caller, attached);
             }
-            Request::Unwant(borrower) => {
-                self.detach_guest(link, borrower);
+            Request::Unwant(consumer_no) => {
+                self.detach_remote(link, consumer_no);
                 self.answer_done(caller, Ok(()));
             }
-            Request::Borrow(borrower, ask) => self.lend_to_guest(caller, borrower, ask),
-            Request::Lease(borrower, priority) => {
-                let leased = self.lease_to_guest(link, borrower, priority);
+            Request::Fetch(consumer_no, ask) => self.serve_remote_fetch(caller, consumer_no, ask),
+            Request::Lease(consumer_no, priority) => {
+                let leased = self.lease_to_remote(link, consumer_no, priority);
                 self.answer_done(caller, leased);
             }
-            Request::StopFetching { borrower: Borrower(session, consumer), unseen_from } => {
+            Request::StopFetching { consumer_no: ConsumerNo(session, consumer), unseen_from } => {
                 let command = Command::StopFetching { consumer, unseen_from };
-                self.command_for_guest(caller, session, command);
+                self.command_for_remote(caller, session, command);
             }
             Request::Settle { session, tags, outcome, lazy } => {
                 let tags = tags.into_iter().collect();
                 let command = Command::Settle { session: session.1, tags, outcome, lazy };
-                self.command_for_guest(caller, session, command);
+                self.command_for_remote(caller, session, command);
             }
             Request::ExtendDeadline { session, tag, from_now } => {
                 let command = Command::ExtendDeadline { session: session.1, tag, from_now };
-                self.command_for_guest(caller, session, command);
+                self.command_for_remote(caller, session, command);
             }
             Request::EndSession { session, last_seen } => {
-                self.end_guest_session(caller, session, last_seen)
+                self.end_remote_session(caller, session, last_seen)
             }
-            Request::Pin { session, tags, transaction } => {
-                self.pin(caller, session, &tags, transaction)
+            Request::Prepare { session, tags, transaction } => {
+                self.prepare(caller, session, &tags, transaction)
             }
             Request::Outcome { transaction, committed } => {
-                self.unpin(caller, transaction, committed)
+                self.resolve_prepared(caller, transaction, committed)
             }
             Request::Browse { queue, selector, as_operator, from } => {
                 let mut browse = jms_core::backend::Browse::new(queue);
                 (browse.selector, browse.as_operator, browse.from) = (selector, as_operator, from);
-                self.browse_for_guest(caller, browse);
+                self.browse_for_remote(caller, browse);
             }
         }
     }

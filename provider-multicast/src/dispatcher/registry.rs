@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jms_core::backend::{Answer, Reply, Responder};
 use jms_core::{Error, ErrorKind, Result, Subscription};
-use jms_engine::hosting::{HostedLane, LaneRole};
+use jms_engine::hosting::{HostedQueue, QueueRole};
 
 use super::neighbours::Parting;
 use super::{Dispatcher, damaged_note, read_note};
@@ -39,10 +39,10 @@ impl Registry {
         named.map(|(id, durable)| (*id, durable.clone())).collect()
     }
 
-    /// Shared subscriptions with the same terms are one, whose lane bears one of their ids.
+    /// Shared subscriptions with the same terms are one, whose queue bears one of their ids.
     pub(super) fn sharing<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = Id> {
         let alike =
-            self.live.iter().filter(move |(_, one)| one.home.is_none() && one.terms == *terms);
+            self.live.iter().filter(move |(_, one)| one.owner.is_none() && one.terms == *terms);
         alike.map(|(id, _)| *id)
     }
 
@@ -50,7 +50,7 @@ impl Registry {
         match fact {
             Fact::Subscribed(id, durable) => {
                 let is_dead = self.ended.contains(id)
-                    || durable.home.is_some_and(|home| self.is_forgotten(home));
+                    || durable.owner.is_some_and(|owner| self.is_forgotten(owner));
                 !is_dead && !self.live.contains_key(id)
             }
             Fact::Unsubscribed(id) => !self.ended.contains(id),
@@ -64,9 +64,9 @@ impl Terms {
         self.name == name && self.client_id.as_deref() == client_id
     }
 
-    pub(super) fn lane(&self, key: Id, role: LaneRole, kind: Subscription) -> HostedLane {
+    pub(super) fn queue(&self, key: Id, role: QueueRole, kind: Subscription) -> HostedQueue {
         let Self { client_id, topic: destination, selector, .. } = self.clone();
-        HostedLane { key: key.0, role, destination, kind, client_id, link: None, selector }
+        HostedQueue { key: key.0, role, destination, kind, client_id, connection: None, selector }
     }
 }
 
@@ -91,24 +91,24 @@ impl Dispatcher {
         let entry =
             |(id, note): (&str, _)| Ok((id.parse().map_err(damaged_note)?, read_note(note)?));
         self.registry.live = self.engine.notes(SUBSCRIBED).map(entry).collect::<Result<_>>()?;
-        // A repair can lose a lane and keep its note, or the other way round.
-        for lane in self.engine.lane_summaries() {
+        // A repair can lose a queue and keep its note, or the other way round.
+        for queue in self.engine.queue_summaries() {
             if let Some((key, _)) =
-                lane.hosted.filter(|(key, _)| self.registry.ended.contains(&Id(*key)))
+                queue.hosted.filter(|(key, _)| self.registry.ended.contains(&Id(*key)))
             {
-                self.with_engine(|engine| engine.close_lane(key));
+                self.with_engine(|engine| engine.close_queue(key));
             }
         }
         for (id, durable) in self.registry.live.clone() {
-            self.open_durable_lane(id, &durable);
-            self.serve_if_home(id);
+            self.open_durable_queue(id, &durable);
+            self.serve_if_owner(id);
         }
         Ok(())
     }
 
     pub(super) fn share_registry(&mut self, link: LinkNo) {
         let Registry { live, ended, forgotten, unsynced } = &self.registry;
-        // Ends first, or new messages could go into the lane of a shared subscription that is over.
+        // Ends first, or new messages could go into the queue of a shared subscription that is over.
         let facts: Vec<_> = (forgotten.iter().copied().map(Fact::Forgotten))
             .chain(ended.iter().copied().map(Fact::Unsubscribed))
             .chain(
@@ -145,7 +145,7 @@ impl Dispatcher {
             self.tell(link, Request::Learn(fact.clone()));
         }
         if let Fact::Subscribed(id, _) = fact {
-            self.serve_if_home(id);
+            self.serve_if_owner(id);
         }
         Ok(())
     }
@@ -155,7 +155,7 @@ impl Dispatcher {
         match fact {
             Fact::Subscribed(id, durable) => {
                 let Terms { client_id, name, .. } = &durable.terms;
-                if durable.home.is_some()
+                if durable.owner.is_some()
                     && !self.registry.called(client_id.as_deref(), name).is_empty()
                 {
                     tracing::warn!(
@@ -166,7 +166,7 @@ impl Dispatcher {
                 }
                 self.put_note(SUBSCRIBED, *id, Some(&to_bytes(durable)));
                 self.registry.live.insert(*id, durable.clone());
-                self.open_durable_lane(*id, durable);
+                self.open_durable_queue(*id, durable);
             }
             Fact::Unsubscribed(id) => {
                 self.put_note(UNSUBSCRIBED, *id, Some(&[]));
@@ -177,14 +177,14 @@ impl Dispatcher {
                 self.put_note(FORGOTTEN, *store, Some(&[]));
                 self.registry.forgotten.insert(*store);
                 self.link_to(*store).into_iter().for_each(|link| self.cut(link, Parting::Lost));
-                let homeless =
-                    self.registry.live.iter().filter(|(_, one)| one.home == Some(*store));
-                for id in homeless.map(|(id, _)| *id).collect::<Vec<_>>() {
+                let ownerless =
+                    self.registry.live.iter().filter(|(_, one)| one.owner == Some(*store));
+                for id in ownerless.map(|(id, _)| *id).collect::<Vec<_>>() {
                     self.end_durable(id);
                 }
                 self.forget_watermarks(|origin, _| origin == *store);
                 self.forget_transactions_with(*store);
-                self.forget_keeper(*store);
+                self.forget_relay(*store);
             }
         }
     }
@@ -193,39 +193,39 @@ impl Dispatcher {
         self.with_engine(|engine| engine.put_note(&format!("{prefix}{id}"), value));
     }
 
-    fn open_durable_lane(&mut self, id: Id, Durable { terms, no_local, home }: &Durable) {
+    fn open_durable_queue(&mut self, id: Id, Durable { terms, no_local, owner }: &Durable) {
         let name = terms.name.clone();
-        let (role, kind) = match home {
-            None if self.shared_durable_lane(terms).is_some() => return,
-            None => (LaneRole::Local, Subscription::SharedDurable { name }),
-            Some(home) => (
-                if *home == self.me.store { LaneRole::Local } else { LaneRole::Feed },
+        let (role, kind) = match owner {
+            None if self.shared_durable_queue(terms).is_some() => return,
+            None => (QueueRole::Local, Subscription::SharedDurable { name }),
+            Some(owner) => (
+                if *owner == self.me.store { QueueRole::Local } else { QueueRole::Forwarding },
                 Subscription::Durable { name, no_local: *no_local },
             ),
         };
-        self.with_engine(|engine| engine.open_lane(terms.lane(id, role, kind)));
+        self.with_engine(|engine| engine.open_queue(terms.queue(id, role, kind)));
     }
 
-    pub(super) fn shared_durable_lane(&self, terms: &Terms) -> Option<Id> {
-        self.registry.sharing(terms).find(|id| self.engine.has_lane(id.0))
+    pub(super) fn shared_durable_queue(&self, terms: &Terms) -> Option<Id> {
+        self.registry.sharing(terms).find(|id| self.engine.has_queue(id.0))
     }
 
     /// Every peer must have been told of the subscription first.
-    pub(super) fn serve_if_home(&mut self, id: Id) {
-        if self.registry.live.get(&id).is_some_and(|durable| durable.home == Some(self.me.store)) {
-            self.become_home_of(id, true);
+    pub(super) fn serve_if_owner(&mut self, id: Id) {
+        if self.registry.live.get(&id).is_some_and(|durable| durable.owner == Some(self.me.store)) {
+            self.become_owner_of(id, true);
         }
     }
 
     fn end_durable(&mut self, id: Id) {
         self.put_note(SUBSCRIBED, id, None);
-        self.with_engine(|engine| engine.close_lane(id.0));
+        self.with_engine(|engine| engine.close_queue(id.0));
         let Some(durable) = self.registry.live.remove(&id) else { return };
-        self.feeds.forget(id);
-        self.cease_to_be_home_of(id);
-        let heir = self.registry.sharing(&durable.terms).next().filter(|_| durable.home.is_none());
-        heir.into_iter().for_each(|heir| self.open_durable_lane(heir, &durable));
-        self.wake_all_takes();
+        self.forwarding.forget(id);
+        self.cease_to_be_owner_of(id);
+        let heir = self.registry.sharing(&durable.terms).next().filter(|_| durable.owner.is_none());
+        heir.into_iter().for_each(|heir| self.open_durable_queue(heir, &durable));
+        self.wake_all_fetches();
     }
 
     /// Writes facts down, and answers once every linked peer has too.

@@ -7,7 +7,7 @@ use jms_core::{Error, ErrorKind, Result};
 
 use super::{Dispatcher, Safeguard, unavailable};
 use crate::time::earliest;
-use crate::wire::{Borrower, LinkNo, Notice, Request, Response, SessionNo};
+use crate::wire::{ConsumerNo, LinkNo, Notice, Request, Response, SessionNo};
 
 /// How long a request is waited for.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,8 +35,8 @@ struct Pending {
     asked_at: u64,
     /// `None` once it is given up on.
     gather: Option<u64>,
-    /// Whose loans a late reply would bring.
-    borrower: Option<SessionNo>,
+    /// Whose transfers a late reply would bring.
+    consumer_no: Option<SessionNo>,
 }
 
 /// The requests that one neighbour has not yet replied to.
@@ -110,8 +110,8 @@ impl Dispatcher {
                 asked.overdue += 1;
                 replies.push((link, no_reply()));
             }
-            let borrower = match request {
-                Request::Borrow(Borrower(session, _), _) => Some(session),
+            let consumer_no = match request {
+                Request::Fetch(ConsumerNo(session, _), _) => Some(session),
                 _ => None,
             };
             asked.pending.insert(
@@ -119,7 +119,7 @@ impl Dispatcher {
                 Pending {
                     asked_at: self.now.steady,
                     gather: is_awaited.then_some(number),
-                    borrower,
+                    consumer_no,
                 },
             );
             self.notify(link, &Notice::Request { id: Some(id), request });
@@ -183,15 +183,19 @@ impl Dispatcher {
         }
         asked.overdue -= 1;
         let has_caught_up = !asked.is_silent();
-        if let (Some(session), Ok(Response::Loans(loans))) = (pending.borrower, result) {
-            self.release(link, session, loans.iter().map(|loan| loan.tag).collect());
+        if let (Some(session), Ok(Response::Transfers(transfers))) = (pending.consumer_no, result) {
+            self.release(
+                link,
+                session,
+                transfers.iter().map(|transferred| transferred.tag).collect(),
+            );
         }
         if has_caught_up {
-            self.wake_all_takes();
+            self.wake_all_fetches();
         }
     }
 
-    /// Returns loans that no application has seen.
+    /// Returns transfers that no application has seen.
     pub(super) fn release(
         &mut self,
         link: LinkNo,

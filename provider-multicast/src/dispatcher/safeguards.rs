@@ -4,11 +4,11 @@ use super::Dispatcher;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Safeguard {
-    /// A pin outlives the link to its coordinator.
-    Pin,
-    /// A home says that it has kept a message only once that is on disk.
+    /// A prepared acknowledgement outlives the link to its coordinator.
+    Prepare,
+    /// An owner says that it has kept a message only once that is on disk.
     SyncBeforeKept,
-    /// A home drops a message that it has had before.
+    /// An owner drops a message that it has had before.
     Watermark,
     /// A subscription is made only once every linked peer knows of it.
     Barrier,

@@ -1,4 +1,4 @@
-//! Settling a session's messages, each at the peer that lent it.
+//! Settling a session's messages, each at the peer that transferred it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use jms_core::{Error, Result};
 
 use super::requests::{Patience, is_unanswered};
 use super::{Dispatcher, unavailable};
-use crate::wire::{Borrower, Id, LinkNo, Request, SessionNo};
+use crate::wire::{ConsumerNo, Id, LinkNo, Request, SessionNo};
 
-/// A message that another peer has lent.
-pub(super) struct Borrowed {
+/// A message that another peer has transferred.
+pub(super) struct RemoteTag {
     pub(super) link: LinkNo,
     /// The holder's tag for it.
     pub(super) tag: Tag,
@@ -23,7 +23,7 @@ pub(super) struct Borrowed {
 #[derive(Default)]
 pub(super) struct Split {
     pub(super) own: Vec<Tag>,
-    pub(super) borrowed: BTreeMap<LinkNo, Vec<Tag>>,
+    pub(super) remote_tags: BTreeMap<LinkNo, Vec<Tag>>,
 }
 
 pub(super) fn holder_lost() -> Error {
@@ -31,17 +31,22 @@ pub(super) fn holder_lost() -> Error {
 }
 
 impl Dispatcher {
-    /// Gives the tag by which the application knows the loan.
-    pub(super) fn note_borrowed(&mut self, borrower: Borrower, link: LinkNo, tag: Tag) -> Tag {
+    /// Gives the tag by which the application knows the transfer.
+    pub(super) fn note_remote_tag(
+        &mut self,
+        consumer_no: ConsumerNo,
+        link: LinkNo,
+        tag: Tag,
+    ) -> Tag {
         let own = self.engine.next_tag();
         let subscription =
-            self.consumer(borrower.0.0, borrower.1).ok().and_then(|one| one.subscription);
-        if let Ok(session) = self.session(borrower.0) {
+            self.consumer(consumer_no.0.0, consumer_no.1).ok().and_then(|one| one.subscription);
+        if let Ok(session) = self.session(consumer_no.0) {
             let last_seen = session.holders.entry(link).or_insert(tag);
             *last_seen = tag.max(*last_seen);
             session
-                .borrowed
-                .insert(own, Borrowed { link, tag, consumer: borrower.1, subscription });
+                .remote_tags
+                .insert(own, RemoteTag { link, tag, consumer: consumer_no.1, subscription });
         }
         own
     }
@@ -50,9 +55,9 @@ impl Dispatcher {
     pub(super) fn split_tags(&mut self, session: SessionNo, tags: &[Tag]) -> Result<Split> {
         let (session, mut split) = (self.session(session)?, Split::default());
         for own in tags {
-            match session.borrowed.remove(own) {
-                Some(Borrowed { link, tag, .. }) => {
-                    split.borrowed.entry(link).or_default().push(tag)
+            match session.remote_tags.remove(own) {
+                Some(RemoteTag { link, tag, .. }) => {
+                    split.remote_tags.entry(link).or_default().push(tag)
                 }
                 None => split.own.push(*own),
             }
@@ -68,18 +73,18 @@ impl Dispatcher {
         lazy: bool,
     ) -> Result<Answer> {
         let link = self.connection(session.0)?.link;
-        let Split { own, borrowed } = self.split_tags(session, tags)?;
+        let Split { own, remote_tags } = self.split_tags(session, tags)?;
         let tags = own.into_iter().collect();
         let settle = Command::Settle { session: session.1, tags, outcome: outcome.clone(), lazy };
         let own = self.with_engine(|engine| engine.handle(link, settle));
-        if borrowed.is_empty() {
+        if remote_tags.is_empty() {
             return Ok(self.pass_on(own));
         }
         let request = |(link, tags)| {
             (link, Request::Settle { session, tags, outcome: outcome.clone(), lazy })
         };
-        let requests = borrowed.into_iter().map(request).collect();
-        // A holder returns its loans by itself when the link ends.
+        let requests = remote_tags.into_iter().map(request).collect();
+        // A holder returns its transfers by itself when the link ends.
         if lazy || !matches!(outcome, Outcome::Acknowledge | Outcome::DeadLetter(_)) {
             return Ok(self.let_go(requests, own));
         }
@@ -93,8 +98,8 @@ impl Dispatcher {
         from_now: Duration,
     ) -> Result<Answer> {
         let link = self.connection(session.0)?.link;
-        Ok(match self.session(session)?.borrowed.get(&tag) {
-            Some(&Borrowed { link, tag, .. }) => {
+        Ok(match self.session(session)?.remote_tags.get(&tag) {
+            Some(&RemoteTag { link, tag, .. }) => {
                 let request = Request::ExtendDeadline { session, tag, from_now };
                 self.confirm_with_holders(vec![(link, request)], Answer::Now(Ok(Reply::Done)))
             }

@@ -95,9 +95,9 @@ impl Dispatcher {
     ) -> Result<Resolved> {
         let (is_shared, no_local) = (kind.is_shared(), kind.is_no_local());
         let mut existing = self.registry.called(terms.client_id.as_deref(), &terms.name);
-        // Of several homes, this one is best, and then one that can be reached.
+        // Of several owners, this one is best, and then one that can be reached.
         existing.sort_by_key(|(_, one)| {
-            one.home.map(|home| (home != self.me.store, self.link_to(home).is_none()))
+            one.owner.map(|owner| (owner != self.me.store, self.link_to(owner).is_none()))
         });
         if let Some((_, first)) =
             existing.first().filter(|_| keep_existing && terms.selector.is_none())
@@ -105,12 +105,12 @@ impl Dispatcher {
             terms.selector.clone_from(&first.terms.selector);
         }
         let is_it = |one: &Durable| {
-            one.terms == terms && one.no_local == no_local && one.home.is_none() == is_shared
+            one.terms == terms && one.no_local == no_local && one.owner.is_none() == is_shared
         };
         let found = existing.iter().find(|(_, one)| is_it(one)).cloned();
         let is_consumed = self.has_consumers(connection, &existing);
         match (&found, existing.first()) {
-            (None, Some((_, other))) if other.home.is_none() != is_shared => {
+            (None, Some((_, other))) if other.owner.is_none() != is_shared => {
                 let kind = if is_shared { "unshared" } else { "shared" };
                 return refuse(
                     &terms.name,
@@ -144,9 +144,9 @@ impl Dispatcher {
                     );
                 }
                 facts.extend(existing.iter().map(|(id, _)| Fact::Unsubscribed(*id)));
-                let home = (!is_shared).then_some(self.me.store);
+                let owner = (!is_shared).then_some(self.me.store);
                 let (id, durable) =
-                    (self.new_id(), Durable { terms: terms.clone(), no_local, home });
+                    (self.new_id(), Durable { terms: terms.clone(), no_local, owner });
                 self.registry.unsynced.insert(id);
                 facts
                     .iter()
@@ -155,11 +155,11 @@ impl Dispatcher {
                 (id, durable)
             }
         };
-        if let Some(home) =
-            durable.home.filter(|home| *home != self.me.store && self.link_to(*home).is_none())
+        if let Some(owner) =
+            durable.owner.filter(|owner| *owner != self.me.store && self.link_to(*owner).is_none())
         {
             return Err(unavailable(format!(
-                "the subscription {:?} has its messages at the peer {home}, which does not answer; \
+                "the subscription {:?} has its messages at the peer {owner}, which does not answer; \
                  start that peer, or unsubscribe",
                 terms.name
             )));
@@ -180,8 +180,8 @@ impl Dispatcher {
             self.connections.get(&connection).into_iter().flat_map(|one| one.consumers.values());
         self.interests.in_use(terms.client_id.as_deref(), &terms.name, true).next().is_some()
             || own.any(|consumer| match &consumer.reach {
-                Reach::Here(lane) | Reach::Home { lane, .. } => {
-                    named.iter().any(|(id, _)| id == lane)
+                Reach::Here(queue) | Reach::Owner { queue, .. } => {
+                    named.iter().any(|(id, _)| id == queue)
                 }
                 Reach::Everywhere(_) => false,
             })
@@ -197,10 +197,10 @@ impl Dispatcher {
             return Err(Error::new(ErrorKind::InvalidDestination, description));
         }
         let sessions = self.connections.values().flat_map(|one| one.sessions.values());
-        let mut borrowed = sessions.flat_map(|session| session.borrowed.values());
+        let mut remote_tags = sessions.flat_map(|session| session.remote_tags.values());
         if self.has_consumers(connection, &named)
-            || named.iter().any(|(id, _)| self.engine.is_lane_in_use(id.0))
-            || borrowed.any(|one| named.iter().any(|(id, _)| one.subscription == Some(*id)))
+            || named.iter().any(|(id, _)| self.engine.is_queue_in_use(id.0))
+            || remote_tags.any(|one| named.iter().any(|(id, _)| one.subscription == Some(*id)))
         {
             return refuse(
                 name,

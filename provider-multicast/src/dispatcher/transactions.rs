@@ -1,6 +1,6 @@
-//! Commits that acknowledge other peers' loans: two phases, with presumed abort.
+//! Commits that acknowledge other peers' transfers: two phases, with presumed abort.
 //!
-//! 1. Each holder pins its loans, on disk.
+//! 1. Each holder prepares their acknowledgement, on disk.
 //! 2. The session's peer writes one record: the sends, its own acknowledgements, and a note that
 //!    names the holders. That is the commit.
 //! 3. It tells each holder until that has confirmed, and then drops the note. A transaction that is
@@ -19,7 +19,7 @@ use crate::wire::{ConnectionNo, Id, LinkNo, Request, SessionNo, TransactionId, t
 pub(super) const COMMITTED: &str = "committed/";
 
 /// A commit in its first phase.
-pub(super) struct Pinning {
+pub(super) struct Preparing {
     transaction: TransactionId,
     holders: Vec<Id>,
     commit: Commit,
@@ -40,7 +40,7 @@ impl TransactionId {
         format!("{COMMITTED}{}", self.text())
     }
 
-    fn pin_name(self, coordinator: Id) -> String {
+    fn prepared_name(self, coordinator: Id) -> String {
         format!("{coordinator}/{}", self.text())
     }
 }
@@ -65,35 +65,37 @@ impl Dispatcher {
             returned.on_reply(|_| responder.respond(Err(error)));
             return Ok(Answer::Later(pending));
         }
-        let Split { own, borrowed } = self.split_tags(session, &commit.acknowledged)?;
-        if borrowed.is_empty() {
+        let Split { own, remote_tags } = self.split_tags(session, &commit.acknowledged)?;
+        if remote_tags.is_empty() {
             return Ok(self.forward(link, Command::Commit(Box::new(commit))));
         }
         commit.acknowledged = own;
 
         let transaction = TransactionId(self.me.run, self.next_number());
-        let holders = borrowed.keys().filter_map(|link| self.store_at(*link)).collect();
+        let holders = remote_tags.keys().filter_map(|link| self.store_at(*link)).collect();
         let (responder, pending) = Responder::pair();
-        self.session(session)?.pinning = Some(Pinning { transaction, holders, commit, responder });
+        self.session(session)?.preparing =
+            Some(Preparing { transaction, holders, commit, responder });
         self.undecided.insert(transaction);
-        let pin =
-            |(link, tags): (LinkNo, Vec<Tag>)| (link, Request::Pin { session, tags, transaction });
+        let prepare = |(link, tags): (LinkNo, Vec<Tag>)| {
+            (link, Request::Prepare { session, tags, transaction })
+        };
         self.gather(
-            borrowed.into_iter().map(pin).collect(),
+            remote_tags.into_iter().map(prepare).collect(),
             Patience::Full,
             move |this, replies| {
                 let own = this.session(session).ok();
-                let Some(pinning) =
-                    own.and_then(|one| one.pinning.take_if(|one| one.transaction == transaction))
+                let Some(preparing) =
+                    own.and_then(|one| one.preparing.take_if(|one| one.transaction == transaction))
                 else {
                     return;
                 };
                 match replies.into_iter().find_map(|(_, reply)| reply.err()) {
                     Some(error) if is_unanswered(&error) => {
-                        this.roll_back(session, pinning, holder_lost())
+                        this.roll_back(session, preparing, holder_lost())
                     }
-                    Some(error) => this.roll_back(session, pinning, error),
-                    None => this.decide(link, pinning),
+                    Some(error) => this.roll_back(session, preparing, error),
+                    None => this.decide(link, preparing),
                 }
             },
         );
@@ -102,18 +104,19 @@ impl Dispatcher {
 
     /// Rolls back the session's commit if it is still in its first phase.
     pub(super) fn withdraw_commit(&mut self, session: SessionNo, only: Option<OperationId>) {
-        let is_it = |pinning: &mut Pinning| {
-            only.is_none_or(|operation| operation == pinning.commit.transaction)
+        let is_it = |preparing: &mut Preparing| {
+            only.is_none_or(|operation| operation == preparing.commit.transaction)
         };
-        if let Some(pinning) = self.session(session).ok().and_then(|one| one.pinning.take_if(is_it))
+        if let Some(preparing) =
+            self.session(session).ok().and_then(|one| one.preparing.take_if(is_it))
         {
             let description = "the commit was closed or cancelled while it waited for other peers";
-            self.roll_back(session, pinning, Error::new(ErrorKind::IllegalState, description));
+            self.roll_back(session, preparing, Error::new(ErrorKind::IllegalState, description));
         }
     }
 
-    fn roll_back(&mut self, session: SessionNo, pinning: Pinning, cause: Error) {
-        let Pinning { transaction, holders, commit, responder } = pinning;
+    fn roll_back(&mut self, session: SessionNo, preparing: Preparing, cause: Error) {
+        let Preparing { transaction, holders, commit, responder } = preparing;
         drop(self.settle(session, &commit.acknowledged, Outcome::Retry, true));
         self.abort(transaction, &holders, responder, cause);
     }
@@ -135,17 +138,17 @@ impl Dispatcher {
 
     fn decide(
         &mut self,
-        link: jms_engine::LinkId,
-        Pinning { transaction, holders, commit, responder }: Pinning,
+        link: jms_engine::ConnectionId,
+        Preparing { transaction, holders, commit, responder }: Preparing,
     ) {
         let part = HostsPart {
             note_key: transaction.note_key(),
             note: to_bytes(&holders),
             // The uplink may be stuck behind the very queue that this commit takes from, whose
-            // messages at the keeper come only after the older ones elsewhere.
+            // messages at the relay come only after the older ones elsewhere.
             relieves_uplink: self
-                .lasting_home_of(Id::UPLINK)
-                .is_some_and(|keeper| self.link_to(keeper).is_some()),
+                .lasting_owner_of(Id::UPLINK)
+                .is_some_and(|relay| self.link_to(relay).is_some()),
         };
         let answer = self.with_engine(|engine| engine.commit_with(link, commit, part));
         self.after(answer, move |this, reply| match reply {
@@ -216,13 +219,13 @@ impl Dispatcher {
 
     pub(super) fn forget_transactions_with(&mut self, store: Id) {
         self.outcomes_owed_to(store).into_iter().for_each(|one| self.strike_holder(one, store));
-        self.abort_pins_of(store);
+        self.abort_prepared_of(store);
     }
 }
 
 /// The holder's side.
 impl Dispatcher {
-    pub(super) fn pin(
+    pub(super) fn prepare(
         &mut self,
         caller: Caller,
         session: SessionNo,
@@ -230,41 +233,50 @@ impl Dispatcher {
         transaction: TransactionId,
     ) {
         let Some(coordinator) = self.store_at(caller.link) else { return };
-        let pinned = self.guest_link(caller.link, session).and_then(|link| match tags {
+        let prepared = self.remote_connection(caller.link, session).and_then(|link| match tags {
             [] => Ok(()),
             tags => self.with_engine(|engine| {
-                engine.pin(link, session.1, tags, &transaction.pin_name(coordinator))
+                engine.prepare(link, session.1, tags, &transaction.prepared_name(coordinator))
             }),
         });
-        self.answer_when_safe(caller, pinned);
+        self.answer_when_safe(caller, prepared);
     }
 
-    pub(super) fn unpin(&mut self, caller: Caller, transaction: TransactionId, committed: bool) {
+    pub(super) fn resolve_prepared(
+        &mut self,
+        caller: Caller,
+        transaction: TransactionId,
+        committed: bool,
+    ) {
         let Some(coordinator) = self.store_at(caller.link) else { return };
-        self.with_engine(|engine| engine.unpin(&transaction.pin_name(coordinator), committed));
+        self.with_engine(|engine| {
+            engine.resolve_prepared(&transaction.prepared_name(coordinator), committed)
+        });
         self.answer_when_safe(caller, Ok(()));
     }
 
-    /// Every pin here, with its coordinator.
-    pub(super) fn pins(&self) -> Vec<(Id, TransactionId)> {
+    /// Every prepared acknowledgement here, with its coordinator.
+    pub(super) fn prepared(&self) -> Vec<(Id, TransactionId)> {
         let parse = |name: &str| {
             let (coordinator, transaction) = name.split_once('/')?;
             Some((coordinator.parse().ok()?, TransactionId::parse(transaction)?))
         };
-        self.engine.pins().filter_map(parse).collect()
+        self.engine.prepared().filter_map(parse).collect()
     }
 
     pub(super) fn doubts_about(&self, coordinator: Id) -> Vec<TransactionId> {
-        self.pins()
+        self.prepared()
             .into_iter()
             .filter(|(store, _)| *store == coordinator)
             .map(|(_, one)| one)
             .collect()
     }
 
-    pub(super) fn abort_pins_of(&mut self, coordinator: Id) {
+    pub(super) fn abort_prepared_of(&mut self, coordinator: Id) {
         for transaction in self.doubts_about(coordinator) {
-            self.with_engine(|engine| engine.unpin(&transaction.pin_name(coordinator), false));
+            self.with_engine(|engine| {
+                engine.resolve_prepared(&transaction.prepared_name(coordinator), false)
+            });
         }
     }
 }

@@ -15,7 +15,7 @@ use std::time::Instant;
 use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 use jms_engine::disk::FsDisk;
-use jms_engine::{Exit, Keeper, Shareable, journal};
+use jms_engine::{Exit, JournalWriter, Shareable, journal};
 use jms_net::key;
 
 pub(crate) use self::shared::Shared;
@@ -54,7 +54,7 @@ impl Running {
         let Options { network, peer, engine: settings, .. } = &options;
         let key = key_of(network)?;
         let (disk, clock) = (Box::new(FsDisk::new(directory)), Clock(Instant::now()));
-        let (mut keeper, engine) = Keeper::open(
+        let (mut writer, engine) = JournalWriter::open(
             disk,
             journal::Options::default(),
             settings.clone(),
@@ -63,7 +63,7 @@ impl Running {
         )?;
         let dispatcher = Dispatcher::open(
             engine,
-            Id(keeper.store_id()),
+            Id(writer.store_id()),
             peer.clone(),
             random_bytes()?,
             clock.now(),
@@ -77,7 +77,7 @@ impl Running {
         let address = sockets.address().unwrap_or(network.listen.into());
         let shared = Networked::start(dispatcher, clock, bell);
         // The run's number goes to disk before any datagram carries it.
-        keeper.work(&mut &shared)?;
+        writer.work(&mut &shared)?;
 
         let carrier_settings = CarrierSettings {
             address: *network.listen.ip(),
@@ -97,7 +97,7 @@ impl Running {
             carrier_settings,
         )
         .ok_or_else(|| Error::new(ErrorKind::Other, "a key cannot be derived"))?;
-        threads::start(&shared, keeper, threads::Network { carrier, sockets, poll })?;
+        threads::start(&shared, writer, threads::Network { carrier, sockets, poll })?;
         Ok(Arc::new(Self { shared, options, identity, address }))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jms_core::{Error, ErrorKind, Result};
-use jms_engine::Keeper;
+use jms_engine::JournalWriter;
 use jms_engine::driver::Alarm;
 
 use super::shared::Shared;
@@ -21,10 +21,14 @@ pub(super) struct Network {
     pub(super) poll: mio::Poll,
 }
 
-pub(super) fn start(shared: &Arc<Shared>, mut keeper: Keeper, network: Network) -> Result<()> {
+pub(super) fn start(
+    shared: &Arc<Shared>,
+    mut writer: JournalWriter,
+    network: Network,
+) -> Result<()> {
     let write_journal = move |mut shared: &Arc<Shared>| {
-        shared.write_journal(&mut keeper, || shared.step(Dispatcher::note_journal_round))?;
-        keeper.close(&mut shared)
+        shared.write_journal(&mut writer, || shared.step(Dispatcher::note_journal_round))?;
+        writer.close(&mut shared)
     };
     shared.spawn("jms-journal", write_journal, |shared, outcome| {
         // The port must be free too, for whoever opens this directory next.

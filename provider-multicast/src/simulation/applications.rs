@@ -7,7 +7,7 @@ use jms_core::backend::{Outcome, Transfer};
 use jms_core::{Destination, Envelope, ErrorKind, Priority, Result, Subscription};
 
 use super::client::Client;
-use super::model::{Fate, Lane, Sent, envelope, number_of};
+use super::model::{Fate, Queue, Sent, envelope, number_of};
 use super::world::World;
 use crate::time::MILLISECOND;
 
@@ -59,11 +59,11 @@ fn compose(
     let router = if state.layout.via == Some(host) { 0 } else { host };
     let known = state.model.known_by.iter().filter(|(_, hosts)| hosts.contains(&router));
     // What lapses with a link is owed only as long as no link stands between sender and router.
-    let known = known.filter(|(lane, _)| router == host || !lane.starts_with("plain"));
+    let known = known.filter(|(queue, _)| router == host || !queue.starts_with("plain"));
     let owed_to = if to.is_queue() {
         vec![to.name().into()]
     } else {
-        known.map(|(lane, _)| lane.clone()).collect()
+        known.map(|(queue, _)| queue.clone()).collect()
     };
     let (stream, store) = ((session, priority, persistent), state.hosts[host].store.unwrap());
     state.note(format_args!("host {host} sends {number} to {to}, {stream:?}, for {owed_to:?}"));
@@ -125,17 +125,17 @@ pub(super) async fn producer(world: World, host: usize) {
     }
 }
 
-/// One consumer's view of a lane.
+/// One consumer's view of a queue.
 struct Reader {
-    lane: Lane,
+    queue: Queue,
     /// Whether nobody competes for it.
     is_ordered: bool,
     last_first_deliveries: BTreeMap<(u64, Priority, bool), u64>,
 }
 
 impl Reader {
-    fn new(lane: &str, is_ordered: bool) -> Self {
-        Self { lane: lane.into(), is_ordered, last_first_deliveries: BTreeMap::new() }
+    fn new(queue: &str, is_ordered: bool) -> Self {
+        Self { queue: queue.into(), is_ordered, last_first_deliveries: BTreeMap::new() }
     }
 
     async fn take(&mut self, world: &World, client: &Client) -> Result<Vec<Transfer>> {
@@ -146,16 +146,16 @@ impl Reader {
         let (offers, asked_at) = client.receive(1 + world.below(6) as u32 / 2, patience).await?;
         let state = &mut *world.get();
         for offer in &offers {
-            let (number, lane) = (number_of(&offer.envelope), &self.lane);
+            let (number, queue) = (number_of(&offer.envelope), &self.queue);
             state.note(format_args!(
-                "host {} gets {number}#{} from {lane}",
+                "host {} gets {number}#{} from {queue}",
                 client.host, offer.delivery_count
             ));
-            state.model.deliver(lane, offer, asked_at);
+            state.model.deliver(queue, offer, asked_at);
             if self.is_ordered && offer.delivery_count == 1 {
                 let before =
                     self.last_first_deliveries.insert(state.model.messages[&number].stream, number);
-                assert!(before < Some(number), "message {number} came to {lane} after {before:?}");
+                assert!(before < Some(number), "message {number} came to {queue} after {before:?}");
             }
         }
         Ok(offers)
@@ -179,9 +179,9 @@ impl Reader {
             state.note(format_args!(
                 "{} is acknowledged in {}",
                 number_of(&offer.envelope),
-                self.lane
+                self.queue
             ));
-            state.model.acknowledge(&self.lane, offer, state.now);
+            state.model.acknowledge(&self.queue, offer, state.now);
         }
     }
 
@@ -197,10 +197,10 @@ impl Reader {
 }
 
 pub(super) async fn queue_reader(world: World, name: &'static str) {
-    // From another host it would compete with its own past, whose loans can still be on their way back.
-    let home = (name == SOLO).then(|| any_host(&world));
+    // From another host it would compete with its own past, whose transfers can still be on their way back.
+    let owner = (name == SOLO).then(|| any_host(&world));
     loop {
-        let mut client = connect(&world, home.unwrap_or_else(|| any_host(&world)), None).await;
+        let mut client = connect(&world, owner.unwrap_or_else(|| any_host(&world)), None).await;
         if client.attach(&queue(name), None).await.is_ok() {
             Reader::new(name, name == SOLO).read(&world, &mut client).await;
         }
@@ -261,29 +261,29 @@ async fn subscribe(
     Ok(if client.has_lost_a_peer() { [client.host].into() } else { stayed.collect() })
 }
 
-fn add_knowers(world: &World, lane: &str, hosts: BTreeSet<usize>) {
+fn add_knowers(world: &World, queue: &str, hosts: BTreeSet<usize>) {
     let state = &mut *world.get();
-    state.note(format_args!("{lane} is known to {hosts:?}"));
-    state.model.known_by.entry(lane.into()).or_default().extend(hosts);
+    state.note(format_args!("{queue} is known to {hosts:?}"));
+    state.model.known_by.entry(queue.into()).or_default().extend(hosts);
 }
 
-fn abandon(world: &World, lane: &str) {
+fn abandon(world: &World, queue: &str) {
     let model = &mut world.get().model;
-    model.known_by.remove(lane);
-    model.abandoned.insert(lane.into());
+    model.known_by.remove(queue);
+    model.abandoned.insert(queue.into());
 }
 
 pub(super) async fn plain_subscriber(world: World, host: usize) {
     loop {
         let mut client = connect(&world, host, None).await;
-        let (lane, began_at) = (format!("plain{}", world.next_number()), world.now());
+        let (queue, began_at) = (format!("plain{}", world.next_number()), world.now());
         // It is checked as it goes, and owes nothing once a link has gone.
-        world.get().model.abandoned.insert(lane.clone());
+        world.get().model.abandoned.insert(queue.clone());
         if let Ok(knowers) =
             subscribe(&world, &mut client, Subscription::Plain { no_local: false }).await
         {
-            add_knowers(&world, &lane, knowers);
-            let mut reader = Reader::new(&lane, true);
+            add_knowers(&world, &queue, knowers);
+            let mut reader = Reader::new(&queue, true);
             while client.is_alive()
                 && !world.chance(2)
                 && let Ok(offers) = reader.take(&world, &client).await
@@ -294,53 +294,54 @@ pub(super) async fn plain_subscriber(world: World, host: usize) {
                     let is_early = matches!(sent.fate, Fate::Confirmed { at } if at < began_at);
                     assert!(
                         !is_early || state.layout.via == Some(sent.host),
-                        "{number} is older than {lane}"
+                        "{number} is older than {queue}"
                     );
                     if !has_lost_a_peer {
-                        state.model.check_no_gap(&lane, number, false);
+                        state.model.check_no_gap(&queue, number, false);
                     }
                 }
                 reader.settle(&world, &client, &offers).await;
             }
         }
-        abandon(&world, &lane);
+        abandon(&world, &queue);
         client.close().await;
     }
 }
 
-/// Makes a subscription at home, resumes it there or wherever it is known, and at times deletes it.
-pub(super) async fn durable_subscriber(world: World, home: usize) {
+/// Makes a subscription at owner, resumes it there or wherever it is known, and at times deletes it.
+pub(super) async fn durable_subscriber(world: World, owner: usize) {
     loop {
-        let lane = format!("durable{}", world.next_number());
-        let kind = Subscription::Durable { name: lane.clone(), no_local: false };
-        super::client::when_open(&world, home).await;
-        let store = world.get().hosts[home].store;
+        let queue = format!("durable{}", world.next_number());
+        let kind = Subscription::Durable { name: queue.clone(), no_local: false };
+        super::client::when_open(&world, owner).await;
+        let store = world.get().hosts[owner].store;
         let is_wiped = || store.is_some_and(|store| world.get().model.wiped.contains(&store));
         while !is_wiped() && (world.is_calm() || !world.chance(10)) {
             let elsewhere = any_host(&world);
-            let knows =
-                |host| world.get().model.known_by.get(&lane).is_some_and(|all| all.contains(&host));
-            let host = if knows(elsewhere) && world.chance(30) { elsewhere } else { home };
-            let mut client = connect(&world, host, Some(&lane)).await;
+            let knows = |host| {
+                world.get().model.known_by.get(&queue).is_some_and(|all| all.contains(&host))
+            };
+            let host = if knows(elsewhere) && world.chance(30) { elsewhere } else { owner };
+            let mut client = connect(&world, host, Some(&queue)).await;
             if !is_wiped()
-                && (host == home || knows(host))
+                && (host == owner || knows(host))
                 && let Ok(knowers) = subscribe(&world, &mut client, kind.clone()).await
             {
-                add_knowers(&world, &lane, knowers);
-                world.get().model.count(if host == home {
+                add_knowers(&world, &queue, knowers);
+                world.get().model.count(if host == owner {
                     "resumptions at home"
                 } else {
                     "resumptions elsewhere"
                 });
-                Reader::new(&lane, true).read(&world, &mut client).await;
+                Reader::new(&queue, true).read(&world, &mut client).await;
             }
             client.close().await;
             world.dawdle(200 * MILLISECOND).await;
         }
-        abandon(&world, &lane);
+        abandon(&world, &queue);
         while !is_wiped() {
-            let client = connect(&world, home, Some(&lane)).await;
-            let deleted = client.unsubscribe(&lane).await;
+            let client = connect(&world, owner, Some(&queue)).await;
+            let deleted = client.unsubscribe(&queue).await;
             client.close().await;
             if deleted
                 .as_ref()

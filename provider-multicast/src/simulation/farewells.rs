@@ -36,7 +36,7 @@ async fn deliveries_around_a_close(world: World, size: usize, journal_delay: u64
 
     let now = world.now();
     world.get().hosts[0].process.as_mut().unwrap().journal_runs_at = Some(now + journal_delay);
-    // The home then reads a goodbye together with whatever follows it.
+    // The owner then reads a goodbye together with whatever follows it.
     world.get().hosts[1].paused_until = now + journal_delay + LINGER / 10;
     let sent = sender.send(envelope(1, &topic(), Priority::DEFAULT, true, size));
     world.get().hosts[0].step(now, Dispatcher::close);

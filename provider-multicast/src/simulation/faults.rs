@@ -65,7 +65,7 @@ pub(super) async fn cause(world: World, kinds: Vec<Fault>) {
     }
 }
 
-/// Just after a commit is when a coordinator's crash tests the pins.
+/// Just after a commit is when a coordinator's crash tests the prepared acknowledgements.
 pub(super) fn tempt_fate(world: &World, host: usize) {
     let state = &mut *world.get();
     if state.crashes_after_commits && !state.is_calm && state.random.u8(0..10) == 0 {
@@ -106,7 +106,7 @@ fn strike(state: &mut State, fault: Fault) {
         Fault::Restart => host.step(*now, Dispatcher::close).unwrap_or_default(),
         Fault::FullDisk => host.disk.set_capacity(random.bool().then(|| host.disk.used_bytes())),
         Fault::ClockJump => host.clock_error = random.i64(-3600..3600) * SECOND as i64,
-        // Host 0 may be a keeper, and what it holds is then not its senders' to lose.
+        // Host 0 may be a relay, and what it holds is then not its senders' to lose.
         Fault::Wipe if number > 0 && model.wiped.is_empty() => {
             host.crash(later, true);
             host.disk = SimDisk::new(random.u64(..));

@@ -6,7 +6,7 @@ use std::net::SocketAddrV4;
 use fastrand::Rng;
 use jms_core::Result;
 use jms_engine::disk::SimDisk;
-use jms_engine::{Engine, EngineAccess, Keeper, Settings, journal};
+use jms_engine::{Engine, EngineAccess, JournalWriter, Settings, journal};
 
 use super::network::{Datagram, Network, address_of};
 use crate::carrier::seal::Domain;
@@ -66,7 +66,7 @@ impl Layout {
 pub(super) struct Process {
     pub(super) dispatcher: Dispatcher,
     pub(super) carrier: Carrier,
-    keeper: Keeper,
+    writer: JournalWriter,
     pub(super) journal_runs_at: Option<u64>,
     /// One for each socket.
     inboxes: [VecDeque<Datagram>; 2],
@@ -127,8 +127,8 @@ impl Host {
     fn start(&mut self, now: u64, layout: &Layout, random: &mut Rng) -> Result<()> {
         let moment = self.moment(now);
         let (disk, entropy) = (Box::new(self.disk.clone()), random.u128(..).to_le_bytes());
-        let (mut keeper, engine) =
-            Keeper::open(disk, JOURNAL, layout.engine.clone(), entropy, moment.into())?;
+        let (mut writer, engine) =
+            JournalWriter::open(disk, JOURNAL, layout.engine.clone(), entropy, moment.into())?;
         let settings = PeerSettings {
             name: Some(format!("host{}", self.number)),
             required: Vec::new(),
@@ -137,11 +137,11 @@ impl Host {
             stall_limit: STALL_LIMIT,
             linger: LINGER,
         };
-        let store = Id(keeper.store_id());
+        let store = Id(writer.store_id());
         let mut dispatcher =
             Dispatcher::open(engine, store, settings, random.u128(..).to_le_bytes(), moment)?;
         dispatcher.removed = layout.removed;
-        keeper.work(&mut Access(&mut dispatcher, moment))?;
+        writer.work(&mut Access(&mut dispatcher, moment))?;
         let settings = CarrierSettings {
             address: *address_of(self.number).ip(),
             has_group: layout.has_group,
@@ -156,7 +156,7 @@ impl Host {
         let carrier = Carrier::new(now, id, identity, Domain::new(group(), KEY), settings).unwrap();
         let inboxes = Default::default();
         self.process =
-            Some(Process { dispatcher, carrier, keeper, journal_runs_at: None, inboxes });
+            Some(Process { dispatcher, carrier, writer, journal_runs_at: None, inboxes });
         (self.run, self.store) = (self.run + 1, Some(store));
         Ok(())
     }
@@ -180,7 +180,7 @@ impl Host {
 
     pub(super) fn next_event(&mut self, now: u64, layout: &Layout, random: &mut Rng) -> u64 {
         let Some(process) = &mut self.process else { return self.starts_at };
-        let own = process.keeper.due().map(|due| due * MILLISECOND);
+        let own = process.writer.due().map(|due| due * MILLISECOND);
         if earliest([process.dispatcher.engine().journal_due().map(|due| due * MILLISECOND), own])
             .is_some_and(|due| due <= now)
         {
@@ -213,7 +213,7 @@ impl Host {
             return;
         }
         if process.journal_runs_at.take_if(|time| *time <= now).is_some() {
-            if process.keeper.work(&mut Access(&mut process.dispatcher, moment)).is_err() {
+            if process.writer.work(&mut Access(&mut process.dispatcher, moment)).is_err() {
                 return self.crash(restart, random.bool());
             }
             process.dispatcher.step(moment, Dispatcher::note_journal_round).1.send();
@@ -222,10 +222,10 @@ impl Host {
             process.turn(moment, self.number, network);
         }
         if process.dispatcher.is_closed()
-            && let Some(Process { mut dispatcher, keeper, .. }) = self.process.take()
+            && let Some(Process { mut dispatcher, writer, .. }) = self.process.take()
         {
             let has_failed = dispatcher.engine().check_healthy().is_err()
-                || keeper.close(&mut Access(&mut dispatcher, moment)).is_err();
+                || writer.close(&mut Access(&mut dispatcher, moment)).is_err();
             self.crash(restart, has_failed);
         }
     }

@@ -225,9 +225,9 @@ fn fails_without(safeguard: Safeguard, signs: &[&str]) {
 }
 
 #[test]
-fn without_pins_a_message_is_consumed_twice() {
+fn without_prepared_acknowledgements_a_message_is_consumed_twice() {
     fails_without(
-        Safeguard::Pin,
+        Safeguard::Prepare,
         &["after its acknowledgement", "two transactions", "acknowledged twice"],
     );
 }

@@ -10,7 +10,7 @@ use jms_core::{DeliveryMode, Destination, Envelope, Headers, Message, MessageId,
 use crate::wire::Id;
 
 /// A queue, or one life of a subscription, by a name of the workload's.
-pub(super) type Lane = String;
+pub(super) type Queue = String;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fate {
@@ -27,8 +27,8 @@ pub(super) struct Sent {
     pub(super) host: usize,
     pub(super) store: Id,
     pub(super) fate: Fate,
-    /// The lanes that it must reach if it is confirmed.
-    pub(super) owed_to: Vec<Lane>,
+    /// The queues that it must reach if it is confirmed.
+    pub(super) owed_to: Vec<Queue>,
     /// The message whose acknowledgement it shares a transaction with.
     pub(super) made_from: Option<u64>,
 }
@@ -43,11 +43,11 @@ struct Copy {
 #[derive(Default)]
 pub(super) struct Model {
     pub(super) messages: BTreeMap<u64, Sent>,
-    copies: BTreeMap<(u64, Lane), Copy>,
+    copies: BTreeMap<(u64, Queue), Copy>,
     /// The subscriptions that are live, each with the hosts that are sure to know of it.
-    pub(super) known_by: BTreeMap<Lane, BTreeSet<usize>>,
-    /// Lanes whose messages may be gone for good: unsubscribed, closed or wiped.
-    pub(super) abandoned: BTreeSet<Lane>,
+    pub(super) known_by: BTreeMap<Queue, BTreeSet<usize>>,
+    /// Queues whose messages may be gone for good: unsubscribed, closed or wiped.
+    pub(super) abandoned: BTreeSet<Queue>,
     pub(super) wiped: BTreeSet<Id>,
     /// The output that has been seen for each input of a transaction.
     outputs: BTreeMap<u64, u64>,
@@ -95,14 +95,15 @@ impl Model {
 
     /// A new run may send before it has met a plain subscriber again.
     pub(super) fn forget_what_was_not_stored(&mut self, host: usize) {
-        for (_, knowers) in self.known_by.iter_mut().filter(|(lane, _)| lane.starts_with("plain")) {
+        for (_, knowers) in self.known_by.iter_mut().filter(|(queue, _)| queue.starts_with("plain"))
+        {
             knowers.remove(&host);
         }
     }
 
     pub(super) fn settle_fate(&mut self, number: u64, fate: Fate) {
         let has_arrived =
-            self.copies.range((number, Lane::new())..(number + 1, Lane::new())).next().is_some();
+            self.copies.range((number, Queue::new())..(number + 1, Queue::new())).next().is_some();
         assert!(
             !(fate == Fate::Refused && has_arrived),
             "message {number} was refused, and delivered"
@@ -118,7 +119,7 @@ impl Model {
     }
 
     /// `asked_at` is when the take began.
-    pub(super) fn deliver(&mut self, lane: &Lane, offer: &Transfer, asked_at: u64) {
+    pub(super) fn deliver(&mut self, queue: &Queue, offer: &Transfer, asked_at: u64) {
         let number = number_of(&offer.envelope);
         let sent = &self.messages[&number];
         assert_eq!(offer.envelope, sent.envelope, "message {number} has changed");
@@ -131,46 +132,46 @@ impl Model {
             );
         }
         let may_repeat = !self.wiped.is_empty() && self.may_repeat(number);
-        let copy = self.copies.entry((number, lane.clone())).or_default();
+        let copy = self.copies.entry((number, queue.clone())).or_default();
         let is_late = copy.acknowledged_at.is_some_and(|time| time < asked_at);
         assert!(
             !is_late || may_repeat,
-            "message {number} came to {lane} after its acknowledgement"
+            "message {number} came to {queue} after its acknowledgement"
         );
         let is_unflagged = offer.delivery_count == 1;
         assert!(
             !(is_unflagged && copy.has_come_unflagged),
-            "message {number} came to {lane} twice unflagged"
+            "message {number} came to {queue} twice unflagged"
         );
         copy.has_come_unflagged |= is_unflagged;
         copy.deliveries += 1;
         self.count(if is_unflagged { "first deliveries" } else { "redeliveries" });
     }
 
-    pub(super) fn acknowledge(&mut self, lane: &Lane, offer: &Transfer, now: u64) {
+    pub(super) fn acknowledge(&mut self, queue: &Queue, offer: &Transfer, now: u64) {
         let number = number_of(&offer.envelope);
         let may_repeat = !self.wiped.is_empty() && self.may_repeat(number);
         let earlier =
-            self.copies.get_mut(&(number, lane.clone())).unwrap().acknowledged_at.replace(now);
+            self.copies.get_mut(&(number, queue.clone())).unwrap().acknowledged_at.replace(now);
         assert!(
             earlier.is_none() || may_repeat,
-            "message {number} was acknowledged twice in {lane}"
+            "message {number} was acknowledged twice in {queue}"
         );
     }
 
     /// Checks that no earlier message of this one's stream has been passed over.
-    pub(super) fn check_no_gap(&self, lane: &Lane, number: u64, excuses_unstored: bool) {
+    pub(super) fn check_no_gap(&self, queue: &Queue, number: u64, excuses_unstored: bool) {
         let stream = self.messages[&number].stream;
         for (earlier, sent) in
             self.messages.range(..number).rev().filter(|(_, one)| one.stream == stream).take(4)
         {
             let is_owed = sent.is_confirmed()
-                && sent.owed_to.contains(lane)
+                && sent.owed_to.contains(queue)
                 && (sent.is_persistent() || !excuses_unstored);
-            let has_come = self.copies.contains_key(&(*earlier, lane.clone()));
+            let has_come = self.copies.contains_key(&(*earlier, queue.clone()));
             assert!(
                 !is_owed || has_come,
-                "message {number} came to {lane}, and {earlier} before it had not"
+                "message {number} came to {queue}, and {earlier} before it had not"
             );
         }
     }
@@ -181,11 +182,11 @@ impl Model {
             one.is_confirmed() && one.is_persistent() && !self.wiped.contains(&one.store)
         });
         for (number, sent) in safe {
-            for lane in sent.owed_to.iter().filter(|lane| !self.abandoned.contains(*lane)) {
-                if !self.copies.contains_key(&(*number, lane.clone())) {
-                    return Some(format!("message {number} has not reached {lane}"));
+            for queue in sent.owed_to.iter().filter(|queue| !self.abandoned.contains(*queue)) {
+                if !self.copies.contains_key(&(*number, queue.clone())) {
+                    return Some(format!("message {number} has not reached {queue}"));
                 }
-                if lane == super::applications::INPUT
+                if queue == super::applications::INPUT
                     && !self.outputs.contains_key(number)
                     && !self.may_repeat(*number)
                 {

@@ -368,7 +368,7 @@ fn a_peer_whose_disk_hangs_delays_a_subscription_for_a_bounded_time() {
 }
 
 #[test]
-fn a_keeper_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met_the_others() {
+fn a_relay_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met_the_others() {
     let layout = Layout { via: Some(1), ..Layout::plain(3) };
     Simulation::new(11, layout, false).run(MINUTE, async |world| {
         let (client, sender) =
@@ -387,7 +387,7 @@ fn a_keeper_that_restarts_neither_repeats_a_message_nor_routes_before_it_has_met
 }
 
 #[test]
-fn a_sender_whose_keeper_is_full_can_move_the_older_messages_that_another_peer_holds() {
+fn a_sender_whose_relay_is_full_can_move_the_older_messages_that_another_peer_holds() {
     let mut layout = Layout { via: Some(1), ..Layout::plain(3) };
     let bounded = DestinationPolicy::new().max_messages(4).send_timeout(Duration::from_millis(300));
     layout.engine.store.get_or_insert_default().policies =

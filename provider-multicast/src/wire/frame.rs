@@ -36,19 +36,19 @@ pub(crate) enum Notice {
     /// Ends what a peer says first on a link.
     Synced {
         client_ids: Vec<String>,
-        /// Your transactions that have messages pinned here.
+        /// Your transactions that have prepared acknowledgements here.
         doubts: Vec<TransactionId>,
     },
-    /// Your stored messages for this lane are safe here up to `seq`, and you may send until their
+    /// Your stored messages for this queue are safe here up to `seq`, and you may send until their
     /// cost on this link reaches `credit`.
     Kept {
-        lane: Id,
+        queue: Id,
         seq: u64,
         credit: u64,
     },
     /// Your subscription was too slow, and has missed messages.
     Evicted {
-        lane: Id,
+        queue: Id,
     },
     /// There may be a message for a consumer that asked to be told.
     Ready {
@@ -80,13 +80,13 @@ pub(crate) enum Request {
     Remove(Id),
     /// Refused if this client id is in use at your peer.
     Claim(String),
-    /// Be my keeper.
-    Keep,
-    /// Reply once you have sent what you have for this lane of mine, or for all.
+    /// Be my relay.
+    Relay,
+    /// Reply once you have sent what you have for this queue of mine, or for all.
     Flush(Option<Id>),
-    Want(Borrower, Want),
-    Unwant(Borrower),
-    Borrow(Borrower, Ask),
+    Want(ConsumerNo, Want),
+    Unwant(ConsumerNo),
+    Fetch(ConsumerNo, Ask),
     Settle {
         session: SessionNo,
         tags: Vec<Tag>,
@@ -103,7 +103,7 @@ pub(crate) enum Request {
         session: SessionNo,
         last_seen: Tag,
     },
-    Pin {
+    Prepare {
         session: SessionNo,
         tags: Vec<Tag>,
         transaction: TransactionId,
@@ -119,10 +119,10 @@ pub(crate) enum Request {
         from: u64,
     },
     /// The consumer may be prefetched messages of this priority, until a `Recall` of everything.
-    Lease(Borrower, Priority),
+    Lease(ConsumerNo, Priority),
     /// Ends its lease. The application has seen none of its messages from this tag on.
     StopFetching {
-        borrower: Borrower,
+        consumer_no: ConsumerNo,
         unseen_from: Tag,
     },
 }
@@ -131,7 +131,7 @@ pub(crate) enum Request {
 pub(crate) enum Response {
     Done,
     /// Messages that the consumer now holds.
-    Loans(Vec<Loan>),
+    Transfers(Vec<Transferred>),
     /// Nothing that was asked for. The consumer's next message here has this place.
     Next(u64),
     /// The message at this place waits for its retry, and later ones must not pass it.
@@ -158,7 +158,7 @@ pub(crate) struct Durable {
     pub(crate) terms: Terms,
     pub(crate) no_local: bool,
     /// The store that its messages are sent to. A shared one has none.
-    pub(crate) home: Option<Id>,
+    pub(crate) owner: Option<Id>,
 }
 
 /// What a named subscription is called, and what it takes.
@@ -199,7 +199,7 @@ pub(crate) struct SessionNo(pub(crate) ConnectionNo, pub(crate) SessionId);
 
 /// One of a peer's consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Borrower(pub(crate) SessionNo, pub(crate) ConsumerId);
+pub(crate) struct ConsumerNo(pub(crate) SessionNo, pub(crate) ConsumerId);
 
 /// A run of the coordinating peer, and a number within it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -244,13 +244,13 @@ mod retries {
 pub(crate) enum Wanted {
     Queue(Destination, Option<Selector>),
     Shared(Sharing),
-    /// An unshared durable subscription, at its home.
+    /// An unshared durable subscription, at its owner.
     Durable(Id),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Ask {
-    /// The last place that may be lent. With none, the holder only looks.
+    /// The last place that may be transferred. With none, the holder only looks.
     pub(crate) up_to: Option<u64>,
     pub(crate) demand: u32,
     pub(crate) credit: Credit,
@@ -260,7 +260,7 @@ pub(crate) struct Ask {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Loan {
+pub(crate) struct Transferred {
     pub(crate) tag: Tag,
     pub(crate) delivery_count: u32,
     pub(crate) last_attempt: bool,

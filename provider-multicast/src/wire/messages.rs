@@ -1,4 +1,4 @@
-//! A frame of messages that all go to the same lanes.
+//! A frame of messages that all go to the same queues.
 //!
 //! Most messages follow one from the same producer, and then only three small steps stand for
 //! their headers.
@@ -54,8 +54,8 @@ fn cost(bytes: usize, messages: usize, footprint: u32) -> u64 {
 #[derive(Debug)]
 pub(crate) struct Batch {
     /// At every peer that the frame goes to. Each picks out its own.
-    pub(crate) lanes: Vec<Id>,
-    /// What it takes from the credit of each lane.
+    pub(crate) queues: Vec<Id>,
+    /// What it takes from the credit of each queue.
     pub(crate) cost: u64,
     bytes: Vec<u8>,
     read_bytes: usize,
@@ -66,14 +66,14 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(super) fn read(mut bytes: &[u8]) -> Result<Self, Malformed> {
-        let (lanes, footprint) = take(&mut bytes)?;
+        let (queues, footprint) = take(&mut bytes)?;
         let (mut rest, mut messages) = (bytes, 0);
         while !rest.is_empty() {
             take::<Carried<'_>>(&mut rest)?;
             messages += 1;
         }
         let (cost, bytes) = (cost(bytes.len(), messages, footprint), bytes.to_vec());
-        let mut batch = Self { lanes, cost, bytes, read_bytes: 0, next: None, last: None };
+        let mut batch = Self { queues, cost, bytes, read_bytes: 0, next: None, last: None };
         batch.next = Some(batch.pop()?.filter(|_| messages <= MOST_MESSAGES).ok_or(Malformed)?);
         Ok(batch)
     }
@@ -160,10 +160,10 @@ impl BatchWriter {
     }
 
     /// Appends the frame to a stream, unless it has no message.
-    pub(crate) fn finish(&mut self, lanes: &[Id], stream: &mut Vec<u8>) {
+    pub(crate) fn finish(&mut self, queues: &[Id], stream: &mut Vec<u8>) {
         if self.messages > 0 {
             let start = begin_frame(stream, MESSAGES);
-            put(stream, &(lanes, self.footprint));
+            put(stream, &(queues, self.footprint));
             stream.extend_from_slice(&self.out);
             end_frame(stream, start);
         }

@@ -25,7 +25,7 @@ pub(crate) const LONGEST_NAME_BYTES: usize = 64;
 pub(crate) struct Id(pub(crate) [u8; 16]);
 
 impl Id {
-    /// Where a lane's id goes, this means everything that a peer sends by way of its keeper.
+    /// Where a queue's id goes, this means everything that a peer sends by way of its relay.
     pub(crate) const UPLINK: Self = Self([0; 16]);
 }
 

@@ -49,7 +49,8 @@ fn packets() -> Vec<(&'static str, Control<'static>)> {
 fn notices() -> Vec<(&'static str, Notice)> {
     let (id, connection, transaction) = (Id([1; 16]), ConnectionNo(2), TransactionId(3, 4));
     let (session, tags) = (SessionNo(connection, SessionId(5)), vec![Tag(6), Tag(7)]);
-    let (borrower, selector) = (Borrower(session, ConsumerId(8)), Some("n > 1".parse().unwrap()));
+    let (consumer_no, selector) =
+        (ConsumerNo(session, ConsumerId(8)), Some("n > 1".parse().unwrap()));
     let (topic, queue) = (Destination::topic("t").unwrap(), Destination::queue("q").unwrap());
     let terms = Terms {
         client_id: Some("c".into()),
@@ -61,14 +62,14 @@ fn notices() -> Vec<(&'static str, Notice)> {
     let ask = |request| Notice::Request { id: Some(9), request };
     let reply = |response| Notice::Reply { id: 9, result: Ok(response) };
     let want = |source, redelivery, deadline| {
-        ask(Request::Want(borrower, Want { source, redelivery, deadline }))
+        ask(Request::Want(consumer_no, Want { source, redelivery, deadline }))
     };
     let settle =
         |outcome| ask(Request::Settle { session, tags: tags.clone(), outcome, lazy: false });
     let borrow = |last_attempts| {
         let credit = jms_core::backend::Credit { messages: 12, bytes: 13 };
-        ask(Request::Borrow(
-            borrower,
+        ask(Request::Fetch(
+            consumer_no,
             Ask { up_to: Some(10), demand: 11, credit, last_attempts, waits: true },
         ))
     };
@@ -88,7 +89,7 @@ fn notices() -> Vec<(&'static str, Notice)> {
             "subscribed",
             ask(Request::Learn(Fact::Subscribed(
                 id,
-                Durable { terms, no_local: true, home: Some(Id([2; 16])) },
+                Durable { terms, no_local: true, owner: Some(Id([2; 16])) },
             ))),
         ),
         (
@@ -107,7 +108,7 @@ fn notices() -> Vec<(&'static str, Notice)> {
         ("temporary", ask(Request::Add(id, Interest::Temporary("temp-queue:x".parse().unwrap())))),
         ("remove", ask(Request::Remove(id))),
         ("claim", ask(Request::Claim("c".into()))),
-        ("keep", ask(Request::Keep)),
+        ("keep", ask(Request::Relay)),
         ("flush", ask(Request::Flush(Some(id)))),
         (
             "want-queue",
@@ -119,7 +120,7 @@ fn notices() -> Vec<(&'static str, Notice)> {
         ),
         ("want-shared", want(Wanted::Shared(sharing), None, None)),
         ("want-durable", want(Wanted::Durable(id), None, None)),
-        ("unwant", ask(Request::Unwant(borrower))),
+        ("unwant", ask(Request::Unwant(consumer_no))),
         ("borrow-mixed", borrow(LastAttempts::Mixed)),
         ("borrow-alone", borrow(LastAttempts::Alone)),
         ("borrow-withheld", borrow(LastAttempts::Withheld)),
@@ -134,13 +135,13 @@ fn notices() -> Vec<(&'static str, Notice)> {
             ask(Request::ExtendDeadline { session, tag: Tag(6), from_now: second }),
         ),
         ("end-session", ask(Request::EndSession { session, last_seen: Tag(6) })),
-        ("pin", ask(Request::Pin { session, tags: tags.clone(), transaction })),
+        ("pin", ask(Request::Prepare { session, tags: tags.clone(), transaction })),
         ("outcome", ask(Request::Outcome { transaction, committed: true })),
         ("browse", ask(Request::Browse { queue, selector: None, as_operator: true, from: 1 })),
         ("done", reply(Response::Done)),
         (
             "loans",
-            reply(Response::Loans(vec![Loan {
+            reply(Response::Transfers(vec![Transferred {
                 tag: Tag(6),
                 delivery_count: 2,
                 last_attempt: true,
@@ -156,11 +157,11 @@ fn notices() -> Vec<(&'static str, Notice)> {
             Notice::Reply { id: 9, result: Err(Error::new(ErrorKind::PeerUnavailable, "e")) },
         ),
         ("synced", Notice::Synced { client_ids: vec!["c".into()], doubts: vec![transaction] }),
-        ("kept", Notice::Kept { lane: id, seq: 1, credit: 2 }),
-        ("evicted", Notice::Evicted { lane: id }),
+        ("kept", Notice::Kept { queue: id, seq: 1, credit: 2 }),
+        ("evicted", Notice::Evicted { queue: id }),
         ("ready", Notice::Ready { connection, consumer: ConsumerId(8) }),
-        ("lease", ask(Request::Lease(borrower, jms_core::Priority::DEFAULT))),
-        ("stop-fetching", ask(Request::StopFetching { borrower, unseen_from: Tag(6) })),
+        ("lease", ask(Request::Lease(consumer_no, jms_core::Priority::DEFAULT))),
+        ("stop-fetching", ask(Request::StopFetching { consumer_no, unseen_from: Tag(6) })),
         ("recall", recall(Recall::Everything)),
         ("recall-acknowledgements", recall(Recall::Acknowledgements)),
         ("bye", Notice::Bye { owes: true }),

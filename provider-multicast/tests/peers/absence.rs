@@ -14,16 +14,16 @@ async fn arrivals_departures_and_losses_are_events() {
     let group = Group::new();
     let watcher = group.join("watcher", "").await;
     let mut events = watcher.connection.events();
-    let guest = group.join("guest", "require=watcher").await;
+    let remote = group.join("guest", "require=watcher").await;
     assert_eq!(next(&mut events).await, "joined guest");
-    assert_eq!(watcher.peer.peers(), [guest.peer.info().clone()]);
-    let (guest, _) = guest.leave().await;
+    assert_eq!(watcher.peer.peers(), [remote.peer.info().clone()]);
+    let (remote, _) = remote.leave().await;
     assert_eq!(next(&mut events).await, "left guest");
 
     let again = group.join("guest", "require=watcher").await;
     assert_eq!(
         (next(&mut events).await.as_str(), again.peer.info()),
-        ("joined guest", guest.info())
+        ("joined guest", remote.info())
     );
     again.peer.kill().await;
     let _third = group.join("guest", "require=watcher").await;
@@ -55,12 +55,12 @@ async fn a_durable_subscriber_gets_what_it_missed_from_a_publisher_that_was_told
 }
 
 #[tokio::test]
-async fn a_subscription_whose_home_is_away_can_be_deleted_but_not_resumed() {
+async fn a_subscription_whose_owner_is_away_can_be_deleted_but_not_resumed() {
     let group = Group::new();
     let other = group.join("other", "").await;
-    let home = group.join("home", "require=other").await;
-    home.consumer(audit()).await;
-    home.leave().await;
+    let owner = group.join("home", "require=other").await;
+    owner.consumer(audit()).await;
+    owner.leave().await;
     other.leave().await;
 
     let url = group.url("other", "").replace("client-id=other", "client-id=home");

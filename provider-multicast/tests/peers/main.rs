@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
 mod absence;
-mod keepers;
 mod opening;
+mod relays;
 mod streams;
 mod support;

@@ -1,6 +1,6 @@
 //! An operator's requests and their replies, as XML.
 
-use jms_core::backend::{Administer, Reply, Sweep, SweepAction, SweepCursor, SweepStep};
+use jms_core::backend::{Administer, BulkAction, BulkCursor, BulkOperation, BulkStep, Reply};
 use jms_core::{ConsumerStats, Stats};
 
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
@@ -20,21 +20,21 @@ pub(super) fn write_request<'w>(
         Administer::SetPaused { destination, is_paused } => open(w, "SetPaused")
             .attribute("destination", Exact(destination))
             .optional("paused", flag(*is_paused)),
-        Administer::Sweep(sweep) => {
-            let (action, to) = match &sweep.action {
-                SweepAction::Purge => ("purge", None),
-                SweepAction::MoveTo(to) => ("move", Some(to)),
-                SweepAction::Redrive => ("redrive", None),
-                SweepAction::Delete => ("delete", None),
+        Administer::BulkOperation(bulk) => {
+            let (action, to) = match &bulk.action {
+                BulkAction::Purge => ("purge", None),
+                BulkAction::MoveTo(to) => ("move", Some(to)),
+                BulkAction::Redrive => ("redrive", None),
+                BulkAction::Delete => ("delete", None),
                 _ => return None,
             };
-            write_cursor(open(w, "Sweep"), sweep.from)
-                .attribute("destination", Exact(&sweep.source))
+            write_cursor(open(w, "Sweep"), bulk.from)
+                .attribute("destination", Exact(&bulk.source))
                 .attribute("action", action)
                 .optional("to", to.map(Exact))
-                .optional("selector", sweep.selector.as_ref().map(|one| Exact(one.as_str())))
-                .attribute("limit", sweep.limit)
-                .optional("dryRun", flag(sweep.dry_run))
+                .optional("selector", bulk.selector.as_ref().map(|one| Exact(one.as_str())))
+                .attribute("limit", bulk.limit)
+                .optional("dryRun", flag(bulk.dry_run))
         }
         _ => return None,
     })
@@ -52,31 +52,31 @@ pub(super) fn read_request(element: Node<'_, '_>) -> Read<Option<Administer>> {
         },
         "Sweep" => {
             let action = match given.get::<String>("action")?.as_str() {
-                "purge" => SweepAction::Purge,
-                "move" => SweepAction::MoveTo(given.get("to")?),
-                "redrive" => SweepAction::Redrive,
-                "delete" => SweepAction::Delete,
+                "purge" => BulkAction::Purge,
+                "move" => BulkAction::MoveTo(given.get("to")?),
+                "redrive" => BulkAction::Redrive,
+                "delete" => BulkAction::Delete,
                 other => return Err(format!("{} is not an action", excerpt(other))),
             };
-            let mut sweep = Sweep::new(given.get("destination")?, action);
-            (sweep.selector, sweep.from) = (read_selector(given)?, read_cursor(given)?);
-            (sweep.limit, sweep.dry_run) = (given.get("limit")?, given.flag("dryRun")?);
-            Administer::Sweep(sweep)
+            let mut bulk = BulkOperation::new(given.get("destination")?, action);
+            (bulk.selector, bulk.from) = (read_selector(given)?, read_cursor(given)?);
+            (bulk.limit, bulk.dry_run) = (given.get("limit")?, given.flag("dryRun")?);
+            Administer::BulkOperation(bulk)
         }
         _ => return Ok(None),
     }))
 }
 
-fn write_cursor(w: &mut Writer, cursor: Option<SweepCursor>) -> &mut Writer {
+fn write_cursor(w: &mut Writer, cursor: Option<BulkCursor>) -> &mut Writer {
     w.optional("place", cursor.map(|at| at.place)).optional("newest", cursor.map(|at| at.newest))
 }
 
-fn read_cursor(given: Attributes<'_, '_>) -> Read<Option<SweepCursor>> {
-    let cursor = |place| Ok(SweepCursor { place, newest: given.get("newest")? });
+fn read_cursor(given: Attributes<'_, '_>) -> Read<Option<BulkCursor>> {
+    let cursor = |place| Ok(BulkCursor { place, newest: given.get("newest")? });
     given.optional("place")?.map(cursor).transpose()
 }
 
-pub(super) fn write_step<'w>(w: &'w mut Writer, step: &SweepStep) -> &'w mut Writer {
+pub(super) fn write_step<'w>(w: &'w mut Writer, step: &BulkStep) -> &'w mut Writer {
     write_cursor(w, step.next)
         .attribute("messages", step.swept.messages)
         .attribute("inFlight", step.swept.in_flight)
@@ -86,7 +86,7 @@ pub(super) fn write_step<'w>(w: &'w mut Writer, step: &SweepStep) -> &'w mut Wri
 }
 
 pub(super) fn read_step(given: Attributes<'_, '_>) -> Read<Reply> {
-    let mut step = SweepStep::default();
+    let mut step = BulkStep::default();
     (step.swept.messages, step.swept.in_flight) = (given.get("messages")?, given.get("inFlight")?);
     (step.swept.stranded, step.examined) = (given.get("stranded")?, given.get("examined")?);
     (step.depth, step.next) = (given.get("depth")?, read_cursor(given)?);

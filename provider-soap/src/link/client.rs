@@ -1,11 +1,11 @@
-//! One link of the `soap://` provider, and the task that runs its two lanes.
+//! One link of the `soap://` provider, and the task that runs its two channels.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
 use jms_core::backend::remote::{self, Inbox, Outbox, Response};
-use jms_core::backend::{Command, EventSink, Hello, Link};
+use jms_core::backend::{Command, EventSink, Hello, Transport};
 use jms_core::internal::epoch_millis;
 use jms_core::internal::{Backoff, current_runtime};
 use jms_core::{Error, ErrorKind, Metadata, Result};
@@ -34,7 +34,7 @@ pub(super) async fn connect(
     target: Target,
     hello: Hello,
     events: EventSink,
-) -> Result<(Arc<dyn Link>, Metadata)> {
+) -> Result<(Arc<dyn Transport>, Metadata)> {
     let request = Writer::build(|w| {
         super::open(w, "Connect")
             .attribute("revision", REVISION)
@@ -56,17 +56,17 @@ pub(super) async fn connect(
     check_revisions(REVISION, welcome.revision)
         .map_err(|problem| Error::new(ErrorKind::Unsupported, problem))?;
     let metadata = welcome.metadata.clone();
-    let (link, mut outbox, inbox) = remote::link(events);
+    let (link, mut outbox, inbox) = remote::transport(events);
     let earlier_links_until = (hello.attempt > 0).then(epoch_millis);
     current_runtime()?.spawn(async move {
-        let lanes = Lanes { http, target, welcome, earlier_links_until };
+        let channels = Channels { http, target, welcome, earlier_links_until };
         let (mut unsent, mut turned_away) = Default::default();
         let ended = tokio::select! {
-            ended = lanes.call(&mut outbox, &inbox, &mut unsent, &mut turned_away) => ended,
-            ended = lanes.poll(&inbox) => ended,
+            ended = channels.call(&mut outbox, &inbox, &mut unsent, &mut turned_away) => ended,
+            ended = channels.poll(&inbox) => ended,
         };
         if let Some(refusal) = turned_away {
-            lanes.refuse_the_rest(outbox, &inbox, unsent, &refusal);
+            channels.refuse_the_rest(outbox, &inbox, unsent, &refusal);
         }
         if let Err(cause) = ended {
             inbox.end(Error::new(
@@ -119,7 +119,7 @@ fn read_body<T>(answer: &Answer, read: impl FnOnce(Node<'_, '_>) -> Read<T>) -> 
     })
 }
 
-struct Lanes {
+struct Channels {
     http: Arc<Http>,
     target: Target,
     welcome: Welcome,
@@ -138,7 +138,7 @@ fn footprint(command: &Command) -> usize {
     }
 }
 
-impl Lanes {
+impl Channels {
     /// Returns once the link is closed. While the server is known to have turned away all that is
     /// unsent, `turned_away` says why.
     async fn call(

@@ -1,6 +1,6 @@
 //! The whole API over SOAP: the port type at `/jms`, and the `soap://` provider that calls it.
 //!
-//! A connection has two lanes, each with one numbered request at a time. `Call` carries commands,
+//! A connection has two channels, each with one numbered request at a time. `Call` carries commands,
 //! and brings back the replies that are soon there. `Poll` waits for the others. A request that is
 //! sent again under its number takes effect once, and gets the same response.
 

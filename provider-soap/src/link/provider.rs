@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::header::AUTHORIZATION;
-use jms_core::backend::{Backend, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection};
+use jms_core::backend::{
+    Backend, EventSink, Hello, Provider, ProviderUrl, Reconnection, Transport,
+};
 use jms_core::{DestinationPolicy, Error, ErrorKind, Metadata, Policies, Result, async_trait};
 use jms_net::credentials::{self, Login};
 use jms_net::tls::Trust;
@@ -101,7 +103,11 @@ struct Remote {
 
 #[async_trait]
 impl Backend for Remote {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let mut target = self.target.clone();
         if let Some(login) = &self.login {
             let both = format!("{}:{}", login.user(), login.password().await?);

@@ -1,6 +1,6 @@
 //! What each request does to its sequence, and what it is answered.
 
-use super::state::{Accepted, Keeper, Sequence, Sequences, Turn};
+use super::state::{Accepted, Sequence, SequenceStore, Sequences, Turn};
 use crate::inbound::{Caller, Front, Head, Reply};
 use crate::reliable::Reliability;
 use crate::reliable::replies::{
@@ -15,7 +15,7 @@ use crate::xml::{Writer, Xml};
 /// One request's view of the sequences.
 pub(crate) struct Context<'a, K> {
     sequences: &'a Sequences,
-    keeper: &'a K,
+    store: &'a K,
     front: &'a Front,
     caller: &'a Caller,
     soap: SoapVersion,
@@ -32,17 +32,17 @@ pub(crate) struct Arrival<R> {
     pub(crate) reply: Reply,
 }
 
-impl<'a, K: Keeper> Context<'a, K> {
+impl<'a, K: SequenceStore> Context<'a, K> {
     pub(crate) fn new(
         sequences: &'a Sequences,
-        keeper: &'a K,
+        store: &'a K,
         front: &'a Front,
         caller: &'a Caller,
         head: &Head,
     ) -> Self {
         Self {
             sequences,
-            keeper,
+            store,
             front,
             caller,
             soap: head.version,
@@ -58,7 +58,7 @@ impl<'a, K: Keeper> Context<'a, K> {
     }
 
     async fn known(&self, name: &Name) -> Result<Turn<'_, K>, Fault> {
-        let turn = self.sequences.turn(self.keeper, self.key(name), None).await?;
+        let turn = self.sequences.turn(self.store, self.key(name), None).await?;
         let reason = "the sequence is not known; it has ended, or was never created";
         turn.ok_or_else(|| sequence_fault(name, self.soap, "UnknownSequence", reason))
     }
@@ -68,7 +68,7 @@ impl<'a, K: Keeper> Context<'a, K> {
         if !self.sequences.has(&key) {
             self.sequences.add(&key, self.sequences.quota.take(&self.caller.client)?);
         }
-        let turn = self.sequences.turn(self.keeper, key, Some(fresh)).await?;
+        let turn = self.sequences.turn(self.store, key, Some(fresh)).await?;
         turn.ok_or_else(|| Fault::receiver("the group has just been forgotten; send again"))
     }
 
@@ -146,7 +146,7 @@ impl<'a, K: Keeper> Context<'a, K> {
         }
         let (receipt, is_acknowledged) = match &headers.place {
             None if items.is_empty() => (None, true),
-            None => (Some(self.keeper.commit(items, Vec::new()).await?), true),
+            None => (Some(self.store.commit(items, Vec::new()).await?), true),
             Some(place) => {
                 let (receipt, state) = self.accept(place, items).await?;
                 let is_acknowledged = state.acknowledged().contains(place.number);

@@ -4,4 +4,4 @@ mod destination;
 mod state;
 
 pub(crate) use destination::Context;
-pub(crate) use state::{Keeper, Sequences};
+pub(crate) use state::{SequenceStore, Sequences};

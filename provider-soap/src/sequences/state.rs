@@ -34,7 +34,7 @@ const RECORD_OVERHEAD_BYTES: u64 = 192;
 
 /// Where messages are delivered, and where the records of their sequences are kept.
 #[async_trait]
-pub(crate) trait Keeper: Sync {
+pub(crate) trait SequenceStore: Sync {
     type Item: Serialize + DeserializeOwned + Send + Sync;
     type Receipt: Send;
 
@@ -136,7 +136,7 @@ pub(crate) struct Sequences {
 /// The sole use of one sequence.
 pub(super) struct Turn<'a, K> {
     all: &'a Sequences,
-    keeper: &'a K,
+    store: &'a K,
     key: String,
     pub(super) state: Sequence,
     _guard: OwnedMutexGuard<()>,
@@ -191,9 +191,9 @@ impl Sequences {
     }
 
     /// `fresh` is the state of a sequence that has a slot and no record yet.
-    pub(super) async fn turn<'a, K: Keeper>(
+    pub(super) async fn turn<'a, K: SequenceStore>(
         &'a self,
-        keeper: &'a K,
+        store: &'a K,
         key: String,
         fresh: Option<Sequence>,
     ) -> Result<Option<Turn<'a, K>>, Fault> {
@@ -203,23 +203,23 @@ impl Sequences {
         if !current().is_some_and(|now| Arc::ptr_eq(&now, &turn)) {
             return Ok(None);
         }
-        let stored = keeper.read(&key).await?.map(|record| from_json(&record)).transpose()?;
+        let stored = store.read(&key).await?.map(|record| from_json(&record)).transpose()?;
         let Some(state) = stored.or(fresh) else {
             self.remove(&key);
             return Ok(None);
         };
-        Ok(Some(Turn { all: self, keeper, key, state, _guard: guard }))
+        Ok(Some(Turn { all: self, store, key, state, _guard: guard }))
     }
 
     /// Ends the sequences whose time has come, and delivers what a failure left held.
-    pub(crate) async fn keep_house(&self, keeper: &impl Keeper) {
+    pub(crate) async fn keep_house(&self, store: &impl SequenceStore) {
         let now = Time::now();
         let due: Vec<_> = (self.slots.lock().iter())
             .filter(|(_, slot)| slot.due <= now)
             .map(|(key, _)| key.clone())
             .collect();
         for key in due {
-            let kept = match self.turn(keeper, key, None).await {
+            let kept = match self.turn(store, key, None).await {
                 Ok(Some(turn)) if turn.state.ends() <= now => turn.end().await.map(drop),
                 Ok(Some(mut turn)) => turn.deliver_held().await,
                 other => other.map(drop),
@@ -231,7 +231,7 @@ impl Sequences {
     }
 }
 
-impl<K: Keeper> Turn<'_, K> {
+impl<K: SequenceStore> Turn<'_, K> {
     fn held_key(&self, number: u64) -> String {
         format!("held/{}/{number:020}", self.key.trim_start_matches(Sequences::PREFIX))
     }
@@ -243,7 +243,7 @@ impl<K: Keeper> Turn<'_, K> {
         change: Option<(String, Option<Bytes>)>,
     ) -> Result<K::Receipt, Fault> {
         let changes = [(self.key.clone(), Some(to_json(&state)?))].into_iter().chain(change);
-        let receipt = self.keeper.commit(items, changes.collect()).await?;
+        let receipt = self.store.commit(items, changes.collect()).await?;
         self.all.note(&self.key, &state);
         self.state = state;
         Ok(receipt)
@@ -279,7 +279,7 @@ impl<K: Keeper> Turn<'_, K> {
             if is_next || state.delivered.runs().len() <= MOST_RUNS {
                 return self.store(state, items, None).await.map(Accepted::Delivered);
             }
-        } else if self.keeper.may_hold(&items).await? {
+        } else if self.store.may_hold(&items).await? {
             let record = to_json(&items)?;
             let bytes = record.len() as u64 + RECORD_OVERHEAD_BYTES;
             state.held.add(number);
@@ -298,7 +298,7 @@ impl<K: Keeper> Turn<'_, K> {
     pub(super) async fn deliver_held(&mut self) -> Result<(), Fault> {
         while let Some(number) = self.state.next_held() {
             let (mut state, key) = (self.state.clone(), self.held_key(number));
-            let record = self.keeper.read(&key).await?.unwrap_or_default();
+            let record = self.store.read(&key).await?.unwrap_or_default();
             state.held.remove_first();
             state.held_bytes =
                 state.held_bytes.saturating_sub(record.len() as u64 + RECORD_OVERHEAD_BYTES);
@@ -334,7 +334,7 @@ impl<K: Keeper> Turn<'_, K> {
         if self.state.held.first().is_some() {
             self.close().await?;
         }
-        self.keeper.commit(Vec::new(), vec![(self.key.clone(), None)]).await?;
+        self.store.commit(Vec::new(), vec![(self.key.clone(), None)]).await?;
         self.all.remove(&self.key);
         Ok(self.state)
     }

@@ -69,9 +69,9 @@ impl Exchange {
             let reason = "reliable messaging needs a provider with transactions and keyed records";
             return Err(Fault::sender(reason));
         }
-        let keeper = Publisher(&self.core);
+        let store = Publisher(&self.core);
         let sequences =
-            Context::new(&self.core.sequences, &keeper, &self.core.front, &self.caller, &self.head);
+            Context::new(&self.core.sequences, &store, &self.core.front, &self.caller, &self.head);
         match request {
             Request::Notify(notifications) => {
                 let publications = self.publications(notifications).map_err(unspecific)?;

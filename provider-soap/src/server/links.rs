@@ -10,8 +10,8 @@ use jms_core::{ConnectionEvent, Error, ErrorKind, Events, Result};
 use parking_lot::Mutex;
 
 use super::Core;
+use super::channels::{self, Batch, Connection};
 use super::dispatch::Exchange;
-use super::lanes::{self, Batch, Connection};
 use super::own_records::OwnRecords;
 use super::request::Link;
 use crate::inbound::{Budget, Reply, RequestLimits, Share};
@@ -53,7 +53,7 @@ impl Links {
     }
 
     fn get(&self, id: &str) -> Result<Arc<Connection>> {
-        self.open.lock().by_id.get(id).cloned().ok_or_else(lanes::ended)
+        self.open.lock().by_id.get(id).cloned().ok_or_else(channels::ended)
     }
 
     pub(super) async fn close_all(&self) {
@@ -67,7 +67,7 @@ impl Links {
         let earlier = {
             let mut open = self.open.lock();
             if open.by_key.get(&key).is_some_and(|(attempt, _)| *attempt > hello.attempt) {
-                return Err(lanes::ended());
+                return Err(channels::ended());
             }
             let earlier = open.by_key.insert(key, (hello.attempt, id.to_owned()));
             earlier.and_then(|(_, id)| open.by_id.get(&id).cloned())

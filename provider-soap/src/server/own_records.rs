@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jms_core::backend::{Action, Answer, Command, Guard, Hello, Link, Reply, Responder};
+use jms_core::backend::{Action, Answer, Command, Guard, Hello, Reply, Responder, Transport};
 use jms_core::{Error, ErrorKind, Metadata, Result};
 
 use super::store::ALL_RECORDS;
@@ -25,7 +25,7 @@ impl Guard for OwnRecords {
         Ok(())
     }
 
-    fn pass(&self, command: Command, to: &Arc<dyn Link>) -> Answer {
+    fn pass(&self, command: Command, to: &Arc<dyn Transport>) -> Answer {
         let Command::ReadRecords { prefix, .. } = &command else { return to.call(command) };
         let (prefix, link, (responder, pending)) =
             (prefix.clone(), Arc::downgrade(to), Responder::pair());

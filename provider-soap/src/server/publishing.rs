@@ -12,7 +12,7 @@ use super::mapping::{PRIVATE, WITHHELD, to_message, topic_destination};
 use super::store::Change;
 use super::stored::Stored;
 use super::{Core, pull};
-use crate::sequences::Keeper;
+use crate::sequences::SequenceStore;
 use crate::soap::Fault;
 use crate::wsn::{Notification, Payload};
 
@@ -132,11 +132,11 @@ impl Core {
     }
 }
 
-/// The server as the keeper of reliable sequences.
+/// The server as the store of reliable sequences.
 pub(super) struct Publisher<'a>(pub(super) &'a Core);
 
 #[async_trait]
-impl Keeper for Publisher<'_> {
+impl SequenceStore for Publisher<'_> {
     type Item = Publication;
     type Receipt = Option<MessageId>;
 

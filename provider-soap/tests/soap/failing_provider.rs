@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use jms_core::backend::{
-    Answer, Backend, Command, EventSink, Hello, Link, Provider, ProviderUrl, Reconnection,
-    Responder,
+    Answer, Backend, Command, EventSink, Hello, Provider, ProviderUrl, Reconnection, Responder,
+    Transport,
 };
 use jms_core::{
     Connection, ConnectionEvent, Error, ErrorKind, Message, Metadata, Policies, Result, async_trait,
@@ -50,7 +50,11 @@ impl Provider for Failing<MemProvider> {
 
 #[async_trait]
 impl Backend for Failing<Arc<dyn Backend>> {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let (link, metadata) = self.0.connect(hello, events.clone()).await?;
         Ok((Arc::new(Failing((link, events), self.1.clone())), metadata))
     }
@@ -60,7 +64,7 @@ impl Backend for Failing<Arc<dyn Backend>> {
     }
 }
 
-impl Link for Failing<(Arc<dyn Link>, EventSink)> {
+impl Transport for Failing<(Arc<dyn Transport>, EventSink)> {
     fn call(&self, command: Command) -> Answer {
         let Self((link, events), script) = self;
         let failure = |kind| Error::new(kind, "the provider fails");

@@ -1,8 +1,8 @@
 //! An operator's commands.
 
+mod bulk;
 mod settings;
 mod stats;
-mod sweep;
 
 use std::path::PathBuf;
 
@@ -11,8 +11,8 @@ use jms_api::Progress;
 use jms_api::backend::Backups;
 use jms_engine::maintenance::StoreBackups;
 
+use self::bulk::{Action, Selecting};
 pub(super) use self::stats::describe_backoff;
-use self::sweep::{Action, Selecting};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::print;
@@ -90,7 +90,7 @@ impl Command {
             Self::Redrive { queue, selecting } => (queue, Action::Redrive(selecting)),
             Self::Delete { destination } => (destination, Action::Delete),
         };
-        sweep::run(&provider.destination(&source)?, action, provider, interrupt).await
+        bulk::run(&provider.destination(&source)?, action, provider, interrupt).await
     }
 }
 

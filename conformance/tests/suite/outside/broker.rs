@@ -15,7 +15,7 @@ type ConsumerKey = (LinkId, ConsumerId);
 
 /// Where messages wait.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Lane {
+enum Queue {
     Queue(Destination),
     Subscription(ConsumerKey),
 }
@@ -27,14 +27,14 @@ struct Entry {
 
 struct Consumer {
     attach: Attach,
-    lane: Lane,
+    queue: Queue,
     waiting: Option<Responder>,
 }
 
 struct Held {
     session: SessionKey,
     consumer: ConsumerKey,
-    lane: Lane,
+    queue: Queue,
     place: u64,
     entry: Entry,
 }
@@ -45,8 +45,8 @@ pub(super) struct Broker {
     last_number: u64,
     client_ids: HashMap<String, LinkId>,
     temporaries: HashMap<Destination, LinkId>,
-    /// Each lane's messages, by their place in the order of delivery.
-    lanes: HashMap<Lane, BTreeMap<u64, Entry>>,
+    /// Each queue's messages, by their place in the order of delivery.
+    queues: HashMap<Queue, BTreeMap<u64, Entry>>,
     consumers: HashMap<ConsumerKey, Consumer>,
     held: HashMap<Tag, Held>,
     last_commits: HashMap<SessionKey, OperationId>,
@@ -131,21 +131,21 @@ impl Broker {
                 && attach.destination.matches(&headers.destination)
                 && selects(attach.selector.as_ref(), &envelope)
         });
-        let mut lanes: Vec<_> = subscribers.map(|(_, consumer)| consumer.lane.clone()).collect();
+        let mut queues: Vec<_> = subscribers.map(|(_, consumer)| consumer.queue.clone()).collect();
         if headers.destination.is_queue() {
-            lanes.push(Lane::Queue(headers.destination.clone()));
+            queues.push(Queue::Queue(headers.destination.clone()));
         }
-        for lane in lanes {
-            self.lanes.entry(lane.clone()).or_default();
-            self.put(&lane, place, Entry { envelope: envelope.clone(), failures: 0 });
+        for queue in queues {
+            self.queues.entry(queue.clone()).or_default();
+            self.put(&queue, place, Entry { envelope: envelope.clone(), failures: 0 });
         }
     }
 
-    /// Drops the message if the lane has ended.
-    fn put(&mut self, lane: &Lane, place: u64, entry: Entry) {
-        let Some(entries) = self.lanes.get_mut(lane) else { return };
+    /// Drops the message if the queue has ended.
+    fn put(&mut self, queue: &Queue, place: u64, entry: Entry) {
+        let Some(entries) = self.queues.get_mut(queue) else { return };
         entries.insert(place, entry);
-        let readers = self.consumers.values_mut().filter(|consumer| consumer.lane == *lane);
+        let readers = self.consumers.values_mut().filter(|consumer| consumer.queue == *queue);
         self.woken.extend(readers.filter_map(|consumer| consumer.waiting.take()));
     }
 
@@ -176,17 +176,17 @@ impl Broker {
             self.check_owns(link, &attach.destination)?;
         }
         let key = (link, attach.consumer);
-        let lane = match attach.subscription {
-            Some(_) => Lane::Subscription(key),
-            None => Lane::Queue(attach.destination.clone()),
+        let queue = match attach.subscription {
+            Some(_) => Queue::Subscription(key),
+            None => Queue::Queue(attach.destination.clone()),
         };
-        self.consumers.insert(key, Consumer { attach, lane, waiting: None });
+        self.consumers.insert(key, Consumer { attach, queue, waiting: None });
         Ok(())
     }
 
     fn detach(&mut self, is_meant: impl Fn(ConsumerKey, &Consumer) -> bool) {
         for (key, consumer) in self.consumers.extract_if(|key, consumer| is_meant(*key, consumer)) {
-            self.lanes.remove(&Lane::Subscription(key));
+            self.queues.remove(&Queue::Subscription(key));
             self.woken.extend(consumer.waiting);
         }
     }
@@ -204,9 +204,9 @@ impl Broker {
     fn fetch(&mut self, link: LinkId, fetch: Fetch) -> Result<Answer> {
         let closed = || Error::new(ErrorKind::IllegalState, "the consumer is closed");
         let consumer = self.consumers.get_mut(&(link, fetch.consumer)).ok_or_else(closed)?;
-        let Consumer { attach, lane, waiting } = consumer;
-        let (entries, mut offers) = (self.lanes.entry(lane.clone()).or_default(), Few::default());
-        let is_spared = matches!(lane, Lane::Queue(queue) if queue.is_dead_letter_queue());
+        let Consumer { attach, queue, waiting } = consumer;
+        let (entries, mut offers) = (self.queues.entry(queue.clone()).or_default(), Few::default());
+        let is_spared = matches!(queue, Queue::Queue(queue) if queue.is_dead_letter_queue());
         let (mut from, mut is_cut_short) = (0, false);
         while offers.len() < fetch.demand as usize && !is_cut_short {
             let mut rest = entries.range(from..);
@@ -225,7 +225,7 @@ impl Broker {
             let held = entries.remove(&place).map(|entry| Held {
                 session,
                 consumer,
-                lane: lane.clone(),
+                queue: queue.clone(),
                 place,
                 entry,
             });
@@ -243,7 +243,7 @@ impl Broker {
 
     fn settle(&mut self, tags: &[Tag], outcome: &Outcome) {
         for tag in tags {
-            let Some(Held { session, lane, place, mut entry, .. }) = self.held.remove(tag) else {
+            let Some(Held { session, queue, place, mut entry, .. }) = self.held.remove(tag) else {
                 continue;
             };
             match outcome {
@@ -253,7 +253,7 @@ impl Broker {
             }
             let is_spared = entry.envelope.headers().destination.is_dead_letter_queue();
             if entry.failures < self.max_deliveries || is_spared {
-                self.put(&lane, place, entry);
+                self.put(&queue, place, entry);
             } else {
                 let letter = DeadLetter::new(DeadLetter::AT_THE_LIMIT, entry.failures);
                 self.publish(session.0, letter.of(&entry.envelope));
@@ -264,7 +264,7 @@ impl Broker {
     fn browse(&self, browse: &Browse) -> Reply {
         const PAGE: usize = 256;
 
-        let entries = self.lanes.get(&Lane::Queue(browse.queue.clone()));
+        let entries = self.queues.get(&Queue::Queue(browse.queue.clone()));
         let mut rest = entries.into_iter().flat_map(|entries| entries.range(browse.from..));
         let messages = (rest.by_ref().take(PAGE).map(|(_, entry)| entry))
             .filter(|entry| selects(browse.selector.as_ref(), &entry.envelope))
@@ -279,7 +279,7 @@ impl Broker {
             return Err(Error::new(ErrorKind::IllegalState, format!("{temporary} has consumers")));
         }
         self.temporaries.remove(&temporary);
-        self.lanes.remove(&Lane::Queue(temporary));
+        self.queues.remove(&Queue::Queue(temporary));
         Ok(())
     }
 
@@ -294,7 +294,7 @@ impl Broker {
         self.close_sessions(|(owner, _)| owner == link);
         self.client_ids.retain(|_, owner| *owner != link);
         for (temporary, _) in self.temporaries.extract_if(|_, owner| *owner == link) {
-            self.lanes.remove(&Lane::Queue(temporary));
+            self.queues.remove(&Queue::Queue(temporary));
         }
     }
 }

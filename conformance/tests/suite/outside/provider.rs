@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use jms_core::backend::Reply;
-use jms_core::backend::{Answer, Backend, Command, EventSink, Hello, Link, Provider, ProviderUrl};
+use jms_core::backend::{
+    Answer, Backend, Command, EventSink, Hello, Provider, ProviderUrl, Transport,
+};
 use jms_core::{Capability, Error, ErrorKind, Metadata, Policies, Result, async_trait};
 
 use super::broker::{Broker, LinkId};
@@ -55,19 +57,19 @@ impl TinyBackend {
 
 #[async_trait]
 impl Backend for TinyBackend {
-    async fn connect(&self, hello: Hello, _: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(&self, hello: Hello, _: EventSink) -> Result<(Arc<dyn Transport>, Metadata)> {
         let id = self.with(|broker| broker.connect(hello.client_id))?;
-        let link = TinyLink { backend: self.clone(), id };
+        let link = TinyTransport { backend: self.clone(), id };
         Ok((Arc::new(link), Metadata::new("tiny", "1", OFFERED.into())))
     }
 }
 
-struct TinyLink {
+struct TinyTransport {
     backend: TinyBackend,
     id: LinkId,
 }
 
-impl Link for TinyLink {
+impl Transport for TinyTransport {
     fn call(&self, command: Command) -> Answer {
         let answer = self.backend.with(|broker| broker.carry_out(self.id, command));
         answer.unwrap_or_else(|refusal| Answer::Now(Err(refusal)))

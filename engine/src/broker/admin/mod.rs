@@ -1,8 +1,8 @@
 //! An operator's commands.
 
+mod bulk;
 mod pauses;
 mod stats;
-mod sweep;
 
 use jms_core::backend::{Administer, Answer, Reply};
 use jms_core::{Error, ErrorKind, Result};
@@ -16,7 +16,7 @@ impl Engine {
             Administer::SetPaused { destination, is_paused } => {
                 self.set_paused(&destination, is_paused)
             }
-            Administer::Sweep(sweep) => self.sweep(&sweep),
+            Administer::BulkOperation(bulk) => self.bulk(&bulk),
             Administer::Settings => {
                 Ok(Answer::Now(Ok(Reply::Settings(Box::new(self.settings.clone())))))
             }

@@ -1,4 +1,4 @@
-//! Destinations whose delivery is held. A pause needs no lane, and outlasts any.
+//! Destinations whose delivery is held. A pause needs no queue, and outlasts any.
 
 use jms_core::backend::{Answer, Reply};
 use jms_core::{Destination, Error, ErrorKind, Result};
@@ -23,9 +23,9 @@ impl Engine {
             }
             self.log.write(&Record::Paused { destination: &key, is_paused });
             self.pauses.set(&key, is_paused.then_some(&[]), self.log.segment);
-            for id in self.lanes.of(destination) {
-                let Some(lane) = self.lanes.get_mut(&id).asserted() else { continue };
-                lane.is_paused = is_paused && !lane.is_feed;
+            for id in self.queues.of(destination) {
+                let Some(queue) = self.queues.get_mut(&id).asserted() else { continue };
+                queue.is_paused = is_paused && !queue.is_forwarding;
                 self.wake_all(id);
             }
         }

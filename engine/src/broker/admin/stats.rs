@@ -1,4 +1,4 @@
-//! Describing lanes, and who holds their messages.
+//! Describing queues, and who holds their messages.
 
 use std::time::Duration;
 
@@ -9,16 +9,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::broker::Engine;
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::clients::ask_again_later;
-use crate::state::ids::{ConsumerRef, LaneId, Place, SessionRef};
-use crate::state::lane::Lane;
+use crate::state::ids::{ConsumerRef, Place, QueueId, SessionRef};
+use crate::state::queue::Queue;
 
 const PAGE_BYTES: usize = 1 << 20;
 
-/// Since when each lane's oldest message in flight has been due, in the sessions read so far.
+/// Since when each queue's oldest message in flight has been due, in the sessions read so far.
 #[derive(Default)]
 struct OldestHeld {
     sessions: FxHashSet<SessionRef>,
-    since: FxHashMap<LaneId, u64>,
+    since: FxHashMap<QueueId, u64>,
 }
 
 fn due_since(envelope: &Envelope) -> u64 {
@@ -31,52 +31,54 @@ fn text_of(selector: Option<&Selector>) -> Option<String> {
 
 impl Engine {
     pub(super) fn stats(&mut self, from: u64) -> Answer {
-        let lanes = self.lanes.iter_from(LaneId(from)).filter(|(_, lane)| !lane.ended);
+        let queues = self.queues.iter_from(QueueId(from)).filter(|(_, queue)| !queue.ended);
         let (mut entries, mut size, mut next) = (Vec::new(), 0, None);
         let mut oldest_held = OldestHeld::default();
-        for (id, lane) in lanes.clone() {
-            let head = lane.backlog.oldest_ready().map(|entry| self.store.envelope_of(entry));
+        for (id, queue) in queues.clone() {
+            let head = queue.backlog.oldest_ready().map(|entry| self.store.envelope_of(entry));
             if size >= PAGE_BYTES || matches!(head, Some(None)) {
                 next = Some(id.0);
                 break;
             }
-            let held = self.oldest_held(id, lane, &mut oldest_held);
+            let held = self.oldest_held(id, queue, &mut oldest_held);
             let oldest = head.flatten().map(due_since).into_iter().chain(held).min();
-            entries.push(self.describe(lane, oldest));
+            entries.push(self.describe(queue, oldest));
             size += entries.last().map_or(0, Stats::footprint);
         }
         if entries.is_empty() && next.is_some() {
-            let heads = lanes.take(SCAN_LIMIT).filter_map(|(_, lane)| lane.backlog.oldest_ready());
+            let heads =
+                queues.take(SCAN_LIMIT).filter_map(|(_, queue)| queue.backlog.oldest_ready());
             self.store.read_ahead(heads);
             return ask_again_later(&mut self.askers);
         }
         if next.is_none() {
-            entries.extend(self.pauses_with_no_lane());
+            entries.extend(self.pauses_with_no_queue());
         }
         Answer::Now(Ok(Reply::Stats { entries, next }))
     }
 
-    fn oldest_held(&self, id: LaneId, lane: &Lane, known: &mut OldestHeld) -> Option<u64> {
-        let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
+    fn oldest_held(&self, id: QueueId, queue: &Queue, known: &mut OldestHeld) -> Option<u64> {
+        let consumers = queue.consumers.iter().filter_map(|id| self.consumers.get(id));
         let unread = consumers.filter(|one| one.held > 0 && known.sessions.insert(one.session));
         for session in unread.filter_map(|one| self.sessions.get(&one.session)) {
             for held in session.held.iter_from(0) {
-                let since = known.since.entry(held.lane).or_insert(u64::MAX);
+                let since = known.since.entry(held.queue).or_insert(u64::MAX);
                 *since = due_since(&held.envelope).min(*since);
             }
         }
         known.since.get(&id).copied()
     }
 
-    fn describe(&self, lane: &Lane, oldest: Option<u64>) -> Stats {
-        let mut stats = Stats::new(lane.destination.clone());
-        if let Some(subscriber) = lane.subscriber.as_ref().filter(|_| lane.destination.is_topic()) {
+    fn describe(&self, queue: &Queue, oldest: Option<u64>) -> Stats {
+        let mut stats = Stats::new(queue.destination.clone());
+        if let Some(subscriber) = queue.subscriber.as_ref().filter(|_| queue.destination.is_topic())
+        {
             stats.subscription = Some(subscriber.kind.clone());
             stats.client_id.clone_from(&subscriber.client_id);
             stats.selector = text_of(subscriber.selector.as_ref());
         }
         for (id, consumer) in
-            lane.consumers.iter().filter_map(|id| Some((id, self.consumers.get(id)?)))
+            queue.consumers.iter().filter_map(|id| Some((id, self.consumers.get(id)?)))
         {
             let mut one = ConsumerStats::default();
             (one.holder, one.in_flight) = (self.holder_of(*id).to_owned(), consumer.held as u64);
@@ -84,15 +86,15 @@ impl Engine {
             stats.in_flight += one.in_flight;
             stats.consumers.push(one);
         }
-        let backlog = lane.measure();
+        let backlog = queue.measure();
         (stats.depth, stats.bytes) = (backlog.messages, backlog.bytes);
-        let aside = (lane.backlog.aside.len() as u64).saturating_sub(stats.in_flight);
-        if lane.is_feed {
+        let aside = (queue.backlog.aside.len() as u64).saturating_sub(stats.in_flight);
+        if queue.is_forwarding {
             stats.in_flight += aside;
         } else {
             stats.delayed = aside;
         }
-        let backing_off = (lane.backlog.failures.iter())
+        let backing_off = (queue.backlog.failures.iter())
             .filter(|(_, failure)| failure.not_before > self.now.steady);
         stats.backing_off = backing_off.clone().count() as u64;
         if let Some((_, first)) = backing_off.min_by_key(|(place, one)| (one.not_before, **place)) {
@@ -101,42 +103,46 @@ impl Engine {
         }
         stats.oldest_age =
             oldest.map(|since| Duration::from_millis(self.now.wall.saturating_sub(since)));
-        (stats.is_paused, stats.is_outbound) = (lane.is_paused, lane.is_feed);
+        (stats.is_paused, stats.is_outbound) = (queue.is_paused, queue.is_forwarding);
         stats
     }
 
-    fn pauses_with_no_lane(&self) -> impl Iterator<Item = Stats> {
+    fn pauses_with_no_queue(&self) -> impl Iterator<Item = Stats> {
         let all =
             self.pauses.with_prefix("").filter_map(|(key, _)| key.parse::<Destination>().ok());
-        all.filter(|destination| !self.has_paused_lane(destination)).map(|destination| {
+        all.filter(|destination| !self.has_paused_queue(destination)).map(|destination| {
             let mut stats = Stats::new(destination);
             stats.is_paused = true;
             stats
         })
     }
 
-    fn has_paused_lane(&self, destination: &Destination) -> bool {
-        self.lanes
+    fn has_paused_queue(&self, destination: &Destination) -> bool {
+        self.queues
             .of(destination)
             .iter()
-            .filter_map(|id| self.lanes.get(id))
-            .any(|lane| lane.is_paused)
+            .filter_map(|id| self.queues.get(id))
+            .any(|queue| queue.is_paused)
     }
 
-    fn holder_of(&self, ConsumerRef(link, _): ConsumerRef) -> &str {
-        self.connections.get(&link).map_or("a closed connection", |client| &client.label)
+    fn holder_of(&self, ConsumerRef(connection, _): ConsumerRef) -> &str {
+        self.connections.get(&connection).map_or("a closed connection", |client| &client.label)
     }
 
-    /// Who holds each message of the lane that is in flight.
-    pub(in crate::broker) fn holders_in(&self, id: LaneId, lane: &Lane) -> FxHashMap<Place, &str> {
-        let consumers = lane.consumers.iter().filter_map(|id| self.consumers.get(id));
+    /// Who holds each message of the queue that is in flight.
+    pub(in crate::broker) fn holders_in(
+        &self,
+        id: QueueId,
+        queue: &Queue,
+    ) -> FxHashMap<Place, &str> {
+        let consumers = queue.consumers.iter().filter_map(|id| self.consumers.get(id));
         let sessions: FxHashSet<_> =
             consumers.filter(|one| one.held > 0).map(|one| one.session).collect();
         let held = sessions
             .iter()
             .filter_map(|id| self.sessions.get(id))
             .flat_map(|session| session.held.iter_from(0));
-        held.filter(|one| one.lane == id)
+        held.filter(|one| one.queue == id)
             .map(|one| (one.place, self.holder_of(one.consumer)))
             .collect()
     }

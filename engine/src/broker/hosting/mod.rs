@@ -4,31 +4,31 @@
 //!
 //! | Part | Lets the host |
 //! |---|---|
-//! | Hosted lanes | name and end subscriptions by rules of its own |
-//! | Feeds | pass a lane's messages on, and free them once the other engine has kept them |
-//! | Intake | put messages from another engine into lanes |
-//! | Lending | merge one consumer's messages from several engines |
-//! | Pins | freeze taken messages until another engine's transaction has ended |
+//! | Hosted queues | name and end subscriptions by rules of its own |
+//! | Forwarding queues | pass a queue's messages on, and free them once the other engine has kept them |
+//! | Intake | put messages from another engine into queues |
+//! | Serving | merge one consumer's messages from several engines |
+//! | Prepared acknowledgements | freeze taken messages until another engine's transaction has ended |
 //! | Notes | keep records of its own, in the same batch as what they describe |
 
-mod feeds;
+mod forwarding;
 mod intake;
-mod lanes;
-mod lending;
-mod pins;
+mod prepared;
+mod queues;
+mod serving;
 
 use jms_core::backend::{Answer, Commit, Reply};
 
-pub use self::feeds::FeedHead;
+pub use self::forwarding::ForwardingHead;
 pub use self::intake::Route;
-pub use self::lanes::{HostedLane, LaneSummary};
-pub use self::lending::Lent;
+pub use self::queues::{HostedQueue, QueueSummary};
+pub use self::serving::Fetched;
 use super::Engine;
 pub use super::browse::{Page, Progress};
-pub use crate::format::LaneRole;
+pub use crate::format::QueueRole;
 use crate::format::Record;
-pub use crate::state::ids::LaneKey;
-use crate::state::ids::{HIGHEST_NUMBER, LinkId};
+pub use crate::state::ids::QueueKey;
+use crate::state::ids::{ConnectionId, HIGHEST_NUMBER};
 pub use crate::state::operation::HostsPart;
 
 impl Engine {
@@ -37,9 +37,9 @@ impl Engine {
         self.hosting.notes.bytes > 0
     }
 
-    /// Whether the store has no lane and no keyed record.
+    /// Whether the store has no queue and no keyed record.
     pub fn is_blank(&self) -> bool {
-        self.lanes.len() == 0 && self.keyed.bytes == 0
+        self.queues.len() == 0 && self.keyed.bytes == 0
     }
 
     /// Sets or deletes a note. Keys that begin with `pin/` are the engine's.
@@ -51,8 +51,14 @@ impl Engine {
     }
 
     /// A commit in which the host has a part.
-    pub fn commit_with(&mut self, link: LinkId, commit: Commit, part: HostsPart) -> Answer {
-        let started = self.check_healthy().and_then(|()| self.commit(link, commit, Some(part)));
+    pub fn commit_with(
+        &mut self,
+        connection: ConnectionId,
+        commit: Commit,
+        part: HostsPart,
+    ) -> Answer {
+        let started =
+            self.check_healthy().and_then(|()| self.commit(connection, commit, Some(part)));
         started.unwrap_or_else(|error| Answer::Now(Err(error)))
     }
 

@@ -19,9 +19,9 @@ pub(crate) struct Who {
     id: u8,
 }
 
-/// The sender's keeper, with a message that the coordinator's transaction has frozen.
+/// The sender's relay, with a message that the coordinator's transaction has frozen.
 pub(crate) const HOLDER: Who = Who { name: "holder", id: 1 };
-/// The home of a durable subscription, with messages that wait for its keeper.
+/// The home of a durable subscription, with messages that wait for its relay.
 const SENDER: Who = Who { name: "sender", id: 2 };
 const COORDINATOR: Who = Who { name: "coordinator", id: 3 };
 const FORGOTTEN: Who = Who { name: "forgotten", id: 4 };

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use jms_api::backend::{self, Answer, Backend, Command, EventSink, Hello, Link, Responder};
+use jms_api::backend::{self, Answer, Backend, Command, EventSink, Hello, Responder, Transport};
 use jms_api::bridge::{Bridge, Counters};
 use jms_api::prelude::*;
 use jms_api::{
@@ -160,7 +160,11 @@ struct Wrapped {
 
 #[async_trait]
 impl Backend for Wrapped {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         if self.wire.is_down() {
             return Err(lost());
         }
@@ -174,7 +178,7 @@ impl Backend for Wrapped {
 }
 
 struct FaultyLink {
-    inner: Arc<dyn Link>,
+    inner: Arc<dyn Transport>,
     wire: std::sync::Weak<Wire>,
     is_broken: AtomicBool,
 }
@@ -187,7 +191,7 @@ impl FaultyLink {
     }
 }
 
-impl Link for FaultyLink {
+impl Transport for FaultyLink {
     fn call(&self, command: Command) -> Answer {
         let Some(wire) = self.wire.upgrade().filter(|_| !self.is_broken.load(SeqCst)) else {
             return Answer::Now(Err(lost()));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::channel::mpsc::channel;
 use jms_api::backend::remote::{self, Frame, Liveness, Request};
-use jms_api::backend::{Backend, Command, EventSink, Hello, Link, Provider, Reconnection};
+use jms_api::backend::{Backend, Command, EventSink, Hello, Provider, Reconnection, Transport};
 use jms_api::container::{Container, ContainerBuilder};
 use jms_api::prelude::*;
 use jms_api::{
@@ -145,7 +145,11 @@ pub(crate) async fn started(factory: &dyn ConnectionFactory) -> Arc<dyn Connecti
 
 #[async_trait]
 impl Backend for Broker {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         if let Some(kind) = *self.refusal.lock() {
             self.refused.fetch_add(1, SeqCst);
             return Err(Error::new(kind, "the broker is down"));

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use jms_api::backend::remote::{self, Frame, Liveness, Request, Response};
 use jms_api::backend::{
-    Backend, Browse, Command, EventSink, Hello, Link, OperationId, Provider, Reply, SessionId,
+    Backend, Browse, Command, EventSink, Hello, OperationId, Provider, Reply, SessionId, Transport,
 };
 use jms_api::{Envelope, Headers, Message, MessageId, Policies};
 use jms_provider_mem::MemProvider;
@@ -21,7 +21,7 @@ const MESSAGE_BYTES: usize = 400 << 10;
 
 struct Wired {
     backend: Arc<dyn Backend>,
-    link: Arc<dyn Link>,
+    link: Arc<dyn Transport>,
     /// The client reads only while this is free.
     reading: Arc<Semaphore>,
     most_items: Arc<AtomicUsize>,

@@ -1,4 +1,4 @@
-//! An owner that closes hands everything over, and its guests notice nothing.
+//! An owner that closes hands everything over, and its clients notice nothing.
 
 use std::fs;
 use std::time::Duration;
@@ -41,8 +41,8 @@ fn hidden_files(directory: &TempDir) -> Vec<String> {
 async fn what_only_memory_holds_is_kept_in_its_order() {
     let directory = TempDir::new().unwrap();
     let mut owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
-    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let client = connect(&file_url(&directory)).await;
+    let ((session, producer), mut events) = (producer(&*client).await, client.events());
     let replies = session.create_temporary_queue().await.unwrap();
     let mut consumers = Vec::new();
     for source in [Source::topic("t"), Source::shared("t", "pool"), Ok(replies.clone().into())] {
@@ -71,12 +71,12 @@ async fn what_only_memory_holds_is_kept_in_its_order() {
         assert_eq!(seen(&next(consumer).await), ("before", 1));
         assert_eq!(seen(&next(consumer).await), ("after", 1));
     }
-    assert_eq!(drain(&*guest).await, ["a", "b", "c", "d", "after"]);
-    let stats = guest.admin().stats().await.unwrap();
+    assert_eq!(drain(&*client).await, ["a", "b", "c", "d", "after"]);
+    let stats = client.admin().stats().await.unwrap();
     assert_eq!((stats[0].depth, stats[0].delayed), (1, 1), "{stats:?}");
     assert_quiet(&mut events);
     newcomer.close();
-    guest.close().await.unwrap();
+    client.close().await.unwrap();
     assert_eq!(hidden_files(&directory), [""; 0]);
 }
 
@@ -112,22 +112,22 @@ async fn work_in_progress_outlasts_any_number_of_owners() {
 async fn an_open_transaction_commits_and_a_release_spends_no_attempt() {
     let directory = TempDir::new().unwrap();
     let owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
+    let client = connect(&file_url(&directory)).await;
     for text in ["order", "unseen"] {
-        send(&*guest, text).await;
+        send(&*client, text).await;
     }
-    let mut session = guest.create_session(AckMode::Transacted).await.unwrap();
+    let mut session = client.create_session(AckMode::Transacted).await.unwrap();
     let mut orders = session.create_consumer(queue().into()).await.unwrap();
     assert_eq!(seen(&next(&mut orders).await), ("order", 1));
     session.create_producer(&queue()).await.unwrap().send(Message::text("bill")).await.unwrap();
-    let other = guest.create_session(AckMode::Individual).await.unwrap();
+    let other = client.create_session(AckMode::Individual).await.unwrap();
     let mut consumer = other.create_consumer(queue().into()).await.unwrap();
     let unseen = next(&mut consumer).await;
     owner.close();
 
     session.commit().await.unwrap();
     unseen.release().await.unwrap();
-    guest.close().await.unwrap();
+    client.close().await.unwrap();
     let (session, _) = producer(&*connect(&file_url(&directory)).await).await;
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     for expected in ["unseen", "bill"] {
@@ -140,13 +140,13 @@ async fn an_open_transaction_commits_and_a_release_spends_no_attempt() {
 async fn backoffs_counts_groups_and_deadlines_are_kept() {
     let directory = TempDir::new().unwrap();
     let owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
-    let (_session, producer) = producer(&*guest).await;
+    let client = connect(&file_url(&directory)).await;
+    let (_session, producer) = producer(&*client).await;
     for text in ["a1", "a2", "b1", "b2", "c1"] {
         let message = Message::text(text).with_group(&text[..1]);
         producer.send_with(message, SendOptions::new().non_persistent()).await.unwrap();
     }
-    let session = guest.create_session(AckMode::Individual).await.unwrap();
+    let session = client.create_session(AckMode::Individual).await.unwrap();
     let source = Source::from(queue()).processing_deadline(AN_HOUR);
     let mut first = session.create_consumer(source.clone()).await.unwrap();
     let mut second = session.create_consumer(source).await.unwrap();
@@ -166,7 +166,7 @@ async fn backoffs_counts_groups_and_deadlines_are_kept() {
     }
     assert!(texts.contains(&("b2".to_owned(), 1)) && texts.len() == 2, "{texts:?}");
     assert!(is_empty(&mut first).await);
-    assert_eq!(guest.admin().stats().await.unwrap()[0].backing_off, 1);
+    assert_eq!(client.admin().stats().await.unwrap()[0].backing_off, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -175,9 +175,9 @@ async fn calls_across_hand_overs_each_take_effect_once() {
     let directory = TempDir::new().unwrap();
     let url = format!("{}?max-messages=20&send-timeout=1h", file_url(&directory));
     let mut owners: Vec<_> = (0..OWNERS).map(|_| Process::open(&url)).collect();
-    let guest = connect(&url).await;
-    let ((session, plain), mut events) = (producer(&*guest).await, guest.events());
-    let mut transacted = guest.create_session(AckMode::Transacted).await.unwrap();
+    let client = connect(&url).await;
+    let ((session, plain), mut events) = (producer(&*client).await, client.events());
+    let mut transacted = client.create_session(AckMode::Transacted).await.unwrap();
     let other = Destination::queue("other").unwrap();
     let committing = transacted.create_producer(&other).await.unwrap();
     let closing = tokio::task::spawn_blocking(move || owners.drain(..).for_each(Process::close));
@@ -218,16 +218,16 @@ async fn calls_across_hand_overs_each_take_effect_once() {
 }
 
 #[tokio::test]
-async fn a_guest_that_dies_before_it_resumes_lets_go_of_its_message() {
+async fn a_client_that_dies_before_it_resumes_lets_go_of_its_message() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
     let (owner, mut doomed) = (Process::open(&url), Process::open(&url));
-    let guest = connect(&url).await;
-    send(&*guest, "held").await;
+    let client = connect(&url).await;
+    send(&*client, "held").await;
     assert_eq!(doomed.ask("hold"), "held");
     doomed.stop();
     owner.close();
-    let (session, _) = producer(&*guest).await;
+    let (session, _) = producer(&*client).await;
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     assert!(is_empty(&mut consumer).await);
     drop(doomed);
@@ -260,11 +260,11 @@ async fn the_journal_is_right_without_the_handover() {
         producer(&*owner).await.1.send_with(Message::text(text), options).await.unwrap();
     }
     send(&*owner, "fresh").await;
-    let mut guest = Process::open(&url);
-    assert_eq!(guest.ask("hold"), "held");
-    guest.stop();
+    let mut client = Process::open(&url);
+    assert_eq!(client.ask("hold"), "held");
+    client.stop();
     owner.close().await.unwrap();
-    drop(guest);
+    drop(client);
 
     let next_run = connect(&url).await;
     let (session, _) = producer(&*next_run).await;
@@ -278,11 +278,11 @@ async fn the_journal_is_right_without_the_handover() {
 async fn a_handover_that_cannot_be_written_is_an_interruption() {
     let directory = TempDir::new().unwrap();
     let owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
-    send(&*guest, "held").await;
-    let session = guest.create_session(AckMode::Individual).await.unwrap();
+    let client = connect(&file_url(&directory)).await;
+    send(&*client, "held").await;
+    let session = client.create_session(AckMode::Individual).await.unwrap();
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
-    let (held, mut events) = (next(&mut consumer).await, guest.events());
+    let (held, mut events) = (next(&mut consumer).await, client.events());
     std::os::unix::fs::symlink("missing/file", directory.path().join(".handover")).unwrap();
     owner.close();
     restored(&mut events).await;

@@ -1,4 +1,4 @@
-//! Owners and guests that close, are killed, or fail.
+//! Owners and clients that close, are killed, or fail.
 
 use std::fs;
 
@@ -11,15 +11,15 @@ use super::process::Process;
 use super::{assert_mentions, connect, drain, producer, queue, restored, send};
 
 #[tokio::test]
-async fn a_guest_takes_over_from_a_killed_owner_with_its_consumers() {
+async fn a_client_takes_over_from_a_killed_owner_with_its_consumers() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
     let mut owner = Process::open(&url);
-    let guest = connect(&format!("{url}?client-id=guest")).await;
-    let session = guest.create_session(AckMode::Individual).await.unwrap();
+    let client = connect(&format!("{url}?client-id=guest")).await;
+    let session = client.create_session(AckMode::Individual).await.unwrap();
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     assert_eq!(owner.ask("send q held"), "sent");
-    let (held, mut events) = (consumer.receive().await.unwrap().unwrap(), guest.events());
+    let (held, mut events) = (consumer.receive().await.unwrap().unwrap(), client.events());
     drop(owner);
     restored(&mut events).await;
 
@@ -35,11 +35,11 @@ async fn a_guest_takes_over_from_a_killed_owner_with_its_consumers() {
 }
 
 #[tokio::test]
-async fn a_guest_that_has_taken_over_passes_messages_with_no_other_thread() {
+async fn a_client_that_has_taken_over_passes_messages_with_no_other_thread() {
     let directory = TempDir::new().unwrap();
     let owner = Process::open(&file_url(&directory));
-    let guest = connect(&file_url(&directory)).await;
-    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let client = connect(&file_url(&directory)).await;
+    let ((session, producer), mut events) = (producer(&*client).await, client.events());
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     drop(owner);
     restored(&mut events).await;
@@ -50,7 +50,7 @@ async fn a_guest_that_has_taken_over_passes_messages_with_no_other_thread() {
 }
 
 #[tokio::test]
-async fn one_of_several_guests_takes_over_and_the_rest_follow() {
+async fn one_of_several_clients_takes_over_and_the_rest_follow() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
     let mut processes: Vec<_> = (0..5).map(|_| Process::open(&url)).collect();
@@ -72,7 +72,7 @@ async fn one_of_several_guests_takes_over_and_the_rest_follow() {
 }
 
 #[tokio::test]
-async fn factories_in_one_guest_share_its_take_over() {
+async fn factories_in_one_client_share_its_take_over() {
     let directory = TempDir::new().unwrap();
     let url = file_url(&directory);
     let owner = Process::open(&url);
@@ -97,8 +97,8 @@ async fn factories_in_one_guest_share_its_take_over() {
 async fn a_send_that_waits_for_room_goes_on_waiting_at_the_next_owner() {
     let directory = TempDir::new().unwrap();
     let owner = Process::open(&format!("{}?max-messages=1&send-timeout=1h", file_url(&directory)));
-    let guest = connect(&file_url(&directory)).await;
-    let (session, producer) = producer(&*guest).await;
+    let client = connect(&file_url(&directory)).await;
+    let (session, producer) = producer(&*client).await;
     producer.send(Message::text("a")).await.unwrap();
     let waiting = producer.start_send(Message::text("b")).await.unwrap();
     owner.close();
@@ -114,8 +114,8 @@ async fn a_stopped_owner_is_named_and_calls_fail_until_it_continues() {
     let directory = TempDir::new().unwrap();
     let mut owner = Process::open(&file_url(&directory));
     let url = format!("{}?owner-timeout=4s", file_url(&directory));
-    let guest = connect(&url).await;
-    let ((session, producer), mut events) = (producer(&*guest).await, guest.events());
+    let client = connect(&url).await;
+    let ((session, producer), mut events) = (producer(&*client).await, client.events());
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     let elsewhere = session.create_producer(&Destination::queue("other").unwrap()).await.unwrap();
     owner.stop();
@@ -149,19 +149,19 @@ async fn an_owner_that_has_no_descriptor_left_says_so() {
 }
 
 #[tokio::test]
-async fn a_killed_guest_lets_go_of_all_that_it_had() {
+async fn a_killed_client_lets_go_of_all_that_it_had() {
     let directory = TempDir::new().unwrap();
     let url = format!("{}?client-id=one", file_url(&directory));
     let owner = connect(&file_url(&directory)).await;
     send(&*owner, "held").await;
-    let mut guest = Process::open(&url);
-    assert_eq!(guest.ask("hold"), "held");
+    let mut client = Process::open(&url);
+    assert_eq!(client.ask("hold"), "held");
     let session = owner.create_session(AckMode::Auto).await.unwrap();
-    let replies = session.create_producer(&guest.ask("temporary").parse().unwrap()).await.unwrap();
+    let replies = session.create_producer(&client.ask("temporary").parse().unwrap()).await.unwrap();
     replies.send(Message::text("reply")).await.unwrap();
     assert_eq!(jms_api::connect(&url).await.unwrap_err().kind(), ErrorKind::InvalidClientId);
 
-    drop(guest);
+    drop(client);
     let mut consumer = session.create_consumer(queue().into()).await.unwrap();
     assert_eq!(consumer.receive().await.unwrap().unwrap().delivery_count(), 2);
     let refusal = replies.send(Message::text("reply")).await.unwrap_err();
@@ -195,12 +195,12 @@ async fn the_next_connection_recovers_a_store_that_has_failed() {
 }
 
 #[tokio::test]
-async fn a_guest_makes_no_empty_store_where_one_was_moved_away() {
+async fn a_client_makes_no_empty_store_where_one_was_moved_away() {
     let parent = TempDir::new().unwrap();
     let store = parent.path().join("store");
     let owner = Process::open(&file_url(&store));
-    let guest = connect(&file_url(&store)).await;
-    let events = guest.events();
+    let client = connect(&file_url(&store)).await;
+    let events = client.events();
     fs::rename(&store, parent.path().join("moved")).unwrap();
     drop(owner);
     let events: Vec<_> = events.collect().await;

@@ -142,8 +142,8 @@ fn an_owner_with_no_runtime_serves_another_process() {
     let directory = TempDir::new().unwrap();
     let mut owner = Process::open(&file_url(&directory));
     assert_eq!(owner.ask("send q there"), "sent");
-    let guest = run(connect(&file_url(&directory)));
-    assert_eq!(run(drain(&*guest)), ["there"]);
-    run(send(&*guest, "back"));
+    let client = run(connect(&file_url(&directory)));
+    assert_eq!(run(drain(&*client)), ["there"]);
+    run(send(&*client, "back"));
     assert_eq!(owner.ask("hold"), "back");
 }

@@ -36,9 +36,9 @@ async fn a_long_path_a_relative_one_and_a_link_all_meet() {
     let owner = connect(&file_url(deep.join("store"))).await;
     symlink(deep.join("store"), parent.path().join("link")).unwrap();
     for (url, directory) in [("file:store", &*deep), ("file:./link", parent.path())] {
-        let mut guest = Process::start(Process::command(url).current_dir(directory)).unwrap();
-        assert_eq!(guest.report(), "open");
-        assert_eq!(guest.ask(&format!("send q {url}")), "sent");
+        let mut client = Process::start(Process::command(url).current_dir(directory)).unwrap();
+        assert_eq!(client.report(), "open");
+        assert_eq!(client.ask(&format!("send q {url}")), "sent");
     }
     assert_eq!(drain(&*owner).await, ["file:store", "file:./link"]);
 }
@@ -100,9 +100,9 @@ async fn an_owner_of_another_release_is_named() {
     let listener = UnixListener::bind(directory.path().join(".socket")).unwrap();
     let owner = thread::spawn(move || {
         for answer in [introduction(7, 8), b"HTTP/1.1 400".to_vec()] {
-            let (mut guest, _) = listener.accept().unwrap();
-            guest.write_all(&answer).unwrap();
-            let _ = guest.read_to_end(&mut Vec::new());
+            let (mut client, _) = listener.accept().unwrap();
+            client.write_all(&answer).unwrap();
+            let _ = client.read_to_end(&mut Vec::new());
         }
     });
     let named = ["process 42", "release 9.9.9, with wire version 7 to 8", "wire version 2;"];

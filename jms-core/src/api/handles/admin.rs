@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::runtime::current_runtime;
-use crate::seam::{Administer, Answer, Command, Reply, Sweep, SweepAction};
+use crate::seam::{Administer, Answer, BulkAction, BulkOperation, Command, Reply};
 use crate::session::connection::ConnectionCore;
 use crate::session::settlement::confirmed;
 use crate::{
@@ -21,7 +21,7 @@ impl AdminHandle {
         tokio::task::coop::consume_budget().await;
         self.0.check_open()?;
         self.0.rules().check_administer(&request)?;
-        Ok(self.0.link.call(Command::Administer(Box::new(request))))
+        Ok(self.0.transport.call(Command::Administer(Box::new(request))))
     }
 
     async fn set_paused(&self, destination: &Destination, is_paused: bool) -> Result<()> {
@@ -29,18 +29,23 @@ impl AdminHandle {
         confirmed(self.call(request).await?).await.map(drop)
     }
 
-    async fn sweep(
+    async fn bulk(
         &self,
         source: &Destination,
-        action: SweepAction,
+        action: BulkAction,
         selection: Selection,
     ) -> Result<Swept> {
         let Selection { selector, limit, dry_run, progress } = selection;
         let selector = self.0.limits.parse_selector(selector.as_deref())?;
         let limit = limit.unwrap_or(u64::MAX);
-        let sweep = Sweep { selector, limit, dry_run, ..Sweep::new(source.clone(), action) };
+        let bulk = BulkOperation {
+            selector,
+            limit,
+            dry_run,
+            ..BulkOperation::new(source.clone(), action)
+        };
         let mut swept = Swept::default();
-        match self.take_steps(sweep, &mut swept, &progress).await {
+        match self.take_steps(bulk, &mut swept, &progress).await {
             Err(error) if swept.messages > 0 && !dry_run => {
                 let description =
                     format!("stopped after {} of the messages: {error}", swept.messages);
@@ -54,28 +59,28 @@ impl AdminHandle {
 
     async fn take_steps(
         &self,
-        mut sweep: Sweep,
+        mut bulk: BulkOperation,
         swept: &mut Swept,
         progress: &Progress,
     ) -> Result<()> {
         let (mut examined, mut depth) = (0u64, None);
         while !progress.is_stopped() {
-            let step = match confirmed(self.call(Administer::Sweep(sweep.clone())).await?).await? {
-                Reply::Swept(step) => step,
-                Reply::AskAgain => {
-                    tokio::task::yield_now().await;
-                    continue;
-                }
-                _ => return Err(Reply::unexpected("a sweep")),
-            };
+            let step =
+                match confirmed(self.call(Administer::BulkOperation(bulk.clone())).await?).await? {
+                    Reply::Swept(step) => step,
+                    Reply::AskAgain => {
+                        tokio::task::yield_now().await;
+                        continue;
+                    }
+                    _ => return Err(Reply::unexpected("a bulk operation")),
+                };
             swept.messages = swept.messages.saturating_add(step.swept.messages);
             swept.in_flight = swept.in_flight.saturating_add(step.swept.in_flight);
             swept.stranded = swept.stranded.saturating_add(step.swept.stranded);
             examined = examined.saturating_add(step.examined);
             progress.report(examined, *depth.get_or_insert(step.depth));
-            (sweep.limit, sweep.from) =
-                (sweep.limit.saturating_sub(step.swept.messages), step.next);
-            if step.next.is_none() || sweep.limit == 0 {
+            (bulk.limit, bulk.from) = (bulk.limit.saturating_sub(step.swept.messages), step.next);
+            if step.next.is_none() || bulk.limit == 0 {
                 break;
             }
         }
@@ -109,7 +114,7 @@ impl Admin for AdminHandle {
     }
 
     async fn purge(&self, queue: &Destination, selection: Selection) -> Result<Swept> {
-        self.sweep(queue, SweepAction::Purge, selection).await
+        self.bulk(queue, BulkAction::Purge, selection).await
     }
 
     async fn move_messages(
@@ -118,11 +123,11 @@ impl Admin for AdminHandle {
         to: &Destination,
         selection: Selection,
     ) -> Result<Swept> {
-        self.sweep(from, SweepAction::MoveTo(to.clone()), selection).await
+        self.bulk(from, BulkAction::MoveTo(to.clone()), selection).await
     }
 
     async fn redrive(&self, dead_letters: &Destination, selection: Selection) -> Result<Swept> {
-        self.sweep(dead_letters, SweepAction::Redrive, selection).await
+        self.bulk(dead_letters, BulkAction::Redrive, selection).await
     }
 
     async fn pause(&self, destination: &Destination) -> Result<()> {
@@ -135,7 +140,7 @@ impl Admin for AdminHandle {
 
     async fn delete(&self, destination: &Destination, progress: Progress) -> Result<u64> {
         let everything = Selection::new().progress(progress);
-        Ok(self.sweep(destination, SweepAction::Delete, everything).await?.messages)
+        Ok(self.bulk(destination, BulkAction::Delete, everything).await?.messages)
     }
 
     async fn backup(&self, directory: &Path, progress: Progress) -> Result<u64> {

@@ -66,7 +66,7 @@ impl Connection for ConnectionHandle {
     }
 
     fn is_in_process(&self) -> bool {
-        self.0.link.is_in_process()
+        self.0.transport.is_in_process()
     }
 
     fn events(&self) -> Events {

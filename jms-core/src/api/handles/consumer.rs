@@ -10,7 +10,7 @@ use super::stream::Deliveries;
 use crate::seam::{Attach, Command, Few, Outcome, Reply};
 use crate::session::fetching::{ConsumerCore, Want};
 use crate::session::lifecycle::illegal_state;
-use crate::session::receive::{ReceiveFuture, Taking, TimedReceiveFuture};
+use crate::session::receive::{ReceiveFuture, Receiving, TimedReceiveFuture};
 use crate::session::shared::{SessionCore, is_inside_listener_of};
 use crate::{
     AckMode, Backlog, Body, Capability, Consumer, Delivery, DeliveryMode, ListenOptions,
@@ -80,11 +80,12 @@ impl Consumer for ConsumerHandle {
         if session.mode == AckMode::Individual {
             return Err(illegal_state("a body alone cannot be acknowledged; use receive"));
         }
-        let took = Taking::new(&self.core, Want::ONE_UNSETTLED).observed(&self.source).await?;
-        let Some(delivery) = took.into_received().into_delivery() else { return Ok(false) };
+        let outcome =
+            Receiving::new(&self.core, Want::ONE_UNSETTLED).observed(&self.source).await?;
+        let Some(delivery) = outcome.into_received().into_delivery() else { return Ok(false) };
         let accepted = accept(delivery.body());
         if matches!(session.mode, AckMode::Auto | AckMode::DupsOk)
-            && let Some(tag) = delivery.tag().filter(|tag| session.ledger.lock().let_go(*tag))
+            && let Some(tag) = delivery.tag().filter(|tag| session.unsettled.lock().let_go(*tag))
         {
             if accepted.is_ok() {
                 let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;

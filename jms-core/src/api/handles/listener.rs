@@ -138,20 +138,22 @@ impl Dispatcher {
             // A message is taken only with the turn in hand. Otherwise another listener's commit
             // would acknowledge it unseen.
             let turn = session.turn.lock().await;
-            let took = poll_fn(|cx| {
+            let outcome = poll_fn(|cx| {
                 Poll::Ready(consumer.core.poll_receive_unless(
                     cx,
                     Want::ONE_UNSETTLED,
                     &self.removed,
                 ))
             });
-            let Poll::Ready(took) = took.await else {
+            let Poll::Ready(outcome) = outcome.await else {
                 drop(turn);
                 until_woken().await;
                 continue;
             };
-            let took = took.inspect_err(|error| self.report(error.clone()))?;
-            let Some(delivery) = took.into_received().into_delivery() else { return Ok(consumer) };
+            let outcome = outcome.inspect_err(|error| self.report(error.clone()))?;
+            let Some(delivery) = outcome.into_received().into_delivery() else {
+                return Ok(consumer);
+            };
             LISTENING_SESSION
                 .scope(session.clone(), self.dispatch(delivery, consumer.source()))
                 .await;
@@ -223,7 +225,7 @@ impl Dispatcher {
         // A rollback returns all its messages at once, which this should leave to it if it can.
         let goes_first = rolls_back && outcome != Outcome::Retry;
         let settles = goes_first || matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
-        let was_held = settles && session.ledger.lock().let_go(tag);
+        let was_held = settles && session.unsettled.lock().let_go(tag);
         if was_held {
             session.settle(Few::one(tag), outcome, true);
         }

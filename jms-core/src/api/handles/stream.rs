@@ -53,8 +53,8 @@ impl Stream for Deliveries {
             return Poll::Ready(None);
         }
         let want = Want { may_wander: true, ..Want::ONE };
-        let took = ready!(self.consumer.core.poll_receive(cx, want, false));
-        let item = took.map(|took| took.into_received().into_delivery()).transpose();
+        let outcome = ready!(self.consumer.core.poll_receive(cx, want, false));
+        let item = outcome.map(|outcome| outcome.into_received().into_delivery()).transpose();
         // A stream's reader may pause between polls, so the span does not cover the wait.
         if let Some(item) = &item
             && let Some(mut operation) = self.consumer.core.begin_receiving(self.consumer.source())

@@ -14,8 +14,8 @@ use crate::{DeliveryMode, Destination, Error, ErrorKind, Result};
 
 /// Far more than the session layer's windows allow, unless futures are dropped in a loop.
 const MOST_CALLS: usize = 1 << 20;
-/// A call that this many links have failed to answer may be what breaks them.
-const MOST_LINKS: u8 = 16;
+/// A call that this many transports have failed to answer may be what breaks them.
+const MOST_TRANSPORTS: u8 = 16;
 const MOST_STREAMS: usize = 65_536;
 
 /// Answers to give once the lock is free.
@@ -24,15 +24,15 @@ pub(super) type Answers = Vec<(Responder, Result<Reply>)>;
 struct Call {
     command: Command,
     responder: Responder,
-    /// When it was first handed to a link.
+    /// When it was first handed to a transport.
     sent: Option<SystemTime>,
-    links: u8,
-    /// It settles a message of an earlier link too, which will come again.
+    transports: u8,
+    /// It settles a message of an earlier transport too, which will come again.
     is_partly_stale: bool,
     may_arrive_twice: bool,
 }
 
-/// Something that the next link needs too. Until it is confirmed, its call will make it.
+/// Something that the next transport needs too. Until it is confirmed, its call will make it.
 struct Made<T> {
     what: T,
     is_confirmed: bool,
@@ -54,9 +54,9 @@ pub(super) struct Calls {
     pub(super) is_resending: bool,
     waiting: BTreeMap<u64, Call>,
     last_id: u64,
-    /// Calls up to here have been handed to the present link.
+    /// Calls up to here have been handed to the present transport.
     handed: u64,
-    /// Added to the present link's tags, so a lower tag is an earlier link's.
+    /// Added to the present transport's tags, so a lower tag is an earlier transport's.
     tag_base: u64,
     next_tag_base: u64,
     sessions: BTreeMap<SessionId, Made<()>>,
@@ -114,14 +114,14 @@ impl Numbering {
 }
 
 impl Call {
-    /// Whether handing it to another link cannot make it take effect twice, or that is accepted.
+    /// Whether handing it to another transport cannot make it take effect twice, or that is accepted.
     fn is_repeatable(&self) -> bool {
         let Some(sent) = self.sent else { return true };
         match &self.command {
             Command::Fetch(_) => true,
             // Its failure makes the consumer drop what it has prefetched, which will come again.
             Command::Lease { .. } => false,
-            _ if self.links >= MOST_LINKS => false,
+            _ if self.transports >= MOST_TRANSPORTS => false,
             Command::Send { outgoing, .. } => match outgoing.dedup.as_deref() {
                 Some(Dedup::Key { window, .. } | Dedup::Resend { window, .. }) => {
                     sent.elapsed().is_ok_and(|elapsed| elapsed < *window)
@@ -134,13 +134,13 @@ impl Call {
             },
             Command::Commit(_) | Command::Unsubscribe { .. } => false,
             Command::Administer(request) => {
-                !matches!(&**request, Administer::Sweep(sweep) if !sweep.dry_run)
+                !matches!(&**request, Administer::BulkOperation(bulk) if !bulk.dry_run)
             }
             _ => true,
         }
     }
 
-    /// Its answer if `ending` is carried out while there is no link.
+    /// Its answer if `ending` is carried out while there is no transport.
     fn ended_by(&self, ending: &Command, cause: &str) -> Option<Result<Reply>> {
         let is_ended = match (ending, &self.command) {
             (Command::Close, _) => true,
@@ -215,7 +215,7 @@ impl Calls {
             command,
             responder,
             sent: None,
-            links: 0,
+            transports: 0,
             is_partly_stale: false,
             may_arrive_twice: self.is_resending,
         };
@@ -223,7 +223,7 @@ impl Calls {
         Ok(self.last_id)
     }
 
-    /// The next command for the link. Calls that need no link are answered on the way.
+    /// The next command for the transport. Calls that need no transport are answered on the way.
     pub(super) fn next_to_send(&mut self, answers: &mut Answers) -> Option<(u64, Command)> {
         loop {
             let (&id, call) = self.waiting.range_mut(self.handed + 1..).next()?;
@@ -270,14 +270,14 @@ impl Calls {
                 Some(error) => self.answer(id, Err(error), answers),
                 None => {
                     call.sent.get_or_insert_with(SystemTime::now);
-                    call.links = call.links.saturating_add(1);
+                    call.transports = call.transports.saturating_add(1);
                     return Some((id, command));
                 }
             }
         }
     }
 
-    /// Ends a call, with the present link's reply or with one of our own.
+    /// Ends a call, with the present transport's reply or with one of our own.
     pub(super) fn answer(&mut self, id: u64, mut reply: Result<Reply>, answers: &mut Answers) {
         let Some(call) = self.waiting.remove(&id) else { return };
         let is_ok = reply.is_ok();
@@ -314,30 +314,30 @@ impl Calls {
         answers.push((call.responder, reply));
     }
 
-    /// The link is gone, and with it every tag.
+    /// The transport is gone, and with it every tag.
     pub(super) fn interrupt(&mut self, cause: &Error, answers: &mut Answers) {
         (self.handed, self.tag_base) = (0, self.next_tag_base);
         self.note_cause(cause, answers);
     }
 
-    /// The link has moved, and has carried out none of the calls that it left unanswered.
+    /// The transport has moved, and has carried out none of the calls that it left unanswered.
     pub(super) fn take_back(&mut self) {
         for (_, call) in self.waiting.range_mut(..=std::mem::take(&mut self.handed)) {
-            call.links = call.links.saturating_sub(1);
-            call.sent.take_if(|_| call.links == 0);
+            call.transports = call.transports.saturating_sub(1);
+            call.sent.take_if(|_| call.transports == 0);
         }
     }
 
-    /// Notes why there is no link, and answers the calls that need not wait for one.
+    /// Notes why there is no transport, and answers the calls that need not wait for one.
     pub(super) fn note_cause(&mut self, cause: &Error, answers: &mut Answers) {
         (self.last_cause, self.is_silent) = (cause.to_string(), is_notice_of_silence(cause));
         for id in self.waiting.keys().copied().collect::<Vec<_>>() {
-            self.answer_without_a_link(id, answers);
+            self.answer_without_a_transport(id, answers);
         }
     }
 
-    /// Answers a call unless it has to wait for the next link.
-    pub(super) fn answer_without_a_link(&mut self, id: u64, answers: &mut Answers) {
+    /// Answers a call unless it has to wait for the next transport.
+    pub(super) fn answer_without_a_transport(&mut self, id: u64, answers: &mut Answers) {
         let Some(call) = self.waiting.get(&id) else { return };
         let reply = match &call.command {
             _ if !call.is_repeatable() => Err(in_doubt(&self.last_cause)),
@@ -373,7 +373,7 @@ impl Calls {
         }
     }
 
-    /// The commands that bring a new link to where the old one was.
+    /// The commands that bring a new transport to where the old one was.
     pub(super) fn restoration(&self) -> Vec<Command> {
         let sessions =
             confirmed(&self.sessions).map(|(&session, ())| Command::OpenSession { session });

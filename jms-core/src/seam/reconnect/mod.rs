@@ -1,20 +1,20 @@
 //! Links that outlive the transport beneath them.
 //!
-//! Calls are kept until they are answered. When the inner link breaks, those that are safe to
+//! Calls are kept until they are answered. When the inner transport breaks, those that are safe to
 //! repeat wait for a new one, on which the sessions, temporary destinations and consumers are first
-//! made again. A backend that moves its links to another keeps all of those, and no call is lost.
+//! made again. A backend that moves its transports to another keeps all of those, and no call is lost.
 
 mod calls;
-mod link;
 mod supervisor;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::link::{Reconnecting, Shared};
-use super::{Backend, Backups, EventSink, Hello, Link, ProviderUrl};
+use self::transport::{Reconnecting, Shared};
+use super::{Backend, Backups, EventSink, Hello, ProviderUrl, Transport};
 use crate::runtime::{current_runtime, random_bytes};
 use crate::{Error, ErrorKind, Metadata, Result};
 
@@ -63,12 +63,12 @@ impl Reconnection {
         })
     }
 
-    /// A backend's notice that it is handing its links to another, with all that they hold.
+    /// A backend's notice that it is handing its transports to another, with all that they hold.
     ///
     /// Publish it as [`Lost`](crate::ConnectionEvent::Lost) behind [`remote::serve`], and answer
-    /// with it every command that is not carried out. The connection then makes a link that
+    /// with it every command that is not carried out. The connection then makes a transport that
     /// [resumes](Hello::resumes) this one, and gives it those commands. The application sees none
-    /// of that, unless the new link is refused.
+    /// of that, unless the new transport is refused.
     ///
     /// [`remote::serve`]: super::remote::serve
     pub fn notice_of_move() -> Error {
@@ -90,7 +90,7 @@ impl Reconnection {
         Self { is_resending: true, ..self }
     }
 
-    /// Makes the links of `backend` reconnect. A first connection is tried only once.
+    /// Makes the transports of `backend` reconnect. A first connection is tried only once.
     pub fn wrap(self, backend: Arc<dyn Backend>) -> Arc<dyn Backend> {
         if self.timeout.is_zero() { backend } else { Arc::new(Wrapped { backend, settings: self }) }
     }
@@ -103,12 +103,16 @@ struct Wrapped {
 
 #[async_trait]
 impl Backend for Wrapped {
-    async fn connect(&self, hello: Hello, events: EventSink) -> Result<(Arc<dyn Link>, Metadata)> {
+    async fn connect(
+        &self,
+        hello: Hello,
+        events: EventSink,
+    ) -> Result<(Arc<dyn Transport>, Metadata)> {
         let runtime = current_runtime()?;
         let hello = Hello { key: Some(u128::from_le_bytes(random_bytes()?)), attempt: 0, ..hello };
         let (first, metadata) = supervisor::connect(&*self.backend, hello.clone(), 0).await?;
         let streams = u128::from_le_bytes(random_bytes()?);
-        let shared = Shared::new(first.link.clone(), &metadata, streams, self.settings);
+        let shared = Shared::new(first.transport.clone(), &metadata, streams, self.settings);
         let supervisor = supervisor::Supervisor {
             backend: self.backend.clone(),
             settings: self.settings,

@@ -1,4 +1,4 @@
-//! The task that watches a connection's inner link, and makes the next.
+//! The task that watches a connection's inner transport, and makes the next.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::Reconnection;
-use super::link::{Condition, Shared};
+use super::transport::{Condition, Shared};
 use crate::backoff::Backoff;
-use crate::seam::{Answer, Backend, Command, ConsumerId, EventSink, Hello, Link};
+use crate::seam::{Answer, Backend, Command, ConsumerId, EventSink, Hello, Transport};
 use crate::{ConnectionEvent, Error, ErrorKind, Events, Metadata, Result};
 
 /// The consumers that earlier attempts were refused. A provider may end the connection for each, so
@@ -24,16 +24,16 @@ fn consumer_of(command: &Command) -> Option<ConsumerId> {
     }
 }
 
-/// A link, which is closed when it is given up.
+/// A transport, which is closed when it is given up.
 pub(super) struct Inner {
-    pub(super) link: Arc<dyn Link>,
+    pub(super) transport: Arc<dyn Transport>,
     events: Events,
     era: u64,
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.link.call(Command::Close);
+        self.transport.call(Command::Close);
     }
 }
 
@@ -44,8 +44,8 @@ pub(super) async fn connect(
 ) -> Result<(Inner, Metadata)> {
     let sink = EventSink::default();
     let events = sink.subscribe();
-    let (link, metadata) = backend.connect(hello, sink).await?;
-    Ok((Inner { link, events, era }, metadata))
+    let (transport, metadata) = backend.connect(hello, sink).await?;
+    Ok((Inner { transport, events, era }, metadata))
 }
 
 pub(super) struct Supervisor {
@@ -80,7 +80,7 @@ impl Supervisor {
         }
     }
 
-    /// Passes events on and follows moves, until the link breaks or is closed. Gives the cause of
+    /// Passes events on and follows moves, until the transport breaks or is closed. Gives the cause of
     /// a break.
     async fn watch(&mut self, mut inner: Inner) -> Option<Error> {
         loop {
@@ -110,7 +110,7 @@ impl Supervisor {
         self.hello.attempt += 1;
         let hello = Hello { resumes: true, ..self.hello.clone() };
         let (inner, _) = connect(&*self.backend, hello, self.shared.era()).await?;
-        self.shared.resume(&inner.link, Vec::new());
+        self.shared.resume(&inner.transport, Vec::new());
         Ok(inner)
     }
 
@@ -126,7 +126,7 @@ impl Supervisor {
                 Err(error) => *cause = error,
             }
             self.shared.note_failed_attempt(cause);
-            // The provider may not have noticed yet that the old link is dead.
+            // The provider may not have noticed yet that the old transport is dead.
             if !cause.is_retryable() && cause.kind() != ErrorKind::InvalidClientId {
                 return None;
             }
@@ -140,7 +140,7 @@ impl Supervisor {
             let refusal = consumer_of(command).and_then(|consumer| refusals.get(&consumer));
             match refusal {
                 Some(error) => Answer::Now(Err(error.clone())).into_future(),
-                None => inner.link.call(command.clone()).into_future(),
+                None => inner.transport.call(command.clone()).into_future(),
             }
         });
         let replies = join_all(replies.collect::<Vec<_>>()).await;
@@ -157,7 +157,7 @@ impl Supervisor {
                 }
             }
         }
-        self.shared.resume(&inner.link, outcomes);
+        self.shared.resume(&inner.transport, outcomes);
         Ok(inner)
     }
 

@@ -1,4 +1,4 @@
-//! A link whose commands are carried elsewhere, and whose replies come back by id.
+//! A transport whose commands are carried elsewhere, and whose replies come back by id.
 
 use std::sync::Arc;
 
@@ -8,25 +8,25 @@ use tokio::sync::mpsc;
 
 use super::Request;
 use super::pump::lost;
-use crate::seam::{Answer, Command, EventSink, Link, Reply, Responder};
+use crate::seam::{Answer, Command, EventSink, Reply, Responder, Transport};
 use crate::{ConnectionEvent, Error, Result};
 
-/// A link for a transport that has its own framing. The transport takes commands from the
+/// A transport for a transport that has its own framing. The transport takes commands from the
 /// [`Outbox`] in order, and gives their replies to the [`Inbox`].
-pub fn link(events: EventSink) -> (Arc<dyn Link>, Outbox, Inbox) {
-    link_after(None, events)
+pub fn transport(events: EventSink) -> (Arc<dyn Transport>, Outbox, Inbox) {
+    transport_after(None, events)
 }
 
-pub(super) fn link_after(
+pub(super) fn transport_after(
     first: Option<Request>,
     events: EventSink,
-) -> (Arc<dyn Link>, Outbox, Inbox) {
+) -> (Arc<dyn Transport>, Outbox, Inbox) {
     // Every queued request is a call in progress, and the session layer's windows bound those.
     let (requests, queue) = mpsc::unbounded_channel();
     let calls = Arc::new(Mutex::new(Calls { is_open: first.is_none(), ..Calls::default() }));
     first.into_iter().for_each(|request| _ = requests.send(request));
     let inbox = Inbox { calls: calls.clone(), events, cause: None };
-    (Arc::new(RemoteLink { requests, calls }), Outbox(queue), inbox)
+    (Arc::new(RemoteTransport { requests, calls }), Outbox(queue), inbox)
 }
 
 #[derive(Default)]
@@ -38,12 +38,12 @@ struct Calls {
     broken: Option<Error>,
 }
 
-struct RemoteLink {
+struct RemoteTransport {
     requests: mpsc::UnboundedSender<Request>,
     calls: Arc<Mutex<Calls>>,
 }
 
-impl Link for RemoteLink {
+impl Transport for RemoteTransport {
     fn call(&self, command: Command) -> Answer {
         let mut calls = self.calls.lock();
         if let Some(cause) = &calls.broken {
@@ -61,7 +61,7 @@ impl Link for RemoteLink {
     }
 }
 
-/// The commands of a [`link`], each with its id.
+/// The commands of a [`transport`], each with its id.
 pub struct Outbox(pub(super) mpsc::UnboundedReceiver<Request>);
 
 fn call(request: Request) -> Option<(u64, Command)> {
@@ -72,7 +72,7 @@ fn call(request: Request) -> Option<(u64, Command)> {
 }
 
 impl Outbox {
-    /// The next command, or nothing once the link is dropped. It is cancel safe.
+    /// The next command, or nothing once the transport is dropped. It is cancel safe.
     pub async fn next(&mut self) -> Option<(u64, Command)> {
         call(self.0.recv().await?)
     }
@@ -83,7 +83,7 @@ impl Outbox {
     }
 }
 
-/// Where the replies of a [`link`] go. Dropping it breaks the link and fails every waiting call,
+/// Where the replies of a [`transport`] go. Dropping it breaks the transport and fails every waiting call,
 /// which also covers a runtime that shuts down.
 pub struct Inbox {
     calls: Arc<Mutex<Calls>>,
@@ -107,7 +107,7 @@ impl Inbox {
         self.events.publish(event);
     }
 
-    /// Breaks the link. The cause is of the kind `ConnectionLost`.
+    /// Breaks the transport. The cause is of the kind `ConnectionLost`.
     pub fn end(mut self, cause: Error) {
         self.cause = Some(cause);
     }

@@ -1,4 +1,4 @@
-//! The end of a remote link that the session layer calls.
+//! The end of a remote transport that the session layer calls.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -6,21 +6,21 @@ use std::sync::Arc;
 use futures::{Sink, Stream};
 use tokio::sync::oneshot;
 
-use super::calls::{Inbox, link_after};
+use super::calls::{Inbox, transport_after};
 use super::pump::{self, Reader, lost};
 use super::{Frame, Liveness, Request, Response};
 use crate::runtime::{current_runtime, random_bytes};
 use crate::seam::reconnect::is_notice_of_move;
-use crate::seam::{EventSink, Hello, Link};
+use crate::seam::{EventSink, Hello, Transport};
 use crate::{ConnectionEvent, Metadata, Result};
 
 type Welcome = Option<oneshot::Sender<Result<Metadata>>>;
 
-/// Opens a link to a [`serve`](super::serve) at the other end of `sink` and `stream`. This is all
+/// Opens a transport to a [`serve`](super::serve) at the other end of `sink` and `stream`. This is all
 /// that a remote [`Backend::connect`](crate::backend::Backend::connect) has to do. If it
 /// fails, it has published nothing, so `events` can serve another attempt.
 ///
-/// `stream` gives frames, or results. An error of the kind `ConnectionLost` breaks the link, and is
+/// `stream` gives frames, or results. An error of the kind `ConnectionLost` breaks the transport, and is
 /// what its calls fail with.
 pub async fn connect(
     sink: impl Sink<Frame<Request>, Error: Display> + Unpin + Send + 'static,
@@ -28,9 +28,9 @@ pub async fn connect(
     hello: Hello,
     events: EventSink,
     liveness: Liveness,
-) -> Result<(Arc<dyn Link>, Metadata)> {
+) -> Result<(Arc<dyn Transport>, Metadata)> {
     let (runtime, epoch) = (current_runtime()?, u64::from_le_bytes(random_bytes()?));
-    let (link, mut outbox, inbox) = link_after(Some(Request::Hello(hello)), events);
+    let (transport, mut outbox, inbox) = transport_after(Some(Request::Hello(hello)), events);
     let (welcome, welcomed) = oneshot::channel();
     runtime.spawn(async move {
         let (reader, mut welcome) = (Reader::new(stream, Some(epoch), liveness), Some(welcome));
@@ -43,7 +43,7 @@ pub async fn connect(
             announce(&mut welcome, Err(cause));
         }
     });
-    Ok((link, welcomed.await.map_err(lost)??))
+    Ok((transport, welcomed.await.map_err(lost)??))
 }
 
 async fn read(

@@ -1,7 +1,7 @@
-//! A [`Link`](super::Link) carried over any transport of serialisable frames.
+//! A [`Transport`](super::Transport) carried over any transport of serialisable frames.
 //!
 //! Each side numbers what it sends, and sends something at every heartbeat. So a frame that is
-//! lost shows as a gap or as silence, and either one ends the link: the commands that took effect
+//! lost shows as a gap or as silence, and either one ends the transport: the commands that took effect
 //! are always a prefix of those sent, each once. A repeated frame, or one from another epoch, is
 //! ignored.
 //!
@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use calls::{Inbox, Outbox, link};
+pub use calls::{Inbox, Outbox, transport};
 pub use client::connect;
 pub use server::serve;
 
@@ -50,7 +50,7 @@ impl<T> From<Frame<T>> for Result<Frame<T>> {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Request {
-    /// Opens the link. It comes first.
+    /// Opens the transport. It comes first.
     Hello(Hello),
     /// A command, whose reply will carry the same id.
     Call { id: u64, command: Command },
@@ -61,7 +61,7 @@ pub enum Request {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Response {
-    /// Accepts or refuses the link. It comes first.
+    /// Accepts or refuses the transport. It comes first.
     Welcome(Result<Metadata>),
     /// The reply to the call with this id.
     Reply { id: u64, reply: Result<Reply> },
@@ -69,7 +69,7 @@ pub enum Response {
     Event(ConnectionEvent),
 }
 
-/// How soon a silent link is given up.
+/// How soon a silent transport is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Liveness {
     heartbeat: Option<Duration>,

@@ -1,4 +1,4 @@
-//! The end of a remote link that carries out the commands.
+//! The end of a remote transport that carries out the commands.
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
@@ -13,7 +13,7 @@ use super::weight::Weight;
 use super::{Frame, Liveness, Request, Response};
 use crate::runtime::current_runtime;
 use crate::seam::reconnect::is_notice_of_move;
-use crate::seam::{Backend, Command, EventSink, Link};
+use crate::seam::{Backend, Command, EventSink, Transport};
 use crate::{ConnectionEvent, Error, Events, Result};
 
 /// Far more than the windows of a client allow, so only one that ignores its replies gets here.
@@ -21,8 +21,8 @@ const MOST_UNSENT_RESPONSES: usize = 1 << 20;
 /// With this much waiting for the client to read it, its next calls wait too.
 const MOST_UNSENT_BYTES: usize = 16 << 20;
 
-/// Serves one [`connect`](super::connect) from `backend`, until the client closes or the link
-/// breaks. Either way, and also if this future is dropped, the backend's link is closed.
+/// Serves one [`connect`](super::connect) from `backend`, until the client closes or the transport
+/// breaks. Either way, and also if this future is dropped, the backend's transport is closed.
 ///
 /// Limits are the client's to enforce, so serve only clients that you trust.
 pub async fn serve(
@@ -50,13 +50,13 @@ pub async fn serve(
     let published = events.subscribe();
     let connected = backend.connect(hello, events).await;
     outbox.reserve()?.fill(Response::Welcome(connected.clone().map(|(_, metadata)| metadata)));
-    let Ok((link, _)) = connected else {
+    let Ok((transport, _)) = connected else {
         drop(outbox);
         return write.await;
     };
-    let link = CloseOnDrop(link);
+    let transport = CloseOnDrop(transport);
     let read = async move {
-        let calls = carry_out(first.collect(), reader, &link, &outbox);
+        let calls = carry_out(first.collect(), reader, &transport, &outbox);
         let notice = tokio::select! {
             closed = calls => closed.map(|()| None)?,
             notice = forward(published, &outbox) => Some(notice?),
@@ -77,7 +77,7 @@ pub async fn serve(
 async fn carry_out(
     mut requests: Vec<Request>,
     mut reader: Reader<impl Stream<Item = Frame<Request>> + Unpin>,
-    link: &CloseOnDrop,
+    transport: &CloseOnDrop,
     outbox: &Outbox,
 ) -> Result<()> {
     loop {
@@ -90,7 +90,7 @@ async fn carry_out(
                 outbox.unsent.shrunk.notified().await;
             }
             let place = outbox.reserve()?;
-            link.0.call(command).on_reply(move |reply| match reply {
+            transport.0.call(command).on_reply(move |reply| match reply {
                 Err(notice) if is_notice_of_move(&notice) => place.leave_empty(notice),
                 reply => place.fill(Response::Reply { id, reply }),
             });
@@ -147,7 +147,7 @@ impl Outbox {
 impl Place {
     fn fill(self, response: Response) {
         self.0.unsent.bytes.fetch_add(response.weight(), Relaxed);
-        // An error only means that the link has ended, which the client finds out for itself.
+        // An error only means that the transport has ended, which the client finds out for itself.
         let _ = self.0.responses.send(response);
     }
 
@@ -165,7 +165,7 @@ impl Drop for Place {
     }
 }
 
-struct CloseOnDrop(Arc<dyn Link>);
+struct CloseOnDrop(Arc<dyn Transport>);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {

@@ -1,0 +1,286 @@
+//! Purging, moving, redriving and deleting. A step's records share a batch, so a message is never
+//! in both places or in neither.
+
+use jms_core::backend::{
+    Answer, BulkAction, BulkCursor, BulkOperation, BulkStep, MessageState, Outgoing, Reply,
+};
+use jms_core::property_names::{
+    DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
+    DEAD_LETTER_SUBSCRIPTION,
+};
+use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
+
+use super::unknown_request;
+use crate::broker::Engine;
+use crate::state::backlog::SCAN_LIMIT;
+use crate::state::clients::ask_again_later;
+use crate::state::errors::in_use;
+use crate::state::ids::{Place, QueueId};
+use crate::state::operation::{Obstacle, Targets, journal_bytes_of};
+use crate::state::selector_work::Subject;
+
+const STEP_BYTES: usize = 1 << 20;
+const DEAD_LETTER_PROPERTIES: [&str; 5] = [
+    DEAD_LETTER_REASON,
+    DEAD_LETTER_ORIGIN,
+    DEAD_LETTER_SUBSCRIPTION,
+    DEAD_LETTER_CLIENT_ID,
+    DEAD_LETTER_DELIVERIES,
+];
+
+/// Why a step ends short of a message.
+enum Halt {
+    NotLoaded,
+    Blocked(Obstacle),
+}
+
+fn text_of(envelope: &Envelope, property: &str) -> Option<String> {
+    envelope.message().property(property).ok().flatten()
+}
+
+/// `None` if the dead letter names no destination that it could go back to.
+fn as_it_was_sent(dead_letter: &Envelope) -> Option<Envelope> {
+    let origin: Destination = text_of(dead_letter, DEAD_LETTER_ORIGIN)?.parse().ok()?;
+    if origin.is_temporary() || origin.is_wildcard() {
+        return None;
+    }
+    let (mut headers, mut message) = (dead_letter.headers().clone(), dead_letter.message().clone());
+    DEAD_LETTER_PROPERTIES.into_iter().for_each(|name| drop(message.remove_property(name)));
+    headers.destination = origin;
+    Some(Envelope::decoded(headers, message))
+}
+
+impl Engine {
+    pub(super) fn bulk(&mut self, bulk: &BulkOperation) -> Result<Answer> {
+        let mut step = BulkStep::default();
+        match bulk.action {
+            BulkAction::Delete => self.check_unused(&bulk.source)?,
+            BulkAction::Purge | BulkAction::MoveTo(_) | BulkAction::Redrive => {}
+            _ => return Err(unknown_request()),
+        }
+        if bulk.source.is_topic() {
+            self.delete_subscriptions(&bulk.source, &mut step)?;
+        } else if let Some(id) = self.queues.named(&bulk.source)
+            && let Some((place, halt)) = self.bulk_queue(id, bulk, &mut step)
+            && step.examined == 0
+        {
+            return self.wait_out(id, place, halt);
+        }
+        if bulk.action == BulkAction::Delete && step.next.is_none() {
+            drop(self.set_paused(&bulk.source, false)?);
+        }
+        Ok(self.log.answer_when_safe(Ok(Reply::Swept(step))))
+    }
+
+    fn check_unused(&self, destination: &Destination) -> Result<()> {
+        let queues = self.queues.of(destination);
+        if queues
+            .iter()
+            .filter_map(|id| self.queues.get(id))
+            .any(|queue| !queue.consumers.is_empty())
+        {
+            return Err(in_use(format!(
+                "{destination} has consumers, which `jms stats` names; close them first"
+            )));
+        }
+        Ok(())
+    }
+
+    fn delete_subscriptions(&mut self, topic: &Destination, step: &mut BulkStep) -> Result<()> {
+        let ids = self.queues.of(topic);
+        let queues = ids.iter().filter_map(|id| self.queues.get(id));
+        if queues.clone().any(|queue| queue.hosted().is_some()) {
+            let description =
+                format!("the subscriptions to {topic} are every peer's; unsubscribe each by name");
+            return Err(Error::new(ErrorKind::Unsupported, description));
+        }
+        step.depth = queues.map(|queue| queue.backlog.usage.messages).sum();
+        (step.swept.messages, step.examined) = (step.depth, step.depth);
+        ids.into_iter().for_each(|id| self.end_queue(id));
+        Ok(())
+    }
+
+    fn bulk_queue(
+        &mut self,
+        id: QueueId,
+        bulk: &BulkOperation,
+        step: &mut BulkStep,
+    ) -> Option<(Place, Halt)> {
+        let mut cursor = bulk.from.unwrap_or(BulkCursor { place: 0, newest: self.last_seq });
+        step.depth = self.queues.get(&id)?.backlog.usage.messages;
+        let is_read = bulk.selector.is_some()
+            || !matches!(bulk.action, BulkAction::Purge | BulkAction::Delete);
+        let mut bytes = 0;
+        loop {
+            let backlog = &self.queues.get(&id)?.backlog;
+            let Some((entry, state)) = backlog.visible(Place(cursor.place), true).next() else {
+                step.next = None;
+                return None;
+            };
+            let place = entry.place;
+            if place.seq() > cursor.newest {
+                cursor.place = Place::in_rank(place.rank() + 1, 0).0;
+                continue;
+            }
+            cursor.place = place.0;
+            step.next = Some(cursor);
+            if step.examined >= SCAN_LIMIT as u64
+                || bytes >= STEP_BYTES
+                || step.swept.messages >= bulk.limit
+            {
+                return None;
+            }
+            let mut envelope = None;
+            if is_read {
+                let Some(loaded) = self.store.envelope_of(entry) else {
+                    return Some((place, Halt::NotLoaded));
+                };
+                bytes += loaded.footprint();
+                envelope = Some(loaded.clone());
+            }
+            let is_meant = match &envelope {
+                Some(envelope) if envelope.headers().is_expired_at(self.now.wall) => Some(false),
+                Some(envelope) => {
+                    self.selector_work.selects(bulk.selector.as_ref(), place.seq(), envelope)
+                }
+                None => Some(true),
+            };
+            let Some(is_meant) = is_meant else {
+                return Some((place, Halt::Blocked(Obstacle::Selectors)));
+            };
+            if is_meant && state == MessageState::Held {
+                step.swept.in_flight += 1;
+            } else if is_meant {
+                match self.dispose_of(id, place, envelope, bulk) {
+                    Ok(true) => step.swept.messages += 1,
+                    Ok(false) => step.swept.stranded += 1,
+                    Err(obstacle) => return Some((place, Halt::Blocked(obstacle))),
+                }
+            }
+            step.examined += 1;
+            cursor.place = place.0 + 1;
+        }
+    }
+
+    /// False if nothing would take the message.
+    fn dispose_of(
+        &mut self,
+        id: QueueId,
+        place: Place,
+        envelope: Option<Envelope>,
+        bulk: &BulkOperation,
+    ) -> Result<bool, Obstacle> {
+        let onward = match (&bulk.action, envelope) {
+            (BulkAction::MoveTo(to), Some(envelope)) => {
+                Some(self.readdress(Subject::Accepted(place.seq()), &envelope, to)?)
+            }
+            (BulkAction::Redrive, Some(envelope)) => match as_it_was_sent(&envelope) {
+                Some(sent) => {
+                    Some(self.way_back(Subject::Redriven(place.seq()), &envelope, sent)?)
+                }
+                None => return Ok(false),
+            },
+            _ => None,
+        };
+        if let Some((envelope, targets)) = onward {
+            self.unused_queues.extend(targets.iter().map(|target| target.queue));
+            if targets.is_empty() || targets.iter().any(|target| target.queue == id) {
+                return Ok(false);
+            }
+            if !bulk.dry_run {
+                let outgoing = Outgoing::from(envelope);
+                self.check_room_for_move(id, &outgoing, &targets)?;
+                self.insert_in_order(outgoing.envelope, targets);
+            }
+        }
+        if !bulk.dry_run {
+            self.discard(id, place);
+        }
+        Ok(true)
+    }
+
+    fn readdress(
+        &mut self,
+        subject: Subject,
+        envelope: &Envelope,
+        to: &Destination,
+    ) -> Result<(Envelope, Targets), Obstacle> {
+        let mut headers = envelope.headers().clone();
+        headers.destination = to.clone();
+        let envelope = Envelope::decoded(headers, envelope.message().clone());
+        let targets = match self.hosting.uplink {
+            Some(uplink) => Targets::from_slice(&[self.target_in(uplink, &envelope)]),
+            None => self.route(subject, &envelope, |_, _| false).ok_or(Obstacle::Selectors)?,
+        };
+        Ok((envelope, targets))
+    }
+
+    /// A topic's dead letter skips the other subscriptions, which have had it.
+    fn way_back(
+        &mut self,
+        subject: Subject,
+        dead_letter: &Envelope,
+        sent: Envelope,
+    ) -> Result<(Envelope, Targets), Obstacle> {
+        if sent.headers().destination.is_queue() {
+            return self.readdress(subject, &sent, &sent.headers().destination);
+        }
+        let Some(name) = text_of(dead_letter, DEAD_LETTER_SUBSCRIPTION) else {
+            return Ok((sent, Targets::new()));
+        };
+        let client_id = text_of(dead_letter, DEAD_LETTER_CLIENT_ID);
+        let targets = self.route(subject, &sent, |engine, queue| {
+            let subscriber =
+                engine.queues.get(&queue).and_then(|queue| queue.subscriber.as_deref());
+            subscriber
+                .is_none_or(|one| one.kind.name() != Some(&name) || one.client_id != client_id)
+        });
+        // A durable subscription and a non-durable one can have the same name.
+        let lasting = |queue| self.queues.get(&queue).is_some_and(|queue| queue.is_lasting());
+        let targets = targets.ok_or(Obstacle::Selectors)?.into_iter();
+        Ok((sent, targets.max_by_key(|target| lasting(target.queue)).into_iter().collect()))
+    }
+
+    /// A move never makes room by dropping messages or subscribers.
+    fn check_room_for_move(
+        &mut self,
+        source: QueueId,
+        outgoing: &Outgoing,
+        targets: &Targets,
+    ) -> Result<(), Obstacle> {
+        for target in targets {
+            if self.is_one_queue_too_many(target.queue) {
+                return Err(Obstacle::Queues);
+            }
+            if let Some(queue) = self.queues.get(&target.queue)
+                && let Some(name) = queue.reached_bound(target.stored)
+            {
+                return Err(Obstacle::Bound { of: Some(queue.destination.clone()), name });
+            }
+        }
+        // One copy takes the room that the original frees, if both are on disk or both in memory.
+        let is_stored = self.target_in(source, &outgoing.envelope).stored;
+        let heir = targets.iter().position(|target| target.stored == is_stored);
+        let mut others = targets.iter().enumerate().filter(|(at, _)| Some(*at) != heir);
+        if let Some(obstacle) = others.find_map(|(_, one)| self.obstacle_to(*one, &[])) {
+            return Err(obstacle);
+        }
+        let bytes = journal_bytes_of(outgoing, targets);
+        self.log.find_room(bytes, self.now.steady).then_some(()).ok_or(Obstacle::Journal)
+    }
+
+    fn wait_out(&mut self, id: QueueId, place: Place, halt: Halt) -> Result<Answer> {
+        match halt {
+            Halt::NotLoaded => {
+                if let Some(queue) = self.queues.get(&id) {
+                    self.store
+                        .read_ahead(queue.backlog.visible(place, true).map(|(entry, _)| entry));
+                }
+            }
+            Halt::Blocked(Obstacle::Selectors) => return Ok(Answer::Now(Ok(Reply::AskAgain))),
+            Halt::Blocked(Obstacle::Journal) if !self.log.was_just_full(self.now.steady) => {}
+            Halt::Blocked(obstacle) => return Err(obstacle.into_error()),
+        }
+        Ok(ask_again_later(&mut self.askers))
+    }
+}
