@@ -1,6 +1,6 @@
 """Measures the embedded provider beside ActiveMQ Classic, Artemis and the physical limits.
 
-Needs Linux, cargo, Maven, a JDK and GNU time. A missed target is a result, not a failure.
+Needs Linux, cargo, Maven, a JDK and GNU time.
 """
 
 import argparse
@@ -46,6 +46,9 @@ def parse_arguments() -> argparse.Namespace:
         )
     parser.add_argument("--rounds", type=int, help="runs of each contender (3)")
     parser.add_argument("--seconds", type=float, help="length of a run (3)")
+    parser.add_argument(
+        "--sync-delay", type=int, default=0, metavar="MICROS", help="added to each sync, by strace"
+    )
     parser.add_argument("--smoke", action="store_true", help="tiny runs, to see that all work")
     parser.add_argument(
         "--dir",
@@ -77,6 +80,7 @@ def measure(arguments: argparse.Namespace, directory: Path) -> None:
         smoke=arguments.smoke,
         directory=directory,
         java=arguments.java,
+        sync_delay_micros=arguments.sync_delay,
     )
     notes = report.conditions(bench)
     bench.build()
@@ -86,7 +90,7 @@ def measure(arguments: argparse.Namespace, directory: Path) -> None:
                 WORKLOADS[name](bench)
     finally:
         # A late failure should not cost the minutes of figures before it.
-        tables = report.markdown(bench.figures, arguments.only, notes)
+        tables = report.markdown(bench.figures, notes)
         print(tables, end="")
     if arguments.markdown:
         arguments.markdown.write_text(tables, encoding="utf-8")

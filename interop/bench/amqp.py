@@ -1,10 +1,10 @@
 """Measures `amqp://` against one Artemis, beside bare fe2o3-amqp and Qpid JMS.
 
-Needs Linux, cargo, GNU time, Maven and a JDK. A missed target is a result, not a failure.
+Needs Linux, cargo, GNU time, Maven and a JDK.
 
-Each client has one connection, a session for each producer and consumer, and a prefetch of 1,000.
-It sends 128-byte bodies with an id and a timestamp, and checks that each comes once and in order.
-No non-persistent send waits for the broker. A persistent one waits for the sync, and has an id for
+Each client has one connection, and a session for each producer and consumer. jms-api and Qpid JMS
+run on their defaults, with listeners. Each sends 128-byte bodies with an id and a timestamp, and
+checks that each comes once and in order. A persistent send waits for the sync, and has an id for
 Artemis's duplicate detection; in a transaction it has none, and the commit waits. Every message is
 acknowledged.
 """
@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import amqp_report
-from amqp_report import BARE, BARE_ONE_THREAD, CONFIRMING, QPID, WORKLOADS
+from amqp_report import BARE, BARE_ONE_THREAD, QPID, WORKLOADS
 from bench import REPOSITORY, release_directory
 from figures import OURS, RATE, Figures, Sample, show
 from jvm import QUIET_OPTIONS, THROUGHPUT_OPTIONS, Jdk
@@ -69,21 +69,17 @@ class Race:
     port: int
 
     def natives(self, workload: str, seconds: float) -> Mapping[str, Command]:
-        def ours(parameters: str) -> Command:
-            url = f"amqp://jms:secret@127.0.0.1:{self.port}{parameters}"
-            return [self.jms, "--url", url, "bench", workload, "--json", f"--seconds={seconds}"]
-
+        url = f"amqp://jms:secret@127.0.0.1:{self.port}"
+        shape = "listener" if workload == "queue" else workload
         bare: Command = [self.bare, str(self.port), workload, str(seconds)]
         return {
-            OURS: ours("?confirm-non-persistent=false"),
-            **({CONFIRMING: ours("")} if workload == "queue" else {}),
+            OURS: [self.jms, "--url", url, "bench", shape, "--json", f"--seconds={seconds}"],
             BARE: [*bare, "all"],
             BARE_ONE_THREAD: [*bare, "one"],
         }
 
     def qpid(self, workload: str) -> Command:
-        presettled = str(workload == "queue").lower()
-        url = f"amqp://127.0.0.1:{self.port}?jms.presettlePolicy.presettleProducers={presettled}"
+        url = f"amqp://127.0.0.1:{self.port}"
         jar = PROJECT / "qpid/target/qpid.jar"
         # Netty is fastest with Unsafe.
         unsafe = ["--sun-misc-unsafe-memory-access=allow"] if self.jdk.version >= (23,) else []

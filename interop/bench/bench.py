@@ -32,6 +32,7 @@ class Bench:
     smoke: bool
     directory: Path
     java: Path | None
+    sync_delay_micros: int
     figures: Figures = field(default_factory=Figures)
 
     @property
@@ -49,12 +50,21 @@ class Bench:
         if self.brokers:
             jvm.build()
 
-    def ours(self, store: Path, workload: str, *options: str) -> Command:
+    def ours(self, store: Path, *arguments: str) -> Command:
         program = release_directory() / BINARIES[OURS]
-        return [program, "--url", store.as_uri(), "bench", workload, "--json", *options]
+        return self.slowed([program, "--url", store.as_uri(), "bench", "--json", *arguments])
 
-    def limit(self, store: Path, workload: str, *options: str) -> Command:
-        return [release_directory() / BINARIES[LIMIT], workload, "--dir", store, *options]
+    def limit(self, store: Path, *arguments: str) -> Command:
+        return self.slowed([release_directory() / BINARIES[LIMIT], "--dir", store, *arguments])
+
+    def slowed(self, command: Command) -> Command:
+        """The command, with each of its syncs delayed if that is wanted."""
+        if not self.sync_delay_micros:
+            return command
+        syncs = "fdatasync,fsync,msync"
+        quietly = ["strace", "--follow-forks", "--seccomp-bpf", "--output=/dev/null"]
+        delay = f"--inject={syncs}:delay_exit={self.sync_delay_micros}"
+        return [*quietly, f"--trace={syncs}", delay, *command]
 
     @contextmanager
     def fresh_store(self) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from bench import Bench
-from figures import BROKERS, LIMIT, MEMORY, OURS, P50, P99, RATE, SECONDS, Sample
+from figures import LIMIT, MEMORY, OURS, P50, P99, RATE, SECONDS, Sample
 from processes import BenchError, Child, Command, run, run_for_memory
 
 # A broker warms up in several runs, so that the JIT also sees it start and stop.
@@ -20,21 +20,39 @@ Turn = Callable[[Path], Sample]
 
 @dataclass(frozen=True)
 class Contest:
-    workload: str
-    entrants: tuple[str, ...] = (OURS, LIMIT, *BROKERS)
-    options: tuple[str, ...] = ()
+    arguments: str
+    """Those of `jms bench`."""
+    limit: str | None = "queue"
+    has_brokers: bool = True
     metrics: tuple[str, ...] = (RATE,)
 
 
+SYNC_RATE = "durable-1"
 CONTESTS = {
     "queue": Contest("queue"),
-    "fanout": Contest("fanout"),
-    "selectors": Contest("selectors", options=("--subscribers=1000",)),
-    "selectors-10k": Contest("selectors", (OURS, LIMIT), ("--subscribers=10000",)),
-    "request": Contest("request", (OURS, *BROKERS), metrics=(P50, P99)),
-    "durable-1": Contest("durable-1"),
-    "durable-16": Contest("durable-16"),
-    "durable-tx": Contest("durable-tx"),
+    "listener": Contest("listener"),
+    "container": Contest("container"),
+    "container-4": Contest("container --consumers=4"),
+    "container-32": Contest("container --consumers=32"),
+    "relay": Contest("relay"),
+    "competing": Contest("competing"),
+    "individual": Contest("individual"),
+    "grouped": Contest("grouped"),
+    "expiring": Contest("expiring"),
+    "second-process": Contest("queue --second-process", has_brokers=False),
+    "fanout": Contest("fanout", "fanout"),
+    "selectors": Contest("selectors", "selectors"),
+    "ranges": Contest("ranges", "selectors"),
+    "request": Contest("request", None, metrics=(P50, P99)),
+    "latency": Contest("latency --rate=100000", None, False, (P50, P99)),
+    "durable-latency": Contest("latency --persistent --rate=500", None, False, (P50, P99)),
+    "durable-1": Contest("durable-1", SYNC_RATE),
+    "durable-16": Contest("durable-16", SYNC_RATE),
+    "durable-queue": Contest("queue --persistent", SYNC_RATE),
+    "durable-container": Contest("container --persistent", SYNC_RATE),
+    "durable-container-32": Contest("container --persistent --consumers=32", SYNC_RATE),
+    "durable-tx": Contest("durable-tx", SYNC_RATE),
+    "durable-batch": Contest("batch --persistent", SYNC_RATE, has_brokers=False),
 }
 
 
@@ -57,23 +75,20 @@ def take_turns(
 def compete(name: str, bench: Bench) -> None:
     """Each workload gets new JVMs, so that their code is compiled for it alone."""
     contest = CONTESTS[name]
-    options = (f"--seconds={bench.seconds:g}", *contest.options)
-    entrants = [contender for contender in bench.contenders if contender in contest.entrants]
+    arguments, seconds = contest.arguments.split(), f"--seconds={bench.seconds:g}"
     turns: dict[str, Turn] = {}
+    if OURS in bench.contenders:
+        turns[OURS] = lambda store: run(bench.ours(store, *arguments, seconds))
+    if LIMIT in bench.contenders and (limit := contest.limit):
+        turns[LIMIT] = lambda store: run(bench.limit(store, limit, seconds))
     with ExitStack() as jvms:
-        for contender in entrants:
-            if contender == OURS:
-                turns[OURS] = lambda store: run(bench.ours(store, contest.workload, *options))
-            elif contender == LIMIT:
-                turns[LIMIT] = lambda store: run(bench.limit(store, contest.workload, *options))
-            else:
-                child = jvms.enter_context(
-                    Child(bench.jdk.for_throughput(contender, contest.workload))
-                )
-                for seconds in () if bench.smoke else WARM_UP_SECONDS:
-                    with bench.fresh_store() as store:
-                        run_broker(child, seconds, store)
-                turns[contender] = partial(run_broker, child, bench.seconds)
+        for broker in bench.brokers if contest.has_brokers else ():
+            command = bench.slowed(bench.jdk.for_throughput(broker, arguments))
+            child = jvms.enter_context(Child(command))
+            for warm_up in () if bench.smoke else WARM_UP_SECONDS:
+                with bench.fresh_store() as store:
+                    run_broker(child, warm_up, store)
+            turns[broker] = partial(run_broker, child, bench.seconds)
         take_turns(bench, name, turns, contest.metrics)
 
 

@@ -66,8 +66,8 @@ class Jdk:
     def cache_kind(self) -> str:
         return "AOT" if self.version >= (25,) else "CDS"
 
-    def for_throughput(self, broker: str, workload: str) -> Command:
-        return self._command(THROUGHPUT_OPTIONS, broker, workload)
+    def for_throughput(self, broker: str, workload: Sequence[str]) -> Command:
+        return self._command(THROUGHPUT_OPTIONS, broker, *workload)
 
     def for_writing_cache(self, broker: str, cache: Path) -> Command:
         option = "AOTCacheOutput" if self.cache_kind == "AOT" else "ArchiveClassesAtExit"
@@ -88,8 +88,8 @@ class Jdk:
         options += ["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-Djava.net.preferIPv4Stack=true"]
         return [*self._java(options), "-cp", JAR, "peers.Stream"]
 
-    def _command(self, options: tuple[str, ...], broker: str, workload: str) -> Command:
-        return [*self._java(options), "-jar", JAR, broker, workload]
+    def _command(self, options: tuple[str, ...], *arguments: str) -> Command:
+        return [*self._java(options), "-jar", JAR, *arguments]
 
     def _java(self, options: Sequence[str]) -> Command:
         # Netty and the mapped journal are fastest with Unsafe.

@@ -1,6 +1,6 @@
 """Measures the multicast provider beside Aeron and JGroups, from one host to three.
 
-Needs Linux, root, ip, nft, cargo, Maven and a JDK. A missed target is a result, not a failure.
+Needs Linux, root, ip, nft, cargo, Maven and a JDK.
 """
 
 import argparse
@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from bench import REPOSITORY, release_directory
 from figures import MEMORY, OURS, RATE, Figures, Sample, show
 from lan import PUBLISHER, SUBSCRIBERS, Lan, address, lan
 from processes import BenchError, Command, output_of, parse
+from report import table
 
 DURABLE = "jms-durable"
 # The library, and its largest datagram.
@@ -86,6 +87,15 @@ class Race:
             messages = parse(publisher.read_line())["messages"]
             return {BYTES: network.bytes_sent(PUBLISHER) / messages}
 
+    def queue_rate(self) -> Sample:
+        """The producer and the consumer are at one peer, and a relay holds the queue."""
+        relay = SUBSCRIBERS[0]
+        with lan(self.directory) as network:
+            network.start(relay, self.ours(network, relay, "peer", name="relay")).when_ready()
+            bench = ["bench", "queue", "--json", "--seconds", str(self.seconds)]
+            user = network.start(PUBLISHER, self.ours(network, PUBLISHER, *bench, via="relay"))
+            return {RATE: parse(user.read_line())[RATE]}
+
     def memory_while_stalled(self) -> Sample:
         """The largest peak of any peer. Nobody reads what the stalled subscriber prints."""
         bounded = {"max-memory-size": "16MiB"}
@@ -119,41 +129,29 @@ def measure(race: Race, contenders: list[str], losses: list[int], rounds: int) -
         if OURS in contenders:
             for subscribers in (1, 3):
                 record(f"to {subscribers}", OURS, race.wire_bytes(subscribers))
+            record("queue", OURS, race.queue_rate())
             record("stalled", OURS, race.memory_while_stalled())
     return figures
 
 
-def verdicts(figures: Figures) -> Iterator[tuple[str, str, bool]]:
-    """Each target that could be judged, what was measured, and whether that meets it."""
-
-    def rate(loss: int, contender: str) -> float | None:
-        return figures.median(f"loss {loss}", contender, RATE)
-
-    for loss, wanted in zip(LOSSES, (2, 1, 1), strict=True):
-        rivals = [rate(loss, rival) for rival in RIVALS if rival != "aeron-large"]
-        if (ours := rate(loss, OURS)) and all(rivals):
-            ratio = ours / max(filter(None, rivals))
-            yield f"{loss}% loss: {wanted}x the faster peer", f"{ratio:.2f}x", ratio >= wanted
-    if (ours := rate(0, OURS)) and (durable := rate(0, DURABLE)):
-        yield "Persistent: 0.25x non-persistent", f"{durable / ours:.2f}x", durable >= ours / 4
-    one, three = (figures.median(f"to {count}", OURS, BYTES) for count in (1, 3))
-    if one and three:
-        measured = f"{three / one:.2f}x ({three:.0f} and {one:.0f} a message)"
-        yield "Bytes sent to three subscribers: at most 1.2x one", measured, three <= 1.2 * one
-    if peak := figures.median("stalled", OURS, MEMORY):
-        yield "Memory with a stalled subscriber: under 64 MB", show(MEMORY, peak), peak < 64e6
-
-
-def markdown(figures: Figures, labels: Mapping[str, str]) -> str:
-    lines = ["| Messages a second | No loss | 1% loss | 5% loss |", "|---|---|---|---|"]
-    for contender, label in labels.items():
-        rates = [figures.median(f"loss {loss}", contender, RATE) for loss in LOSSES]
-        if any(rates):
-            lines.append(f"| {label} | {' | '.join(show(RATE, r) if r else '' for r in rates)} |")
-    lines += ["", "| Target | Measured | Met |", "|---|---|---|"]
-    for target, measured, is_met in verdicts(figures):
-        lines.append(f"| {target} | {measured} | {'yes' if is_met else '**no**'} |")
-    return "\n".join(lines)
+def markdown(figures: Figures) -> str:
+    rates = []
+    for contender, label in LABELS.items():
+        medians = [figures.median(f"loss {loss}", contender, RATE) for loss in LOSSES]
+        if any(medians):
+            rates.append([label, *(show(RATE, rate) if rate else "" for rate in medians)])
+    others = [
+        [label, show(metric, value) if metric != BYTES else f"{value:.0f} B"]
+        for label, workload, metric in [
+            ("Sent for each message to one subscriber", "to 1", BYTES),
+            ("The same to three", "to 3", BYTES),
+            ("Peak memory beside a stalled subscriber", "stalled", MEMORY),
+            ("A non-persistent queue, to a relay and back", "queue", RATE),
+        ]
+        if (value := figures.median(workload, OURS, metric))
+    ]
+    head = ["Messages a second", "No loss", "1% loss", "5% loss"]
+    return f"{table(head, rates)}\n\n{table(['jms-api', 'Result'], others)}"
 
 
 def main() -> int:
@@ -184,7 +182,7 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    print(markdown(figures, LABELS), end="\n\n")
+    print(markdown(figures), end="\n\n")
     print(", ".join(f"{library} on {jdk.name}" for library, jdk in jdks.items()))
     return 0
 

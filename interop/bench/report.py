@@ -1,18 +1,30 @@
-"""The figures as Markdown, aligned so that it also reads well in a terminal."""
+"""The figures as Markdown."""
 
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jvm
 from bench import REPOSITORY, Bench
 from contests import CONTESTS
-from figures import LABELS, MEMORY, OURS, P50, P99, RATE, SECONDS, Figures, show, three_digits
+from figures import (
+    LABELS,
+    LIMIT,
+    MEGABYTE,
+    MEMORY,
+    OURS,
+    P50,
+    P99,
+    RATE,
+    SECONDS,
+    Figures,
+    show,
+    three_digits,
+)
 from processes import output_of
-from targets import TARGETS
 
 METRIC_NAMES = {
     RATE: "messages",
@@ -21,6 +33,19 @@ METRIC_NAMES = {
     SECONDS: "launch to exit",
     MEMORY: "peak memory",
 }
+
+# The workload, what is shown, its metric, the metric or number to divide that by, and the unit.
+SCALE_FIGURES: Sequence[tuple[str, str, str, str | float, str]] = (
+    ("backlog-1m", "peak memory", MEMORY, MEGABYTE, " MB"),
+    ("backlog-1m", "reopening / reading twice, cached", "open_seconds", "read_seconds", "×"),
+    ("backlog-1m", "the same from the disk", "cold_open_seconds", "cold_read_seconds", "×"),
+    ("backlog-10m", "peak memory for each message", "bytes_per_message", 1, " B"),
+    ("backlog-10m", "send rate / an empty queue's", "fill", "fill_empty", "×"),
+    ("backlog-10m", "receive rate / an empty queue's", "drain", "drain_empty", "×"),
+    ("compaction", "the directory afterwards", "disk_bytes", MEGABYTE, " MB"),
+    ("idle", "CPU use", "cpu_share", 0.01, "% of a core"),
+    ("idle", "peak memory", MEMORY, MEGABYTE, " MB"),
+)
 
 
 @dataclass(frozen=True)
@@ -43,32 +68,32 @@ def comparisons(figures: Figures) -> list[Comparison]:
     return found
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = (header, ["-" * width for width in widths], *rows)
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in [head, *rows]]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if rows else ""
 
 
 def medians_table(figures: Figures) -> str:
-    rows = [
-        [f"`{row.workload}`", METRIC_NAMES[row.metric]]
-        + [show(row.metric, row.medians[name]) if name in row.medians else "" for name in LABELS]
-        for row in comparisons(figures)
-    ]
-    return table(["Workload", "Median", *LABELS.values()], rows) if rows else ""
+    def cells(row: Comparison) -> Iterator[str]:
+        yield f"`{row.workload}`" + ("" if row.metric == RATE else f", {METRIC_NAMES[row.metric]}")
+        for name in LABELS:
+            yield show(row.metric, row.medians[name]) if name in row.medians else ""
+        ours = row.medians.get(OURS)
+        for other in (row.medians.get(LIMIT), figures.best_jvm(row.workload, row.metric)):
+            yield f"{three_digits(ours / other)}×" if ours and other else ""
+
+    head = ["Workload", *LABELS.values(), "To the limit", "To the better JVM"]
+    return table(head, [list(cells(row)) for row in comparisons(figures)])
 
 
-def targets_table(figures: Figures, workloads: Sequence[str]) -> str:
+def scale_table(figures: Figures) -> str:
     rows = []
-    for target in TARGETS:
-        measure = target.measure
-        if measure.workload in workloads:
-            value = measure.evaluate(figures)
-            result = "" if value is None else three_digits(value) + measure.unit
-            bound = f"{target.side.value} {three_digits(target.bound)}{measure.unit}"
-            verdict = target.verdict(figures).value
-            rows.append([f"`{measure.workload}`", measure.label, result, bound, verdict])
-    return table(["Workload", "Measure", "Result", "Target", "Verdict"], rows)
+    for workload, label, metric, divisor, unit in SCALE_FIGURES:
+        value = figures.median(workload, OURS, metric)
+        by = figures.median(workload, OURS, divisor) if isinstance(divisor, str) else divisor
+        if value is not None and by:
+            rows.append([f"`{workload}`", label, three_digits(value / by) + unit])
+    return table(["Workload", "Measure", "Result"], rows)
 
 
 def conditions(bench: Bench) -> list[str]:
@@ -93,6 +118,6 @@ def conditions(bench: Bench) -> list[str]:
     return [*lines, ", ".join(versions) + "."] if versions else lines
 
 
-def markdown(figures: Figures, workloads: Sequence[str], notes: Sequence[str]) -> str:
-    parts = ("\n".join(notes), medians_table(figures), targets_table(figures, workloads))
+def markdown(figures: Figures, notes: Sequence[str]) -> str:
+    parts = ("\n".join(notes), medians_table(figures), scale_table(figures))
     return "\n\n".join(filter(None, parts)) + "\n"

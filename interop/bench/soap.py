@@ -1,6 +1,6 @@
 """Measures the SOAP server on loopback, beside a bare hyper echo and an idle CXF endpoint.
 
-Needs Linux, cargo, Maven and a JDK. A missed target is a result, not a failure.
+Needs Linux, cargo, Maven and a JDK.
 """
 
 import argparse
@@ -91,6 +91,8 @@ class Race:
         with started(self.serve(MEMORY_URL)) as ours:
             url = ours.first_line.replace("http:", "soap:")
             figures.add("trips", "pipelined", self.rate("pipelined", url, self.seconds))
+            bench = ["bench", "queue", "--json", f"--seconds={self.seconds}"]
+            figures.add("trips", "queue", run([self.binaries / "jms", "--url", url, *bench]))
 
     def callbacks(self, figures: Figures, sizes: Sequence[int]) -> None:
         with ExitStack() as stack:

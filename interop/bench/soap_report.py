@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from chart import INK, text
 from figures import MEMORY, RATE, Figures, show, three_digits
+from report import table
 
 SIZES: Sequence[int] = (1, 2, 8, 32, 128, 512, 2048, 8192, 32768)
 AUDIENCES = {1: "one to one", 3: "one to three"}
@@ -18,6 +19,7 @@ TRIPS = {
     "publish": "`publish`, one at a time",
     "cxf": "A CXF endpoint that does nothing",
     "pipelined": "`soap://`, pipelined",
+    "queue": "`soap://`, a non-persistent queue, one to one",
 }
 
 PANEL_WIDTH, PLOT_WIDTH, PLOT_HEIGHT, LEFT, TOP = 440, 350, 240, 70, 36
@@ -33,47 +35,19 @@ def kilobytes(figures: Figures, live: int, size: int, way: str) -> float:
     return median(figures, f"{live} {size}", way) * size / 1000
 
 
-def verdicts(figures: Figures) -> Iterator[tuple[str, str, bool]]:
-    for target, workload, ours, other, wanted in [
-        ("`publish` / the echo", "trips", "publish", "echo", 0.6),
-        ("`publish` / CXF", "trips", "publish", "cxf", 1.5),
-        ("Pipelined messages / the echo", "trips", "pipelined", "echo", 3),
-        (
-            "900 live subscriptions, with 100 dead / without",
-            "crowd",
-            "beside the dead",
-            "alone",
-            0.8,
-        ),
-    ]:
-        ratio = median(figures, workload, ours) / median(figures, workload, other)
-        yield f"{target} ≥ {wanted}×", f"{ratio:.2f}×", ratio >= wanted
-    peak = median(figures, "crowd", "beside the dead", MEMORY)
-    yield "The server's peak memory with those < 128 MB", show(MEMORY, peak), peak < 128e6
-
-
-def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in [head, *rows]]
-    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
-
-
 def markdown(figures: Figures, sizes: Sequence[int]) -> str:
     trips = [[label, show(RATE, median(figures, "trips", name))] for name, label in TRIPS.items()]
-    crowd = 900 * median(figures, "crowd", "beside the dead")
-    trips.append(["Callbacks to 900 live subscriptions on `file:`", show(RATE, crowd)])
-    judged = [[name, value, "yes" if met else "**no**"] for name, value, met in verdicts(figures)]
+    for label, contender in [("", "alone"), (", beside 100 dead ones", "beside the dead")]:
+        rate = show(RATE, 900 * median(figures, "crowd", contender))
+        memory = show(MEMORY, median(figures, "crowd", contender, MEMORY))
+        trips.append([f"Callbacks to 900 subscriptions on `file:`{label}", f"{rate} in {memory}"])
     columns = [(live, way) for live in AUDIENCES for way in WAYS]
     head = ["Bytes", *(f"{WAYS[way][0]}, to {live}" for live, way in columns)]
     rates = [
         [f"{size:,}", *(three_digits(kilobytes(figures, live, size, way)) for live, way in columns)]
         for size in sizes
     ]
-    tables = [
-        (["128-byte bodies", "Rate"], trips),
-        (["Target", "Measured", "Met"], judged),
-        (head, rates),
-    ]
-    return "\n\n".join(table(*one) for one in tables)
+    return f"{table(['128-byte bodies', 'Rate'], trips)}\n\n{table(head, rates)}"
 
 
 def panel(

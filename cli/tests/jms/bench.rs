@@ -5,10 +5,17 @@ use crate::support::{Shell, json_lines};
 #[test]
 fn every_workload_reports_and_leaves_nothing_behind() {
     let shell = Shell::new();
-    let workloads = "queue fanout selectors request durable-1 durable-16 durable-tx startup fill \
-                     drain compaction idle";
-    for workload in workloads.split_whitespace() {
-        let options = "--json --seconds 0.05 --subscribers 20 --count 3000 --size 40";
+    let workloads = "queue listener container relay batch competing individual grouped expiring \
+                     latency fanout selectors ranges request durable-1 durable-16 durable-tx \
+                     startup fill drain compaction idle";
+    let plain = workloads.split_whitespace().map(|workload| (workload, "--subscribers 20"));
+    let others = [
+        ("container", "--persistent"),
+        ("latency", "--persistent --rate 500"),
+        ("queue", "--second-process"),
+    ];
+    for (workload, options) in plain.chain(others) {
+        let options = format!("--json --seconds 0.05 --count 3000 --size 40 {options}");
         let report = &json_lines(&shell.run(&format!("bench {workload} {options}")).ok())[0];
         assert_eq!(report["workload"], workload);
         let figure = |name: &str| report[name].as_f64().unwrap();
@@ -39,7 +46,8 @@ fn arguments_that_cannot_work_are_refused() {
         ("queue --size 1GiB", "from 8 to"),
         ("queue --seconds 0", "positive"),
         ("queue --seconds NaN", "positive"),
-        ("fanout --subscribers 0", "--subscribers"),
+        ("fanout --subscribers 0", "--consumers"),
+        ("queue --second-process --url mem://", "file:PATH"),
         ("sprint", "durable-tx"),
     ] {
         shell.run(&format!("bench {arguments}")).exits(2, &[mention]);

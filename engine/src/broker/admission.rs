@@ -1,28 +1,28 @@
 //! Whether a send or a commit can go in now: where it is routed, and what is full.
 
-use jms_core::backend::{Few, Outgoing};
+use jms_core::backend::Outgoing;
 use jms_core::internal::Findings;
 use jms_core::{DeliveryMode, Destination, Envelope, Overflow, Result};
 use smallvec::SmallVec;
 
 use super::Engine;
 use crate::state::errors::{deadline_exceeded, gone, no_such_temporary};
-use crate::state::ids::{ConnectionId, Place, QueueId};
+use crate::state::ids::{ConnectionId, Place, QueueId, SessionRef};
 use crate::state::keyed::KeyedRecords;
-use crate::state::operation::{Obstacle, Operation, Target, Targets, journal_bytes_of};
+use crate::state::operation::{
+    Obstacle, Operation, Route, Target, Targets, Transaction, journal_bytes_of,
+};
 use crate::state::selector_work::Subject;
 
 /// Runs `judge` with the findings of one send, and keeps them if there are any.
+#[inline(always)]
 fn with_findings<T>(
     all: &mut Vec<Findings>,
     send: usize,
     judge: impl FnOnce(&mut Findings) -> T,
 ) -> T {
-    if let Some(known) = all.get_mut(send) {
-        return judge(known);
-    }
     let mut findings = Findings::default();
-    let verdict = judge(&mut findings);
+    let verdict = judge(all.get_mut(send).unwrap_or(&mut findings));
     if !findings.is_empty() {
         all.resize_with(send, Findings::default);
         all.push(findings);
@@ -33,66 +33,78 @@ fn with_findings<T>(
 type Matches = SmallVec<[QueueId; 8]>;
 
 pub(super) enum Admission {
-    /// With the targets of each send.
-    Admitted(Few<Targets>),
+    Admitted,
     /// With the destination of the send that cannot go in, unless only records are in the way.
     Blocked(Option<Destination>, Obstacle),
 }
 
 impl Engine {
-    pub(super) fn admit(&mut self, operation: &mut Operation) -> Result<Admission> {
-        if let Some(blocked) = self.go_on_evaluating(operation) {
+    /// Leaves the route of each send in `routes`.
+    pub(super) fn admit(
+        &mut self,
+        operation: &mut Operation,
+        routes: &mut Vec<Route>,
+    ) -> Result<Admission> {
+        routes.clear();
+        let admission = self.find_routes(operation, routes);
+        if !matches!(admission, Ok(Admission::Admitted)) {
+            for target in routes.iter().flat_map(|route| &route.targets) {
+                self.forget_queue_if_unused(target.queue);
+            }
+        }
+        admission
+    }
+
+    #[inline(always)]
+    fn find_routes(
+        &mut self,
+        operation: &mut Operation,
+        routes: &mut Vec<Route>,
+    ) -> Result<Admission> {
+        if operation.unevaluated.is_some()
+            && let Some(blocked) = self.go_on_evaluating(operation)
+        {
             return Ok(blocked);
         }
-        let freed = self.check_transaction(operation)?;
+        let mut freed = Targets::new();
+        if let Some(transaction) = &operation.transaction {
+            self.check_transaction(operation.session, transaction, &mut freed)?;
+        }
         let mut journal_bytes = operation
             .transaction
             .as_ref()
             .map_or(0, |transaction| KeyedRecords::bytes_to_write(&transaction.records));
-        let mut routes = Few::default();
-        let mut refusal = None;
-        for (at, outgoing) in operation.sends.iter().enumerate() {
-            let route =
-                |findings: &mut _| self.route_if_new(operation.session.0, outgoing, findings);
-            let targets = match with_findings(&mut operation.findings, at, route) {
-                Ok(Some(targets)) => targets,
-                Ok(None) => {
-                    operation.unevaluated = Some(at);
-                    refusal = Some(Ok(self.wait_for_selectors(outgoing)));
-                    break;
-                }
-                Err(error) => {
-                    refusal = Some(Err(error));
-                    break;
-                }
-            };
-            let rank = Place::new(outgoing.envelope.headers().priority, 0).rank();
-            let obstacle = (!self.recall_what_it_outranks(&targets, rank))
-                .then_some(Obstacle::Recall)
-                .or_else(|| targets.iter().find_map(|target| self.obstacle_to(*target, &freed)));
-            journal_bytes += journal_bytes_of(outgoing, &targets);
-            routes.push(targets);
-            if let Some(obstacle) = obstacle {
-                let destination = outgoing.envelope.headers().destination.clone();
-                refusal = Some(Ok(Admission::Blocked(Some(destination), obstacle)));
-                break;
-            }
-        }
-        if refusal.is_none()
-            && self.log.is_enabled()
-            && journal_bytes > 0
-            && !self.log.has_room_for(journal_bytes)
+        routes.resize_with(operation.sends.len(), Route::default);
+        for (at, (outgoing, Route { targets, .. })) in
+            operation.sends.iter().zip(routes).enumerate()
         {
+            let route = |findings: &mut _| {
+                self.route_if_new(operation.session.0, outgoing, findings, targets)
+            };
+            if !with_findings(&mut operation.findings, at, route)? {
+                operation.unevaluated = Some(at);
+                return Ok(self.wait_for_selectors(outgoing));
+            }
+            let headers = outgoing.envelope.headers();
+            let blocked =
+                |obstacle| Ok(Admission::Blocked(Some(headers.destination.clone()), obstacle));
+            if !self.recall_what_it_outranks(targets, Place::new(headers.priority, 0).rank()) {
+                return blocked(Obstacle::Recall);
+            }
+            for target in &*targets {
+                if let Some(obstacle) = self.obstacle_to(*target, &freed) {
+                    return blocked(obstacle);
+                }
+            }
+            journal_bytes += journal_bytes_of(outgoing, targets);
+        }
+        if journal_bytes > 0 && self.log.is_enabled() && !self.log.has_room_for(journal_bytes) {
             self.log.ask_for_room(journal_bytes);
             let destination =
                 operation.sends.first().map(|one| one.envelope.headers().destination.clone());
-            refusal = Some(Ok(Admission::Blocked(destination, Obstacle::Journal)));
+            return Ok(Admission::Blocked(destination, Obstacle::Journal));
         }
-        let Some(refusal) = refusal else { return Ok(Admission::Admitted(routes)) };
-        for target in routes.iter().flatten() {
-            self.forget_queue_if_unused(target.queue);
-        }
-        refusal
+        Ok(Admission::Admitted)
     }
 
     /// False if it has to wait for that.
@@ -126,11 +138,14 @@ impl Engine {
         None
     }
 
-    /// Gives the queues in which the operation makes room.
-    fn check_transaction(&self, operation: &Operation) -> Result<Targets> {
-        let mut freed = Targets::new();
-        let Some(transaction) = &operation.transaction else { return Ok(freed) };
-        let session = self.sessions.get(&operation.session).ok_or_else(|| gone("session"))?;
+    /// Adds the queues in which the transaction makes room to `freed`.
+    fn check_transaction(
+        &self,
+        session: SessionRef,
+        transaction: &Transaction,
+        freed: &mut Targets,
+    ) -> Result<()> {
+        let session = self.sessions.get(&session).ok_or_else(|| gone("session"))?;
         for tag in &transaction.acknowledged {
             let held = session.held.get(tag.0).ok_or_else(deadline_exceeded)?;
             let stored = self.target_in(held.queue, &held.envelope).stored;
@@ -145,21 +160,22 @@ impl Engine {
                 .filter(|_| relieves_uplink)
                 .map(|queue| Target { queue, stored: true }),
         );
-        self.keyed.check_room(&transaction.records)?;
-        Ok(freed)
+        self.keyed.check_room(&transaction.records)
     }
 
-    /// A repeat has no targets, so nothing full can hold up its confirmation. `None` if the
-    /// selectors need more steps.
+    /// A repeat has no targets, so nothing full can hold up its confirmation. False if the selectors
+    /// need more steps.
+    #[inline(always)]
     fn route_if_new(
         &mut self,
         sender: ConnectionId,
         outgoing: &Outgoing,
         findings: &mut Findings,
-    ) -> Result<Option<Targets>> {
+        targets: &mut Targets,
+    ) -> Result<bool> {
         if outgoing.dedup.is_some() {
             if self.seen.is_repeat(outgoing, self.now.wall) {
-                return Ok(Some(Targets::new()));
+                return Ok(true);
             }
             self.seen.check_room(self.now.wall)?;
         }
@@ -168,23 +184,22 @@ impl Engine {
         if destination.is_temporary() && !self.connections.has_temporary(destination) {
             return Err(no_such_temporary(destination));
         }
-        if let Some(uplink) = self.hosting.uplink.filter(|_| !destination.is_temporary()) {
-            return Ok(Some(Targets::from_slice(&[self.target_in(uplink, envelope)])));
-        }
-        let mut queues = Matches::new();
-        let visit = |queue| queues.push(queue);
-        if destination.is_queue() {
-            queues.push(self.named_queue(destination));
-        } else if self
-            .queues
-            .topics()
-            .for_each_match(envelope, &mut self.selector_work.budget, findings, visit)
-            .is_none()
+        let uplink = self.hosting.uplink.filter(|_| !destination.is_temporary());
+        if let Some(queue) =
+            uplink.or_else(|| destination.is_queue().then(|| self.named_queue(destination)))
         {
-            return Ok(None);
+            targets.push(self.target_in(queue, envelope));
+            return Ok(true);
         }
-        queues.retain(|queue| !self.is_left_out_as_local(*queue, sender));
-        Ok(Some(queues.into_iter().map(|queue| self.target_in(queue, envelope)).collect()))
+        let (mut queues, budget) = (Matches::new(), &mut self.selector_work.budget);
+        let visit = |queue| queues.push(queue);
+        if self.queues.topics().for_each_match(envelope, budget, findings, visit).is_none() {
+            return Ok(false);
+        }
+        for queue in queues.iter().filter(|queue| !self.is_left_out_as_local(**queue, sender)) {
+            targets.push(self.target_in(*queue, envelope));
+        }
+        Ok(true)
     }
 
     /// Routes a message that belongs to no operation. `None` if the selectors need more steps.
@@ -216,8 +231,8 @@ impl Engine {
     }
 
     fn is_left_out_as_local(&self, queue: QueueId, sender: ConnectionId) -> bool {
-        let subscriber = self.queues.get(&queue).and_then(|queue| queue.subscriber.as_deref());
-        let Some(subscriber) = subscriber.filter(|one| one.kind.is_no_local()) else {
+        let queue = self.queues.get(&queue).filter(|queue| queue.is_no_local);
+        let Some(subscriber) = queue.and_then(|queue| queue.subscriber.as_deref()) else {
             return false;
         };
         match subscriber.connection {
@@ -241,6 +256,7 @@ impl Engine {
 
     /// A transaction passes a bound that its own acknowledgements relieve. Otherwise the consumers
     /// that could make room would wait for it.
+    #[inline(always)]
     pub(super) fn obstacle_to(&mut self, target: Target, freed: &[Target]) -> Option<Obstacle> {
         if self.is_one_queue_too_many(target.queue) {
             return Some(Obstacle::Queues);

@@ -92,7 +92,7 @@ impl Engine {
         };
         self.consumers.insert(id, consumer);
         self.sessions.entry(session).or_default().consumers.insert(id.1);
-        prefetcher.into_iter().for_each(|other| self.recall(other));
+        prefetcher.map(|(id, _)| id).into_iter().for_each(|other| self.recall(other));
         if has_failures {
             self.reconsider_backoffs(to);
         }
@@ -216,7 +216,7 @@ impl Engine {
             .partition(|aside| aside.held && !queue.is_forwarding);
         held.into_iter().for_each(|aside| queue.backlog.aside.insert(aside));
         delayed.into_iter().for_each(|aside| self.consume(id, &aside.entry));
-        prefetcher.into_iter().for_each(|consumer| self.recall(consumer));
+        prefetcher.map(|(id, _)| id).into_iter().for_each(|consumer| self.recall(consumer));
         self.wake_all(id);
         self.free_backlog(id);
     }

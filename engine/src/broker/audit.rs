@@ -41,7 +41,10 @@ impl Engine {
                 queue.open_consumers,
                 "{id:?}"
             );
-            assert!(queue.prefetcher.is_none_or(|one| self.leases.is_open(one)), "{id:?}");
+            assert!(
+                queue.prefetcher.map(|(id, _)| id).is_none_or(|one| self.leases.is_open(one)),
+                "{id:?}"
+            );
             let waits = |id| self.consumers.get(id).is_some_and(|one| one.waiter.is_some());
             assert!(queue.waiting.iter().all(waits), "{id:?} lists a consumer that does not wait");
         }

@@ -150,6 +150,7 @@ impl Engine {
             let now = self.now.steady;
             self.consumers.entry(id).and_modify(|one| one.window.note_given(transfers.len(), now));
         }
+        self.pass_the_wake_on(id);
         Ok(ending)
     }
 
@@ -159,10 +160,11 @@ impl Engine {
         let queue =
             self.queues.get_mut(&consumer.queue).filter(|queue| queue.consumers.len() == 1)?;
         let rank = self.leases.rank_for(id)?;
-        queue.prefetcher = Some(id);
+        queue.prefetcher = Some((id, rank));
         Some((rank, consumer.window.share_of(credit, self.now.steady)))
     }
 
+    #[inline(always)]
     fn search(&mut self, id: ConsumerRef, scan: &mut usize) -> Result<Search> {
         loop {
             let consumer = self.consumers.get_mut(&id).filter(|consumer| !consumer.closed);
@@ -172,7 +174,7 @@ impl Engine {
             if queue.ended {
                 return Err(if queue.is_lasting() { unsubscribed() } else { too_slow() });
             }
-            if queue.prefetcher.is_some_and(|other| other != id) {
+            if queue.prefetcher.is_some_and(|(other, _)| other != id) {
                 return Ok(Search::NotYet);
             }
             let backlog = &queue.backlog;
@@ -259,6 +261,7 @@ impl Engine {
         }
     }
 
+    #[inline(always)]
     fn transfer(&mut self, id: ConsumerRef, candidate: &Candidate) -> Option<Transfer> {
         let Candidate { queue: queue_id, place, is_stored, .. } = *candidate;
         let tag = Tag(self.next_number());

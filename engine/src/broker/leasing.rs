@@ -127,11 +127,10 @@ impl Engine {
     #[inline]
     pub(super) fn recall_if_outranked(
         &mut self,
-        prefetcher: Option<ConsumerRef>,
+        prefetcher: Option<(ConsumerRef, usize)>,
         rank: usize,
     ) -> bool {
-        let is_outranked = |id: &_| self.leases.get_mut(*id).is_some_and(|one| rank < one.rank);
-        prefetcher.filter(is_outranked).map(|id| self.recall(id)).is_none()
+        prefetcher.filter(|(_, held)| rank < *held).map(|(id, _)| self.recall(id)).is_none()
     }
 
     pub(super) fn stop_fetching(&mut self, id: ConsumerRef, unseen_from: Tag) {
@@ -151,7 +150,7 @@ impl Engine {
         let Some(lease) = self.leases.end(id) else { return };
         lease.call.into_iter().for_each(|call| self.reply(call, Ok(Reply::Done)));
         if let Some(queue) = self.consumers.get(&id).and_then(|one| self.queues.get_mut(&one.queue))
-            && queue.prefetcher.take_if(|prefetcher| *prefetcher == id).is_some()
+            && queue.prefetcher.take_if(|(prefetcher, _)| *prefetcher == id).is_some()
         {
             self.parked.notice_room(None);
             self.wake_askers();

@@ -70,6 +70,9 @@ pub struct Engine {
     log: state::log::Log,
     store: state::store::Store,
 
+    /// Kept between sends for its allocation.
+    routes: Vec<state::operation::Route>,
+
     // What the current step leaves for its end.
     unused_queues: Vec<QueueId>,
     /// How many queues there were as the last step ended.
@@ -107,6 +110,7 @@ impl Engine {
 
     /// Tells the engine the time, runs `act`, and gives the answers that became due. Every use of
     /// the engine goes through here.
+    #[inline(always)]
     pub fn step<T>(&mut self, now: Now, act: impl FnOnce(&mut Self) -> T) -> (T, Replies) {
         self.now = now;
         if self.timers.have_work(now) && !self.is_stopping {
@@ -120,6 +124,7 @@ impl Engine {
         (outcome, std::mem::take(&mut self.replies))
     }
 
+    #[inline]
     fn finish_step(&mut self) {
         self.log.end_step(self.now.steady);
         self.retry_for_room();

@@ -22,6 +22,7 @@ use crate::state::timers::Timer;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Between two slices of work on selectors, so that other commands get the lock.
 const EVALUATING_PAUSE: Duration = Duration::from_millis(1);
+const MOST_ROUTES_KEPT: usize = 1024;
 
 /// Why parked operations are tried again.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,19 +41,17 @@ impl Engine {
         id: OperationId,
         outgoing: Outgoing,
     ) -> Result<Answer> {
-        let mut ahead = None;
-        if !self.parked.is_empty() {
-            let destination = Some(outgoing.envelope.headers().destination.clone());
-            ahead = self.parked.get(&destination).map(|line| (destination, line.obstacle.clone()));
-        }
-        let operation = Operation::new(session, id, Few::one(outgoing), None);
         if !self.sessions.contains_key(&session) {
             return Err(gone("session"));
         }
-        Ok(match ahead {
-            Some((destination, obstacle)) => self.park(operation, destination, obstacle),
-            None => self.submit(operation),
-        })
+        if !self.parked.is_empty()
+            && let destination = Some(outgoing.envelope.headers().destination.clone())
+            && let Some(obstacle) = self.parked.get(&destination).map(|line| line.obstacle.clone())
+        {
+            let operation = Operation::new(session, id, Few::one(outgoing), None);
+            return Ok(self.park(operation, destination, obstacle));
+        }
+        Ok(self.submit(Operation::new(session, id, Few::one(outgoing), None)))
     }
 
     /// A commit does not queue behind sends, since it may be what makes room for them.
@@ -72,12 +71,14 @@ impl Engine {
         }
         *last = Some(id);
         let transaction = Some(Box::new(Transaction { acknowledged, records, host }));
-        Ok(self.submit(Operation::new(session, id, sends.into_iter().collect(), transaction)))
+        Ok(self.submit(Operation::new(session, id, sends.into(), transaction)))
     }
 
+    #[inline(always)]
     fn submit(&mut self, mut operation: Operation) -> Answer {
-        match self.admit(&mut operation) {
-            Ok(Admission::Admitted(routes)) => match self.accept(operation, routes) {
+        let mut routes = std::mem::take(&mut self.routes);
+        let answer = match self.admit(&mut operation, &mut routes) {
+            Ok(Admission::Admitted) => match self.accept(&mut operation, &mut routes) {
                 Confirmation::Now(reply) => Answer::Now(Ok(reply)),
                 Confirmation::WhenSafe(reply) => self.log.answer_when_safe(Ok(reply)),
             },
@@ -88,7 +89,11 @@ impl Engine {
                 self.roll_back(operation);
                 Answer::Now(Err(error))
             }
+        };
+        if routes.capacity() <= MOST_ROUTES_KEPT {
+            self.routes = routes;
         }
+        answer
     }
 
     fn park(
@@ -203,7 +208,7 @@ impl Engine {
     }
 
     fn retry_lines(&mut self, names: BTreeSet<Option<Destination>>, retry: Retry) {
-        let (mut moved, lines) = (Vec::new(), names.len());
+        let (mut moved, mut routes, lines) = (Vec::new(), Vec::new(), names.len());
         for destination in names {
             let Some(mut line) = self.parked.take(&destination) else { continue };
             if retry == Retry::ToEvaluate {
@@ -213,7 +218,7 @@ impl Engine {
                 continue;
             }
             while let Some(mut parked) = line.waiting.pop_front() {
-                let admission = match self.admit(&mut parked.operation) {
+                let admission = match self.admit(&mut parked.operation, &mut routes) {
                     Ok(Admission::Blocked(_, Obstacle::Journal)) if retry == Retry::OnAFullDisk => {
                         Err(Obstacle::Journal.into_error())
                     }
@@ -229,8 +234,8 @@ impl Engine {
                     session.parked.remove(&parked.operation.id);
                 }
                 match admission {
-                    Ok(Admission::Admitted(routes)) => {
-                        let confirmation = self.accept(parked.operation, routes);
+                    Ok(Admission::Admitted) => {
+                        let confirmation = self.accept(&mut parked.operation, &mut routes);
                         self.confirm(parked.responder, confirmation);
                     }
                     Ok(Admission::Blocked(at, obstacle)) => moved.push((parked, at, obstacle)),

@@ -48,7 +48,7 @@ impl Engine {
         let mut callers = self.log.callers;
         for effect in self.log.end_write() {
             match effect {
-                Effect::Publish(accepted) => self.publish(accepted, placed),
+                Effect::Publish(envelope, route) => self.publish(envelope, &route, placed),
                 Effect::Published(session) => {
                     if let Some(session) = self.sessions.get_mut(&session) {
                         session.unpublished -= 1;

@@ -3,18 +3,20 @@
 //! No consumer sees a message before its record is on disk. If one could, a crash might undo a
 //! transaction whose sends had already had effects.
 
-use jms_core::backend::{Credit, Few, Outcome, Reply};
+use std::mem;
+
+use jms_core::backend::{Credit, Outcome, Reply};
 use jms_core::{Envelope, Overflow};
 
 use super::Engine;
 use crate::format::{MessageRecord, Placement, Record, write_message};
-use crate::journal::Placed;
+use crate::journal::{Placed, Span};
 use crate::state::backlog::{Aside, Entry, charge_for};
 use crate::state::groups::Groups;
 use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
 use crate::state::log::Effect;
-use crate::state::operation::{Accepted, Operation, Targets};
+use crate::state::operation::{Operation, Route, Target, Targets};
 use crate::state::queue::Queue;
 
 pub(super) enum Confirmation {
@@ -23,20 +25,22 @@ pub(super) enum Confirmation {
 }
 
 impl Engine {
-    pub(super) fn accept(&mut self, operation: Operation, routes: Few<Targets>) -> Confirmation {
-        let Operation { session, sends, transaction, .. } = operation;
-        let records_before = self.log.records;
-        let mut accepted = Few::default();
-        let (mut has_repeat, mut wants_credit) = (false, false);
-        for (outgoing, targets) in sends.into_items().zip(routes.into_items()) {
+    pub(super) fn accept(
+        &mut self,
+        operation: &mut Operation,
+        routes: &mut [Route],
+    ) -> Confirmation {
+        let (session, records_before) = (operation.session, self.log.records);
+        let mut has_repeat = false;
+        for (outgoing, route) in operation.sends.iter().zip(&mut *routes) {
             if outgoing.dedup.is_some() {
                 // Asked again, since a transaction can repeat its own send.
-                if self.seen.is_repeat(&outgoing, self.now.wall) {
+                if self.seen.is_repeat(outgoing, self.now.wall) {
                     has_repeat = true;
-                    self.unused_queues.extend(targets.iter().map(|target| target.queue));
+                    self.unused_queues.extend(route.targets.iter().map(|target| target.queue));
                     continue;
                 }
-                self.seen.remember(&outgoing, self.now.wall, &mut self.log);
+                self.seen.remember(outgoing, self.now.wall, &mut self.log);
             }
             // A crash could bring back a subscription that has just ended, without this message.
             if self.log.unsubscribed_in > self.log.safe
@@ -44,16 +48,15 @@ impl Engine {
             {
                 self.log.rely_on_earlier_record();
             }
-            wants_credit |= outgoing.wants_credit;
-            accepted.push(self.accept_message(outgoing.envelope, targets));
+            self.accept_message(&outgoing.envelope, route);
         }
-        let reply = match &*accepted {
-            _ if transaction.is_some() => Reply::Done,
-            [] => Reply::Duplicate,
-            [one] if wants_credit => Reply::Credit(self.room_in_all(&one.targets)),
+        let reply = match (&*operation.sends, &*routes) {
+            _ if operation.transaction.is_some() => Reply::Done,
+            _ if has_repeat => Reply::Duplicate,
+            ([one], [route]) if one.wants_credit => Reply::Credit(self.room_in_all(&route.targets)),
             _ => Reply::Done,
         };
-        if let Some(transaction) = transaction {
+        if let Some(transaction) = &operation.transaction {
             self.settle_all(session, &transaction.acknowledged, &Outcome::Acknowledge);
             for change in &transaction.records {
                 let (key, value) = (change.key.as_str(), change.value.as_deref());
@@ -67,16 +70,19 @@ impl Engine {
 
         // A repeat is confirmed only when the send that it repeats is safe.
         let waits = self.log.records != records_before || (has_repeat && !self.log.is_idle());
+        let sends = mem::take(&mut operation.sends).into_items().zip(routes);
         if self.log.is_enabled()
             && let Some(sender) = self.sessions.get_mut(&session)
             && (waits || sender.unpublished > 0)
         {
             sender.unpublished += 1;
-            accepted.into_items().for_each(|one| self.log.when_safe(Effect::Publish(one)));
+            for (outgoing, route) in sends {
+                self.log.when_safe(Effect::Publish(outgoing.envelope, mem::take(route)));
+            }
             self.log.when_safe(Effect::Published(session));
             return Confirmation::WhenSafe(reply);
         }
-        accepted.into_items().for_each(|one| self.publish(one, None));
+        sends.for_each(|(outgoing, route)| self.publish(outgoing.envelope, route, None));
         Confirmation::Now(reply)
     }
 
@@ -94,75 +100,86 @@ impl Engine {
     /// Puts a message into a queue, whatever its bounds, once the records so far are safe.
     pub(super) fn insert_past_bounds(&mut self, envelope: Envelope) {
         let queue = self.named_queue(&envelope.headers().destination);
-        let targets = Targets::from_slice(&[self.target_in(queue, &envelope)]);
-        let accepted = self.accept_message(envelope, targets);
-        if accepted.span.is_some() {
-            self.log.when_safe(Effect::Publish(accepted));
+        let mut route = Targets::from_slice(&[self.target_in(queue, &envelope)]).into();
+        self.accept_message(&envelope, &mut route);
+        if route.span.is_some() {
+            self.log.when_safe(Effect::Publish(envelope, route));
         } else {
-            self.publish(accepted, None);
+            self.publish(envelope, &route, None);
         }
     }
 
     /// As that, into these queues, and behind whatever else waits for the journal.
     pub(super) fn insert_in_order(&mut self, envelope: Envelope, targets: Targets) {
-        let accepted = self.accept_message(envelope, targets);
+        let mut route = targets.into();
+        self.accept_message(&envelope, &mut route);
         if self.log.is_enabled() {
-            self.log.when_safe(Effect::Publish(accepted));
+            self.log.when_safe(Effect::Publish(envelope, route));
         } else {
-            self.publish(accepted, None);
+            self.publish(envelope, &route, None);
         }
     }
 
-    fn accept_message(&mut self, envelope: Envelope, mut targets: Targets) -> Accepted {
+    fn accept_message(&mut self, envelope: &Envelope, route: &mut Route) {
         self.last_seq += 1;
         let headers = envelope.headers();
         let is_delayed = headers.delivery_time > headers.timestamp.max(self.now.wall);
-        let placement = Placement {
+        let placement = route.placement.insert(Placement {
             seq: self.last_seq,
             priority: headers.priority.level(),
             moved: false,
             expiration: headers.expiration,
             due: if is_delayed { headers.delivery_time } else { 0 },
-            footprint: charge_for(&envelope, true),
-            group: Groups::hash_of(&envelope),
-        };
-        let (mut queues, in_memory) = (smallvec::SmallVec::new(), charge_for(&envelope, false));
-        targets.retain(|target| {
-            let Some(queue) = self.queues.get_mut(&target.queue).filter(|queue| !queue.ended)
-            else {
-                return false;
+            footprint: charge_for(envelope, true),
+            group: Groups::hash_of(envelope),
+        });
+        let (mut at, mut is_stored) = (0, false);
+        while let Some(&Target { queue, stored }) = route.targets.get(at) {
+            let Some(queue) = self.queues.get_mut(&queue).filter(|queue| !queue.ended) else {
+                route.targets.remove(at);
+                continue;
             };
-            let charge = if target.stored { placement.footprint } else { in_memory };
-            queue.backlog.usage.add(charge, target.stored);
-            self.usage.add(charge, target.stored);
-            if target.stored {
-                queues.push(target.queue.0);
-            }
-            true
-        });
-        let span = (!queues.is_empty()).then(|| {
-            for queue in queues.iter().copied().map(QueueId) {
-                self.define_queue(queue);
-                if let Some(read) = self.queues.get_mut(&queue).filter(|one| one.open_consumers > 0)
-                {
-                    let place = Place::new(headers.priority, placement.seq);
-                    read.backlog.mark_arrival(queue, place, &mut self.log);
-                }
-            }
-            self.log.write_with(|out| {
-                MessageRecord { placement, queues, message: &[] }.write(out);
-                write_message(out, &envelope);
-            })
-        });
-        Accepted { envelope, placement, targets, span }
+            let charge = if stored { placement.footprint } else { charge_for(envelope, false) };
+            queue.backlog.usage.add(charge, stored);
+            self.usage.add(charge, stored);
+            (at, is_stored) = (at + 1, is_stored || stored);
+        }
+        if is_stored {
+            route.span = Some(self.write_record(envelope, *placement, &route.targets));
+        }
     }
 
-    pub(super) fn publish(&mut self, accepted: Accepted, placed: Option<&Placed>) {
-        let Accepted { envelope, placement, targets, span } = accepted;
-        let (Placement { seq, group, .. }, in_memory) = (placement, charge_for(&envelope, false));
-        if let Some((span, placed)) = span.zip(placed) {
+    fn write_record(
+        &mut self,
+        envelope: &Envelope,
+        placement: Placement,
+        targets: &[Target],
+    ) -> Span {
+        let mut queues = smallvec::SmallVec::new();
+        for &Target { queue, .. } in targets.iter().filter(|target| target.stored) {
+            queues.push(queue.0);
+            self.define_queue(queue);
+            if let Some(read) = self.queues.get_mut(&queue).filter(|one| one.open_consumers > 0) {
+                let place = Place::new(envelope.headers().priority, placement.seq);
+                read.backlog.mark_arrival(queue, place, &mut self.log);
+            }
+        }
+        self.log.write_with(|out| {
+            MessageRecord { placement, queues, message: &[] }.write(out);
+            write_message(out, envelope);
+        })
+    }
+
+    pub(super) fn publish(&mut self, envelope: Envelope, route: &Route, placed: Option<&Placed>) {
+        let Route { targets, placement: Some(placement), span } = route else { return };
+        let (&Placement { seq, group, .. }, in_memory) = (placement, charge_for(&envelope, false));
+        if let (Some(span), Some(placed)) = (span, placed) {
             let holders = targets.iter().filter(|target| target.stored).count();
-            self.store.insert(seq, placed.locate(span), u32::try_from(holders).unwrap_or(u32::MAX));
+            self.store.insert(
+                seq,
+                placed.locate(*span),
+                u32::try_from(holders).unwrap_or(u32::MAX),
+            );
             self.store.cache_sent(seq, envelope.clone());
         }
         let place = Place::new(envelope.headers().priority, seq);
@@ -171,10 +188,11 @@ impl Engine {
             let footprint = if target.stored { placement.footprint } else { in_memory };
             let entry =
                 Entry { place, in_memory: (!target.stored).then_some(copy), footprint, group };
-            self.enter(target.queue, entry, &placement);
+            self.enter(target.queue, entry, placement);
         }
     }
 
+    #[inline(always)]
     fn enter(&mut self, id: QueueId, entry: Entry, placement: &Placement) {
         let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.ended) else {
             return self.consume(id, &entry);
@@ -201,6 +219,7 @@ impl Engine {
         }
     }
 
+    #[inline(always)]
     pub(super) fn make_ready(&mut self, id: QueueId, entry: Entry) {
         let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
         let place = entry.place;
@@ -222,7 +241,7 @@ impl Engine {
         }
         // One that comes back, or whose delay is over, goes before later ones of its own rank too.
         match prefetcher {
-            Some(consumer) if !is_new => self.recall(consumer),
+            Some((consumer, _)) if !is_new => self.recall(consumer),
             _ => drop(self.recall_if_outranked(prefetcher, place.rank())),
         }
     }

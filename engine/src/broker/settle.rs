@@ -59,6 +59,7 @@ impl Engine {
         held_all
     }
 
+    #[inline(always)]
     pub(super) fn settle_one(&mut self, held: Held, outcome: &Outcome) {
         let Some(consumer) = self.consumers.get_mut(&held.consumer).asserted() else { return };
         consumer.held -= 1;

@@ -46,7 +46,7 @@ impl Engine {
             Timer::SendTimeout(session, operation) => self.time_out_send(session, operation),
             Timer::Recheck(id) => {
                 let Some(queue) = self.queues.get_mut(&id) else { return };
-                queue.recheck_is_due = false;
+                (queue.recheck_is_due, queue.woken) = (false, None);
                 if queue.backlog.ready.first().is_some() {
                     self.wake_all(id);
                 }

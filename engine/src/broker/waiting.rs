@@ -64,7 +64,8 @@ impl Engine {
         }
     }
 
-    /// Wakes the consumer that has waited longest of those that can take this ready entry.
+    /// Wakes the consumer that has waited longest of those that can take this ready entry. If one is
+    /// on its way already, that one wakes the next, so a burst does not wake them all for nothing.
     pub(super) fn wake_one_for(&mut self, id: QueueId, place: Place) {
         let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.is_paused) else { return };
         let Some(entry) = queue.backlog.ready.get(place.0).asserted() else { return };
@@ -76,12 +77,32 @@ impl Engine {
             owner.is_none_or(|owner| owner == **waiting)
                 && self.selector_work.selects(selector, place.seq(), envelope) != Some(false)
         });
-        let Some(&first) = able.next() else { return };
+        let is_covered = queue.woken.is_some() && entry.group == 0;
+        let first = if is_covered { None } else { able.next().copied() };
         if !queue.recheck_is_due && able.next().is_some() {
             queue.recheck_is_due = true;
             self.timers.steady.add(self.now.steady_after(RECHECK), Timer::Recheck(id));
         }
+        let Some(first) = first else { return };
+        let is_near = |one: &Waiter| one.fetch.wait == Wait::ForNotice;
+        let consumer = self.consumers.get(&first).filter(|one| one.selector.is_none());
+        if consumer.is_some_and(|one| one.waiter.as_ref().is_some_and(is_near)) {
+            queue.woken = Some(first);
+        }
         self.wake(first);
+    }
+
+    /// For a consumer that has just fetched.
+    #[inline]
+    pub(super) fn pass_the_wake_on(&mut self, id: ConsumerRef) {
+        let Some(queue_id) = self.consumers.get(&id).map(|consumer| consumer.queue) else { return };
+        let Some(queue) = self.queues.get_mut(&queue_id) else { return };
+        let next = queue.backlog.ready.first().map(|entry| entry.place);
+        if queue.woken.take_if(|woken| *woken == id || next.is_none()).is_some()
+            && let Some(place) = next.filter(|_| !queue.waiting.is_empty())
+        {
+            self.wake_one_for(queue_id, place);
+        }
     }
 
     pub(super) fn wake_all(&mut self, id: QueueId) {

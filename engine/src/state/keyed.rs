@@ -37,6 +37,9 @@ impl KeyedRecords {
     }
 
     pub(crate) fn check_room(&self, changes: &[RecordChange]) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
         let last: BTreeMap<_, _> =
             changes.iter().map(|change| (&change.key, &change.value)).collect();
         let mut after = self.bytes;

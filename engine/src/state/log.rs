@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use jms_core::Result;
 use jms_core::backend::{Answer, Reply, Responder};
+use jms_core::{Envelope, Result};
 
 use super::ids::{Place, QueueId, SessionRef};
-use super::operation::Accepted;
+use super::operation::Route;
 use crate::format::Record;
 use crate::journal::{Batch, Span};
 
@@ -21,7 +21,7 @@ const FULL_DISK_MILLIS: u64 = 100;
 
 /// Something that must not happen until the records written before it are safe.
 pub(crate) enum Effect {
-    Publish(Accepted),
+    Publish(Envelope, Route),
     /// One of the session's sends or commits has been published.
     Published(SessionRef),
     Reply(Responder, Result<Reply>),

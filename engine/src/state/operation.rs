@@ -2,7 +2,7 @@
 
 use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, Tag};
 use jms_core::internal::Findings;
-use jms_core::{Destination, Envelope, Error, ErrorKind};
+use jms_core::{Destination, Error, ErrorKind};
 use smallvec::SmallVec;
 
 use super::ids::{QueueId, SessionRef};
@@ -105,13 +105,20 @@ pub(crate) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
     RECORD_BYTES + named as u64 + queues * QUEUE_BYTES
 }
 
-/// A message that has its place in the order and counts against its queues' bounds.
-pub(crate) struct Accepted {
-    pub(crate) envelope: Envelope,
-    pub(crate) placement: Placement,
+/// The way of one send into its queues.
+#[derive(Default)]
+pub(crate) struct Route {
     pub(crate) targets: Targets,
+    /// Set once the message is accepted, which a repeat never is.
+    pub(crate) placement: Option<Placement>,
     /// Its record, if any target stores it.
     pub(crate) span: Option<Span>,
+}
+
+impl From<Targets> for Route {
+    fn from(targets: Targets) -> Self {
+        Self { targets, ..Self::default() }
+    }
 }
 
 /// What a host adds to a commit.

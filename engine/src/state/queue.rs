@@ -27,14 +27,17 @@ pub(crate) struct Queue {
     /// An operator holds its delivery.
     pub(crate) is_paused: bool,
     pub(crate) backlog: Backlog,
-    /// The consumer that may hold prefetched messages. No other gets any until its lease has ended.
-    pub(crate) prefetcher: Option<ConsumerRef>,
+    /// The consumer that may hold prefetched messages, and their rank. No other gets any until its
+    /// lease has ended.
+    pub(crate) prefetcher: Option<(ConsumerRef, usize)>,
     /// No entry has had a higher sequence number.
     pub(crate) newest_seq: u64,
     /// Includes consumers that have closed but still hold messages.
     pub(crate) consumers: BTreeSet<ConsumerRef>,
     pub(crate) open_consumers: usize,
     pub(crate) waiting: VecDeque<ConsumerRef>,
+    /// A consumer that has been woken, can take any message without a group, and has yet to fetch.
+    pub(crate) woken: Option<ConsumerRef>,
     pub(crate) recheck_is_due: bool,
     pub(crate) groups: Groups,
     /// The segment of the record that says what this queue is, and of its oldest live mark.
@@ -101,6 +104,7 @@ impl Queue {
             consumers: BTreeSet::new(),
             open_consumers: 0,
             waiting: VecDeque::new(),
+            woken: None,
             recheck_is_due: false,
             groups: Groups::default(),
             defined_in: None,

@@ -17,9 +17,6 @@ enum Workload {
     Selectors,
     #[value(name = "durable-1")]
     Durable1,
-    #[value(name = "durable-16")]
-    Durable16,
-    DurableTx,
 }
 
 /// Measures the limit of one workload, and prints it as a JSON line.
@@ -33,22 +30,17 @@ struct Arguments {
     seconds: f64,
     #[arg(long, default_value_t = 128)]
     size: usize,
-    #[arg(long)]
-    subscribers: Option<std::num::NonZeroUsize>,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { workload, dir, seconds, size, subscribers } = Arguments::parse();
+    let Arguments { workload, dir, seconds, size } = Arguments::parse();
     let duration = Duration::try_from_secs_f64(seconds)?;
-    let subscribers = |default| subscribers.map_or(default, usize::from);
     let rate = match workload {
         Workload::Queue => channels::one_to_one(size, duration).await?,
-        Workload::Fanout => channels::one_to_all(size, subscribers(3), duration).await?,
-        Workload::Selectors => channels::by_key(size, subscribers(1000), duration).await?,
-        Workload::Durable1 => disk::synced_batches(&dir, size, 1, duration)?,
-        Workload::Durable16 => disk::synced_batches(&dir, size, 16, duration)?,
-        Workload::DurableTx => disk::synced_batches(&dir, size, 100, duration)?,
+        Workload::Fanout => channels::one_to_all(size, 3, duration).await?,
+        Workload::Selectors => channels::by_key(size, 1000, duration).await?,
+        Workload::Durable1 => disk::sync_rate(&dir, size, duration)?,
     };
     let name = workload.to_possible_value().map(|value| value.get_name().to_owned());
     let report = serde_json::json!({

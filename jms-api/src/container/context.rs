@@ -36,7 +36,7 @@ struct Call {
 pub(super) struct Work {
     /// Whether it has sent something, or changed a record.
     pub(super) has_effects: bool,
-    pub(super) reply: Option<(Destination, Message)>,
+    pub(super) reply: Option<Box<(Destination, Message)>>,
 }
 
 impl Context {
@@ -51,9 +51,17 @@ impl Context {
     }
 
     /// Ends the call, so that a context that was kept cannot add to another message's transaction.
-    pub(super) async fn end(&self) -> Result<(Delivery, Work)> {
+    pub(super) async fn end(&mut self) -> Result<(Delivery, Work)> {
+        if let Some(call) = Arc::get_mut(&mut self.0) {
+            return call
+                .delivery
+                .get_mut()
+                .take()
+                .zip(call.work.get_mut().take())
+                .ok_or_else(ended);
+        }
         let work = self.0.work.lock().take();
-        self.0.delivery.lock().await.take().zip(work).ok_or_else(ended)
+        Box::pin(self.0.delivery.lock()).await.take().zip(work).ok_or_else(ended)
     }
 
     fn session_for_effect(&self) -> Result<&ListenerContext> {
@@ -99,7 +107,7 @@ impl Context {
             let id = given.map_or_else(|| request.message_id().to_string(), str::to_owned);
             reply = reply.with_correlation_id(id);
         }
-        self.0.work.lock().as_mut().ok_or_else(ended)?.reply = Some((destination, reply));
+        self.0.work.lock().as_mut().ok_or_else(ended)?.reply = Some(Box::new((destination, reply)));
         Ok(())
     }
 

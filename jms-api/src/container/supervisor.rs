@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handler::{Maker, caught};
 use super::recent::Recent;
-use super::worker::Worker;
+use super::worker::{Settler, Worker};
 use super::{ContainerBuilder, Handler};
 
 const GRACE_AFTER_ABORT: Duration = Duration::from_secs(1);
@@ -35,7 +35,8 @@ pub(super) struct Control {
 }
 
 /// A worker's handler, which outlives connections. It is empty after a panic.
-pub(super) type Slot = Arc<Mutex<Option<Box<dyn Handler>>>>;
+pub(super) type Held = Option<Box<dyn Handler>>;
+pub(super) type Slot = Arc<Mutex<Held>>;
 
 /// What all workers share.
 pub(super) struct Pool {
@@ -49,10 +50,9 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) async fn fill(&self, slot: &Slot) -> Result<()> {
-        let mut slot = slot.lock().await;
-        if slot.is_none() {
-            *slot = Some(self.maker.create().await?);
+    pub(super) async fn fill(&self, held: &mut Held) -> Result<()> {
+        if held.is_none() {
+            *held = Some(self.maker.create().await?);
         }
         Ok(())
     }
@@ -171,11 +171,14 @@ impl Supervisor {
         for slot in &self.slots {
             let session = connection.create_session(mode).await?;
             let consumer = session.create_consumer(pool.settings.source.clone()).await?;
-            let (pool, slot, closing) = (pool.clone(), slot.clone(), closing.clone());
-            let worker = Worker { pool, slot, mode, connection: connection.clone(), closing };
+            let (pool, connection, closing) = (pool.clone(), connection.clone(), closing.clone());
+            let settler = Settler { pool, mode, connection, closing };
+            let worker = Worker { slot: slot.clone(), handler: None, settler };
             listeners.push(consumer.listen_with(Box::new(worker), options.clone())?);
         }
-        let filled = join_all(self.slots.iter().map(|slot| pool.fill(slot))).await;
+        let filled =
+            join_all(self.slots.iter().map(async |slot| pool.fill(&mut *slot.lock().await).await))
+                .await;
         filled.into_iter().collect::<Result<()>>()?;
         connection.start().await?;
         pool.control.is_connected.store(true, SeqCst);

@@ -10,10 +10,12 @@ use jms_core::{
     Headers, ListenerContext as Session, ListenerResult, Message, MessageId, MessageListener,
     Result, SendOptions, async_trait,
 };
+use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
+use super::context::Work;
 use super::handler::{caught, rejection_in};
-use super::supervisor::{Pool, Slot};
+use super::supervisor::{Held, Pool, Slot};
 use super::{Context, HandlerResult, reject};
 use crate::copies::{dead_letter, keeping};
 
@@ -24,11 +26,17 @@ const PAUSE_BEFORE_RETURN: Duration = Duration::from_secs(1);
 /// deliveries of a request, each of them asks whether the requestor is still there.
 const DELIVERIES_WITHOUT_DOUBT: u32 = 2;
 
+pub(super) struct Worker {
+    pub(super) slot: Slot,
+    /// The slot, from the first message until the worker's connection ends.
+    pub(super) handler: Option<OwnedMutexGuard<Held>>,
+    pub(super) settler: Settler,
+}
+
 /// In a transaction it commits and rolls back itself. In `Auto` and `DupsOk` modes the listener's
 /// result settles the message.
-pub(super) struct Worker {
+pub(super) struct Settler {
     pub(super) pool: Arc<Pool>,
-    pub(super) slot: Slot,
     pub(super) mode: AckMode,
     pub(super) connection: Arc<dyn Connection>,
     pub(super) closing: CancellationToken,
@@ -37,40 +45,63 @@ pub(super) struct Worker {
 #[async_trait]
 impl MessageListener for Worker {
     async fn on_message(&mut self, delivery: Delivery, session: Session) -> ListenerResult {
-        let control = &self.pool.control;
-        let work = async {
-            let outcome = self.process(delivery, &session).await;
-            if outcome.is_err() {
-                self.give_back(&session).await;
-            }
-            outcome
-        };
+        if self.handler.is_none() {
+            self.handler = Some(self.slot.clone().lock_owned().await);
+        }
+        let Self { settler, handler: Some(handler), .. } = self else { return Ok(()) };
+        let control = &settler.pool.control;
         // The connection is closing by then, which returns the message.
-        let Some(outcome) = control.abort.run_until_cancelled(work).await else {
-            control.cancelled_calls.fetch_add(1, SeqCst);
-            return Err("it was cancelled by the shutdown".into());
+        let outcome = tokio::select! {
+            biased;
+            outcome = settler.process(handler, delivery, &session) => outcome,
+            () = control.abort.cancelled() => {
+                control.cancelled_calls.fetch_add(1, SeqCst);
+                return Err("it was cancelled by the shutdown".into());
+            }
         };
         if outcome.is_err() {
-            self.closing.run_until_cancelled(self.replace_handler()).await;
+            Box::pin(settler.recover(handler, &session)).await;
         }
         outcome
     }
 }
 
-impl Worker {
-    async fn process(&self, delivery: Delivery, session: &Session) -> HandlerResult {
+// What follows a failure is boxed, since the future of each call is allocated and moved whole.
+impl Settler {
+    async fn process(
+        &self,
+        handler: &mut Held,
+        delivery: Delivery,
+        session: &Session,
+    ) -> HandlerResult {
         if let Some(reason) = self.pool.rejected.remove(delivery.message_id()) {
-            return self.dead_letter(delivery, &reason, false, session).await;
+            return Box::pin(self.dead_letter(delivery, &reason, false, session)).await;
         }
         let others = match self.pool.settings.batching {
-            Some(batching) => batching.fill(&delivery, session).await,
+            Some(batching) => Box::pin(batching.fill(&delivery, session)).await,
             None => Vec::new(),
         };
         let is_alone = others.is_empty();
-        let context = Context::new(delivery, others, session.clone());
-        let handled = self.call_handler(&context).await;
-        let (delivery, mut work) = context.end().await?;
-        let failure = match (handled, work.reply.take()) {
+        let mut context = Context::new(delivery, others, session.clone());
+        let handled = call(handler, &context).await;
+        match (handled, context.end().await?) {
+            (Ok(()), (delivery, Work { reply: None, .. })) => self.consume(delivery, session).await,
+            (Err(failure), _) if !is_alone => Err(failure),
+            (handled, (delivery, work)) => {
+                Box::pin(self.conclude(handled, delivery, work, session)).await
+            }
+        }
+    }
+
+    /// Settles a message that has a reply, or has failed.
+    async fn conclude(
+        &self,
+        handled: HandlerResult,
+        delivery: Delivery,
+        mut work: Work,
+        session: &Session,
+    ) -> HandlerResult {
+        let failure = match (handled, work.reply.take().map(|reply| *reply)) {
             (Ok(()), None) => return self.consume(delivery, session).await,
             (Ok(()), Some((to, reply))) if to.is_temporary() => {
                 return self.reply_to_temporary(delivery, to, reply, session).await;
@@ -85,8 +116,7 @@ impl Worker {
                     Err(error) => error.into(),
                 }
             }
-            (Err(failure), _) if is_alone => failure,
-            (Err(failure), _) => return Err(failure),
+            (Err(failure), _) => failure,
         };
         match rejection_in(&failure) {
             Some(reason) => self.dead_letter(delivery, reason, work.has_effects, session).await,
@@ -109,30 +139,24 @@ impl Worker {
         self.connection.metadata().capabilities().has(Capability::RedeliveryControl)
     }
 
-    async fn call_handler(&self, context: &Context) -> HandlerResult {
-        let mut slot = self.slot.lock().await;
-        let handler = slot.as_mut().ok_or("its handler has not been replaced since a panic")?;
-        let call = async { handler.handle(context.message().clone(), context.clone()).await };
-        caught(call).await.unwrap_or_else(|panic| {
-            *slot = None;
-            let description = format!("its handler panicked: {panic}");
-            Err(Error::new(ErrorKind::Other, description).with_code("panic").into())
-        })
-    }
-
-    async fn replace_handler(&self) {
-        let mut backoff = Backoff::up_to(self.pool.settings.max_backoff);
-        while let Err(error) = self.pool.fill(&self.slot).await {
-            tracing::warn!(%error, "a handler that panicked is not replaced yet");
-            backoff.wait().await;
-        }
+    /// Gives back what a failed call holds, and replaces a handler that has panicked.
+    async fn recover(&self, handler: &mut Held, session: &Session) {
+        self.pool.control.abort.run_until_cancelled(self.give_back(session)).await;
+        let replacing = async {
+            let mut backoff = Backoff::up_to(self.pool.settings.max_backoff);
+            while let Err(error) = self.pool.fill(handler).await {
+                tracing::warn!(%error, "a handler that panicked is not replaced yet");
+                backoff.wait().await;
+            }
+        };
+        self.closing.run_until_cancelled(replacing).await;
     }
 
     async fn consume(&self, delivery: Delivery, session: &Session) -> HandlerResult {
         match self.mode {
             AckMode::Transacted => session.commit().await?,
-            AckMode::Client => session.acknowledge().await?,
-            _ => delivery.ack().await?,
+            AckMode::Client => Box::pin(session.acknowledge()).await?,
+            _ => Box::pin(delivery.ack()).await?,
         }
         Ok(())
     }
@@ -234,6 +258,16 @@ impl Worker {
         tracing::warn!(%id, reason, "dead-lettered");
         self.consume(delivery, session).await
     }
+}
+
+async fn call(held: &mut Held, context: &Context) -> HandlerResult {
+    let handler = held.as_mut().ok_or("its handler has not been replaced since a panic")?;
+    let call = async { handler.handle(context.message().clone(), context.clone()).await };
+    caught(call).await.unwrap_or_else(|panic| {
+        *held = None;
+        let description = format!("its handler panicked: {panic}");
+        Err(Error::new(ErrorKind::Other, description).with_code("panic").into())
+    })
 }
 
 fn reply_options(request: &Delivery, to: &Destination) -> SendOptions {

@@ -31,7 +31,7 @@ struct Parts {
 }
 
 impl Contents {
-    #[inline]
+    #[inline(always)]
     fn new(headers: Headers, mut message: Message, trim_bytes: impl Fn(&mut Bytes)) -> Self {
         message.trim(trim_bytes);
         Self { footprint: memory::footprint(&headers, &message), headers, message }
@@ -47,9 +47,9 @@ impl From<Parts> for Contents {
 
 impl Envelope {
     /// Joins a message to its headers.
-    #[inline]
+    #[inline(always)]
     pub fn new(headers: Headers, message: Message) -> Self {
-        Self(Arc::new(Parts { headers, message }.into()))
+        Self(Arc::new(Contents::new(headers, message, memory::trim_bytes)))
     }
 
     /// As [`new`](Self::new), for a message whose body shares no buffer, such as one just decoded.

@@ -64,6 +64,12 @@ impl<T> From<Few<T>> for Vec<T> {
     }
 }
 
+impl<T> From<Vec<T>> for Few<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self(SmallVec::from_vec(items))
+    }
+}
+
 impl<T> FromIterator<T> for Few<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         Self(items.into_iter().collect())

@@ -53,6 +53,7 @@ enum Claim {
 }
 
 impl Delivery {
+    #[inline(always)]
     pub(crate) fn new(
         message: ReceivedMessage,
         session: &Arc<SessionCore>,
@@ -156,7 +157,11 @@ impl Delivery {
     async fn settle(mut self, outcome: Outcome) -> Result<()> {
         let (session, tag) = self.open_claim()?;
         self.claim = Claim::Settled;
-        let was_held = session.settle_held(tag, Some(&self.message), outcome, false).await?;
+        if outcome == Outcome::Acknowledge && session.acknowledge_later(Some(tag)) {
+            return Ok(());
+        }
+        let was_held =
+            Box::pin(session.settle_held(tag, Some(&self.message), outcome, false)).await?;
         if was_held { Ok(()) } else { Err(settled_already()) }
     }
 

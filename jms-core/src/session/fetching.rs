@@ -139,6 +139,7 @@ impl ConsumerCore {
         Poll::Ready(Ok(ReceiveOutcome::Nothing))
     }
 
+    #[inline(always)]
     fn poll_open(
         &self,
         state: &mut State,
@@ -183,14 +184,19 @@ impl ConsumerCore {
             budget.iter().for_each(RestoreOnPending::made_progress);
             match polled? {
                 // It has expired in the buffer, and the provider decides what becomes of it.
-                Polled::Messages { transfers, are_prefetched: true }
-                    if transfers.iter().any(|transfer| self.has_expired(transfer)) =>
-                {
-                    let tags = transfers.iter().map(|transfer| transfer.tag).collect();
-                    session.settle(tags, Outcome::Release, true);
+                Polled::One { transfer, is_prefetched: true } if self.has_expired(&transfer) => {
+                    session.settle(Few::one(transfer.tag), Outcome::Release, true);
                 }
-                Polled::Messages { transfers, .. } => {
-                    return Poll::Ready(Ok(self.hand_over(transfers, want)));
+                Polled::One { transfer, .. } => {
+                    let is_settled = self.account_for(std::slice::from_ref(&transfer), want);
+                    return Poll::Ready(Ok(ReceiveOutcome::One(
+                        self.deliver(transfer, is_settled),
+                    )));
+                }
+                Polled::Batch(transfers) => {
+                    let is_settled = self.account_for(&transfers, want);
+                    let all = transfers.into_iter().map(|one| self.deliver(one, is_settled));
+                    return Poll::Ready(Ok(ReceiveOutcome::Several(all.collect())));
                 }
                 Polled::Nothing if !want.wait || want.fence => {
                     return Poll::Ready(Ok(ReceiveOutcome::Nothing));
@@ -212,37 +218,35 @@ impl ConsumerCore {
             && headers.is_expired_at(self.session.connection.transport.wall_clock())
     }
 
-    fn hand_over(&self, transfers: Few<Transfer>, want: Want) -> ReceiveOutcome {
+    /// Acknowledges the messages, or else has the session hold them. True for the first.
+    #[inline(always)]
+    fn account_for(&self, transfers: &[Transfer], want: Want) -> bool {
         let session = &self.session;
-        let acknowledge =
-            want.acknowledge && matches!(session.mode, AckMode::Auto | AckMode::DupsOk);
-        if acknowledge {
+        if want.acknowledge && matches!(session.mode, AckMode::Auto | AckMode::DupsOk) {
             let is_stored = transfers.iter().any(|transfer| session.is_stored(transfer));
-            let tags = transfers.iter().map(|transfer| transfer.tag).collect();
+            let tags = transfers.iter().map(|transfer| transfer.tag);
             session.acknowledge_on_receipt(&self.buffer, tags, is_stored);
-        } else {
-            let mut unsettled = session.unsettled.lock();
-            for transfer in &transfers {
-                unsettled.hold(transfer, &self.buffer, session.may_acknowledge_later(transfer));
-            }
+            return true;
         }
-        let mut deliveries = transfers.into_items().map(|transfer| {
-            let mut message = ReceivedMessage::new(transfer.envelope, transfer.delivery_count);
-            message.is_last_attempt = transfer.last_attempt;
-            if session.connection.options.receive_timestamps == Some(true) {
-                message
-                    .stamp(RCV_TIMESTAMP, session.connection.transport.wall_clock().cast_signed());
-            }
-            if let Some(label) = session.transaction_label() {
-                message.stamp(CONSUMER_TXID, label);
-            }
-            Delivery::new(message, session, Some(transfer.tag).filter(|_| !acknowledge))
-        });
-        if want.max == 1 {
-            deliveries.next().map_or(ReceiveOutcome::Nothing, ReceiveOutcome::One)
-        } else {
-            ReceiveOutcome::Several(deliveries.collect())
+        let mut unsettled = session.unsettled.lock();
+        for transfer in transfers {
+            unsettled.hold(transfer, &self.buffer, session.may_acknowledge_later(transfer));
         }
+        false
+    }
+
+    #[inline(always)]
+    fn deliver(&self, transfer: Transfer, is_settled: bool) -> Delivery {
+        let (session, connection) = (&self.session, &self.session.connection);
+        let mut message = ReceivedMessage::new(transfer.envelope, transfer.delivery_count);
+        message.is_last_attempt = transfer.last_attempt;
+        if connection.options.receive_timestamps == Some(true) {
+            message.stamp(RCV_TIMESTAMP, connection.transport.wall_clock().cast_signed());
+        }
+        if let Some(label) = session.transaction_label() {
+            message.stamp(CONSUMER_TXID, label);
+        }
+        Delivery::new(message, session, Some(transfer.tag).filter(|_| !is_settled))
     }
 
     /// Whether the provider has said that it has more to search, since this was last asked.

@@ -78,12 +78,16 @@ impl Pipeline {
     }
 
     /// Follows a command's answer. `bytes` is at least 1.
+    #[inline(always)]
     pub(crate) fn submit(self: &Arc<Self>, answer: Answer, bytes: usize, waiter: Waiter) -> Answer {
         match &answer {
-            Answer::Now(Err(_)) => return answer,
-            Answer::Now(Ok(_)) if self.is_idle() => return answer,
-            _ => {}
+            Answer::Now(Err(_)) => answer,
+            Answer::Now(Ok(_)) if self.is_idle() => answer,
+            _ => self.follow(answer, bytes, waiter),
         }
+    }
+
+    fn follow(self: &Arc<Self>, answer: Answer, bytes: usize, waiter: Waiter) -> Answer {
         let (responder, pending) =
             (!matches!(waiter, Waiter::Nobody)).then(Responder::pair).unzip();
         let place = {

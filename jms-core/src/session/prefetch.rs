@@ -36,8 +36,10 @@ pub(crate) struct Demand {
 }
 
 pub(crate) enum Polled {
-    /// These have waited in the buffer if they `are_prefetched`, and have just come if not.
-    Messages { transfers: Few<Transfer>, are_prefetched: bool },
+    /// It has just come, unless it `is_prefetched`.
+    One { transfer: Transfer, is_prefetched: bool },
+    /// These have just come, for a demand of more than one.
+    Batch(Vec<Transfer>),
     /// The provider has none for this demand.
     Nothing,
     /// The provider may have some now. If it said so `at_once`, it is in a long search.
@@ -123,6 +125,7 @@ impl<S: Caller> PrefetchBuffer<S> {
     }
 
     /// Gives messages from the buffer, and fetches if that is empty.
+    #[inline(always)]
     pub(crate) fn poll(self: &Arc<Self>, waker: &Waker, demand: Demand) -> Poll<Result<Polled>> {
         let mut state = self.state.lock();
         let is_batch = demand.messages > 1;
@@ -131,21 +134,19 @@ impl<S: Caller> PrefetchBuffer<S> {
             self.stop_locked(&mut state);
         }
         if state.messages.is_empty() && matches!(state.fetch, Fetching::No) {
-            let count = u32::try_from(demand.messages).unwrap_or(u32::MAX);
-            let mut fetch = Fetch::new(self.consumer, count);
-            (fetch.wait, fetch.last_attempts) = (demand.wait, demand.last_attempts);
-            fetch.acknowledged = mem::take(&mut state.acknowledged);
-            if state.is_leased() && !is_batch {
-                fetch.credit = self.credit;
-            }
-            state.fetch = Fetching::Asked;
-            state.send(Command::Fetch(fetch));
-            state = self.send_outbox(state);
+            state = self.fetch(state, demand);
         }
-        if !state.messages.is_empty() {
-            let are_prefetched = matches!(state.fetch, Fetching::No);
-            let transfers = self.pop(state, demand.messages);
-            return Poll::Ready(Ok(Polled::Messages { transfers, are_prefetched }));
+        if is_batch && !state.messages.is_empty() {
+            let count = demand.messages.min(state.messages.len());
+            let batch: Vec<_> = state.messages.drain(..count).collect();
+            state.streak.0 = 0;
+            self.note_seen(state, &batch[count - 1]);
+            return Poll::Ready(Ok(Polled::Batch(batch)));
+        }
+        if let Some(transfer) = state.messages.pop_front() {
+            let is_prefetched = matches!(state.fetch, Fetching::No);
+            self.note_seen(state, &transfer);
+            return Poll::Ready(Ok(Polled::One { transfer, is_prefetched }));
         }
         match mem::replace(&mut state.fetch, Fetching::No) {
             Fetching::Answered(outcome) => {
@@ -162,23 +163,29 @@ impl<S: Caller> PrefetchBuffer<S> {
         }
     }
 
-    fn pop<'a>(
+    fn fetch<'a>(
         self: &'a Arc<Self>,
         mut state: MutexGuard<'a, State>,
-        most: usize,
-    ) -> Few<Transfer> {
-        state.fetch = Fetching::No;
-        let mut transfers = Few::default();
-        while transfers.len() < most
-            && let Some(transfer) = state.messages.pop_front()
-        {
-            state.unseen_from = transfer.tag.0.saturating_add(1);
-            let ((count, usual), priority) = (state.streak, transfer.envelope.headers().priority);
-            let is_usual = priority == usual && most == 1;
-            state.streak = (if is_usual { count.saturating_add(1) } else { 0 }, priority);
-            transfers.push(transfer);
+        demand: Demand,
+    ) -> MutexGuard<'a, State> {
+        let count = u32::try_from(demand.messages).unwrap_or(u32::MAX);
+        let mut fetch = Fetch::new(self.consumer, count);
+        (fetch.wait, fetch.last_attempts) = (demand.wait, demand.last_attempts);
+        fetch.acknowledged = mem::take(&mut state.acknowledged);
+        if state.is_leased() && count == 1 {
+            fetch.credit = self.credit;
         }
-        let (count, priority) = state.streak;
+        state.fetch = Fetching::Asked;
+        state.send(Command::Fetch(fetch));
+        self.send_outbox(state)
+    }
+
+    #[inline(always)]
+    fn note_seen<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>, last: &Transfer) {
+        (state.fetch, state.unseen_from) = (Fetching::No, last.tag.0.saturating_add(1));
+        let ((count, usual), priority) = (state.streak, last.envelope.headers().priority);
+        let count = if priority == usual { count.saturating_add(1) } else { 0 };
+        state.streak = (count, priority);
         if state.lease == Lease::Recalled {
             self.stop_and_send(state);
         } else if count >= STREAK
@@ -192,16 +199,16 @@ impl<S: Caller> PrefetchBuffer<S> {
             state.send(Command::Lease { consumer: self.consumer, priority });
             drop(self.send_outbox(state));
         }
-        transfers
     }
 
     /// Keeps an acknowledgement for the next fetch. False if the caller has to report it, since the
     /// provider could not ask for it, or no fetch is near.
-    pub(crate) fn acknowledge_later(&self, tags: &[Tag]) -> bool {
+    #[inline]
+    pub(crate) fn acknowledge_later(&self, tags: impl IntoIterator<Item = Tag>) -> bool {
         let mut state = self.state.lock();
         let is_kept = state.is_leased() && matches!(state.fetch, Fetching::No);
         if is_kept {
-            tags.iter().for_each(|tag| state.acknowledged.push(*tag));
+            tags.into_iter().for_each(|tag| state.acknowledged.push(tag));
         }
         is_kept
     }

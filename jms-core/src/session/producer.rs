@@ -64,14 +64,16 @@ impl ProducerCore {
         Ok(())
     }
 
+    /// Leaves `message` empty.
     pub(crate) fn prepare(
         &self,
-        mut message: Message,
-        mut options: SendOptions,
+        message: &mut Message,
+        options: &mut SendOptions,
         operation: OperationId,
     ) -> Result<Outgoing> {
         let connection = &*self.session.connection;
-        connection.limits.check_message(&message)?;
+        self.check_open()?;
+        connection.limits.check_message(message)?;
         if message.properties().len() > 0
             && (message.group().is_some() || message.property_value(GROUP_SEQ).is_some())
         {
@@ -84,10 +86,11 @@ impl ProducerCore {
         if options.forwarded.is_some() {
             connection.require(Capability::Forwarding)?;
         } else {
-            self.stamp_sender(&mut message);
+            self.stamp_sender(message);
         }
         let headers = self.assign_headers(options, operation)?;
-        Ok(Outgoing { envelope: Envelope::new(headers, message), dedup, wants_credit: false })
+        let envelope = Envelope::new(headers, std::mem::take(message));
+        Ok(Outgoing { envelope, dedup, wants_credit: false })
     }
 
     fn stamp_sender(&self, message: &mut Message) {
@@ -103,7 +106,8 @@ impl ProducerCore {
         }
     }
 
-    fn assign_headers(&self, options: SendOptions, operation: OperationId) -> Result<Headers> {
+    #[inline(always)]
+    fn assign_headers(&self, options: &SendOptions, operation: OperationId) -> Result<Headers> {
         let connection = &*self.session.connection;
         let destination = self.destination_of(options.destination.as_ref())?.clone();
         let now = connection.transport.wall_clock();
@@ -116,7 +120,7 @@ impl ProducerCore {
                 headers
             }
         };
-        apply(&options, &mut headers, now);
+        apply(options, &mut headers, now);
 
         if headers.priority != Priority::DEFAULT {
             connection.require(Capability::Priority)?;

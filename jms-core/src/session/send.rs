@@ -13,7 +13,7 @@ use super::pipeline::{Pipeline, Waiter};
 use super::producer::ProducerCore;
 use super::shared::SessionCore;
 use crate::runtime::current_runtime;
-use crate::seam::{Answer, Command, OperationId, PendingReply, Reply, Responder};
+use crate::seam::{Answer, Command, OperationId, Outgoing, PendingReply, Reply, Responder};
 use crate::telemetry::{Kind, Operation};
 use crate::{AckMode, DeliveryMode, Error, ErrorKind, Headers, Message, Result, SendOptions};
 
@@ -46,7 +46,7 @@ impl<'a> Submit<'a> {
         (Self::new(producer, message, options), operation)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, cx: &mut Context<'_>, pipelined: bool) -> Poll<Result<Stage>> {
         // A send that never waits must still let the runtime's other tasks run.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
@@ -58,19 +58,20 @@ impl<'a> Submit<'a> {
             self.room = None;
         }
         budget.made_progress();
-        let (message, options) = self.unsent.take().ok_or_else(polled_again)?;
+        let (message, options) = self.unsent.as_mut().ok_or_else(polled_again)?;
+        let operation = session.next_operation();
+        let prepared = self.producer.prepare(message, options, operation);
+        self.unsent = None;
         Poll::Ready(if session.mode == AckMode::Transacted {
-            self.add_to_transaction(message, options)
+            self.add_to_transaction(prepared)
         } else {
-            self.send_now(message, options, pipelined)
+            self.send_now(prepared?, operation, pipelined)
         })
     }
 
-    fn add_to_transaction(&self, message: Message, options: SendOptions) -> Result<Stage> {
+    fn add_to_transaction(&self, prepared: Result<Outgoing>) -> Result<Stage> {
         let session = &self.producer.session;
         session.check_not_owned_by_listeners()?;
-        let prepared = (self.producer.check_open())
-            .and_then(|()| self.producer.prepare(message, options, session.next_operation()));
         let transaction = &mut session.unsettled.lock().transaction;
         let outgoing = prepared.inspect_err(|error| transaction.doom(error))?;
         transaction
@@ -81,11 +82,14 @@ impl<'a> Submit<'a> {
         Ok(Stage::Confirmed(Receipt { headers, duplicate: false }))
     }
 
-    fn send_now(&self, message: Message, options: SendOptions, pipelined: bool) -> Result<Stage> {
-        self.producer.check_open()?;
+    #[inline(always)]
+    fn send_now(
+        &self,
+        mut outgoing: Outgoing,
+        operation: OperationId,
+        pipelined: bool,
+    ) -> Result<Stage> {
         let ProducerCore { session, pipeline, .. } = self.producer;
-        let operation = session.next_operation();
-        let mut outgoing = self.producer.prepare(message, options, operation)?;
         let headers = outgoing.envelope.headers().clone();
         let bytes = outgoing.envelope.footprint();
         let mut waiter = if pipelined { Waiter::Completion } else { Waiter::Caller(operation) };

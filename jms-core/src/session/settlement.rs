@@ -1,7 +1,6 @@
 //! How a session settles what it has received: acknowledge, recover, commit and roll back.
 
 use std::fmt::Display;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -45,6 +44,12 @@ impl SessionCore {
         transfer.is_volatile || (is_automatic && !self.is_stored(transfer))
     }
 
+    /// Leaves the acknowledgement of a held message, or with `None` of all, to its consumer's next
+    /// fetch. False if that cannot be, and the caller has to settle it.
+    pub(crate) fn acknowledge_later(&self, tag: Option<Tag>) -> bool {
+        !self.is_observed() && self.unsettled.lock().acknowledge_later(tag)
+    }
+
     /// Settles a held message, and waits for the answer. False if it was settled already.
     pub(crate) async fn settle_held(
         &self,
@@ -53,14 +58,10 @@ impl SessionCore {
         outcome: Outcome,
         lazy: bool,
     ) -> Result<bool> {
-        let deferrer = {
-            let mut unsettled = self.unsettled.lock();
-            if !unsettled.let_go(tag) {
-                return Ok(false);
-            }
-            unsettled.deferrer()
-        };
-        self.settle_observed(Few::one(tag), message, outcome, lazy, deferrer).await.map(|()| true)
+        if !self.unsettled.lock().holds(tag) {
+            return Ok(false);
+        }
+        self.settle_observed(Some(tag), message, outcome, lazy).await.map(|()| true)
     }
 
     /// How to give back a message that has failed, so that the provider keeps the error if it can.
@@ -75,13 +76,13 @@ impl SessionCore {
         }
     }
 
+    /// Settles one held message, or with `None` all.
     async fn settle_observed(
         &self,
-        tags: Few<Tag>,
+        tag: Option<Tag>,
         message: Option<&ReceivedMessage>,
         outcome: Outcome,
         lazy: bool,
-        deferrer: Option<Arc<Buffer>>,
     ) -> Result<()> {
         let name = match outcome {
             Outcome::Acknowledge => "ack",
@@ -89,11 +90,16 @@ impl SessionCore {
             _ => "retry",
         };
         let settling = async {
-            if outcome == Outcome::Acknowledge
-                && deferrer.is_some_and(|buffer| buffer.acknowledge_later(&tags))
-            {
-                return Ok(());
-            }
+            let tags = {
+                let mut unsettled = self.unsettled.lock();
+                match tag {
+                    _ if outcome == Outcome::Acknowledge && unsettled.acknowledge_later(tag) => {
+                        return Ok(());
+                    }
+                    Some(tag) => unsettled.let_go(tag).then_some(tag).into_iter().collect(),
+                    None => unsettled.let_go_of_all(),
+                }
+            };
             confirmed(self.settle(tags, outcome, lazy)).await.map(drop)
         };
         self.observe_settling(name, message, settling).await
@@ -101,10 +107,19 @@ impl SessionCore {
 
     /// Acknowledges what a receive is about to return. In `Auto` mode the next receive waits for a
     /// persistent message's acknowledgement, so a crash can repeat only the last.
-    pub(crate) fn acknowledge_on_receipt(&self, buffer: &Buffer, tags: Few<Tag>, is_stored: bool) {
-        if !is_stored && buffer.acknowledge_later(&tags) {
-            return;
+    #[inline(always)]
+    pub(crate) fn acknowledge_on_receipt(
+        &self,
+        buffer: &Buffer,
+        tags: impl Iterator<Item = Tag> + Clone,
+        is_stored: bool,
+    ) {
+        if is_stored || !buffer.acknowledge_later(tags.clone()) {
+            self.acknowledge_now(tags.collect(), is_stored);
         }
+    }
+
+    fn acknowledge_now(&self, tags: Few<Tag>, is_stored: bool) {
         let awaited = is_stored && self.mode == AckMode::Auto;
         let answer = self.settle(tags, Outcome::Acknowledge, !awaited);
         if awaited && !matches!(answer, Answer::Now(Ok(_))) {
@@ -138,15 +153,7 @@ impl SessionCore {
     pub(crate) async fn acknowledge_all(&self) -> Result<()> {
         self.check_in_control()?;
         match self.mode {
-            AckMode::Client => {
-                let (deferrer, tags) = {
-                    let mut unsettled = self.unsettled.lock();
-                    (unsettled.deferrer(), unsettled.let_go_of_all())
-                };
-                // An acknowledgement of nothing still tells whether the connection is there.
-                let deferrer = deferrer.filter(|_| !tags.is_empty());
-                self.settle_observed(tags, None, Outcome::Acknowledge, false, deferrer).await
-            }
+            AckMode::Client => self.settle_observed(None, None, Outcome::Acknowledge, false).await,
             AckMode::Individual => Err(illegal_state(
                 "this session acknowledges messages one by one; call Delivery::ack",
             )),
@@ -183,20 +190,34 @@ impl SessionCore {
 
     pub(crate) async fn commit(&self) -> Result<()> {
         self.check_transacted()?;
-        self.observe_settling("commit", None, self.commit_transaction()).await
+        if !self.is_observed() && self.commit_later() {
+            return Ok(());
+        }
+        Box::pin(self.observe_settling("commit", None, self.commit_transaction())).await
+    }
+
+    /// As [`acknowledge_later`](Self::acknowledge_later), for a transaction that has only received.
+    fn commit_later(&self) -> bool {
+        let mut unsettled = self.unsettled.lock();
+        let is_kept = unsettled.transaction.is_blank() && unsettled.acknowledge_later(None);
+        if is_kept {
+            unsettled.transaction.id = self.next_operation();
+        }
+        is_kept
     }
 
     async fn commit_transaction(&self) -> Result<()> {
+        if self.is_observed() && self.commit_later() {
+            return Ok(());
+        }
         let ended = {
             let mut unsettled = self.unsettled.lock();
             match unsettled.transaction.take_doom(&self.connection) {
                 Some(cause) => Err(cause),
-                None => {
-                    Ok((unsettled.deferrer(), unsettled.end_transaction(self.next_operation())))
-                }
+                None => Ok(unsettled.end_transaction(self.next_operation())),
             }
         };
-        let (deferrer, (transaction, tags)) = match ended {
+        let (transaction, tags) = match ended {
             Ok(ended) => ended,
             Err(cause) => {
                 // The rollback stands even if the transport has broken, as that returns everything too.
@@ -204,12 +225,6 @@ impl SessionCore {
                 return Err(cause.into_rolled_back());
             }
         };
-        if transaction.is_empty()
-            && !tags.is_empty()
-            && deferrer.is_some_and(|buffer| buffer.acknowledge_later(&tags))
-        {
-            return Ok(());
-        }
         let OpenTransaction { id, sends, records, .. } = transaction;
         let commit =
             Commit { sends, acknowledged: tags.into(), records, ..Commit::new(self.id, id) };

@@ -1,5 +1,6 @@
 //! What a session's handle, producers, consumers and deliveries share, and how it ends.
 
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
@@ -20,16 +21,16 @@ use crate::{AckMode, Destination, ReceivedMessage, Result, Source, Subscription}
 pub(crate) type Buffer = PrefetchBuffer<SessionCore>;
 
 tokio::task_local! {
-    /// The session whose listener this task is running.
-    pub(crate) static LISTENING_SESSION: Arc<SessionCore>;
+    /// The addresses of the session whose listener this task is running, and of its connection.
+    pub(crate) static LISTENING_SESSION: (usize, usize);
 }
 
 pub(crate) fn is_inside_listener_of(connection: &ConnectionCore) -> bool {
-    LISTENING_SESSION.try_with(|session| std::ptr::eq(&*session.connection, connection)) == Ok(true)
+    LISTENING_SESSION.try_with(|(_, own)| *own == ptr::from_ref(connection).addr()) == Ok(true)
 }
 
 fn is_inside_listener_of_session(session: &SessionCore) -> bool {
-    LISTENING_SESSION.try_with(|listening| std::ptr::eq(&**listening, session)) == Ok(true)
+    LISTENING_SESSION.try_with(|mark| *mark == session.listener_mark()) == Ok(true)
 }
 
 /// Tells one session from every other.
@@ -48,7 +49,9 @@ pub(crate) struct SessionCore {
     /// Carries commits, and what listeners send through their context.
     pub(crate) own_pipeline: Arc<Pipeline>,
     /// Held by a listener from before it takes a message until that is settled.
-    pub(crate) turn: tokio::sync::Mutex<()>,
+    turn: tokio::sync::Mutex<()>,
+    /// How many wait for that.
+    turn_wanted: AtomicUsize,
     pub(crate) listeners: AtomicUsize,
     meter: SessionMeter,
     life: Lifecycle,
@@ -68,6 +71,7 @@ impl SessionCore {
             own_pipeline: pipelines.adopt(Pipeline::default()),
             pipelines,
             turn: tokio::sync::Mutex::default(),
+            turn_wanted: AtomicUsize::new(0),
             listeners: AtomicUsize::new(0),
             meter: SessionMeter::open(),
             life: Lifecycle::default(),
@@ -115,12 +119,27 @@ impl SessionCore {
         Ok(())
     }
 
+    pub(crate) fn listener_mark(&self) -> (usize, usize) {
+        (ptr::from_ref(self).addr(), Arc::as_ptr(&self.connection).addr())
+    }
+
     pub(crate) fn interrupt_consumers(&self) {
         self.consumers.alive().iter().for_each(|consumer| consumer.interrupt());
     }
 
     pub(crate) async fn wait_for_listener(&self) {
-        drop(self.turn.lock().await);
+        drop(self.take_turn().await);
+    }
+
+    pub(crate) async fn take_turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.turn_wanted.fetch_add(1, Ordering::SeqCst);
+        let _waiting =
+            scopeguard::guard((), |()| _ = self.turn_wanted.fetch_sub(1, Ordering::SeqCst));
+        self.turn.lock().await
+    }
+
+    pub(crate) fn is_turn_wanted(&self) -> bool {
+        self.turn_wanted.load(Ordering::SeqCst) > 0
     }
 
     pub(crate) async fn close(&self) -> Result<()> {

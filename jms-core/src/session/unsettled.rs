@@ -126,9 +126,21 @@ impl Unsettled {
         }
     }
 
-    /// The buffer that can keep the acknowledgement of any held message for its next fetch.
-    pub(crate) fn deferrer(&self) -> Option<Arc<Buffer>> {
-        self.deferrer.as_ref()?.upgrade()
+    /// Lets go of a held message, or with `None` of all, if its buffer keeps the acknowledgement. An
+    /// acknowledgement of nothing is not kept, since it tells whether the connection is there.
+    pub(crate) fn acknowledge_later(&mut self, tag: Option<Tag>) -> bool {
+        let Some(buffer) = self.deferrer.as_ref().and_then(Weak::upgrade) else { return false };
+        match tag {
+            Some(tag) => self.holds(tag) && buffer.acknowledge_later([tag]) && self.let_go(tag),
+            None => {
+                let is_kept =
+                    !self.held.is_empty() && buffer.acknowledge_later(self.held.keys().copied());
+                if is_kept {
+                    self.forget_all();
+                }
+                is_kept
+            }
+        }
     }
 
     pub(crate) fn holds(&self, tag: Tag) -> bool {
@@ -145,11 +157,16 @@ impl Unsettled {
     }
 
     pub(crate) fn let_go_of_all(&mut self) -> Few<Tag> {
-        let mut tags: Few<Tag> = self.held.drain().map(|(tag, _)| tag).collect();
+        let mut tags: Few<Tag> = self.held.keys().copied().collect();
         tags.sort_unstable();
+        self.forget_all();
+        tags
+    }
+
+    fn forget_all(&mut self) {
+        self.held.clear();
         (self.held_bytes, self.last_attempt) = (0, None);
         self.wake_waiting();
-        tags
     }
 
     /// Gives the transaction with the messages that it has received, and begins the next.
@@ -199,8 +216,8 @@ impl OpenTransaction {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.sends.is_empty() && self.records.is_empty()
+    pub(crate) fn is_blank(&self) -> bool {
+        self.sends.is_empty() && self.records.is_empty() && self.doomed.is_none()
     }
 
     /// At the end of its session, when nothing else would tell of a commit that was forgotten.

@@ -172,16 +172,20 @@ impl Client {
         self.call(Command::StopFetching { consumer: CONSUMER, unseen_from: Tag(unseen_from) });
     }
 
+    fn end_recalled_lease(&self) {
+        if self.buffer.borrow().lease.as_ref().is_some_and(|is_recalled| is_recalled.load(Relaxed))
+        {
+            self.stop_fetching();
+        }
+    }
+
     /// Gives up after `patience`. Also gives the time at which the messages were asked for.
     pub(super) async fn receive(
         &self,
         max: u32,
         patience: Option<u64>,
     ) -> Result<(Vec<Transfer>, u64)> {
-        if self.buffer.borrow().lease.as_ref().is_some_and(|is_recalled| is_recalled.load(Relaxed))
-        {
-            self.stop_fetching();
-        }
+        self.end_recalled_lease();
         if self.buffer.borrow().messages.is_empty() {
             self.fill(max, patience).await?;
         } else {
@@ -198,11 +202,12 @@ impl Client {
         let (mut timer, mut fetch) =
             (self.world.sleep(patience.unwrap_or(0)), Fetch::new(CONSUMER, demand));
         fetch.wait = patience.map_or(Wait::No, |_| Wait::ForNotice);
-        if self.buffer.borrow().lease.is_some() {
-            fetch.credit = Credit { messages: 8, bytes: u32::MAX };
-        }
-        self.buffer.borrow_mut().asked_at = self.world.now();
+        let asked_at = self.world.now();
         loop {
+            self.end_recalled_lease();
+            self.buffer.borrow_mut().asked_at = asked_at;
+            let messages = if self.buffer.borrow().lease.is_some() { 8 } else { 0 };
+            fetch.credit = Credit { messages, bytes: u32::MAX };
             let asked = self.call(Command::Fetch(fetch.clone())).into_future();
             let reply = match patience {
                 None => asked.await?,

@@ -1,188 +1,134 @@
 //! The workloads that send for a while, and are timed until every consumer has every message.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jms_api::{
-    AckMode, Consumer, DeliveryMode, Destination, Producer, SendOptions, Session, Source,
-};
+use jms_api::{AckMode, DeliveryMode, Message, Producer, SendOptions, Session};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
+use super::Bench;
+use super::consumers::Consumers;
 use super::latency::Latencies;
-use super::numbered::{Expected, Label};
+use super::numbered::Label;
 use super::report::Measured;
-use super::{Bench, closed, in_time};
+use super::shape::{Decoration, Sending, Shape, TRANSACTION_SIZE};
+use super::tally::{DUE_PROPERTY, Tally};
 use crate::failure::{Failure, Result};
 
-const TRANSACTION_SIZE: u64 = 100;
 /// Sends between looks at the clock, where a send is too quick to afford one.
 const QUICK_STRIDE: u64 = 256;
+/// How far a producer may run ahead of the consumers, in memory and on disk.
+const WINDOWS: [u64; 2] = [8000, 1000];
+const GROUPS: u64 = 1000;
+const TIME_TO_LIVE: Duration = Duration::from_secs(3600);
 
-#[derive(Clone)]
-pub(super) struct Flow {
-    destination: Destination,
-    delivery_mode: DeliveryMode,
-    ack_mode: AckMode,
-    producers: u8,
-    consumers: u64,
-    /// Whether each message is for one consumer, which selects it by its property `k`.
-    is_keyed: bool,
-    size: usize,
-    duration: Duration,
+pub(super) async fn run(bench: &Bench<'_>, shape: Shape) -> Result<Measured> {
+    let destination = if shape.is_topic { bench.topic()? } else { bench.queue()? };
+    let tally = Arc::new(Tally::new(shape, bench.size)?);
+    let consumers = Consumers::start(bench, shape, &destination, &tally).await?;
+    let mut options = SendOptions::new().to(&destination).delivery_mode(shape.delivery_mode);
+    if shape.decoration == Decoration::TimeToLive {
+        options = options.time_to_live(TIME_TO_LIVE);
+    }
+    let is_transacted = shape.sending == Sending::InTransactions;
+    let mode = if is_transacted { AckMode::Transacted } else { AckMode::Auto };
+    let mut senders = Vec::new();
+    for index in 0..shape.producers {
+        let session = bench.connection.create_session(mode).await?;
+        let producer = session.create_producer_with(options.clone()).await?;
+        let (tally, size) = (tally.clone(), bench.size);
+        senders.push(Sender { index, shape, size, session, producer, tally });
+    }
+
+    let (start, mut sending) = (Instant::now(), JoinSet::new());
+    let end = start + bench.duration;
+    for sender in senders {
+        match shape.sending {
+            Sending::AtRate(rate) => sending.spawn_blocking(move || sender.offer(rate, end)),
+            _ => sending.spawn(sender.flood(end)),
+        };
+    }
+    let (mut messages, mut latencies) = (0, Latencies::new()?);
+    while let Some(ended) = sending.join_next().await {
+        let (sent, waits) = ended.map_err(Failure::failed)??;
+        messages += sent;
+        latencies.add(&waits)?;
+    }
+    tally.reach(messages).await?;
+    let elapsed = start.elapsed();
+    consumers.close().await?;
+    latencies.add(&tally.finish(messages)?)?;
+    Ok(Measured::new(messages, elapsed, latencies))
 }
 
-impl Flow {
-    pub(super) fn queue(bench: &Bench<'_>) -> Result<Self> {
-        Ok(Self {
-            destination: bench.queue()?,
-            delivery_mode: DeliveryMode::NonPersistent,
-            ack_mode: AckMode::Auto,
-            producers: 1,
-            consumers: 1,
-            is_keyed: false,
-            size: bench.size,
-            duration: bench.duration,
-        })
-    }
+struct Sender {
+    index: u8,
+    shape: Shape,
+    size: usize,
+    session: Box<dyn Session>,
+    producer: Box<dyn Producer>,
+    tally: Arc<Tally>,
+}
 
-    pub(super) fn fanout(bench: &Bench<'_>, subscribers: usize) -> Result<Self> {
-        Ok(Self {
-            destination: bench.topic()?,
-            consumers: subscribers as u64,
-            ..Self::queue(bench)?
-        })
-    }
-
-    pub(super) fn selectors(bench: &Bench<'_>, subscribers: usize) -> Result<Self> {
-        Ok(Self { is_keyed: true, ..Self::fanout(bench, subscribers)? })
-    }
-
-    pub(super) fn durable(bench: &Bench<'_>, producers: u8) -> Result<Self> {
-        let (delivery_mode, ack_mode) = (DeliveryMode::Persistent, AckMode::DupsOk);
-        Ok(Self { delivery_mode, ack_mode, producers, ..Self::queue(bench)? })
-    }
-
-    pub(super) fn transacted(bench: &Bench<'_>) -> Result<Self> {
-        Ok(Self { ack_mode: AckMode::Transacted, ..Self::durable(bench, 1)? })
-    }
-
-    fn is_transacted(&self) -> bool {
-        self.ack_mode == AckMode::Transacted
-    }
-
-    /// How many consumers the messages are dealt among.
-    fn keys(&self) -> u64 {
-        if self.is_keyed { self.consumers } else { 1 }
-    }
-
-    pub(super) async fn run(self, bench: &Bench<'_>) -> Result<Measured> {
-        let mut consuming = JoinSet::new();
-        for key in 0..self.consumers {
-            let session = bench.connection.create_session(self.ack_mode).await?;
-            let source = Source::from(&self.destination);
-            let source = if self.is_keyed { source.selector(format!("k = {key}")) } else { source };
-            let consumer = session.create_consumer(source).await?;
-            let expected = Expected::new(self.producers, key % self.keys(), self.keys(), self.size);
-            consuming.spawn(consume(session, consumer, expected));
-        }
-        let mut senders = Vec::new();
-        for _ in 0..self.producers {
-            let session = bench.connection.create_session(self.ack_mode).await?;
-            let options =
-                SendOptions::new().to(&self.destination).delivery_mode(self.delivery_mode);
-            senders.push((session.create_producer_with(options).await?, session));
-        }
-
-        let (start, mut producing) = (Instant::now(), JoinSet::new());
-        for (index, (producer, session)) in (0..).zip(senders) {
-            producing.spawn(self.clone().produce(index, session, producer, start));
-        }
-        let (mut messages, mut latencies) = (0, Latencies::new()?);
-        while !producing.is_empty() {
-            tokio::select! {
-                Some(produced) = producing.join_next() => {
-                    let (sent, waits) = produced.map_err(Failure::failed)??;
-                    messages += sent;
-                    latencies.add(&waits)?;
-                }
-                Some(consumed) = consuming.join_next() => consumed.map_err(Failure::failed)??,
+impl Sender {
+    fn message(&self, number: u64) -> Result<Message> {
+        let message = Label::new(self.index, number).message(self.size);
+        Ok(match self.shape.decoration {
+            Decoration::Group => message.with_group(format!("customer-{}", number % GROUPS)),
+            Decoration::Key | Decoration::KeyInRange => {
+                message.with_property("k", (number % self.shape.consumers).cast_signed())?
             }
-        }
-        in_time(async {
-            while let Some(consumed) = consuming.join_next().await {
-                consumed.map_err(Failure::failed)??;
-            }
-            Ok(Measured::new(messages, start.elapsed(), latencies))
+            Decoration::Nothing | Decoration::TimeToLive => message,
         })
-        .await
     }
 
     /// Gives the number sent, and how long some of the sends, or all the commits, took.
-    async fn produce(
-        self,
-        index: u8,
-        mut session: Box<dyn Session>,
-        producer: Box<dyn Producer>,
-        start: Instant,
-    ) -> Result<(u64, Latencies)> {
-        let stride = match self.delivery_mode {
-            _ if self.is_transacted() => TRANSACTION_SIZE,
-            DeliveryMode::Persistent => 1,
-            DeliveryMode::NonPersistent => QUICK_STRIDE,
-        };
-        let keys = self.keys();
-        let send = async |number, is_last| {
-            let mut message = Label::new(index, number).last_if(is_last).message(self.size);
-            if self.is_keyed {
-                message.set_property("k", (number % keys).cast_signed())?;
-            }
-            producer.send(message).await.map(drop)
+    async fn flood(mut self, end: Instant) -> Result<(u64, Latencies)> {
+        let is_transacted = self.shape.sending == Sending::InTransactions;
+        let is_persistent = self.shape.delivery_mode == DeliveryMode::Persistent;
+        let stride = match is_persistent {
+            _ if is_transacted => TRANSACTION_SIZE,
+            true => 1,
+            false => QUICK_STRIDE,
         };
         let (mut sent, mut latencies) = (0, Latencies::new()?);
         loop {
             for number in sent..sent + stride - 1 {
-                send(number, false).await?;
+                self.producer.send(self.message(number)?).await?;
             }
             sent += stride;
             let before = Instant::now();
-            send(sent - 1, false).await?;
-            commit_if_transacted(&mut *session).await?;
+            self.producer.send(self.message(sent - 1)?).await?;
+            if is_transacted {
+                self.session.commit().await?;
+            }
             let after = Instant::now();
             latencies.record(after - before)?;
-            if after - start >= self.duration {
-                break;
+            if after >= end {
+                self.producer.flush().await?;
+                return Ok((sent, latencies));
             }
+            self.tally.reach(sent.saturating_sub(WINDOWS[usize::from(is_persistent)])).await?;
         }
-        for number in sent..sent + keys {
-            send(number, true).await?;
-        }
-        commit_if_transacted(&mut *session).await?;
-        Ok((sent + keys, latencies))
     }
-}
 
-async fn consume(
-    mut session: Box<dyn Session>,
-    mut consumer: Box<dyn Consumer>,
-    mut expected: Expected,
-) -> Result<()> {
-    while !expected.is_finished() {
-        for _ in 0..TRANSACTION_SIZE {
-            expected.check(consumer.receive().await?.ok_or_else(closed)?.body())?;
-            if expected.is_finished() {
-                break;
+    /// Each message says when it was due, so a slow send counts against those that it delays. This
+    /// has a thread of its own, since Tokio's timer knows only whole milliseconds.
+    fn offer(self, rate: u32, end: Instant) -> Result<(u64, Latencies)> {
+        let (runtime, interval) = (Handle::current(), Duration::from_secs(1) / rate);
+        let (mut sent, mut due, mut woken) = (0, Instant::now(), Instant::now());
+        while due < end && Instant::now() < end {
+            if let Some(wait) = due.checked_duration_since(Instant::now()) {
+                std::thread::sleep(wait);
+                woken = Instant::now();
             }
+            let stamp = self.tally.nanos_at(due.max(woken));
+            let message = self.message(sent)?.with_property(DUE_PROPERTY, stamp)?;
+            drop(runtime.block_on(self.producer.start_send(message))?);
+            (sent, due) = (sent + 1, due + interval);
         }
-        commit_if_transacted(&mut *session).await?;
+        runtime.block_on(self.producer.flush())?;
+        Ok((sent, Latencies::new()?))
     }
-    match consumer.try_receive().await?.into_delivery() {
-        Some(_) => Err(Failure::failed("a message was repeated: one came after the last")),
-        None => Ok(()),
-    }
-}
-
-async fn commit_if_transacted(session: &mut dyn Session) -> Result<()> {
-    if session.ack_mode() == AckMode::Transacted {
-        session.commit().await?;
-    }
-    Ok(())
 }

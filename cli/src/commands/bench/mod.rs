@@ -1,6 +1,7 @@
 //! `jms bench`. Every workload uses only the public API, so it runs on any provider.
 
 mod backlog;
+mod consumers;
 mod flow;
 mod latency;
 mod numbered;
@@ -8,16 +9,19 @@ mod process;
 mod report;
 mod rest;
 mod round_trip;
+mod shape;
 mod stream;
+mod tally;
 
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use jms_api::{Connection, DeliveryMode, Destination};
+use jms_api::{AckMode, Connection, ConnectionFactory, DeliveryMode, Destination};
 
-use self::flow::Flow;
 use self::report::{Measured, Report};
+use self::shape::{Consuming, Decoration, Sending, Shape};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::options;
@@ -29,21 +33,41 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Workload {
-    /// Non-persistent, one producer, one auto-ack consumer
+    /// One producer, and an auto-ack receive loop
     Queue,
-    /// Non-persistent topic, one producer, 3 auto-ack subscribers
+    /// One producer, and an auto-ack listener
+    Listener,
+    /// One producer, and a container on its defaults
+    Container,
+    /// As container, with a handler that sends each message on
+    Relay,
+    /// As container, with a handler of batches of 100
+    Batch,
+    /// As queue, with 4 receive loops
+    Competing,
+    /// As queue, acknowledging each message individually
+    Individual,
+    /// As queue, with messages in 1,000 groups
+    Grouped,
+    /// As queue, with a time to live
+    Expiring,
+    /// The time from a send to a container's handler, at a fixed --rate
+    Latency,
+    /// A topic, one producer, 3 auto-ack listeners
     Fanout,
-    /// Non-persistent topic, 1,000 subscribers with k = N, each message matching one
+    /// A topic, 1,000 listeners with k = N, each message matching one
     Selectors,
+    /// The same with k >= N AND k < N + 1
+    Ranges,
     /// Non-persistent request and reply, one at a time
     Request,
-    /// Persistent queue, one producer that waits for every send, one dups-ok consumer
+    /// Persistent queue, one producer that waits for every send, one dups-ok listener
     #[value(name = "durable-1")]
     Durable1,
     /// The same with 16 producers
     #[value(name = "durable-16")]
     Durable16,
-    /// Persistent queue, producer and consumer each committing every 100
+    /// Persistent queue, producer and listener each committing every 100
     DurableTx,
     /// Open the provider, then send and receive one persistent message
     Startup,
@@ -81,8 +105,20 @@ pub(crate) struct Arguments {
     #[arg(long, hide = true, value_name = "N", value_parser = seconds)]
     warm_up: Option<Duration>,
 
-    /// The subscribers of fanout or selectors, or the queues of idle
-    #[arg(long, value_name = "N")]
+    /// Send persistent messages, 100 to a transaction, in the workloads from queue to ranges
+    #[arg(long)]
+    persistent: bool,
+
+    /// Run in another process, while this one owns the file: directory
+    #[arg(long)]
+    second_process: bool,
+
+    /// The messages a second that latency offers
+    #[arg(long, value_name = "N", default_value = "10000")]
+    rate: NonZeroU32,
+
+    /// The consumers, a container's workers, or the queues of idle
+    #[arg(long = "consumers", visible_alias = "subscribers", value_name = "N")]
     subscribers: Option<NonZeroUsize>,
 
     /// The messages of fill, drain or compaction
@@ -100,6 +136,7 @@ pub(crate) struct Arguments {
 
 /// What every workload is given.
 struct Bench<'a> {
+    factory: &'a Arc<dyn ConnectionFactory>,
     connection: &'a dyn Connection,
     /// Fresh for each run, so that runs meet neither each other nor real data.
     name: String,
@@ -124,19 +161,24 @@ pub(super) async fn run(
 ) -> Result<()> {
     let Arguments { workload, size, seconds: duration, .. } = arguments;
     numbered::check_size(size, provider.max_message_bytes()?)?;
+    if arguments.second_process {
+        return provider.with_connection(None, async |_| process::run_again(provider).await).await;
+    }
     let name = format!("bench.{:08x}", getrandom::u32().map_err(Failure::failed)?);
-    let client_id = matches!(workload, Workload::DurableSubscribe).then(|| name.clone());
-    let launch = Instant::now();
-    let report = provider
-        .with_connection(client_id, async |connection| {
+    let own_id = matches!(workload, Workload::DurableSubscribe).then(|| name.clone());
+    let (client_id, launch) = (provider.client_id()?.or(own_id), Instant::now());
+    let report = provider.with_factory(async |factory| {
+        let work = async |connection: &dyn Connection| {
             let opening = launch.elapsed();
-            let bench = Bench { connection, name, size, duration };
+            let bench = Bench { factory, connection, name, size, duration };
             let measured = interrupt.unless_requested(measure(&bench, &arguments)).await;
             let name = workload.to_possible_value().map(|value| value.get_name().to_owned());
             let measured = measured.ok_or_else(Failure::interrupted)??;
             Ok(Report::new(name.unwrap_or_default(), opening, measured))
-        })
-        .await?;
+        };
+        provider.connected(factory, client_id, work).await
+    });
+    let report = report.await?;
     let mut output = Output::new(interrupt);
     if arguments.json {
         output.line(serde_json::to_string(&report).map_err(Failure::failed)?);
@@ -151,13 +193,42 @@ async fn measure(bench: &Bench<'_>, arguments: &Arguments) -> Result<Measured> {
     let count = arguments.count.get();
     let first = u64::from(arguments.first);
     let numbers = first..first.saturating_add(count);
+    let flow = async |shape: Shape| {
+        let shape = Shape { consumers: subscribers(shape.consumers as usize) as u64, ..shape };
+        flow::run(bench, if arguments.persistent { shape.persistent() } else { shape }).await
+    };
+    let by = |consuming| Shape { consuming, ..Shape::QUEUE };
+    let listener = by(Consuming::Listener(AckMode::Auto));
+    let topic = |consumers, decoration| Shape { is_topic: true, consumers, decoration, ..listener };
+    let waiting = |producers| Shape {
+        delivery_mode: DeliveryMode::Persistent,
+        producers,
+        ..by(Consuming::Listener(AckMode::DupsOk))
+    };
     match arguments.workload {
-        Workload::Queue => Flow::queue(bench)?.run(bench).await,
-        Workload::Fanout => Flow::fanout(bench, subscribers(3))?.run(bench).await,
-        Workload::Selectors => Flow::selectors(bench, subscribers(1000))?.run(bench).await,
-        Workload::Durable1 => Flow::durable(bench, 1)?.run(bench).await,
-        Workload::Durable16 => Flow::durable(bench, 16)?.run(bench).await,
-        Workload::DurableTx => Flow::transacted(bench)?.run(bench).await,
+        Workload::Queue => flow(Shape::QUEUE).await,
+        Workload::Listener => flow(listener).await,
+        Workload::Container => flow(by(Consuming::Container)).await,
+        Workload::Relay => flow(by(Consuming::Relay)).await,
+        Workload::Batch => flow(by(Consuming::Batch)).await,
+        Workload::Competing => flow(Shape { consumers: 4, ..Shape::QUEUE }).await,
+        Workload::Individual => flow(by(Consuming::Receive(AckMode::Individual))).await,
+        Workload::Grouped => flow(Shape { decoration: Decoration::Group, ..Shape::QUEUE }).await,
+        Workload::Expiring => {
+            flow(Shape { decoration: Decoration::TimeToLive, ..Shape::QUEUE }).await
+        }
+        Workload::Latency => {
+            let sending = Sending::AtRate(arguments.rate.get());
+            flow(Shape { sending, ..by(Consuming::Container) }).await
+        }
+        Workload::Fanout => flow(topic(3, Decoration::Nothing)).await,
+        Workload::Selectors => flow(topic(1000, Decoration::Key)).await,
+        Workload::Ranges => flow(topic(1000, Decoration::KeyInRange)).await,
+        Workload::Durable1 => flow::run(bench, waiting(1)).await,
+        Workload::Durable16 => flow::run(bench, waiting(16)).await,
+        Workload::DurableTx => {
+            flow::run(bench, by(Consuming::Listener(AckMode::Transacted)).persistent()).await
+        }
         Workload::Request => round_trip::requests(bench).await,
         Workload::Startup => round_trip::one_message(bench).await,
         Workload::Fill => backlog::fill(bench, numbers).await,

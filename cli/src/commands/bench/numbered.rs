@@ -34,11 +34,19 @@ impl Label {
         Message::bytes(body)
     }
 
-    fn of(body: &Body, size: usize) -> Option<Self> {
-        let Body::Bytes(bytes) = body else { return None };
-        let label = bytes.first_chunk().filter(|_| bytes.len() == size)?;
-        Some(Self(u64::from_le_bytes(*label)))
+    pub(super) fn of(body: &Body, size: usize) -> Result<Self> {
+        let bytes = body.bytes().ok().filter(|bytes| bytes.len() == size);
+        let label = bytes.and_then(|bytes| bytes.first_chunk()).ok_or_else(foreign)?;
+        Ok(Self(u64::from_le_bytes(*label)))
     }
+
+    pub(super) fn number(self) -> u64 {
+        self.0 % LAST
+    }
+}
+
+fn foreign() -> Failure {
+    Failure::failed("a message is not one that this workload sent")
 }
 
 /// What one consumer must get next from each producer.
@@ -64,8 +72,7 @@ impl Expected {
 
     #[inline]
     pub(super) fn check(&mut self, body: &Body) -> Result<()> {
-        let foreign = || Failure::failed("a message is not one that this workload sent");
-        let Label(label) = Label::of(body, self.size).ok_or_else(foreign)?;
+        let Label(label) = Label::of(body, self.size)?;
         let next = self.next.get_mut((label >> PRODUCER_SHIFT) as usize).ok_or_else(foreign)?;
         let number = label % LAST;
         if number != *next {

@@ -78,8 +78,8 @@ impl Engine {
             self.log.when_safe(Effect::Published(session));
         }
         let sends = Few::one(outgoing);
-        let operation = Operation::new(session, OperationId(0), sends, None);
-        self.accept(operation, Few::one(targets));
+        let mut operation = Operation::new(session, OperationId(0), sends, None);
+        self.accept(&mut operation, &mut [targets.into()]);
         Ok(())
     }
 

@@ -89,7 +89,7 @@ impl Consumer for ConsumerHandle {
         {
             if accepted.is_ok() {
                 let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
-                session.acknowledge_on_receipt(&self.core.buffer, Few::one(tag), persistent);
+                session.acknowledge_on_receipt(&self.core.buffer, std::iter::once(tag), persistent);
             } else {
                 session.settle(Few::one(tag), Outcome::Release, true);
             }

@@ -1,6 +1,7 @@
 //! The task that calls a listener, and the guard that controls it.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Poll;
@@ -133,11 +134,14 @@ struct Dispatcher {
 
 impl Dispatcher {
     async fn run(mut self, consumer: Box<ConsumerHandle>) -> Result<Box<ConsumerHandle>> {
-        let session = self.session.clone();
+        let (session, mut turn) = (self.session.clone(), None);
         loop {
             // A message is taken only with the turn in hand. Otherwise another listener's commit
             // would acknowledge it unseen.
-            let turn = session.turn.lock().await;
+            if turn.is_none() || session.is_turn_wanted() {
+                drop(turn);
+                turn = Some(session.take_turn().await);
+            }
             let outcome = poll_fn(|cx| {
                 Poll::Ready(consumer.core.poll_receive_unless(
                     cx,
@@ -146,7 +150,7 @@ impl Dispatcher {
                 ))
             });
             let Poll::Ready(outcome) = outcome.await else {
-                drop(turn);
+                turn = None;
                 until_woken().await;
                 continue;
             };
@@ -154,9 +158,8 @@ impl Dispatcher {
             let Some(delivery) = outcome.into_received().into_delivery() else {
                 return Ok(consumer);
             };
-            LISTENING_SESSION
-                .scope(session.clone(), self.dispatch(delivery, consumer.source()))
-                .await;
+            let dispatching = pin!(self.dispatch(delivery, consumer.source()));
+            LISTENING_SESSION.scope(session.listener_mark(), dispatching).await;
         }
     }
 
@@ -180,8 +183,10 @@ impl Dispatcher {
         self.unsettled = delivery.tag();
         let persistent = delivery.delivery_mode() == DeliveryMode::Persistent;
         let is_last_attempt = delivery.is_last_attempt();
-        let call = async { self.listener.on_message(delivery, self.context.clone()).await };
-        let (failure, error) = match AssertUnwindSafe(call).catch_unwind().await {
+        let (listener, context) = (&mut self.listener, self.context.clone());
+        let call = async move { listener.on_message(delivery, context).await };
+        let called = AssertUnwindSafe(call).catch_unwind().await;
+        let (failure, error) = match called {
             Ok(Ok(())) => {
                 let error = self.settle_success(persistent, observed).await.err()?;
                 (Failure::of(&error), error)
@@ -209,9 +214,13 @@ impl Dispatcher {
         match session.mode {
             AckMode::Transacted if !self.manual_commit => session.commit().await,
             AckMode::Auto | AckMode::DupsOk => {
-                let Some(tag) = tag else { return Ok(()) };
+                let Some(tag) = tag.filter(|tag| !session.acknowledge_later(Some(*tag))) else {
+                    return Ok(());
+                };
                 let lazy = !persistent || session.mode == AckMode::DupsOk;
-                session.settle_held(tag, observed, Outcome::Acknowledge, lazy).await.map(drop)
+                Box::pin(session.settle_held(tag, observed, Outcome::Acknowledge, lazy))
+                    .await
+                    .map(drop)
             }
             _ => Ok(()),
         }

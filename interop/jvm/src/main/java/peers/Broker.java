@@ -15,5 +15,8 @@ interface Broker {
 
     ConnectionFactory connectionFactory();
 
+    /** The broker's own session mode in which each message is acknowledged by itself. */
+    int individualMode();
+
     void stop() throws Exception;
 }

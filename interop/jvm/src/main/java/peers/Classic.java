@@ -3,12 +3,14 @@ package peers;
 import jakarta.jms.ConnectionFactory;
 import java.nio.file.Path;
 import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.region.policy.PolicyEntry;
 import org.apache.activemq.broker.region.policy.PolicyMap;
 import org.apache.activemq.broker.region.policy.VMPendingQueueMessageStoragePolicy;
 import org.apache.activemq.broker.region.policy.VMPendingSubscriberMessageStoragePolicy;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
+import peers.Workload.Kind;
 
 /** ActiveMQ Classic with KahaDB, on its vm transport. */
 final class Classic implements Broker {
@@ -37,9 +39,9 @@ final class Classic implements Broker {
         service.start();
     }
 
-    /** Whether a listener runs on the thread that sends. A lone synced sender is faster without. */
+    /** Whether a listener runs on the thread that sends. One that waits for syncs is faster without. */
     private boolean dispatchesDirectly() {
-        return workload != Workload.DURABLE_1;
+        return !workload.isPersistent() || workload.kind() == Kind.DURABLE_16 || workload.kind() == Kind.DURABLE_TX;
     }
 
     private KahaDBPersistenceAdapter store(Path directory) {
@@ -47,8 +49,8 @@ final class Classic implements Broker {
         store.setDirectory(directory.resolve("kahadb").toFile());
         store.setJournalDiskSyncStrategy("always");
         // With this on, a send outside a transaction is confirmed unsynced if the consumer is quick.
-        store.setConcurrentStoreAndDispatchQueues(workload == Workload.DURABLE_TX);
-        if (workload.isPersistent() && workload != Workload.STARTUP) {
+        store.setConcurrentStoreAndDispatchQueues(workload.isPersistent() && !workload.waitsForEachSync());
+        if (workload.isPersistent() && workload.kind() != Kind.STARTUP) {
             store.setPreallocationStrategy("zeros");
         }
         return store;
@@ -70,7 +72,7 @@ final class Classic implements Broker {
 
     @Override
     public ConnectionFactory connectionFactory() {
-        boolean async = workload == Workload.SELECTORS;
+        boolean async = workload.isKeyed();
         var factory = new ActiveMQConnectionFactory("vm://localhost?create=false&async=" + async);
         factory.setCopyMessageOnSend(false);
         factory.setWatchTopicAdvisories(false);
@@ -78,6 +80,11 @@ final class Classic implements Broker {
         factory.setDispatchAsync(!dispatchesDirectly());
         factory.setAlwaysSessionAsync(!dispatchesDirectly());
         return factory;
+    }
+
+    @Override
+    public int individualMode() {
+        return ActiveMQSession.INDIVIDUAL_ACKNOWLEDGE;
     }
 
     @Override

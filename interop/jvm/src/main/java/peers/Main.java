@@ -5,6 +5,7 @@ import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
 
 /**
  * Runs one workload on one embedded broker.
@@ -18,11 +19,11 @@ public final class Main {
     public static void main(String[] arguments) throws Exception {
         // The brokers' threads would otherwise keep a failed run alive.
         Thread.setDefaultUncaughtExceptionHandler(new Abort());
-        if (arguments.length != 2) {
-            System.err.println("usage: peers classic|artemis WORKLOAD, with SECONDS DIRECTORY lines as input");
+        if (arguments.length < 2) {
+            System.err.println("usage: peers classic|artemis WORKLOAD [OPTION...], with SECONDS DIRECTORY lines as input");
             System.exit(2);
         }
-        Workload workload = Workload.named(arguments[1]);
+        Workload workload = Workload.parse(List.of(arguments).subList(1, arguments.length));
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = input.readLine(); line != null; line = input.readLine()) {
             String[] fields = line.split(" ", 2);
@@ -30,24 +31,15 @@ public final class Main {
             Broker broker = Broker.start(arguments[0], workload, Path.of(fields[1]));
             Result result;
             try (Client client = new Client(broker.connectionFactory())) {
-                result = run(workload, client, duration);
+                result = switch (workload.kind()) {
+                    case REQUEST -> Latency.request(client, duration);
+                    case STARTUP -> Latency.firstMessage(client);
+                    default -> new Throughput(workload, client, broker.individualMode()).measure(duration);
+                };
             }
             broker.stop();
             System.out.println(result.toJson(arguments[1]));
         }
         System.exit(0);
-    }
-
-    private static Result run(Workload workload, Client client, Duration duration) throws Exception {
-        return switch (workload) {
-            case QUEUE -> Throughput.queue(client, duration);
-            case FANOUT -> Throughput.fanout(client, duration);
-            case SELECTORS -> Throughput.selectors(client, duration);
-            case DURABLE_1 -> Throughput.durable(client, duration, 1);
-            case DURABLE_16 -> Throughput.durable(client, duration, 16);
-            case DURABLE_TX -> Throughput.transacted(client, duration);
-            case REQUEST -> Latency.request(client, duration);
-            case STARTUP -> Latency.firstMessage(client);
-        };
     }
 }

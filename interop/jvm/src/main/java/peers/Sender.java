@@ -7,6 +7,7 @@ import jakarta.jms.Message;
 import jakarta.jms.MessageProducer;
 import jakarta.jms.Session;
 import java.nio.ByteBuffer;
+import java.time.Duration;
 
 /** A producer whose bodies begin with its index and the message's number. */
 final class Sender {
@@ -23,6 +24,12 @@ final class Sender {
         producer.setDisableMessageID(true);
         producer.setDisableMessageTimestamp(true);
         body.putInt(0, index);
+    }
+
+    void setTimeToLive(Duration time) throws JMSException {
+        // An expiry is counted from the timestamp.
+        producer.setDisableMessageTimestamp(false);
+        producer.setTimeToLive(time.toMillis());
     }
 
     Message message(long number) throws JMSException {

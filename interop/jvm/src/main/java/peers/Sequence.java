@@ -23,12 +23,17 @@ final class Sequence {
     }
 
     /** Returns the message's number. */
-    long check(Message message) throws JMSException {
+    long read(Message message) throws JMSException {
         if (!(message instanceof BytesMessage bytes) || bytes.readBytes(body.array()) != Sender.BODY_BYTES) {
             throw new IllegalStateException("expected a body of " + Sender.BODY_BYTES + " bytes, got " + message);
         }
+        return body.getLong(Integer.BYTES);
+    }
+
+    /** The same, for a message that must be the next. */
+    long check(Message message) throws JMSException {
+        long number = read(message);
         int sender = body.getInt(0);
-        long number = body.getLong(Integer.BYTES);
         if (number != expected[sender]) {
             throw new IllegalStateException(
                     "expected message " + expected[sender] + " of sender " + sender + ", got " + number);

@@ -15,135 +15,148 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.FutureTask;
+import peers.Workload.Kind;
 
 /** The workloads that send for a while, and are timed until every consumer has every message. */
 final class Throughput {
     private static final String NAME = "bench";
-    private static final int FANOUT_SUBSCRIBERS = 3;
-    private static final int SELECTOR_SUBSCRIBERS = 1000;
-    private static final int TRANSACTION_SIZE = 100;
-    /** Messages between looks at the clock, where a send is too quick to afford one. */
+    /** Messages in a transaction, and between looks at the clock where a send is too quick to afford one. */
     private static final int BURST = 100;
-    /** How far a sender may run ahead. A deep backlog would cost the JVM collections and paging. */
-    private static final int WINDOW = 5000;
+    private static final int GROUPS = 1000;
+    private static final Duration TIME_TO_LIVE = Duration.ofHours(1);
 
-    /** Sends one message. */
-    private interface Producer {
-        void send(long number) throws JMSException;
+    private final Workload workload;
+    private final Client client;
+    private final int individualMode;
+    private final Tally tally;
+    private final List<Thread> loops = new ArrayList<>();
+    private volatile boolean isOver;
+
+    Throughput(Workload workload, Client client, int individualMode) {
+        this.workload = workload;
+        this.client = client;
+        this.individualMode = individualMode;
+        tally = new Tally(workload.kind() == Kind.FANOUT ? workload.consumers() : 1);
     }
 
-    private interface Address {
-        Destination in(Session session) throws JMSException;
-    }
-
-    private Throughput() {}
-
-    static Result queue(Client client, Duration duration) throws Exception {
-        return toAll(client, duration, 1, session -> session.createQueue(NAME));
-    }
-
-    static Result fanout(Client client, Duration duration) throws Exception {
-        return toAll(client, duration, FANOUT_SUBSCRIBERS, session -> session.createTopic(NAME));
-    }
-
-    private static Result toAll(Client client, Duration duration, int consumers, Address address) throws Exception {
-        var tally = new Tally(consumers);
-        for (int consumer = 0; consumer < consumers; consumer++) {
-            Session consuming = client.session(AUTO_ACKNOWLEDGE);
-            listen(consuming.createConsumer(address.in(consuming)), Sequence.ofEveryMessage(1), tally);
-        }
-        Session session = client.session(AUTO_ACKNOWLEDGE);
-        var sender = new Sender(session, address.in(session), NON_PERSISTENT, 0);
-        return measure(List.of(number -> sender.send(sender.message(number))), BURST, tally, duration);
-    }
-
-    static Result selectors(Client client, Duration duration) throws Exception {
-        var tally = new Tally(1);
-        Session consuming = client.session(AUTO_ACKNOWLEDGE);
-        for (int key = 0; key < SELECTOR_SUBSCRIBERS; key++) {
-            MessageConsumer consumer = consuming.createConsumer(consuming.createTopic(NAME), "k = " + key);
-            listen(consumer, new Sequence(1, key, SELECTOR_SUBSCRIBERS), tally);
-        }
-        Session session = client.session(AUTO_ACKNOWLEDGE);
-        var sender = new Sender(session, session.createTopic(NAME), NON_PERSISTENT, 0);
-        Producer producer = number -> {
-            Message message = sender.message(number);
-            message.setIntProperty("k", (int) (number % SELECTOR_SUBSCRIBERS));
-            sender.send(message);
-        };
-        return measure(List.of(producer), BURST, tally, duration);
-    }
-
-    static Result durable(Client client, Duration duration, int senders) throws Exception {
-        var tally = new Tally(1);
-        Session consuming = client.session(DUPS_OK_ACKNOWLEDGE);
-        listen(consuming.createConsumer(consuming.createQueue(NAME)), Sequence.ofEveryMessage(senders), tally);
-        List<Producer> producers = new ArrayList<>();
-        for (int index = 0; index < senders; index++) {
-            Session session = client.session(AUTO_ACKNOWLEDGE);
-            var sender = new Sender(session, session.createQueue(NAME), PERSISTENT, index);
-            producers.add(number -> sender.send(sender.message(number)));
-        }
-        return measure(producers, 1, tally, duration);
-    }
-
-    static Result transacted(Client client, Duration duration) throws Exception {
-        var tally = new Tally(1);
-        Session consuming = client.session(SESSION_TRANSACTED);
-        Sequence sequence = Sequence.ofEveryMessage(1);
-        consuming.createConsumer(consuming.createQueue(NAME)).setMessageListener((Listener) message -> {
-            if (endsTransaction(sequence.check(message))) {
-                consuming.commit();
-                tally.add(TRANSACTION_SIZE);
+    Result measure(Duration duration) throws Exception {
+        Session session = null;
+        for (int index = 0; index < workload.consumers(); index++) {
+            if (session == null || !workload.isKeyed()) {
+                session = client.session(consumingMode());
             }
-        });
-        Session session = client.session(SESSION_TRANSACTED);
-        var sender = new Sender(session, session.createQueue(NAME), PERSISTENT, 0);
-        Producer producer = number -> {
-            sender.send(sender.message(number));
-            if (endsTransaction(number)) {
-                session.commit();
-            }
-        };
-        return measure(List.of(producer), TRANSACTION_SIZE, tally, duration);
-    }
-
-    private static boolean endsTransaction(long number) {
-        return (number + 1) % TRANSACTION_SIZE == 0;
-    }
-
-    private static void listen(MessageConsumer consumer, Sequence sequence, Tally tally) throws JMSException {
-        consumer.setMessageListener((Listener) message -> {
-            sequence.check(message);
-            tally.add(1);
-        });
-    }
-
-    private static Result measure(List<Producer> producers, int burst, Tally tally, Duration duration)
-            throws Exception {
-        long start = System.nanoTime();
-        long deadline = start + duration.toNanos();
+            consume(session, index);
+        }
         List<FutureTask<Long>> tasks = new ArrayList<>();
-        for (Producer producer : producers) {
-            var task = new FutureTask<>(() -> sendUntil(deadline, producer, burst, tally));
-            tasks.add(task);
-            new Thread(task).start();
+        for (int index = 0; index < workload.producers(); index++) {
+            boolean commits = workload.isPersistent() && !workload.waitsForEachSync();
+            Session sending = client.session(commits ? SESSION_TRANSACTED : AUTO_ACKNOWLEDGE);
+            var sender = new Sender(sending, destination(sending), deliveryMode(), index);
+            if (workload.kind() == Kind.EXPIRING) {
+                sender.setTimeToLive(TIME_TO_LIVE);
+            }
+            tasks.add(new FutureTask<>(() -> sendFor(duration, sending, sender)));
         }
+        long start = System.nanoTime();
+        tasks.forEach(task -> new Thread(task).start());
         long sent = 0;
         for (FutureTask<Long> task : tasks) {
             sent += task.get();
         }
         tally.await(sent);
-        return Result.ofRate(sent, System.nanoTime() - start);
+        Result result = Result.ofRate(sent, System.nanoTime() - start);
+        isOver = true;
+        for (Thread loop : loops) {
+            loop.join();
+        }
+        return result;
     }
 
-    private static long sendUntil(long deadline, Producer producer, int burst, Tally tally) throws JMSException {
+    private Destination destination(Session session) throws JMSException {
+        return workload.isTopic() ? session.createTopic(NAME) : session.createQueue(NAME);
+    }
+
+    private int deliveryMode() {
+        return workload.isPersistent() ? PERSISTENT : NON_PERSISTENT;
+    }
+
+    private int consumingMode() {
+        return switch (workload.kind()) {
+            case CONTAINER, RELAY, DURABLE_TX -> SESSION_TRANSACTED;
+            case DURABLE_1, DURABLE_16 -> DUPS_OK_ACKNOWLEDGE;
+            case INDIVIDUAL -> individualMode;
+            default -> AUTO_ACKNOWLEDGE;
+        };
+    }
+
+    /** A container is what Spring's is with transacted sessions: a commit after each message. */
+    private void consume(Session session, int index) throws JMSException {
+        Kind kind = workload.kind();
+        String selector = switch (kind) {
+            case SELECTORS -> "k = " + index;
+            case RANGES -> "k >= " + index + " AND k < " + (index + 1);
+            default -> null;
+        };
+        MessageConsumer consumer = session.createConsumer(destination(session), selector);
+        Sequence sequence = workload.isKeyed()
+                ? new Sequence(1, index, workload.consumers())
+                : Sequence.ofEveryMessage(workload.producers());
+        boolean hasOrder = workload.isTopic() || workload.consumers() == 1;
+        Sender onward = kind == Kind.RELAY ? new Sender(session, session.createTopic("onward"), deliveryMode(), 0) : null;
+        Listener listener = message -> {
+            long number = hasOrder ? sequence.check(message) : sequence.read(message);
+            if (onward != null) {
+                onward.send(onward.message(number));
+            }
+            if (kind == Kind.INDIVIDUAL) {
+                message.acknowledge();
+            } else if (kind == Kind.DURABLE_TX ? (number + 1) % BURST == 0 : session.getTransacted()) {
+                session.commit();
+            }
+            tally.add(1);
+        };
+        switch (kind) {
+            case QUEUE, COMPETING, INDIVIDUAL, GROUPED, EXPIRING -> {
+                var loop = new Thread(() -> receive(consumer, listener));
+                loops.add(loop);
+                loop.start();
+            }
+            default -> consumer.setMessageListener(listener);
+        }
+    }
+
+    private void receive(MessageConsumer consumer, Listener listener) {
+        try {
+            while (!isOver) {
+                Message message = consumer.receive(100);
+                if (message != null) {
+                    listener.handle(message);
+                }
+            }
+        } catch (JMSException failure) {
+            Abort.because(failure);
+        }
+    }
+
+    private long sendFor(Duration duration, Session session, Sender sender) throws JMSException {
+        long deadline = System.nanoTime() + duration.toNanos();
+        // A deep backlog would cost the JVM collections and paging.
+        int window = workload.isPersistent() ? 1000 : 8000;
         long sent = 0;
         do {
-            for (int index = 0; index < burst; index++) {
-                producer.send(sent++);
+            for (int index = 0; index < (workload.waitsForEachSync() ? 1 : BURST); index++, sent++) {
+                Message message = sender.message(sent);
+                if (workload.isKeyed()) {
+                    message.setIntProperty("k", (int) (sent % workload.consumers()));
+                } else if (workload.kind() == Kind.GROUPED) {
+                    message.setStringProperty("JMSXGroupID", "customer-" + sent % GROUPS);
+                }
+                sender.send(message);
             }
-            tally.await(sent - WINDOW);
+            if (session.getTransacted()) {
+                session.commit();
+            }
+            tally.await(sent - window);
         } while (System.nanoTime() - deadline < 0);
         return sent;
     }

@@ -54,8 +54,6 @@ public final class Bench {
 
     public static void main(String[] arguments) throws Exception {
         var factory = new JmsConnectionFactory("jms", "secret", arguments[0]);
-        factory.setValidatePropertyNames(false);
-        factory.setReceiveLocalOnly(true);
         Workload workload = Workload.named(arguments[1]);
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = input.readLine(); line != null; line = input.readLine()) {
