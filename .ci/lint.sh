@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Formats, lints and type-checks the Rust, the shell and the Python, and checks the licences of the
-# dependencies. Java is linted as it compiles.
+# Formats, lints and type-checks the Rust, the shell and the Python, and checks the imports among
+# modules and the licences of the dependencies. Java is linted as it compiles.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source .ci/tools.sh
@@ -18,6 +18,11 @@ shellcheck --external-sources .ci/run .ci/*.sh interop/amqp/broker.sh
 for project in interop/bench interop/soap; do
     (cd "$project" && ruff format --check . && ruff check . && mypy .)
 done
+ruff=(--config interop/bench/pyproject.toml .ci/layers.py)
+ruff format --check "${ruff[@]}"
+ruff check "${ruff[@]}"
+mypy --strict .ci/layers.py
+python3 .ci/layers.py
 cargo deny --locked check licenses bans sources
 
 cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings

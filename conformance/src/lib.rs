@@ -22,9 +22,11 @@ mod harness;
 mod cases;
 mod model;
 mod rules;
+mod runner;
 
-pub use harness::{Case, Fixture, Hook, Need, Outcome, Runner, Suite};
+pub use harness::{Case, Fixture, Hook, Need, Outcome, Suite};
 pub use rules::{Rule, rules};
+pub use runner::Runner;
 
 /// Every case, in a fixed order.
 pub fn cases() -> Vec<Case> {

@@ -6,9 +6,9 @@ use bytes::{Bytes, BytesMut};
 use fe2o3_amqp_types::performatives::Performative;
 use jms_core::Destination;
 
-use crate::brokers::Broker;
 use crate::mapping::{self, Extras};
 use crate::protocol::frame::{self, Frame};
+use crate::transport::brokers::Broker;
 
 /// Reads any bytes as frames, and as the body of one.
 pub fn frames(bytes: &[u8]) {

@@ -8,7 +8,6 @@
 //! | `brokers` | What differs between brokers: addresses, subscriptions and capabilities |
 //! | `dial` | TCP, TLS, SASL and the opening frames |
 
-mod brokers;
 mod dial;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -128,6 +128,8 @@ async fn a_cancelled_wait_sends_nothing(env: Env) -> Checked {
     let producer = producer_on(&connection, &full).await?;
     let sent = cancel_at(1, producer.send(Message::text("cancelled"))).await;
     ensure!(sent.is_none(), "a send to a full queue did not wait");
+    // Across a network, room could otherwise come before the provider has heard of the cancel.
+    env.wait(producer.flush()).await??;
     env.expect_only(&mut consumer, "a").await?;
     env.wait(send_all(&producer, "b")).await??;
     env.expect_only(&mut consumer, "b").await.map(drop)

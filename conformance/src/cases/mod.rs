@@ -17,6 +17,7 @@ mod listeners;
 mod load;
 mod once_only;
 mod ordering;
+mod prefetch;
 mod properties;
 mod queues;
 mod receiving;
@@ -47,6 +48,7 @@ pub(crate) fn all() -> Vec<Case> {
         redelivery::cases,
         transactions::cases,
         ordering::cases,
+        prefetch::cases,
         groups::cases,
         timing::cases,
         durability::cases,

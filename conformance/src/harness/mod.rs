@@ -1,4 +1,4 @@
-//! What cases are made of, and what runs them.
+//! What cases are made of.
 
 #[macro_use]
 mod case;
@@ -8,13 +8,10 @@ mod env;
 mod fixture;
 mod leftovers;
 pub(crate) mod refusal;
-mod runner;
 mod suite;
-mod table;
 
 pub use case::{Case, Need};
 pub(crate) use check::{Checked, Failure, Present, Refused, here};
 pub(crate) use env::Env;
 pub use fixture::{Fixture, Hook};
-pub use runner::Runner;
 pub use suite::{Outcome, Suite};

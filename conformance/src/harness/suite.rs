@@ -106,7 +106,7 @@ impl Suite {
         self
     }
 
-    pub(super) async fn fixture(&self) -> Result<Box<dyn Fixture>> {
+    pub(crate) async fn fixture(&self) -> Result<Box<dyn Fixture>> {
         (self.make_fixture)().await
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jms_core::backend::{Answer, EventSink, Hello, Outcome, Reconnection, Reply};
+use jms_core::backend::{Answer, EventSink, Hello, Outcome, Reconnection, Reply, SessionId};
 use jms_core::{Error, ErrorKind, Result};
 
 use super::Engine;
@@ -34,7 +34,7 @@ impl Engine {
     pub(super) fn disconnect(&mut self, connection: ConnectionId) -> Answer {
         if let Some(client) = self.connections.remove(connection) {
             for session in client.sessions {
-                self.end_session(SessionRef(connection, session), Self::return_from_the_dead);
+                self.abandon_session(connection, session);
             }
             client.temporaries.iter().for_each(|temporary| self.end_temporary(temporary));
         }
@@ -54,6 +54,11 @@ impl Engine {
         }
         self.end_session(session, Self::return_as_failed);
         self.log.answer_when_safe(Ok(Reply::Done))
+    }
+
+    /// Ends a session of a client that has died.
+    pub fn abandon_session(&mut self, connection: ConnectionId, session: SessionId) {
+        self.end_session(SessionRef(connection, session), Self::return_from_the_dead);
     }
 
     fn end_session(&mut self, id: SessionRef, give_back: fn(&mut Self, Held)) {

@@ -105,7 +105,16 @@ impl<M: Machine> Driver<M> {
 
     /// Runs `act` under the lock, and then wakes and answers whoever it concerns.
     pub fn step<T>(self: &Arc<Self>, act: impl FnOnce(&mut M::Core) -> T) -> T {
-        let mut guard = self.state.try_lock().unwrap_or_else(|| self.lock_contended());
+        self.step_after(Duration::ZERO, act)
+    }
+
+    /// As that. If the lock is taken, it leaves it alone for the length of `pause` first.
+    pub(super) fn step_after<T>(
+        self: &Arc<Self>,
+        pause: Duration,
+        act: impl FnOnce(&mut M::Core) -> T,
+    ) -> T {
+        let mut guard = self.state.try_lock().unwrap_or_else(|| self.lock_contended(pause));
         let State { machine, journal, .. } = &mut *guard;
         let (outcome, replies) = machine.step(act);
         let wakes_journal = journal.is_too_late_for(|| machine.engine().journal_due());
@@ -125,7 +134,11 @@ impl<M: Machine> Driver<M> {
 
     /// Most commands hold the lock for less time than the system call that `lock` soon resorts to.
     #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, State<M>> {
+    fn lock_contended(&self, pause: Duration) -> MutexGuard<'_, State<M>> {
+        let end = Instant::now() + pause;
+        while Instant::now() < end {
+            std::hint::spin_loop();
+        }
         for _ in 0..LOCK_TRIES {
             (0..PAUSES_PER_TRY).for_each(|_| std::hint::spin_loop());
             if let Some(guard) = self.state.try_lock() {

@@ -1,11 +1,16 @@
 //! A connection to a machine in this process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jms_core::backend::{Answer, Command, Transport};
 use parking_lot::Mutex;
 
 use super::shared::{Driver, Machine};
+
+/// A fetch that finds the lock taken stays away this long. A consumer that keeps up with its producer
+/// then gets several messages at once, and does not take the lock from it for each.
+const FETCH_PAUSE: Duration = Duration::from_micros(5);
 
 /// The transport of a connection that the machine has admitted. It holds `owner` until it closes,
 /// so that handles which are still around after that do not keep the store locked.
@@ -45,10 +50,12 @@ impl<M: Machine, O> InProcess<M, O> {
 
 impl<M: Machine, O: Send + Sync> Transport for InProcess<M, O> {
     fn call(&self, command: Command) -> Answer {
-        match command {
-            Command::Close => self.close(),
-            command => self.driver.step(|core| M::command(core, self.connection, command)),
-        }
+        let pause = match &command {
+            Command::Close => return self.close(),
+            Command::Fetch(_) => FETCH_PAUSE,
+            _ => Duration::ZERO,
+        };
+        self.driver.step_after(pause, |core| M::command(core, self.connection, command))
     }
 
     fn wall_clock(&self) -> u64 {

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use serde_amqp::Value;
 
 use super::*;
-use crate::brokers::Broker;
+use crate::transport::brokers::Broker;
 
 fn queue() -> Destination {
     Destination::queue("orders").unwrap()

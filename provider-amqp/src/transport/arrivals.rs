@@ -9,9 +9,9 @@ use super::memory::History;
 use super::returns::modified;
 use super::settling::Held;
 use super::state::{State, wall_clock};
-use crate::brokers::Broker;
 use crate::mapping;
 use crate::protocol::{Arrival, DeliveryId, LinkId};
+use crate::transport::brokers::Broker;
 
 /// Fetched messages beyond this are given back unread.
 const MOST_READY_BYTES: usize = 16 << 20;

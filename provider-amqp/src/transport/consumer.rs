@@ -19,8 +19,8 @@ use super::search::Search;
 use super::settling::Held;
 use super::state::State;
 use super::{Terms, gone};
-use crate::brokers::{Subscribed, has_several_consumers, unbind};
 use crate::protocol::{DeliveryId, LinkId, Phase};
+use crate::transport::brokers::{Subscribed, has_several_consumers, unbind};
 
 /// How long another process may have to wait for messages that cannot be returned in their order.
 const LONGEST_KEPT: Duration = Duration::from_secs(10);

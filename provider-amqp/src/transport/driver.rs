@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Shared;
-use crate::brokers::Broker;
 use crate::dial::Dialled;
 use crate::protocol::{frame, lost};
+use crate::transport::brokers::Broker;
 
 const READ_BYTES: usize = 64 << 10;
 /// The precision of a consumer's timers.

@@ -6,6 +6,7 @@
 mod arrivals;
 mod backoffs;
 mod batches;
+pub(crate) mod brokers;
 mod browsing;
 mod consumer;
 mod driver;
@@ -36,9 +37,9 @@ use tokio::sync::mpsc;
 use self::state::{Identity, State};
 pub(crate) use self::state::{Legacy, Shared};
 pub(crate) use self::terms::Terms;
-use crate::brokers::Broker;
 use crate::dial::{Dialer, Dialled};
 use crate::options::Options;
+use crate::transport::brokers::Broker;
 
 const DONE: Answer = Answer::Now(Ok(Reply::Done));
 

@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use super::settling::Lettering;
 use super::state::{LONGEST_WAIT, Shared, State, outcome_channel, wall_clock};
 use super::{gone, illegal_state};
-use crate::brokers::Broker;
 use crate::mapping::{self, Extras};
 use crate::protocol::{self, Confirm, Grouping, LinkId, Outbound, Ticket, refusal_of};
+use crate::transport::brokers::Broker;
 
 /// A broker does not say how much room a destination has, and a link's credit is only a window.
 const SEND_AHEAD: Credit = Credit { messages: 1024, bytes: 1 << 20 };

@@ -13,8 +13,8 @@ use super::backoffs::Behind;
 use super::memory::{Key, Sighting};
 use super::state::{Shared, State};
 use super::{DONE, Terms, illegal_state};
-use crate::brokers::Broker;
 use crate::protocol::{DeliveryId, LinkId, Revoked};
+use crate::transport::brokers::Broker;
 
 /// Longer than anyone waits, and short enough to add to an instant.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(86_400 * 365);

@@ -23,9 +23,9 @@ use super::settling::Held;
 use super::structure::Temporaries;
 use super::transactions::Transactions;
 use super::{gone, random};
-use crate::brokers::{Broker, Management};
 use crate::options::Options;
 use crate::protocol::{Confirm, Endpoint, LinkId, Outbound, Phase, lost};
+use crate::transport::brokers::{Broker, Management};
 
 /// A broker that sends heartbeats and yet leaves a request unanswered this long is given up.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);

@@ -13,8 +13,8 @@ use super::consumer::Consumer;
 use super::memory::Place;
 use super::state::{Shared, State};
 use super::{Terms, gone, illegal_state};
-use crate::brokers::{Broker, OnOtherTerms, in_use, until_deleted_or_read};
 use crate::protocol::{LinkId, lost};
+use crate::transport::brokers::{Broker, OnOtherTerms, in_use, until_deleted_or_read};
 
 /// The broker has confirmed all that matters by then.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(10);

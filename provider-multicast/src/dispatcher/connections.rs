@@ -217,7 +217,7 @@ impl Dispatcher {
                 command
             }
             Command::CloseSession { session: id } => {
-                let requests = self.end_session(session(id));
+                let requests = self.end_session(session(id), false);
                 let closed = self.with_engine(|engine| engine.handle(link, command));
                 return Ok(self.let_go(requests, closed));
             }
@@ -255,13 +255,15 @@ impl Dispatcher {
     }
 
     /// Gives what other peers must be told.
-    fn end_session(&mut self, number: SessionNo) -> Vec<(LinkNo, Request)> {
+    fn end_session(&mut self, number: SessionNo, has_died: bool) -> Vec<(LinkNo, Request)> {
         self.withdraw_commit(number, None);
         let Some(connection) = self.connections.get_mut(&number.0) else { return Vec::new() };
         let of_session = connection.consumers.iter().filter(|(_, one)| one.session == number.1);
         let consumers: Vec<_> = of_session.map(|(id, _)| *id).collect();
         let holders = connection.sessions.remove(&number.1).unwrap_or_default().holders;
-        let end = |(link, last_seen)| (link, Request::EndSession { session: number, last_seen });
+        let end = |(link, last_seen)| {
+            (link, Request::EndSession { session: number, last_seen, has_died })
+        };
         let mut requests: Vec<_> =
             consumers.into_iter().flat_map(|id| self.detach(number.0, id)).collect();
         requests.extend(holders.into_iter().map(end));
@@ -276,7 +278,7 @@ impl Dispatcher {
         let sessions: Vec<_> =
             connection.sessions.keys().map(|id| SessionNo(number, *id)).collect();
         let mut requests: Vec<_> =
-            sessions.into_iter().flat_map(|one| self.end_session(one)).collect();
+            sessions.into_iter().flat_map(|one| self.end_session(one, true)).collect();
         for id in temporaries.into_values() {
             requests.extend(self.withdraw_interest(id));
         }

@@ -277,8 +277,8 @@ impl Dispatcher {
                 let command = Command::ExtendDeadline { session: session.1, tag, from_now };
                 self.command_for_remote(caller, session, command);
             }
-            Request::EndSession { session, last_seen } => {
-                self.end_remote_session(caller, session, last_seen)
+            Request::EndSession { session, last_seen, has_died } => {
+                self.end_remote_session(caller, session, last_seen, has_died)
             }
             Request::Prepare { session, tags, transaction } => {
                 self.prepare(caller, session, &tags, transaction)

@@ -274,6 +274,7 @@ impl Dispatcher {
         caller: Caller,
         session: SessionNo,
         last_seen: Tag,
+        has_died: bool,
     ) {
         let Some(neighbour) = self.neighbours.get_mut(&caller.link) else { return };
         let Some(remote) = neighbour.remotes.0.get_mut(&session.0) else {
@@ -290,6 +291,9 @@ impl Dispatcher {
         }
         let closed = self.with_engine(|engine| {
             engine.release_unseen(link, session.1, last_seen);
+            if has_died {
+                engine.abandon_session(link, session.1);
+            }
             let closed = engine.handle(link, Command::CloseSession { session: session.1 });
             if was_last { engine.handle(link, Command::Close) } else { closed }
         });

@@ -102,6 +102,8 @@ pub(crate) enum Request {
     EndSession {
         session: SessionNo,
         last_seen: Tag,
+        /// Its connection ended while it was open, so it may not have seen the others either.
+        has_died: bool,
     },
     Prepare {
         session: SessionNo,

@@ -8,6 +8,8 @@ use super::SoapVersion;
 use crate::support::shortened;
 use crate::xml::{Node, NodeExt, QName, Writer, Xml};
 
+/// Of the elements that no standard defines.
+pub(crate) const OWN_NAMESPACE: &str = "urn:jms-api:wsn:1";
 /// The detail of a fault, and the code of its error, when nothing of the request was carried out and
 /// the same request may succeed later.
 pub(crate) const TRY_AGAIN: &str = "TryAgain";
@@ -61,9 +63,7 @@ impl Fault {
 
     /// Marks a request that was turned away before any of it was carried out.
     pub(crate) fn try_again(self) -> Self {
-        self.with_detail(Writer::build(|w| {
-            w.open(TRY_AGAIN).attribute("xmlns", crate::wsn::NAMESPACE)
-        }))
+        self.with_detail(Writer::build(|w| w.open(TRY_AGAIN).attribute("xmlns", OWN_NAMESPACE)))
     }
 
     pub(crate) fn with_subcode(mut self, namespace: &str, local: &str) -> Self {

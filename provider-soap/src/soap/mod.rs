@@ -9,6 +9,7 @@ pub(crate) use addressing::{Addressing, Routing};
 pub use envelope::SoapVersion;
 pub(crate) use envelope::{Envelope, Outgoing};
 pub use fault::Fault;
+pub(crate) use fault::OWN_NAMESPACE;
 pub(crate) use fault::{Blame, TRY_AGAIN};
 
 /// The namespace of WS-Security's header.

@@ -21,4 +21,4 @@ pub(crate) use subscribe::{Callback, Filter, Terms};
 pub use topic::Topic;
 
 /// Of payloads that are not XML, and of our own policy and dialect.
-pub(crate) const NAMESPACE: &str = "urn:jms-api:wsn:1";
+pub(crate) const NAMESPACE: &str = crate::soap::OWN_NAMESPACE;

@@ -1,5 +1,7 @@
 //! The suite under `cargo test`.
 
+mod table;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,8 +10,8 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
 
-use super::table::Column;
-use super::{Case, Hook, Need, Outcome, Suite};
+use self::table::Column;
+use crate::harness::{Case, Hook, Need, Outcome, Suite};
 
 /// The `main` of a test target that has `harness = false`. Each case is a test, and one that is
 /// skipped shows as ignored, with the reason.

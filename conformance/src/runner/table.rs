@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::{Case, Outcome};
 use crate::Rule;
+use crate::harness::{Case, Outcome};
 
 const BEGIN: &str = "<!-- rules by provider: generated -->";
 const END: &str = "<!-- end of rules by provider -->";
