@@ -14,4 +14,6 @@ suite() {
 for broker in artemis rabbitmq; do
     JMS_BROKER=$broker suite
 done
-JMS_BROKER=artemis JMS_NO_EXCEPTIONS=1 JMS_PARAMETERS=prefetch=0 suite many_producers_and_consumers
+for cases in many_producers_and_consumers prefetch::; do
+    JMS_BROKER=artemis JMS_NO_EXCEPTIONS=1 JMS_PARAMETERS=prefetch=0 suite "$cases"
+done

@@ -13,7 +13,9 @@ def code_of(module: Path) -> str:
     """Without comments and tests."""
     files = sorted(module.rglob("*.rs")) if module.is_dir() else [module]
     texts = [file.read_text() for file in files if "tests" not in {file.stem, *file.parts}]
-    return re.sub(r"//.*", "", "\n".join(text.split("#[cfg(test)]\nmod tests {")[0] for text in texts))
+    return re.sub(
+        r"//.*", "", "\n".join(text.split("#[cfg(test)]\nmod tests {")[0] for text in texts)
+    )
 
 
 def imports(source: Path) -> dict[str, set[str]]:

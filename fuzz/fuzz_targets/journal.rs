@@ -3,7 +3,7 @@
 
 #![no_main]
 
-#[path = "../../engine/tests/journal_support/mod.rs"]
+#[path = "../../journal/tests/support/mod.rs"]
 mod journal_support;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../engine/tests/repair_support/mod.rs"]

@@ -198,7 +198,7 @@ fn made_up_id(all: &[Section<'_>]) -> MessageId {
     let id = format!(
         "{MADE_UP}{}:{}",
         hex::encode_upper(&hash.finish().as_ref()[..8]),
-        hex::encode_upper(&ending)
+        hex::encode_upper(ending)
     );
     id.parse().unwrap_or_else(|_| MessageId::from_parts(ending, 0))
 }

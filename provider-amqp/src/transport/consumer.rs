@@ -11,7 +11,7 @@ use jms_core::{Envelope, Error, RedeliveryPolicy};
 use tokio::time::Instant;
 
 use super::backoffs::{Backoff, Backoffs, Behind};
-use super::fetching::Taking;
+use super::fetching::OpenFetch;
 use super::memory::{Key, Place, Presence, Unsettled};
 use super::pace::Pace;
 use super::returns::Returns;
@@ -29,6 +29,8 @@ pub(super) struct Consumer {
     pub(super) terms: Terms,
     pub(super) session: SessionId,
     pub(super) is_closed: bool,
+    /// Messages below this tag went to an earlier consumer that had the same link.
+    first_tag: Tag,
     pub(super) redelivery: RedeliveryPolicy,
     /// The messages that the application holds, and the tasks that still need the link.
     pub(super) claims: usize,
@@ -48,9 +50,9 @@ pub(super) struct Consumer {
     pub(super) ready_bytes: usize,
     /// Since when it would have given back what it has fetched, had it been able to keep the order.
     pub(super) kept_since: Option<Instant>,
-    /// Whether the ready messages were fetched ahead, and not for a take that was then given up.
+    /// Whether the ready messages were fetched ahead, and not for a fetch that was then given up.
     pub(super) is_ahead: bool,
-    pub(super) fetching: Option<Taking>,
+    pub(super) fetching: Option<OpenFetch>,
     pub(super) pace: Pace,
     pub(super) prefetch: u32,
     presence: Option<Presence>,
@@ -80,6 +82,7 @@ impl Consumer {
             terms: subscribed.terms,
             session,
             is_closed: false,
+            first_tag: Tag(0),
             redelivery,
             claims: 0,
             place,
@@ -190,7 +193,7 @@ impl Consumer {
         self.search_again();
     }
 
-    /// For when a message has come, or gone back, that the waiting take does not get.
+    /// For when a message has come, or gone back, that the waiting fetch does not get.
     pub(super) fn search_again(&mut self) {
         self.fetching.iter_mut().for_each(|fetching| fetching.search = Search::default());
     }
@@ -207,13 +210,15 @@ impl Consumer {
 
 impl State {
     pub(super) fn release_unseen(&mut self, consumer: ConsumerId, unseen_from: Tag) {
-        let link = self.open_consumers.get(&consumer).copied();
-        let later = self.held.range(unseen_from..).filter(|(_, held)| Some(held.link) == link);
+        let Some(&link) = self.open_consumers.get(&consumer) else { return };
+        let first =
+            self.consumers.get(&link).map_or(unseen_from, |one| one.first_tag.max(unseen_from));
+        let later = self.held.range(first..).filter(|(_, held)| held.link == link);
         let unseen: Vec<_> = later.map(|(tag, _)| *tag).collect();
         self.settle(&unseen, &Outcome::Release, true);
     }
 
-    pub(super) fn stop_taking(&mut self, consumer: ConsumerId) {
+    pub(super) fn end_fetch(&mut self, consumer: ConsumerId) {
         let Some(&id) = self.open_consumers.get(&consumer) else { return };
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
         consumer.stop_fetching(Instant::now());
@@ -267,15 +272,16 @@ impl State {
     /// Puts a closed consumer's link to use again, unless it is being detached.
     pub(super) fn reopen(&mut self, id: LinkId) -> bool {
         let is_attached = self.endpoint.link(id).is_some_and(|link| link.is_attached());
-        self.consumers
-            .get_mut(&id)
-            .filter(|_| is_attached)
-            .map(|consumer| (consumer.is_closed, consumer.has_seen_a_group) = (false, false))
-            .is_some()
+        let Some(consumer) = self.consumers.get_mut(&id).filter(|_| is_attached) else {
+            return false;
+        };
+        (consumer.is_closed, consumer.has_seen_a_group) = (false, false);
+        consumer.first_tag = Tag(self.last_tag + 1);
+        true
     }
 
     pub(super) fn close_consumer(&mut self, consumer: ConsumerId) {
-        self.stop_taking(consumer);
+        self.end_fetch(consumer);
         self.attaching.remove(&consumer);
         let Some(id) = self.open_consumers.remove(&consumer) else { return };
         let Some(consumer) = self.consumers.get_mut(&id) else { return };

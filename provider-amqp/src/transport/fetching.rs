@@ -1,4 +1,4 @@
-//! Turning a consumer's takes into credit, and answering them.
+//! Turning a consumer's fetches into credit, and answering them.
 
 use std::cmp::Reverse;
 
@@ -16,24 +16,24 @@ use crate::protocol::LinkId;
 
 const LARGEST_BATCH: u32 = 4096;
 
-pub(super) struct Taking {
-    take: Fetch,
+pub(super) struct OpenFetch {
+    fetch: Fetch,
     pub(super) responder: Responder,
     pub(super) search: Search,
-    /// The ready messages that were kept from earlier takes. The broker may have more urgent ones.
+    /// The ready messages that were kept from earlier fetches. The broker may have more urgent ones.
     kept: u32,
 }
 
 impl Consumer {
-    /// Takes what the take can have of the ready messages.
-    fn choose(&mut self, take: &Fetch) -> Vec<Fetched> {
+    /// Takes what the fetch can have of the ready messages.
+    fn choose(&mut self, fetch: &Fetch) -> Vec<Fetched> {
         let fenced = |one: &Fetched| {
-            take.last_attempts != LastAttempts::Mixed && self.is_last_attempt(one.count)
+            fetch.last_attempts != LastAttempts::Mixed && self.is_last_attempt(one.count)
         };
-        let count = match self.ready.iter().take(take.demand as usize).position(fenced) {
-            Some(0) => usize::from(take.last_attempts == LastAttempts::Alone),
+        let count = match self.ready.iter().take(fetch.demand as usize).position(fenced) {
+            Some(0) => usize::from(fetch.last_attempts == LastAttempts::Alone),
             Some(at) => at,
-            None => self.ready.len().min(take.demand as usize),
+            None => self.ready.len().min(fetch.demand as usize),
         };
         let chosen: Vec<_> = self.ready.drain(..count).collect();
         self.ready_bytes -= chosen.iter().map(|one| one.envelope.footprint()).sum::<usize>();
@@ -42,36 +42,39 @@ impl Consumer {
 }
 
 impl State {
-    pub(super) fn take(&mut self, mut take: Fetch) -> Result<Answer> {
+    pub(super) fn fetch(&mut self, mut fetch: Fetch) -> Result<Answer> {
         let found = self
             .open_consumers
-            .get(&take.consumer)
+            .get(&fetch.consumer)
             .and_then(|id| Some((*id, self.consumers.get_mut(id)?)));
         let (id, consumer) = found.ok_or_else(|| gone("consumer"))?;
         let (responder, pending) = Responder::pair();
-        take.demand = take.demand.clamp(1, LARGEST_BATCH);
-        consumer.pace.note_take(Instant::now());
+        fetch.demand = fetch.demand.clamp(1, LARGEST_BATCH);
+        consumer.pace.note_fetch(Instant::now());
         consumer.kept_since.take_if(|_| consumer.ready.is_empty());
         consumer.is_ahead &= !consumer.ready.is_empty();
         let is_kept = consumer.kept_since.is_some() && !consumer.is_ahead;
         let kept = if is_kept { consumer.ready.len() as u32 } else { 0 };
-        if let Some(earlier) =
-            consumer.fetching.replace(Taking { take, responder, search: Search::default(), kept })
-        {
+        if let Some(earlier) = consumer.fetching.replace(OpenFetch {
+            fetch,
+            responder,
+            search: Search::default(),
+            kept,
+        }) {
             self.respond(earlier.responder, Ok(Reply::AskAgain));
         }
         self.endpoint.stirred.push(id);
         Ok(Answer::Later(pending))
     }
 
-    /// Answers the waiting take if it can be, and gives the credit that it or the next one needs.
+    /// Answers the waiting fetch if it can be, and gives the credit that it or the next one needs.
     pub(super) fn serve(&mut self, id: LinkId, now: Instant) {
         let (Some(consumer), Some(link)) = (self.consumers.get_mut(&id), self.endpoint.link(id))
         else {
             return;
         };
         if consumer.is_held_up() || (consumer.ready.is_empty() && consumer.backoffs.are_full()) {
-            if let Some(fetching) = consumer.fetching.take_if(|fetching| !fetching.take.waits()) {
+            if let Some(fetching) = consumer.fetching.take_if(|fetching| !fetching.fetch.waits()) {
                 self.respond(fetching.responder, Ok(Reply::Fetched(Few::default())));
             }
             return;
@@ -86,7 +89,7 @@ impl State {
         consumer.is_ahead |= window > 0;
         let (credit, takes_credit) = (link.credit(), link.takes_credit());
         let Some(fetching) = &mut consumer.fetching else { return };
-        let (max, wait) = (fetching.take.demand, fetching.take.waits());
+        let (max, wait) = (fetching.fetch.demand, fetching.fetch.waits());
         fetching.kept = fetching.kept.min(ready);
         let fresh = ready - fetching.kept;
         let is_complete = fresh >= max
@@ -123,30 +126,30 @@ impl State {
 
     fn hand_over(&mut self, id: LinkId, now: Instant) {
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        let Some(Taking { take, responder, .. }) = consumer.fetching.take() else { return };
-        let (mut offers, wall) = (Few::default(), wall_clock());
+        let Some(OpenFetch { fetch, responder, .. }) = consumer.fetching.take() else { return };
+        let (mut transfers, wall) = (Few::default(), wall_clock());
         let (expired, chosen): (Vec<_>, _) = consumer
-            .choose(&take)
+            .choose(&fetch)
             .into_iter()
             .partition(|one| one.envelope.headers().is_expired_at(wall));
         for Fetched { delivery, envelope, key, count } in chosen {
             consumer.unsettled.insert(delivery, (key, count));
             self.last_tag += 1;
-            let mut offer = Transfer::new(envelope.clone(), Tag(self.last_tag), count);
-            offer.last_attempt = consumer.is_last_attempt(count);
-            offers.push(offer);
+            let mut transfer = Transfer::new(envelope.clone(), Tag(self.last_tag), count);
+            transfer.last_attempt = consumer.is_last_attempt(count);
+            transfers.push(transfer);
             self.held.insert(
                 Tag(self.last_tag),
                 Held { link: id, session: consumer.session, delivery, envelope, key, count },
             );
         }
-        consumer.claims += offers.len();
-        consumer.pace.note_given(now, offers.len());
+        consumer.claims += transfers.len();
+        consumer.pace.note_given(now, transfers.len());
         expired.iter().for_each(|one| self.pass_over(id, one.delivery, &not_here()));
-        let reply = if offers.is_empty() && !expired.is_empty() {
+        let reply = if transfers.is_empty() && !expired.is_empty() {
             Reply::AskAgain
         } else {
-            Reply::Fetched(offers)
+            Reply::Fetched(transfers)
         };
         self.respond(responder, Ok(reply));
     }

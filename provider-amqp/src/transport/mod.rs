@@ -110,7 +110,7 @@ impl AmqpTransport {
             }
             Command::Fetch(fetch) => shared.if_open(|state| {
                 state.settle(&fetch.acknowledged, &Outcome::Acknowledge, true);
-                state.take(fetch)
+                state.fetch(fetch)
             }),
             Command::Settle { tags, outcome, lazy, .. } => {
                 shared.if_open(|state| Ok(state.settle(&tags, &outcome, lazy)))
@@ -122,7 +122,7 @@ impl AmqpTransport {
             }),
             Command::StopFetching { consumer, unseen_from } => shared.if_open(|state| {
                 state.release_unseen(consumer, unseen_from);
-                state.stop_taking(consumer);
+                state.end_fetch(consumer);
                 Ok(DONE)
             }),
             Command::Withdraw { session, operation } => shared.if_open(|state| {

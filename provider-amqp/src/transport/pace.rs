@@ -27,7 +27,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn note_take(&mut self, now: Instant) {
+    pub(super) fn note_fetch(&mut self, now: Instant) {
         let Some((at, count)) = self.given.take() else { return };
         if now - at >= PAUSE {
             *self = Self::default();
@@ -71,7 +71,7 @@ mod tests {
             pace.note_size(bytes);
             pace.note_given(now, 1);
             now += each;
-            pace.note_take(now);
+            pace.note_fetch(now);
         }
         pace.window(1000)
     }

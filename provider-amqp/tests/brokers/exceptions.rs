@@ -11,12 +11,15 @@ const BLOCKED: &str = "Artemis holds every group behind one whose consumer is no
 
 const ONE_KIND: &str = "Artemis does not tell a shared subscription from an unshared one";
 const SPENT: &str = "the broker counts its own crash as a failed delivery";
+const AHEAD: &str = "a broker cannot recall what was fetched ahead; it passes with prefetch=0";
 
 pub(crate) const ON_BOTH: Exceptions = &[
     (
         "load::many_producers_and_consumers_share_a_queue",
         "what was fetched ahead can go back behind later messages; it passes with prefetch=0",
     ),
+    ("prefetch::a_lost_connection_spends_no_attempt_of_the_unseen", AHEAD),
+    ("prefetch::a_newcomer_gets_all_that_is_unseen", AHEAD),
     ("recovery::a_crash_spends_no_attempt", SPENT),
     ("recovery::a_message_that_kills_is_dead_lettered", SPENT),
 ];
@@ -26,6 +29,8 @@ const ARTEMIS: Exceptions = &[
         "connections::a_queue_and_a_topic_can_share_a_name",
         "an Artemis address is a queue or a topic",
     ),
+    ("prefetch::a_browser_shows_the_unseen", AHEAD),
+    ("prefetch::a_high_priority_overtakes_the_unseen", AHEAD),
     ("recovery::temporary_queues_are_gone", RECREATED),
     ("model::random_programs_keep_the_rules", ONE_KIND),
     ("faults::what_the_connection_owned_is_freed", RECREATED),

@@ -49,7 +49,7 @@ pub(super) struct Site {
 pub(super) enum Found {
     /// This process's own broker or, for a reader, its view of a store that has no owner.
     Here(Arc<Broker>),
-    There(Attachment),
+    There(Box<Attachment>),
 }
 
 impl Site {
@@ -108,7 +108,7 @@ impl Site {
                 Ok(attachment) => {
                     self.has_met_the_store.store(true, SeqCst);
                     self.show(self.key);
-                    return Ok(Found::There(attachment));
+                    return Ok(Found::There(Box::new(attachment)));
                 }
                 Err(Miss::Refused(error)) => return Err(error),
                 Err(miss) => miss,
