@@ -1,9 +1,9 @@
 //! Finding a consumer's next messages, and transferring them to it.
 
-use jms_core::Result;
 use jms_core::backend::{
     Answer, Credit, Fetch, Few, LastAttempts, Outcome, Reply, Responder, Tag, Transfer,
 };
+use jms_core::{Envelope, Result};
 
 use super::Engine;
 use super::backoff::{Holdup, holdup};
@@ -32,6 +32,7 @@ pub(super) enum Search {
 pub(super) struct Candidate {
     queue: QueueId,
     pub(super) place: Place,
+    envelope: Envelope,
     is_last_attempt: bool,
     is_stored: bool,
     /// Whether its delivery has to be counted on disk first, in case it kills the process.
@@ -126,7 +127,7 @@ impl Engine {
             {
                 break Search::NotYet;
             }
-            let Some(transfer) = self.transfer(id, &candidate).asserted() else {
+            let Some(transfer) = self.transfer(id, candidate).asserted() else {
                 break Search::Empty;
             };
             bytes += transfer.envelope.footprint();
@@ -238,6 +239,7 @@ impl Engine {
             return Ok(Search::Found(Candidate {
                 queue: queue_id,
                 place,
+                envelope: envelope.clone(),
                 is_last_attempt,
                 is_stored: entry.is_stored(),
                 is_counted_ahead: is_suspect && consumer.is_to_blame_for_dying(),
@@ -262,12 +264,11 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn transfer(&mut self, id: ConsumerRef, candidate: &Candidate) -> Option<Transfer> {
-        let Candidate { queue: queue_id, place, is_stored, .. } = *candidate;
+    fn transfer(&mut self, id: ConsumerRef, candidate: Candidate) -> Option<Transfer> {
+        let Candidate { queue: queue_id, place, envelope, is_stored, .. } = candidate;
         let tag = Tag(self.next_number());
         let (consumer, queue) = (self.consumers.get_mut(&id)?, self.queues.get_mut(&queue_id)?);
         let session = self.sessions.get_mut(&consumer.session)?;
-        let envelope = self.store.envelope_of(queue.backlog.ready.get(place.0)?)?.clone();
         let entry = queue.backlog.ready.remove(place.0)?;
         let mut transfer =
             Transfer::new(envelope.clone(), tag, queue.backlog.delivery_count(&entry));

@@ -176,8 +176,7 @@ impl<S: Caller> PrefetchBuffer<S> {
             fetch.credit = self.credit;
         }
         state.fetch = Fetching::Asked;
-        state.send(Command::Fetch(fetch));
-        self.send_outbox(state)
+        self.send_outbox_and(state, Some(Command::Fetch(fetch)))
     }
 
     #[inline(always)]
@@ -269,15 +268,26 @@ impl<S: Caller> PrefetchBuffer<S> {
         }
     }
 
-    /// Sends what is in the outbox, unless another call of this is doing so.
-    fn send_outbox<'a>(
+    fn send_outbox<'a>(self: &'a Arc<Self>, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        self.send_outbox_and(state, None)
+    }
+
+    /// Sends what is in the outbox and then `last`, unless another call of this is doing so. The
+    /// usual fetch thus allocates no outbox.
+    #[inline(always)]
+    fn send_outbox_and<'a>(
         self: &'a Arc<Self>,
         mut state: MutexGuard<'a, State>,
+        last: Option<Command>,
     ) -> MutexGuard<'a, State> {
+        let mut last = last.map(|command| Call::Command(command, state.epoch));
+        if state.is_sending || !state.outbox.is_empty() {
+            state.outbox.extend(last.take());
+        }
         if mem::replace(&mut state.is_sending, true) {
             return state;
         }
-        while let Some(call) = state.outbox.pop_front() {
+        while let Some(call) = last.take().or_else(|| state.outbox.pop_front()) {
             drop(state);
             let reply = match call {
                 Call::Command(command, epoch) => self.call(command, epoch).zip(Some(epoch)),
