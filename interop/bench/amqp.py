@@ -20,7 +20,7 @@ from pathlib import Path
 
 import amqp_report
 from amqp_report import BARE, BARE_ONE_THREAD, QPID, WORKLOADS
-from bench import REPOSITORY, release_directory
+from bench import REPOSITORY, build_release, release_directory
 from figures import OURS, RATE, Figures, Sample, show
 from jvm import QUIET_OPTIONS, THROUGHPUT_OPTIONS, Jdk
 from processes import BenchError, Child, Command, output_of, run_for_memory
@@ -121,7 +121,7 @@ def main() -> int:
         if arguments.smoke:
             binaries, bare, seconds, warm_ups = arguments.smoke, build_peers("dev"), 0.05, 0
         else:
-            output_of(["cargo", "build", "--release", "--bin=jms"], REPOSITORY)
+            build_release()
             binaries, bare, seconds, warm_ups = release_directory(), build_peers("release"), 3, 2
         jdk = Jdk.newest()
         with artemis(arguments.dir) as port:

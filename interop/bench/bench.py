@@ -24,6 +24,12 @@ def release_directory() -> Path:
     return Path(json.loads(metadata)["target_directory"], "release")
 
 
+def build_release() -> None:
+    """Every benchmark builds the same programs, so that none undoes another's build."""
+    binaries = [f"--bin={name}" for name in (*BINARIES.values(), "jms-soap-load")]
+    output_of(["cargo", "build", "--release", "--workspace", *binaries], REPOSITORY)
+
+
 @dataclass
 class Bench:
     contenders: list[str]
@@ -44,9 +50,8 @@ class Bench:
         return jvm.Jdk.at(self.java) if self.java else jvm.Jdk.newest()
 
     def build(self) -> None:
-        binaries = [f"--bin={BINARIES[name]}" for name in self.contenders if name in BINARIES]
-        if binaries:
-            output_of(["cargo", "build", "--release", "--workspace", *binaries], REPOSITORY)
+        if BINARIES.keys() & set(self.contenders):
+            build_release()
         if self.brokers:
             jvm.build()
 

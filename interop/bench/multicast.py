@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jvm
-from bench import REPOSITORY, release_directory
+from bench import REPOSITORY, build_release, release_directory
 from figures import MEMORY, OURS, RATE, Figures, Sample, show
 from lan import PUBLISHER, SUBSCRIBERS, Lan, address, lan
-from processes import BenchError, Command, output_of, parse
+from processes import BenchError, Command, parse
 from report import table
 
 DURABLE = "jms-durable"
@@ -168,7 +168,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if arguments.jms is None:
-            output_of(["cargo", "build", "--release", "--bin=jms"], REPOSITORY)
+            build_release()
         if RIVALS.keys() & set(arguments.contenders):
             jvm.build()
         arguments.dir.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import soap_report
-from bench import REPOSITORY, release_directory
+from bench import REPOSITORY, build_release, release_directory
 from figures import MEMORY, RATE, Figures, Sample
 from processes import BenchError, Command, describe, output_of, run
 from soap_report import AUDIENCES, SIZES
@@ -160,9 +160,7 @@ def main() -> int:
                 SIZES[::8],
             )
         else:
-            output_of(
-                ["cargo", "build", "--release", "--bin=jms", "--bin=jms-soap-load"], REPOSITORY
-            )
+            build_release()
             race, warm_up, sizes = (
                 Race(release_directory(), arguments.dir, 3, 1000, 1000),
                 30,
