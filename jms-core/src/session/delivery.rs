@@ -161,7 +161,7 @@ impl Delivery {
             return Ok(());
         }
         let was_held =
-            Box::pin(session.settle_held(tag, Some(&self.message), outcome, false)).await?;
+            Box::pin(session.settle_held(Some(tag), Some(&self.message), outcome, false)).await?;
         if was_held { Ok(()) } else { Err(settled_already()) }
     }
 

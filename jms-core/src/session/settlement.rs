@@ -50,20 +50,6 @@ impl SessionCore {
         !self.is_observed() && self.unsettled.lock().acknowledge_later(tag)
     }
 
-    /// Settles a held message, and waits for the answer. False if it was settled already.
-    pub(crate) async fn settle_held(
-        &self,
-        tag: Tag,
-        message: Option<&ReceivedMessage>,
-        outcome: Outcome,
-        lazy: bool,
-    ) -> Result<bool> {
-        if !self.unsettled.lock().holds(tag) {
-            return Ok(false);
-        }
-        self.settle_observed(Some(tag), message, outcome, lazy).await.map(|()| true)
-    }
-
     /// How to give back a message that has failed, so that the provider keeps the error if it can.
     /// A last attempt is dead-lettered even if it has expired meanwhile.
     pub(crate) fn outcome_of_failure(&self, is_last_attempt: bool, error: impl Display) -> Outcome {
@@ -76,14 +62,16 @@ impl SessionCore {
         }
     }
 
-    /// Settles one held message, or with `None` all.
-    async fn settle_observed(
+    /// Settles one held message, or with `None` all, and waits for the answer. False if the one was
+    /// settled already.
+    pub(crate) async fn settle_held(
         &self,
         tag: Option<Tag>,
         message: Option<&ReceivedMessage>,
         outcome: Outcome,
         lazy: bool,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let mut was_held = true;
         let name = match outcome {
             Outcome::Acknowledge => "ack",
             Outcome::DeadLetter(_) => "dead_letter",
@@ -96,13 +84,18 @@ impl SessionCore {
                     _ if outcome == Outcome::Acknowledge && unsettled.acknowledge_later(tag) => {
                         return Ok(());
                     }
-                    Some(tag) => unsettled.let_go(tag).then_some(tag).into_iter().collect(),
+                    Some(tag) if unsettled.let_go(tag) => Few::one(tag),
+                    Some(_) => {
+                        was_held = false;
+                        return Ok(());
+                    }
                     None => unsettled.let_go_of_all(),
                 }
             };
             confirmed(self.settle(tags, outcome, lazy)).await.map(drop)
         };
-        self.observe_settling(name, message, settling).await
+        self.observe_settling(name, message, settling).await?;
+        Ok(was_held)
     }
 
     /// Acknowledges what a receive is about to return. In `Auto` mode the next receive waits for a
@@ -153,7 +146,9 @@ impl SessionCore {
     pub(crate) async fn acknowledge_all(&self) -> Result<()> {
         self.check_in_control()?;
         match self.mode {
-            AckMode::Client => self.settle_observed(None, None, Outcome::Acknowledge, false).await,
+            AckMode::Client => {
+                self.settle_held(None, None, Outcome::Acknowledge, false).await.map(drop)
+            }
             AckMode::Individual => Err(illegal_state(
                 "this session acknowledges messages one by one; call Delivery::ack",
             )),

@@ -218,7 +218,7 @@ impl Dispatcher {
                     return Ok(());
                 };
                 let lazy = !persistent || session.mode == AckMode::DupsOk;
-                Box::pin(session.settle_held(tag, observed, Outcome::Acknowledge, lazy))
+                Box::pin(session.settle_held(Some(tag), observed, Outcome::Acknowledge, lazy))
                     .await
                     .map(drop)
             }

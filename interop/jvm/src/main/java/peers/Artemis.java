@@ -28,8 +28,9 @@ final class Artemis implements Broker {
         configuration.getWildcardConfiguration().setRoutingEnabled(false);
         configuration.setMaxDiskUsage(-1);
         configuration.setThreadPoolMaxSize(Runtime.getRuntime().availableProcessors());
+        configuration.setPersistenceEnabled(!workload.needsNoStore());
         tuneJournal(configuration, workload);
-        server = ActiveMQServers.newActiveMQServer(configuration, null, null, true);
+        server = ActiveMQServers.newActiveMQServer(configuration, null, null, !workload.needsNoStore());
         server.start();
 
         factory = new ActiveMQConnectionFactory(URL);

@@ -34,7 +34,11 @@ final class Classic implements Broker {
         service.setEnableStatistics(false);
         service.setUseVirtualTopics(false);
         service.setDataDirectoryFile(directory.toFile());
-        service.setPersistenceAdapter(store(directory));
+        if (workload.needsNoStore()) {
+            service.setPersistent(false);
+        } else {
+            service.setPersistenceAdapter(store(directory));
+        }
         service.setDestinationPolicy(policies());
         service.start();
     }

@@ -55,6 +55,11 @@ record Workload(Kind kind, int consumers, boolean isPersistent) {
         return kind == Kind.DURABLE_1 || kind == Kind.DURABLE_16 || kind == Kind.STARTUP;
     }
 
+    /** With a store, a broker syncs each commit even of messages that it does not store. */
+    boolean needsNoStore() {
+        return !isPersistent && (kind == Kind.CONTAINER || kind == Kind.RELAY);
+    }
+
     int producers() {
         return kind == Kind.DURABLE_16 ? 16 : 1;
     }
