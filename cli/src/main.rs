@@ -13,6 +13,7 @@ mod output;
 mod progress;
 mod provider;
 mod subscription;
+mod table;
 
 use std::process::ExitCode;
 

@@ -1,9 +1,11 @@
 //! Values of flags that several commands take.
 
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use jms_api::{Message, PropertyValue};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+use jms_api::{Message, PropertyValue, Start};
 
 use crate::failure::{Failure, Result};
 
@@ -51,6 +53,38 @@ pub(crate) fn not_blank(text: &str) -> Result<String> {
 pub(crate) fn duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(text)
         .map_err(|_| Failure::bad_input("write a duration with its unit, such as 500ms, 2s or 5m"))
+}
+
+/// A date and a time. Without an offset from UTC it is the local time.
+pub(crate) fn time(text: &str) -> Result<SystemTime> {
+    let text = text.trim();
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return time.try_into().map_err(Failure::bad_input);
+    }
+    let local: civil::DateTime = text.parse().map_err(|_| {
+        Failure::bad_input("write a time such as 2027-01-05T09:00:00Z, or a local one such as \"2027-01-05 09:00\"")
+    })?;
+    let time = TimeZone::system().to_ambiguous_timestamp(local).unambiguous().map_err(|_| {
+        Failure::bad_input(
+            "the local clocks skip or repeat that time; add its offset, such as +01:00",
+        )
+    })?;
+    time.try_into().map_err(Failure::bad_input)
+}
+
+/// The value of `--from`.
+pub(crate) fn start(text: &str) -> Result<Start> {
+    Ok(match text.trim() {
+        "start" => Start::Beginning,
+        "last" => Start::Last,
+        id if id.starts_with("ID:") => Start::After(id.parse()?),
+        text => match duration(text) {
+            Ok(ago) => SystemTime::now().checked_sub(ago).map_or(Start::Beginning, Start::Time),
+            Err(_) => Start::Time(time(text).map_err(|failure| {
+                failure.with_note("It can also be start, last, a message id, or an age such as 2h.")
+            })?),
+        },
+    })
 }
 
 /// The time between two turns of a loop.

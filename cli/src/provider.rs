@@ -10,8 +10,8 @@ use jms_api::backend::ProviderUrl;
 use jms_api::directory::{Directory, Loader};
 use jms_api::multicast::Peer;
 use jms_api::{
-    Connection, ConnectionFactory, ConnectionOptions, Destination, Error, ErrorKind, Limits,
-    Policies,
+    AckMode, Connection, ConnectionFactory, ConnectionOptions, Destination, Error, ErrorKind,
+    Limits, Policies, Session,
 };
 use jms_core::internal::without_passwords;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -295,6 +295,19 @@ impl Provider {
     ) -> Result<T> {
         let client_id = self.client_id()?.or(default_client_id);
         self.with_factory(async |factory| self.connected(factory, client_id, work).await).await
+    }
+
+    /// As [`with_connection`](Self::with_connection), for calls on one session that a signal may cut
+    /// short.
+    pub(crate) async fn with_session<T>(
+        &self,
+        work: impl AsyncFnOnce(&dyn Session) -> jms_api::Result<T>,
+    ) -> Result<T> {
+        self.with_connection(None, async |connection| {
+            let working = async { work(&*connection.create_session(AckMode::Auto).await?).await };
+            Ok(self.interrupt.or_give_up(working).await??)
+        })
+        .await
     }
 
     /// Runs `work` on a started connection, and closes it whatever comes of that.

@@ -1,6 +1,6 @@
 //! What `--durable` and `--shared` mean, the same for every command.
 
-use jms_api::{Destination, Source, Subscription};
+use jms_api::{Destination, Source, Start, Subscription};
 
 use crate::failure::{Failure, Result};
 
@@ -37,6 +37,7 @@ pub(crate) fn source(
     destination: &Destination,
     subscription: Option<Subscription>,
     selector: Option<String>,
+    start: Option<Start>,
 ) -> Result<Source> {
     let source = match subscription {
         None => Source::from(destination),
@@ -50,5 +51,6 @@ pub(crate) fn source(
             )));
         }
     };
+    let source = start.into_iter().fold(source, Source::start);
     Ok(selector.into_iter().fold(source, Source::selector))
 }

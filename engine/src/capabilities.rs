@@ -6,7 +6,18 @@ use jms_core::{Capabilities, Capability};
 pub fn capabilities(is_durable: bool) -> Capabilities {
     use Capability::*;
 
-    let offered = Capabilities::from([
+    let alone = [MessageGroups, DelayKeys, Schedules, Snoozing, Pacing, Retention, IdleWaiting];
+    let offered = alone.into_iter().fold(hosted_capabilities(), Capabilities::with);
+    if is_durable { offered } else { offered.without(Persistence) }
+}
+
+/// What holds when a host joins several engines. The rest needs one engine that sees all of a
+/// destination's messages and consumers.
+pub fn hosted_capabilities() -> Capabilities {
+    use Capability::*;
+
+    Capabilities::from([
+        Persistence,
         Transactions,
         QueueSelectors,
         TopicSelectors,
@@ -20,7 +31,6 @@ pub fn capabilities(is_durable: bool) -> Capabilities {
         Priority,
         TimeToLive,
         DeliveryDelay,
-        MessageGroups,
         RedeliveryControl,
         ProcessingDeadlines,
         DuplicateDetection,
@@ -28,6 +38,5 @@ pub fn capabilities(is_durable: bool) -> Capabilities {
         Forwarding,
         Backlogs,
         Administration,
-    ]);
-    if is_durable { offered.with(Persistence) } else { offered }
+    ])
 }

@@ -32,7 +32,7 @@ pub use jms_journal::{self as journal, disk};
 #[doc(hidden)]
 pub use self::{
     broker::{Engine, Handover, Replies, hosting},
-    capabilities::capabilities,
+    capabilities::{capabilities, hosted_capabilities},
     driver::{Exit, OpenStores, Shareable},
     embedded::Broker,
     format::{read_content, read_message, write_content, write_message},

@@ -5,7 +5,7 @@ use jms_core::{Envelope, Error, ErrorKind, Result};
 
 use crate::broker::Replay;
 use crate::disk::{Disk, FsDisk};
-use crate::format::{MessageRecord, read_message};
+use crate::format::Record;
 use crate::journal::view::{self, Rereader};
 use crate::journal::{Location, with_snapshot};
 use crate::{Engine, EngineAccess, Now};
@@ -46,7 +46,9 @@ impl Viewer {
 
     fn load(&mut self, seq: u64, location: Location) -> Option<Envelope> {
         let payload = self.reader.payload(&self.disk, location).ok()?;
-        let record = MessageRecord::read(&payload).ok().filter(|one| one.placement.seq == seq)?;
-        read_message(record.message).ok()
+        Record::read_envelope(&payload)
+            .ok()
+            .filter(|(found, _)| *found == seq)
+            .map(|(_, envelope)| envelope)
     }
 }

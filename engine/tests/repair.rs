@@ -6,8 +6,8 @@
 mod journal_support;
 mod repair_support;
 
-use jms_core::ErrorKind;
-use jms_core::backend::{Command, Dedup, Outcome, RecordChange, Reply};
+use jms_core::backend::{Command, Dedup, Outcome, RecordChange, Reply, ScheduleChange};
+use jms_core::{ErrorKind, Message, Recurrence, Schedule, Start, Subscription};
 use jms_engine::disk::{Disk, FsDisk, SimDisk};
 use jms_engine::maintenance::{self, Change, QueueName, Repaired, check};
 use journal_support::{append_groups, assert_mentions, files, salvage, segment_name};
@@ -365,4 +365,57 @@ fn each_repair_of_a_real_directory_keeps_its_own_originals() {
         assert!(std::fs::read(kept.join(name)).unwrap() == segment);
     }
     assert_eq!(Store::open(&disk).drain("orders"), ["1", "2"]);
+}
+
+/// A store whose `topic:past` retains 200 messages, most of them in the archive, and that has a
+/// schedule.
+fn store_with_a_past() -> SimDisk {
+    let (disk, mut settings) = (SimDisk::new(1), jms_engine::Settings::default());
+    settings.store = "retain=7d".parse().ok();
+    let options = journal_support::small();
+    let mut store = Store::open_with(Box::new(disk.clone()), options, settings, 1000).unwrap();
+    (0..200).for_each(|n| store.send("topic:past", &[&format!("<{n}>")]));
+    let daily = Recurrence::cron("0 2 * * *", "UTC").unwrap();
+    let schedule = Schedule::new("s", daily, &"q".parse().unwrap(), Message::empty()).into();
+    let change = ScheduleChange::Put { schedule, origin: [0; 16] }.into();
+    store.call(Command::Reschedule { change, dry_run: false });
+    store.send("orders", &["spoilable", "last"]);
+    store.close();
+    disk
+}
+
+fn past_of(store: &mut Store) -> Vec<String> {
+    store.attach("topic:past", |attach| {
+        attach.subscription = Some(Subscription::SharedDurable { name: "audit".into() });
+        attach.start = Some(Start::Beginning);
+    });
+    store.drain("topic:past")
+}
+
+#[test]
+fn a_repair_of_the_journal_keeps_pasts_and_schedules() {
+    let disk = store_with_a_past();
+    spoil(&disk, b"spoilable", 0);
+    let (report, mut store) = repaired(&disk);
+    assert_eq!(
+        (report.holdings.retained, report.holdings.schedules),
+        (vec![("past".into(), 200)], 1)
+    );
+    assert_eq!(past_of(&mut store), (0..200).map(|n| format!("<{n}>")).collect::<Vec<_>>());
+}
+
+#[test]
+fn damage_in_the_archive_is_reported_and_costs_one_chunk() {
+    let disk = store_with_a_past();
+    let (file, _) = spoil(&disk, b"<20>", 0);
+    assert!(file.ends_with(".retained"), "{file}");
+    assert!(check(&disk).unwrap().to_string().contains(&file));
+    let (report, mut store) = repaired(&disk);
+    assert!(report.to_string().contains(&file), "{report}");
+
+    let past = past_of(&mut store);
+    let lost: Vec<_> = (0..200).filter(|n| !past.contains(&format!("<{n}>"))).collect();
+    assert!(lost.contains(&20) && lost[lost.len() - 1] - lost[0] < 10, "{lost:?}");
+    assert_eq!(past.len() + lost.len(), 200);
+    assert_eq!(store.drain("orders"), ["spoilable", "last"]);
 }

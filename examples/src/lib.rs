@@ -21,12 +21,24 @@ mod manual {
     mod concepts {}
     #[doc = include_str!("../../docs/containers.md")]
     mod containers {}
+    #[doc = include_str!("../../docs/delays.md")]
+    mod delays {}
     #[doc = include_str!("../../docs/directory.md")]
     mod directory {}
+    #[doc = include_str!("../../docs/pace.md")]
+    mod pace {}
     #[doc = include_str!("../../docs/providers.md")]
     mod providers {}
+    #[doc = include_str!("../../docs/retention.md")]
+    mod retention {}
+    #[doc = include_str!("../../docs/schedules.md")]
+    mod schedules {}
     #[doc = include_str!("../../docs/telemetry.md")]
     mod telemetry {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
     #[doc = include_str!("../../docs/tutorial.md")]
     mod tutorial {}
+    #[doc = include_str!("../../docs/tutorial-shop.md")]
+    mod tutorial_shop {}
 }

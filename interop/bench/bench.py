@@ -55,9 +55,10 @@ class Bench:
         if self.brokers:
             jvm.build()
 
-    def ours(self, store: Path, *arguments: str) -> Command:
+    def ours(self, store: Path, *arguments: str, settings: str = "") -> Command:
         program = release_directory() / BINARIES[OURS]
-        return self.slowed([program, "--url", store.as_uri(), "bench", "--json", *arguments])
+        url = f"{store.as_uri()}?{settings}" if settings else store.as_uri()
+        return self.slowed([program, "--url", url, "bench", "--json", *arguments])
 
     def limit(self, store: Path, *arguments: str) -> Command:
         return self.slowed([release_directory() / BINARIES[LIMIT], "--dir", store, *arguments])

@@ -91,6 +91,55 @@ def backlog_10m(bench: Bench) -> None:
             bench.record("backlog-10m", OURS, sample)
 
 
+def keyed_1m(bench: Bench) -> None:
+    count = million(bench)
+    few = count // 500
+    with bench.fresh_store() as deep:
+        fill = move(bench, deep, "fill-keyed", 0, count)
+        for first in range(0, bench.rounds * few, few):
+            with bench.fresh_store() as shallow:
+                move(bench, shallow, "fill-keyed", 0, few)
+                among_few = move(bench, shallow, "cancel", 0, few)
+            among_many = move(bench, deep, "cancel", count // 2 + first, few)
+            sample = {
+                "bytes_per_message": max(fill[MEMORY], among_many[MEMORY]) / count,
+                "cancel": among_many[RATE],
+                "cancel_few": among_few[RATE],
+            }
+            bench.record("keyed-1m", OURS, sample)
+
+
+def archive_of(store: Path) -> set[tuple[str, int, int]]:
+    """What any write to a file of the archive would change."""
+    statuses = ((path.name, path.stat()) for path in store.glob("*.retained"))
+    return {(name, status.st_size, status.st_mtime_ns) for name, status in statuses}
+
+
+def retained_10m(bench: Bench) -> None:
+    batch = million(bench)
+    depth, passing = 10 * batch, f"--count={2 * batch}"
+    with bench.fresh_store() as past, bench.fresh_store() as empty:
+        filling = bench.ours(past, "fill-topic", f"--count={depth}", settings="retain=7d")
+        memory = run_for_memory(filling)[MEMORY]
+        # The end of the past leaves the journal when that next moves on.
+        run(bench.ours(past, "compaction", passing))
+        archive = archive_of(past)
+        for _ in range(bench.rounds):
+            with bench.fresh_store() as queue:
+                move(bench, queue, "fill", 0, depth)
+                drain = move(bench, queue, "drain", 0, depth)
+            replay = move(bench, past, "replay", 0, depth)
+            sample = {
+                "drain": drain[RATE],
+                "replay": replay[RATE],
+                MEMORY: max(memory, replay[MEMORY]),
+                "alone": run(bench.ours(empty, "compaction", passing))[RATE],
+                "beside": run(bench.ours(past, "compaction", passing))[RATE],
+                "rewritten_bytes": sum(size for _, size, _ in archive_of(past) - archive),
+            }
+            bench.record("retained-10m", OURS, sample)
+
+
 def compaction(bench: Bench) -> None:
     with bench.fresh_store() as store:
         result = run(bench.ours(store, "compaction", f"--count={10 * million(bench)}"))
@@ -109,6 +158,8 @@ def idle(bench: Bench) -> None:
 WORKLOADS = {
     "backlog-1m": backlog_1m,
     "backlog-10m": backlog_10m,
+    "keyed-1m": keyed_1m,
+    "retained-10m": retained_10m,
     "compaction": compaction,
     "idle": idle,
 }

@@ -111,7 +111,7 @@ pub mod prelude {
     pub use crate::{
         AckMode, Browser, Connection, ConnectionFactory, Consumer, ConsumerExt, Delivery,
         DeliveryMode, Destination, Message, MessageListener, Priority, Producer, Received,
-        ReceivedMessage, RedeliveryPolicy, SendOptions, Session, Source,
+        ReceivedMessage, RedeliveryPolicy, SendOptions, Session, SessionExt, Source,
     };
 }
 

@@ -41,7 +41,7 @@ pub mod internal {
     pub use crate::backoff::Backoff;
     pub use crate::error::panic_text;
     pub use crate::passwords::{Passwords, without_passwords};
-    pub use crate::runtime::{current_runtime, epoch_millis, random_bytes};
+    pub use crate::runtime::{current_runtime, epoch_millis, millis_of, random_bytes, time_of};
     pub use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
     pub use crate::selector::{Budget, Findings};
 }
@@ -51,8 +51,9 @@ pub use api::*;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use config::{
-    AckMode, Capabilities, Capability, ConnectionOptions, DestinationPolicy, Limits, Overflow,
-    Policies, RedeliveryPolicy, SendOptions, Source, StoreSettings, Subscription,
+    AckMode, Capabilities, Capability, CatchUp, ConnectionOptions, DestinationPolicy, Limits,
+    Overflow, Policies, Rate, Recurrence, RedeliveryPolicy, Schedule, SendOptions, Source, Start,
+    StoreSettings, StoredSchedule, Subscription,
 };
 pub use destination::{Destination, DestinationKind};
 pub use error::{Error, ErrorKind, Result};

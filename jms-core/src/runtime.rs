@@ -23,8 +23,18 @@ pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
 
 /// The wall clock, in milliseconds since the Unix epoch.
 pub fn epoch_millis() -> u64 {
-    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    millis_of(SystemTime::now())
+}
+
+/// Whole milliseconds since the Unix epoch, or 0 for an earlier time.
+pub fn millis_of(time: SystemTime) -> u64 {
+    let elapsed = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     elapsed.as_secs().saturating_mul(1000).saturating_add(elapsed.subsec_millis().into())
+}
+
+/// The time at so many milliseconds since the Unix epoch, if the system can name it.
+pub fn time_of(millis: u64) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
 }
 
 /// Rounds up, so that a short wait is never no wait, and stays within what Java's long can hold.

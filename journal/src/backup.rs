@@ -1,16 +1,19 @@
 //! Copying a store, whether or not it is open.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use jms_core::{Error, ErrorKind, Progress, Result};
 
 use super::create::{finish, sync_dir};
-use super::directory::{Contents, Listing, STORE_FILE, SYNCED_FILE, segment_name, unfinished};
+use super::directory::{
+    Contents, Listing, STORE_FILE, SYNCED_FILE, archive_name, segment_name, unfinished,
+};
 use super::format::{Identity, SyncedTo};
 use super::scan::{Mode, Scan};
 use super::snapshot::with_snapshot;
-use super::{Options, errors, synced};
-use crate::disk::{Access, Disk};
+use super::{ChunkLocation, Options, errors, synced};
+use crate::disk::{Access, Disk, DiskFile};
 
 const COPY_BYTES: u64 = 1 << 20;
 
@@ -21,6 +24,17 @@ const COPY_BYTES: u64 = 1 << 20;
 ///
 /// `StoreDamaged` if the copy does not verify. After any error its files are removed.
 pub fn back_up(store: &dyn Disk, target: &dyn Disk, progress: &Progress) -> Result<u64> {
+    back_up_with(store, target, progress, &mut |_| Ok(Vec::new()))
+}
+
+/// As [`back_up`]. `named` is given the log that is being copied if the store has an archive, and
+/// gives the chunks that the copy must have.
+pub fn back_up_with(
+    store: &dyn Disk,
+    target: &dyn Disk,
+    progress: &Progress,
+    named: &mut dyn FnMut(&dyn Disk) -> Result<Vec<ChunkLocation>>,
+) -> Result<u64> {
     let identity = match Listing::read(store)?.contents(store)? {
         Contents::Store(identity) => identity,
         Contents::Unidentified(damage) => return Err(errors::damaged(store, &damage)),
@@ -32,24 +46,68 @@ pub fn back_up(store: &dyn Disk, target: &dyn Disk, progress: &Progress) -> Resu
         .lock(Access::Write)
         .map_err(|error| errors::on_directory(target, "write to", error))?;
     check_empty(target)?;
-    with_snapshot(store, |snapshot| {
-        let segments = Listing::read(snapshot)?.segments;
-        let copied = copy_segments(snapshot, target, &segments, progress).and_then(|bytes| {
-            let bytes = bytes + verify(snapshot, target, identity, &segments)?;
-            let bytes =
-                bytes + copy(snapshot, STORE_FILE, target, &unfinished(STORE_FILE), |_| Ok(()))?;
-            sync_dir(target)?;
-            finish(target, STORE_FILE)?;
-            sync_dir(target).map(|()| bytes)
-        });
-        if copied.is_err() {
-            [STORE_FILE.to_owned(), unfinished(STORE_FILE), SYNCED_FILE.to_owned()]
-                .into_iter()
-                .chain(segments.into_iter().map(segment_name))
-                .for_each(|name| drop(target.remove(&name)));
+    let mut archives = BTreeMap::new();
+    // Most of the archive goes first, so that little is left to copy once the instant is fixed.
+    let copied = copy_archive(store, target, &mut archives, progress).and_then(|()| {
+        with_snapshot(store, |snapshot| {
+            copy_archive(store, target, &mut archives, progress)?;
+            let segments = Listing::read(snapshot)?.segments;
+            let copied = copy_segments(snapshot, target, &segments, progress).and_then(|bytes| {
+                let bytes = bytes + verify(snapshot, target, identity, &segments)?;
+                if !archives.is_empty() {
+                    for chunk in named(snapshot)? {
+                        chunk.read(target)?.map_err(|damage| errors::damaged(store, &damage))?;
+                    }
+                }
+                let bytes = bytes
+                    + copy(snapshot, STORE_FILE, target, &unfinished(STORE_FILE), |_| Ok(()))?;
+                sync_dir(target)?;
+                finish(target, STORE_FILE)?;
+                sync_dir(target).map(|()| bytes + archives.values().sum::<u64>())
+            });
+            if copied.is_err() {
+                [STORE_FILE.to_owned(), unfinished(STORE_FILE), SYNCED_FILE.to_owned()]
+                    .into_iter()
+                    .chain(segments.into_iter().map(segment_name))
+                    .for_each(|name| drop(target.remove(&name)));
+            }
+            copied
+        })
+    });
+    if copied.is_err() {
+        archives.into_keys().for_each(|number| drop(target.remove(&archive_name(number))));
+    }
+    copied
+}
+
+/// Copies the archive's files that are new or have grown since they were `copied`. One that the
+/// owner has deleted is no longer needed.
+fn copy_archive(
+    store: &dyn Disk,
+    target: &dyn Disk,
+    copied: &mut BTreeMap<u32, u64>,
+    progress: &Progress,
+) -> Result<()> {
+    for number in Listing::read(store)?.archives() {
+        let name = archive_name(number);
+        let unread = |error| errors::on_file(store, "read", &name, error);
+        let original = match store.open(&name, Access::Read) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened.map_err(unread)?,
+        };
+        let len = original.len().map_err(unread)?;
+        if copied.insert(number, len) != Some(len) {
+            copy_open(store, &name, &*original, target, &name, |_| check_not_stopped(progress))?;
         }
-        copied
-    })
+    }
+    Ok(())
+}
+
+fn check_not_stopped(progress: &Progress) -> Result<()> {
+    if progress.is_stopped() {
+        return Err(Error::new(ErrorKind::IllegalState, "the backup was stopped, and is removed"));
+    }
+    Ok(())
 }
 
 /// Holds the copied segments to the store's `synced` file. Then gives the copy one that vouches for
@@ -95,13 +153,7 @@ fn copy_segments(
         let left = (segments.len() - index) as u64 * Options::default().segment_bytes;
         bytes += copy(store, &name, target, &name, |copied| {
             progress.report(bytes + copied, bytes + left);
-            if progress.is_stopped() {
-                return Err(Error::new(
-                    ErrorKind::IllegalState,
-                    "the backup was stopped, and is removed",
-                ));
-            }
-            Ok(())
+            check_not_stopped(progress)
         })?;
     }
     progress.report(bytes, bytes);
@@ -115,9 +167,21 @@ fn copy(
     copy_name: &str,
     go_on: impl Fn(u64) -> Result<()>,
 ) -> Result<u64> {
+    let original = store.open(name, Access::Read);
+    let original = original.map_err(|error| errors::on_file(store, "read", name, error))?;
+    copy_open(store, name, &*original, target, copy_name, go_on)
+}
+
+fn copy_open(
+    store: &dyn Disk,
+    name: &str,
+    original: &dyn DiskFile,
+    target: &dyn Disk,
+    copy_name: &str,
+    go_on: impl Fn(u64) -> Result<()>,
+) -> Result<u64> {
     let unread = |error: io::Error| errors::on_file(store, "read", name, error);
     let unwritten = |error: io::Error| errors::on_file(target, "write", copy_name, error);
-    let original = store.open(name, Access::Read).map_err(unread)?;
     let (len, copy) =
         (original.len().map_err(unread)?, target.create(copy_name).map_err(unwritten)?);
     let mut buffer = vec![0; len.min(COPY_BYTES) as usize];

@@ -16,11 +16,16 @@ pub(crate) const SYNCED_FILE: &str = "synced";
 pub(crate) const FIRST_SEGMENT: u32 = 1;
 
 const SEGMENT_SUFFIX: &str = ".journal";
+const ARCHIVE_SUFFIX: &str = ".retained";
 const UNFINISHED_SUFFIX: &str = ".unfinished";
 
 /// The name of a segment's file.
 pub fn segment_name(number: u32) -> String {
     format!("{number:010}{SEGMENT_SUFFIX}")
+}
+
+pub(crate) fn archive_name(number: u32) -> String {
+    format!("{number:010}{ARCHIVE_SUFFIX}")
 }
 
 /// A file has this name until it is complete and synced, so its real name never shows half of it.
@@ -33,7 +38,7 @@ pub(crate) fn torn_tail_name(segment: u32, offset: u64, checksum: u32) -> String
     format!("{segment:010}-{offset}-{checksum:08x}.torn")
 }
 
-/// Whether the journal makes files of this name, other than `store` and the lock.
+/// Whether the journal makes files of this name, other than `store`, the lock and the archive's.
 pub fn is_log_file(name: &str) -> bool {
     let stem = name.strip_suffix(UNFINISHED_SUFFIX).unwrap_or(name);
     segment_number(stem).is_some()
@@ -46,6 +51,11 @@ pub fn is_log_file(name: &str) -> bool {
 pub(crate) fn segment_number(name: &str) -> Option<u32> {
     let number = name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok()?;
     (number >= FIRST_SEGMENT && name == segment_name(number)).then_some(number)
+}
+
+fn archive_number(name: &str) -> Option<u32> {
+    let number = name.strip_suffix(ARCHIVE_SUFFIX)?.parse().ok()?;
+    (name == archive_name(number)).then_some(number)
 }
 
 /// What a directory holds, when it is not someone else's or a newer version's.
@@ -82,6 +92,11 @@ impl Listing {
         self.names.is_empty()
     }
 
+    /// The numbers of the archive's files, in ascending order.
+    pub(crate) fn archives(&self) -> Vec<u32> {
+        self.names.iter().filter_map(|name| archive_number(name)).collect()
+    }
+
     /// Files that a crash left half made.
     pub(crate) fn unfinished_files(&self) -> impl Iterator<Item = &String> {
         self.names.iter().filter(|name| {
@@ -105,7 +120,7 @@ impl Listing {
             if self.has(&being_created[0]) && others.clone().eq([&first_segment]) {
                 return Ok(Contents::AlmostCreated(STORE_FILE.to_owned()));
             }
-            return match others.find(|name| !is_log_file(name)) {
+            return match others.find(|name| !is_log_file(name) && archive_number(name).is_none()) {
                 Some(name) if self.segments.is_empty() => Err(errors::not_ours(disk, name)),
                 _ => unidentified("the file is missing"),
             };

@@ -6,6 +6,7 @@
 //! **This crate is internal, and promises nothing.** Depend on `jms-api`. The files that it writes
 //! are another matter: later releases read them.
 
+mod archive;
 mod backup;
 mod batch;
 mod create;
@@ -35,7 +36,8 @@ use std::fmt;
 
 use jms_core::{Error, Result};
 
-pub use self::backup::back_up;
+pub use self::archive::{Archive, ChunkLocation, salvage_chunks};
+pub use self::backup::{back_up, back_up_with};
 pub use self::batch::{Batch, Location, Placed, Span};
 pub use self::directory::STORE_FILE;
 pub use self::directory::{is_log_file, segment_name};

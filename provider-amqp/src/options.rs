@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jms_core::backend::ProviderUrl;
-use jms_core::{DestinationPolicy, Error, ErrorKind, Policies, Result};
+use jms_core::{Capabilities, DestinationPolicy, Error, ErrorKind, Policies, Result};
 use jms_net::credentials::{self, Login, PasswordCallback};
 use percent_encoding::percent_decode_str;
 
@@ -117,6 +117,7 @@ fn take_policies(url: &mut ProviderUrl, policies: Policies) -> Result<Policies> 
     };
     let fallback = url.take_durable_policy(policies.fallback().clone())?;
     let policies = policies.with_fallback(fallback)?;
+    policies.check_offered("amqp://", Capabilities::default())?;
     if policies.iter().any(|policy| bounds(policy) != bounds(&unbounded)) {
         return Err(invalid(
             "max-messages, max-memory-size, max-stored-size and overflow do not apply to amqp://; \

@@ -11,6 +11,7 @@ mod brokers;
 mod exclusive;
 mod location;
 mod opening;
+mod paused;
 #[cfg(unix)]
 mod sharing;
 
@@ -61,11 +62,11 @@ impl Provider for MemProvider {
                 let opening = Opening::take_from(&mut url, path, settings)?;
                 url.finish()?;
                 opening.check_exists()?;
-                let backend = open_directory(opening).await?;
+                let opened = paused::open(open_directory(opening)).await?;
                 if let Some(given) = given {
-                    opening::configure(&*backend, given).await?;
+                    opening::configure(&*opened, given).await?;
                 }
-                return Ok(backend);
+                return Ok(opened);
             }
         };
         Ok(Arc::new(InMemory(Mutex::new(Some(broker?)))))

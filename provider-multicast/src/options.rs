@@ -123,6 +123,11 @@ impl Options {
         let peer = take_peer(&mut url)?;
         let engine = Settings::take_from(&mut url, policies, true)?;
         url.finish()?;
+        let offered = jms_engine::hosted_capabilities();
+        engine
+            .store
+            .iter()
+            .try_for_each(|store| store.policies.check_offered("multicast://", offered))?;
         Ok(Self { directory: directory?, network, peer, engine })
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use jms_core::backend::{Backend, Backups, EventSink, Hello, ProviderUrl, Transport};
-use jms_core::{Capability, Error, ErrorKind, Metadata, PeerInfo, Policies, Result, async_trait};
+use jms_core::{Error, ErrorKind, Metadata, PeerInfo, Policies, Result, async_trait};
 use jms_engine::OpenStores;
 use jms_engine::maintenance::StoreBackups;
 use parking_lot::Mutex;
@@ -184,9 +184,8 @@ fn with_remedy_for_a_peer(error: Error) -> Error {
     Error::new(error.kind(), description).with_retryable(error.is_retryable())
 }
 
-/// Message groups are left out, since two peers could hand one group to two consumers.
 fn metadata() -> Metadata {
-    let offered = jms_engine::capabilities(true).without(Capability::MessageGroups);
+    let offered = jms_engine::hosted_capabilities();
     Metadata::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), offered)
 }
 

@@ -66,7 +66,7 @@ pub(super) async fn run(
     let subscription = subscription::named(durable, shared)?;
     let client_id =
         provider.client_id()?.or(subscription::default_client_id(subscription.as_ref()));
-    let source = subscription::source(&source, subscription, selector)?.keep_existing();
+    let source = subscription::source(&source, subscription, selector, None)?.keep_existing();
     let other = provider.other(to);
     if other.has_scheme("mem") && !provider.has_scheme("mem") {
         return Err(Failure::bad_input(

@@ -3,12 +3,14 @@
 mod bench;
 mod bridge;
 mod browse;
+mod cancel;
 pub(crate) mod completions;
 mod conformance;
 mod maintenance;
 mod operations;
 mod peer;
 mod receive;
+mod schedule;
 mod selector;
 mod send;
 mod serve;
@@ -25,6 +27,11 @@ use crate::provider::Provider;
 pub(crate) enum Command {
     /// Send messages to a queue or a topic
     Send(send::Arguments),
+    /// Cancel a delayed message by its key
+    Cancel(cancel::Arguments),
+    /// Add, list and remove messages that are sent again and again
+    #[command(subcommand)]
+    Schedule(schedule::Command),
     /// Print messages, and acknowledge those that were printed
     Receive(receive::Arguments),
     /// Print a queue's messages, consuming nothing
@@ -65,6 +72,8 @@ impl Command {
     pub(crate) async fn run(self, provider: &Provider, interrupt: &Interrupt) -> Result<()> {
         match self {
             Self::Send(arguments) => send::run(arguments, provider, interrupt).await,
+            Self::Cancel(arguments) => cancel::run(arguments, provider, interrupt).await,
+            Self::Schedule(command) => command.run(provider, interrupt).await,
             Self::Receive(arguments) => receive::run(arguments, provider, interrupt).await,
             Self::Browse(arguments) => browse::run(arguments, provider, interrupt).await,
             Self::Subscribe(arguments) => subscribe::run(arguments, provider, interrupt).await,

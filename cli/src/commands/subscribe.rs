@@ -1,7 +1,7 @@
 //! `jms subscribe`.
 
 use clap::Args;
-use jms_api::{AckMode, Capability, Connection, Error, ErrorKind, Source, Stats};
+use jms_api::{AckMode, Capability, Connection, Error, ErrorKind, Source, Start, Stats};
 
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
@@ -29,6 +29,11 @@ pub(crate) struct Arguments {
     #[arg(long, allow_hyphen_values = true, value_parser = options::not_blank)]
     selector: Option<String>,
 
+    /// Begin a new subscription in a retained topic's past: start, last, a time, an age such as 2h,
+    /// or the id of the message before the first
+    #[arg(long, value_name = "WHERE", value_parser = options::start)]
+    from: Option<Start>,
+
     /// Replace one that exists on other terms. Its backlog goes to the dead-letter queue
     #[arg(long)]
     replace: bool,
@@ -43,10 +48,11 @@ pub(super) async fn run(
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
-    let Arguments { topic, durable, shared, selector, replace, discard } = arguments;
+    let Arguments { topic, durable, shared, selector, from, replace, discard } = arguments;
     let subscription = subscription::named(Some(durable), shared)?;
     let client_id = subscription::default_client_id(subscription.as_ref());
-    let source = subscription::source(&provider.destination(&topic)?, subscription, selector)?;
+    let source =
+        subscription::source(&provider.destination(&topic)?, subscription, selector, from)?;
     let (source, remedy) = match (replace, discard) {
         (false, _) => (source.keep_existing(), Some(TO_REPLACE)),
         (true, false) => (source, Some(TO_DISCARD)),

@@ -7,12 +7,14 @@ fn every_workload_reports_and_leaves_nothing_behind() {
     let shell = Shell::new();
     let workloads = "queue listener container relay batch competing individual grouped expiring \
                      latency fanout selectors ranges request durable-1 durable-16 durable-tx \
-                     startup fill drain compaction idle";
+                     startup fill drain fill-keyed cancel compaction idle";
     let plain = workloads.split_whitespace().map(|workload| (workload, "--subscribers 20"));
     let others = [
         ("container", "--persistent"),
         ("latency", "--persistent --rate 500"),
         ("queue", "--second-process"),
+        ("fill-topic", "--url file:history?retain=7d"),
+        ("replay", "--url file:history"),
     ];
     for (workload, options) in plain.chain(others) {
         let options = format!("--json --seconds 0.05 --count 3000 --size 40 {options}");
@@ -48,6 +50,7 @@ fn arguments_that_cannot_work_are_refused() {
         ("queue --seconds NaN", "positive"),
         ("fanout --subscribers 0", "--consumers"),
         ("queue --second-process --url mem://", "file:PATH"),
+        ("fill-topic", "retain=7d"),
         ("sprint", "durable-tx"),
     ] {
         shell.run(&format!("bench {arguments}")).exits(2, &[mention]);

@@ -7,6 +7,7 @@ mod bench;
 mod bridge;
 mod config;
 mod conformance;
+mod delays;
 #[cfg(unix)]
 mod exec;
 mod json;
@@ -23,6 +24,8 @@ mod pipes;
 #[cfg(target_os = "linux")]
 mod progress;
 mod receive;
+mod retention;
+mod schedules;
 mod selector;
 mod send;
 #[cfg(unix)]

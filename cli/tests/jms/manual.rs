@@ -200,14 +200,16 @@ fn the_manual_has_every_command_and_exactly_their_flags() {
     let manual: String = pages.map(|(_, text)| text).collect();
 
     let shell = Shell::new();
-    let help = shell.run("--help").ok();
-    let mut taken: BTreeSet<_> = flags(&help).collect();
-    let commands = help.split_once("Commands:\n").unwrap().1.lines();
-    for command in commands.map_while(|line| line.split_whitespace().next()) {
-        if command != "help" {
-            assert!(manual.contains(&format!("`{command}")), "the manual lacks {command}");
-            taken.extend(flags(&shell.run(&format!("{command} --help")).ok()));
-        }
+    let (mut taken, mut commands) = (BTreeSet::new(), vec![String::new()]);
+    while let Some(command) = commands.pop() {
+        let command = command.trim_start();
+        assert!(manual.contains(&format!("`{command}")), "the manual lacks {command}");
+        let help = shell.run(&format!("{command} --help")).ok();
+        taken.extend(flags(&help));
+        let listed = help.split_once("Commands:\n").unwrap_or_default().1.lines();
+        let names = listed.map_while(|line| line.split_whitespace().next());
+        commands
+            .extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
     }
 
     let lines = manual.lines().filter(|line| !line.starts_with("cargo "));

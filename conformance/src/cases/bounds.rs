@@ -31,15 +31,11 @@ fn waiting_for(messages: u64, timeout: Duration) -> DestinationPolicy {
     DestinationPolicy::new().max_messages(messages).send_timeout(timeout)
 }
 
-async fn bound(env: &Env, destination: &Destination, policy: DestinationPolicy) -> Result<()> {
-    env.set_policies(Policies::new().with(&destination.to_string(), policy)?).await
-}
-
 /// A queue that is full with the message `a`, and on which a send waits this long. A provider with
 /// no server bounds what each sender holds, so this gives the connection that filled it.
 async fn full_queue(env: &Env, timeout: Duration) -> Result<(Destination, Arc<dyn Connection>)> {
     let queue = env.queue("q")?;
-    bound(env, &queue, waiting_for(1, timeout)).await?;
+    env.set_policy(&queue, waiting_for(1, timeout)).await?;
     let connection = env.connect().await?;
     send_all(&producer_on(&connection, &queue).await?, "a").await?;
     Ok((queue, connection))
@@ -54,7 +50,7 @@ async fn producer_on(
 
 /// A mover whose output is full with the message `a`.
 async fn blocked_mover(env: &Env, timeout: Duration) -> Result<Mover> {
-    bound(env, &env.queue("out")?, waiting_for(1, timeout)).await?;
+    env.set_policy(&env.queue("out")?, waiting_for(1, timeout)).await?;
     let mut mover = Mover::of(env, "order").await?;
     send_all(&mover.producer, "a").await?;
     mover.session.commit().await.map(|()| mover)
@@ -65,7 +61,7 @@ async fn a_send_fails_when_no_room_comes(
     (holder, mode): (Holder, DeliveryMode),
 ) -> Checked {
     let source = holder.source(&env)?;
-    bound(&env, source.destination(), waiting_for(2, A_MOMENT)).await?;
+    env.set_policy(source.destination(), waiting_for(2, A_MOMENT)).await?;
     let (mut session, mut consumer) = env.subscriber(Client, &source).await?;
     let options = SendOptions::new().to(source.destination()).delivery_mode(mode);
     let producer = session.create_producer_with(options).await?;
@@ -81,8 +77,11 @@ async fn a_send_fails_when_no_room_comes(
 
 async fn bytes_in_memory_are_bounded(env: Env) -> Checked {
     let queue = env.queue("q")?;
-    bound(&env, &queue, DestinationPolicy::new().max_memory_bytes(10_000).send_timeout(A_MOMENT))
-        .await?;
+    env.set_policy(
+        &queue,
+        DestinationPolicy::new().max_memory_bytes(10_000).send_timeout(A_MOMENT),
+    )
+    .await?;
     let producer = env.producer(SendOptions::new().to(&queue).non_persistent()).await?;
     for size in [4_000, 8_000] {
         producer.send(Message::bytes(vec![0; size])).await?;
@@ -157,7 +156,7 @@ async fn a_pipelined_failure_is_reported_once(env: Env) -> Checked {
 
 async fn the_window_pushes_back(env: Env) -> Checked {
     let (full, mut limits) = (env.queue("q")?, Limits::default());
-    bound(&env, &full, waiting_for(1, AN_HOUR)).await?;
+    env.set_policy(&full, waiting_for(1, AN_HOUR)).await?;
     limits.send_window_bytes = 1;
     let connection = env.connect_with(ConnectionOptions::new().limits(limits)).await?;
     let producer = producer_on(&connection, &full).await?;
@@ -194,7 +193,7 @@ async fn a_cancelled_commit_never_lands_later(env: Env) -> Checked {
 /// A subscriber that has read nothing of `a b c d`, with room for two, beside one that kept up.
 async fn overflow(env: &Env, policy: Overflow) -> Checked<Box<dyn Consumer>> {
     let topic = env.topic("t")?;
-    bound(env, &topic, waiting_for(2, AN_HOUR).overflow(policy)).await?;
+    env.set_policy(&topic, waiting_for(2, AN_HOUR).overflow(policy)).await?;
     let (_, slow) = env.consumer(Auto, &topic).await?;
     let (session, mut quick) = env.consumer(Auto, &topic).await?;
     let producer = session.create_producer(&topic).await?;

@@ -18,7 +18,7 @@ pub(super) fn cases() -> Vec<Case> {
 }
 
 /// Each word's first letter is its group.
-async fn send_grouped(env: &Env, to: &Destination, list: &str) -> Result<()> {
+pub(super) async fn send_grouped(env: &Env, to: &Destination, list: &str) -> Result<()> {
     let producer = env.producer(SendOptions::new().to(to)).await?;
     for text in list.split_whitespace() {
         producer.send(Message::text(text).with_group(&text[..1])).await?;

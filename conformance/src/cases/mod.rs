@@ -7,24 +7,30 @@ mod bounds;
 mod cancellation;
 mod closing;
 mod connections;
+mod delay_keys;
 mod durability;
 mod faults;
 mod groups;
 mod headers;
+mod idleness;
 mod kit;
 mod limits;
 mod listeners;
 mod load;
 mod once_only;
 mod ordering;
+mod pacing;
 mod prefetch;
 mod properties;
 mod queues;
 mod receiving;
 mod recovery;
 mod redelivery;
+mod retention;
+mod schedules;
 mod selectors;
 mod sending;
+mod snoozing;
 mod subscriptions;
 mod temporary;
 mod timing;
@@ -51,6 +57,12 @@ pub(crate) fn all() -> Vec<Case> {
         prefetch::cases,
         groups::cases,
         timing::cases,
+        delay_keys::cases,
+        schedules::cases,
+        snoozing::cases,
+        pacing::cases,
+        retention::cases,
+        idleness::cases,
         durability::cases,
         recovery::cases,
         faults::cases,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use jms_core::internal::random_bytes;
 use jms_core::{
-    AckMode, Capabilities, Connection, ConnectionFactory, ConnectionOptions, Destination, Policies,
-    Result, Session,
+    AckMode, Capabilities, Connection, ConnectionFactory, ConnectionOptions, Destination,
+    DestinationPolicy, Policies, Result, Session,
 };
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -110,6 +110,19 @@ impl Env {
         key
     }
 
+    /// The name of a schedule that is removed at the end.
+    pub(crate) fn schedule_name(&self, label: &str) -> String {
+        let name = self.name(label);
+        self.0.leftovers.lock().schedules.insert(name.clone());
+        name
+    }
+
+    /// Gives `key` back, and cancels what waits under it at the end.
+    pub(crate) fn delay_key(&self, destination: &Destination, key: &str) -> String {
+        self.0.leftovers.lock().delay_keys.insert((destination.clone(), key.to_owned()));
+        key.to_owned()
+    }
+
     /// The factory. Connections made straight from it are the case's to close or drop.
     pub(crate) fn factory(&self) -> Arc<dyn ConnectionFactory> {
         self.0.factory.lock().clone()
@@ -186,6 +199,15 @@ impl Env {
         self.factory().close().await?;
         fixture.set_policies(policies).await?;
         self.reopen(&mut **fixture).await
+    }
+
+    /// As [`set_policies`](Self::set_policies), for one destination or pattern.
+    pub(crate) async fn set_policy(
+        &self,
+        of: &Destination,
+        policy: DestinationPolicy,
+    ) -> Result<()> {
+        self.set_policies(Policies::new().with(&of.to_string(), policy)?).await
     }
 
     async fn reopen(&self, fixture: &mut dyn Fixture) -> Result<()> {

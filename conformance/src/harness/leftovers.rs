@@ -19,11 +19,20 @@ pub(super) struct Leftovers {
     pub(super) subscriptions: BTreeSet<String>,
     pub(super) client_ids: BTreeSet<String>,
     pub(super) records: BTreeSet<String>,
+    pub(super) schedules: BTreeSet<String>,
+    pub(super) delay_keys: BTreeSet<(Destination, String)>,
 }
 
 impl Leftovers {
     pub(super) async fn remove(self, env: &Env) -> Result<()> {
         let offers = |capability| env.capabilities().has(capability);
+        let session = env.session(AckMode::Auto).await?;
+        for name in self.schedules.iter().filter(|_| offers(Capability::Schedules)) {
+            session.remove_schedule(name).await?;
+        }
+        for (destination, key) in self.delay_keys.iter().filter(|_| offers(Capability::DelayKeys)) {
+            session.cancel_delayed(destination, key).await?;
+        }
         if offers(Capability::DurableSubscriptions) && !self.subscriptions.is_empty() {
             self.unsubscribe(env).await?;
         }
@@ -32,7 +41,7 @@ impl Leftovers {
             self.records.iter().try_for_each(|key| session.delete_record(key))?;
             session.commit().await?;
         }
-        self.drain(env).await
+        self.drain(env, &*session).await
     }
 
     async fn unsubscribe(&self, env: &Env) -> Result<()> {
@@ -49,8 +58,7 @@ impl Leftovers {
         Ok(())
     }
 
-    async fn drain(&self, env: &Env) -> Result<()> {
-        let session = env.session(AckMode::Auto).await?;
+    async fn drain(&self, env: &Env, session: &dyn Session) -> Result<()> {
         for queue in &self.queues {
             let mut consumer = session.create_consumer(queue.into()).await?;
             // A faulty provider could give the same messages for ever.
@@ -60,7 +68,7 @@ impl Leftovers {
                 seen.extend(batch.iter().map(|one| one.headers().message_id.clone()));
                 wait = if seen.len() > known {
                     Duration::ZERO
-                } else if wait.is_zero() && has_any(env, &*session, queue).await? {
+                } else if wait.is_zero() && has_any(env, session, queue).await? {
                     LONGEST_BACKOFF
                 } else {
                     break;

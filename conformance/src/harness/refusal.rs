@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use jms_core::{
-    AckMode, BrowseOptions, Capability, ErrorKind, Message, RedeliveryPolicy, Result, SendOptions,
-    Source, Subscription,
+    AckMode, BrowseOptions, Capability, ConsumerExt, ErrorKind, Message, RedeliveryPolicy, Result,
+    SendOptions, Source, Start, Subscription,
 };
 
 use super::{Checked, Env, Failure, Refused};
 
 pub(crate) async fn check(env: &Env, capability: Capability) -> Checked {
     let used = make_use_of(env, capability).await;
-    if capability == Capability::Persistence {
+    // No call asks for these: they are settings of the provider.
+    if matches!(capability, Capability::Persistence | Capability::Pacing) {
         return Ok(used?);
     }
     used.refused(ErrorKind::Unsupported).map(drop).map_err(|failure| {
@@ -60,6 +61,27 @@ pub(crate) async fn make_use_of(env: &Env, capability: Capability) -> Result<()>
         Forwarding => send(options.forward(producer.send(Message::empty()).await?.headers())).await,
         Backlogs => session.create_consumer((&queue).into()).await?.backlog().await.map(drop),
         Administration => connection.admin().stats().await.map(drop),
+        DelayKeys => send(options.delay_key("key")).await,
+        Schedules => session.schedules().await.map(drop),
+        Snoozing => {
+            let session = connection.create_session(AckMode::Individual).await?;
+            let mut consumer = session.create_consumer((&topic).into()).await?;
+            session.create_producer(&topic).await?.send(Message::empty()).await?;
+            match consumer.receive().await? {
+                Some(delivery) => delivery.snooze(AN_HOUR).await,
+                None => Ok(()),
+            }
+        }
+        Retention => match consume(Source::from(&topic).start(Start::Beginning)).await {
+            Err(retains_nothing) if retains_nothing.kind() == ErrorKind::InvalidDestination => {
+                Ok(())
+            }
+            other => other,
+        },
+        IdleWaiting => {
+            let consumer = session.create_consumer((&topic).into()).await?;
+            consumer.listen(async |_, _| Ok(()))?.idle().await
+        }
         _ => Ok(()),
     }
 }

@@ -55,7 +55,8 @@ async fn a_skip_says_what_is_lacking() {
 async fn accepting_what_is_not_declared_fails_instead_of_skipping() {
     let suite = Suite::sharing(Arc::new(Secretive(jms_api::factory("mem://").await.unwrap())));
     let all = jms_conformance::cases();
-    for &capability in Capability::ALL.iter().filter(|one| **one != Capability::Persistence) {
+    let settings = [Capability::Persistence, Capability::Pacing];
+    for &capability in Capability::ALL.iter().filter(|one| !settings.contains(one)) {
         let needs_it = |case: &&Case| case.needs().contains(&capability.into());
         let case = all.iter().find(needs_it).expect("no case needs this capability");
         let outcome = suite.run(case).await;

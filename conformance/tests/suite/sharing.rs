@@ -79,6 +79,7 @@ async fn cases_run_side_by_side_and_leave_the_broker_as_it_was() -> Result<()> {
         connection.close().await?;
     }
     assert_eq!(session.records("").await?, []);
+    assert_eq!(session.schedules().await?, []);
     let kept = session.create_browser(&orders).await?.next().await?.unwrap();
     assert_eq!((kept.headers(), kept.delivery_count()), (order.headers(), 1));
     Ok(())

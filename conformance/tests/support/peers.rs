@@ -36,7 +36,9 @@ pub(crate) fn runner(layout: Layout) -> Runner {
         let pool = Pool { layout, group, key, state: Mutex::default() };
         Ok(Peers { pool: Arc::new(pool), backend: None })
     });
-    Runner::new(suite).skip_only_for([Need::Capability(Capability::MessageGroups)])
+    use Capability::*;
+    let lacking = [MessageGroups, DelayKeys, Schedules, Snoozing, Pacing, Retention, IdleWaiting];
+    Runner::new(suite).skip_only_for(lacking.map(Need::Capability))
 }
 
 struct Pool {

@@ -9,9 +9,8 @@ use super::Engine;
 use crate::state::errors::{deadline_exceeded, gone, no_such_temporary};
 use crate::state::ids::{ConnectionId, Place, QueueId, SessionRef};
 use crate::state::keyed::KeyedRecords;
-use crate::state::operation::{
-    Obstacle, Operation, Route, Target, Targets, Transaction, journal_bytes_of,
-};
+use crate::state::operation::{Obstacle, Operation, Route, Target, Targets, Transaction};
+use crate::state::schedules::Schedules;
 use crate::state::selector_work::Subject;
 
 /// Runs `judge` with the findings of one send, and keeps them if there are any.
@@ -70,33 +69,33 @@ impl Engine {
         if let Some(transaction) = &operation.transaction {
             self.check_transaction(operation.session, transaction, &mut freed)?;
         }
-        let mut journal_bytes = operation
-            .transaction
-            .as_ref()
-            .map_or(0, |transaction| KeyedRecords::bytes_to_write(&transaction.records));
+        let mut journal_bytes = operation.transaction.as_ref().map_or(0, |one| {
+            KeyedRecords::bytes_to_write(&one.records) + Schedules::bytes_to_write(&one.rescheduled)
+        });
         routes.resize_with(operation.sends.len(), Route::default);
-        for (at, (outgoing, Route { targets, .. })) in
-            operation.sends.iter().zip(routes).enumerate()
-        {
-            let route = |findings: &mut _| {
-                self.route_if_new(operation.session.0, outgoing, findings, targets)
+        for (at, (outgoing, route)) in operation.sends.iter().zip(routes).enumerate() {
+            let find = |findings: &mut _| {
+                self.route_if_new(operation.session.0, outgoing, findings, route)
             };
-            if !with_findings(&mut operation.findings, at, route)? {
+            if !with_findings(&mut operation.findings, at, find)? {
                 operation.unevaluated = Some(at);
                 return Ok(self.wait_for_selectors(outgoing));
             }
             let headers = outgoing.envelope.headers();
             let blocked =
                 |obstacle| Ok(Admission::Blocked(Some(headers.destination.clone()), obstacle));
-            if !self.recall_what_it_outranks(targets, Place::new(headers.priority, 0).rank()) {
+            if !self.recall_what_it_outranks(&route.targets, Place::new(headers.priority, 0).rank())
+            {
                 return blocked(Obstacle::Recall);
             }
-            for target in &*targets {
-                if let Some(obstacle) = self.obstacle_to(*target, &freed) {
-                    return blocked(obstacle);
-                }
+            if let Some((destination, key)) = Self::key_of(outgoing) {
+                let replaced = self.delayed_under(destination, key).map(|(target, _)| target);
+                freed.extend(replaced.filter(|target| !freed.contains(target)));
             }
-            journal_bytes += journal_bytes_of(outgoing, targets);
+            if let Some(obstacle) = self.obstacle_on(route, &outgoing.envelope, &freed) {
+                return blocked(obstacle);
+            }
+            journal_bytes += route.journal_bytes_to_send(outgoing);
         }
         if journal_bytes > 0 && self.log.is_enabled() && !self.log.has_room_for(journal_bytes) {
             self.log.ask_for_room(journal_bytes);
@@ -149,9 +148,9 @@ impl Engine {
         for tag in &transaction.acknowledged {
             let held = session.held.get(tag.0).ok_or_else(deadline_exceeded)?;
             let stored = self.target_in(held.queue, &held.envelope).stored;
-            if !freed.iter().any(|known| known.queue == held.queue && known.stored == stored) {
-                freed.push(Target { queue: held.queue, stored });
-            }
+            freed.extend(
+                Some(Target { queue: held.queue, stored }).filter(|one| !freed.contains(one)),
+            );
         }
         let relieves_uplink = transaction.host.as_ref().is_some_and(|part| part.relieves_uplink);
         freed.extend(
@@ -160,6 +159,7 @@ impl Engine {
                 .filter(|_| relieves_uplink)
                 .map(|queue| Target { queue, stored: true }),
         );
+        self.check_schedule_changes(&transaction.rescheduled, freed)?;
         self.keyed.check_room(&transaction.records)
     }
 
@@ -171,7 +171,7 @@ impl Engine {
         sender: ConnectionId,
         outgoing: &Outgoing,
         findings: &mut Findings,
-        targets: &mut Targets,
+        route: &mut Route,
     ) -> Result<bool> {
         if outgoing.dedup.is_some() {
             if self.seen.is_repeat(outgoing, self.now.wall) {
@@ -185,10 +185,13 @@ impl Engine {
             return Err(no_such_temporary(destination));
         }
         let uplink = self.hosting.uplink.filter(|_| !destination.is_temporary());
-        if let Some(queue) =
-            uplink.or_else(|| destination.is_queue().then(|| self.named_queue(destination)))
-        {
-            targets.push(self.target_in(queue, envelope));
+        route.is_retained = self.retains(destination);
+        let is_held_back =
+            (outgoing.replaces || route.is_retained) && self.is_delayed(envelope.headers());
+        let is_named = destination.is_queue() || is_held_back;
+        if let Some(queue) = uplink.or_else(|| is_named.then(|| self.named_queue(destination))) {
+            route.is_retained = false;
+            route.targets.push(self.target_in(queue, envelope));
             return Ok(true);
         }
         let (mut queues, budget) = (Matches::new(), &mut self.selector_work.budget);
@@ -197,9 +200,39 @@ impl Engine {
             return Ok(false);
         }
         for queue in queues.iter().filter(|queue| !self.is_left_out_as_local(**queue, sender)) {
-            targets.push(self.target_in(*queue, envelope));
+            if !(route.is_retained && self.is_replaying(*queue)) {
+                route.targets.push(self.target_in(*queue, envelope));
+            }
         }
         Ok(true)
+    }
+
+    fn is_replaying(&self, queue: QueueId) -> bool {
+        self.queues.get(&queue).is_some_and(|queue| queue.is_replaying)
+    }
+
+    /// Routes a message as a send would be, though it has no client. `None` if the selectors need
+    /// more steps.
+    pub(super) fn route_onward(&mut self, subject: Subject, envelope: &Envelope) -> Option<Route> {
+        let (headers, has_key) = (envelope.headers(), envelope.message().delay_key().is_some());
+        let is_held_back = self.is_delayed(headers)
+            && (has_key && !self.is_hosted() || self.retains(&headers.destination));
+        match self
+            .hosting
+            .uplink
+            .or_else(|| is_held_back.then(|| self.named_queue(&headers.destination)))
+        {
+            Some(queue) => Some(Targets::from_slice(&[self.target_in(queue, envelope)]).into()),
+            None => self.route_due(subject, envelope),
+        }
+    }
+
+    /// As that, for one that its topic no longer holds back.
+    pub(super) fn route_due(&mut self, subject: Subject, envelope: &Envelope) -> Option<Route> {
+        let is_retained = self.retains(&envelope.headers().destination);
+        let targets = self
+            .route(subject, envelope, |engine, queue| is_retained && engine.is_replaying(queue))?;
+        Some(Route { is_retained, ..targets.into() })
     }
 
     /// Routes a message that belongs to no operation. `None` if the selectors need more steps.
@@ -254,6 +287,22 @@ impl Engine {
             })
     }
 
+    #[inline(always)]
+    pub(super) fn obstacle_on(
+        &mut self,
+        route: &Route,
+        envelope: &Envelope,
+        freed: &[Target],
+    ) -> Option<Obstacle> {
+        if route.is_retained
+            && let Some(obstacle) = self.obstacle_to_retaining(&envelope.headers().destination)
+            && (freed.is_empty() || matches!(obstacle, Obstacle::Retention { .. }))
+        {
+            return Some(obstacle);
+        }
+        route.targets.iter().find_map(|target| self.obstacle_to(*target, freed))
+    }
+
     /// A transaction passes a bound that its own acknowledgements relieve. Otherwise the consumers
     /// that could make room would wait for it.
     #[inline(always)]
@@ -276,12 +325,19 @@ impl Engine {
                 _ => return Some(Obstacle::Bound { of: Some(queue.destination.clone()), name }),
             }
         }
-        let (used, bound, name) = if target.stored {
+        let is_relieved = || freed.iter().any(|freed| freed.stored == target.stored);
+        self.total_bound_reached(target.stored).filter(|_| !is_relieved())
+    }
+
+    /// For what is `stored`, or else for what is in memory.
+    #[inline(always)]
+    pub(super) fn total_bound_reached(&self, stored: bool) -> Option<Obstacle> {
+        let (used, bound, name) = if stored {
             (self.usage.stored_bytes, self.settings.max_stored_bytes?, "max-total-stored-size")
         } else {
             (self.usage.memory_bytes, self.settings.max_memory_bytes, "max-total-memory-size")
         };
-        let relieved = || freed.iter().any(|freed| freed.stored == target.stored);
-        (used >= bound && !relieved()).then_some(Obstacle::Bound { of: None, name })
+        let retained = if stored == self.log.is_enabled() { self.histories.bytes } else { 0 };
+        (used + retained >= bound).then_some(Obstacle::Bound { of: None, name })
     }
 }

@@ -4,7 +4,7 @@ use jms_core::backend::{Answer, Attach, Reply};
 use jms_core::{Destination, Error, ErrorKind, Result, Selector, Subscription};
 
 use super::Engine;
-use crate::format::Record;
+use crate::format::{Position, Record};
 use crate::state::clients::Consumer;
 use crate::state::cursor::Cursor;
 use crate::state::errors::{gone, in_use};
@@ -17,11 +17,20 @@ use crate::state::timers::Timer;
 /// About a millisecond of work.
 const FREED_PER_STEP: usize = 8192;
 
+/// The subscription that has the name which a consumer asks for.
+enum Existing {
+    None,
+    Same(QueueId),
+    OnOtherTerms(QueueId),
+}
+
 impl Engine {
-    pub(super) fn attach(
+    /// `found` is where a new subscription begins, once a seek has found that.
+    pub(super) fn attach_at(
         &mut self,
         connection: ConnectionId,
         mut attach: Attach,
+        found: Option<Position>,
     ) -> Result<Answer> {
         self.check_new_consumer(connection, &attach)?;
         let destination = attach.destination.clone();
@@ -34,13 +43,32 @@ impl Engine {
             (self.named_queue(&destination), None)
         } else {
             let kind =
-                attach.subscription.take().unwrap_or(Subscription::Plain { no_local: false });
+                attach.subscription.clone().unwrap_or(Subscription::Plain { no_local: false });
             let client_id =
                 self.connections.get(&connection).and_then(|client| client.client_id.clone());
-            let (connection, selector) =
-                (kind.name().is_none().then_some(connection), attach.selector.take());
-            let subscriber = Subscriber { kind, client_id, selector, connection, hosted: None };
-            self.subscription_queue(subscriber, &attach)?
+            let (own, selector) =
+                (kind.name().is_none().then_some(connection), attach.selector.clone());
+            let mut wanted =
+                Subscriber { kind, client_id, selector, connection: own, hosted: None };
+            let opened = match self.existing_subscription(&mut wanted, &attach)? {
+                Existing::Same(id) => (id, None),
+                existing => {
+                    let start = attach.start.as_ref().filter(|_| found.is_none());
+                    let position = match start
+                        .map(|start| self.position_of(&destination, start))
+                        .transpose()?
+                    {
+                        Some(Err(id)) => {
+                            return Ok(self.seek(connection, attach.clone(), id.clone()));
+                        }
+                        Some(Ok(position)) => Some(position),
+                        None => found,
+                    };
+                    self.subscribe(wanted, &attach, existing, position)
+                }
+            };
+            attach.selector = None;
+            opened
         };
         self.add_consumer(connection, attach, queue)?;
         Ok(match replacement {
@@ -86,6 +114,7 @@ impl Engine {
             cursor: Cursor::default(),
             waiter: None,
             window: Window::default(),
+            last_group: 0,
             held: 0,
             owns_groups: false,
             closed: false,
@@ -108,14 +137,8 @@ impl Engine {
         id
     }
 
-    /// Also gives the answer to wait for, if the backlog of another has to be moved.
-    fn subscription_queue(
-        &mut self,
-        mut wanted: Subscriber,
-        attach: &Attach,
-    ) -> Result<(QueueId, Option<Answer>)> {
-        let (topic, keep_existing) = (attach.destination.clone(), attach.keep_existing);
-        let mut replacement = None;
+    fn existing_subscription(&self, wanted: &mut Subscriber, attach: &Attach) -> Result<Existing> {
+        let (topic, keep_existing) = (&attach.destination, attach.keep_existing);
         let existing = wanted.name().and_then(|name| self.queues.subscription(&name));
         // Any other kind ends with its consumers.
         if existing.is_none()
@@ -132,7 +155,7 @@ impl Engine {
                 wanted.selector.clone_from(&current.selector);
             }
             let name = wanted.kind.name().unwrap_or_default();
-            let unchanged = *current == wanted && queue.destination == topic;
+            let unchanged = current == wanted && queue.destination == *topic;
             let problem = if current.kind.is_shared() != wanted.kind.is_shared() {
                 let kind = if current.kind.is_shared() { "shared" } else { "unshared" };
                 Some(format!("exists and is {kind}; use another name, or unsubscribe first"))
@@ -153,13 +176,26 @@ impl Engine {
             if let Some(problem) = problem {
                 return Err(in_use(format!("the subscription {name:?} {problem}")));
             }
-            if unchanged {
-                return Ok((id, None));
-            }
-            let messages = queue.backlog.usage.messages;
+            return Ok(if unchanged { Existing::Same(id) } else { Existing::OnOtherTerms(id) });
+        }
+        Ok(Existing::None)
+    }
+
+    /// Also gives the answer to wait for, if the backlog of another has to be moved.
+    fn subscribe(
+        &mut self,
+        wanted: Subscriber,
+        attach: &Attach,
+        existing: Existing,
+        position: Option<Position>,
+    ) -> (QueueId, Option<Answer>) {
+        let mut replacement = None;
+        if let Existing::OnOtherTerms(id) = existing {
+            let messages = self.queues.get(&id).map_or(0, |queue| queue.backlog.usage.messages);
             if messages == 0 || attach.discard_backlog {
                 self.end_queue(id);
             } else {
+                let name = wanted.kind.name();
                 tracing::warn!(
                     name,
                     messages,
@@ -168,13 +204,19 @@ impl Engine {
                 replacement = Some(self.replace(id));
             }
         }
-        let id = QueueId(self.next_number());
-        let is_durable = wanted.kind.is_durable();
-        self.add_queue(id, Queue::new(topic, Some(wanted), &self.settings.policies));
+        let (id, is_durable) = (QueueId(self.next_number()), wanted.kind.is_durable());
+        self.add_queue(
+            id,
+            Queue::new(attach.destination.clone(), Some(wanted), &self.settings.policies),
+        );
         if is_durable && self.log.is_enabled() {
             self.define_queue(id);
         }
-        Ok((id, replacement))
+        if let Some(position) = position {
+            self.begin_replay(id, position);
+            self.write_position(id);
+        }
+        (id, replacement)
     }
 
     pub(super) fn add_queue(&mut self, id: QueueId, mut queue: Queue) {
@@ -182,7 +224,11 @@ impl Engine {
         if queue.replacement.is_some() {
             self.timers.steady.add(self.now.steady, Timer::Replaced(id));
         }
+        let has_due = queue.is_topics_own() && queue.backlog.ready.first().is_some();
         self.queues.insert(id, queue);
+        if has_due {
+            self.fan_out_soon(id);
+        }
     }
 
     /// Tells the journal what a queue is, if it has not been told.
@@ -197,6 +243,7 @@ impl Engine {
     /// Deletes a queue and its backlog.
     pub(super) fn end_queue(&mut self, id: QueueId) {
         self.confirm_replacement(id);
+        self.end_replay(id);
         let Some(queue) = self.queues.unlist(id) else { return };
         queue.ended = true;
         let prefetcher = queue.prefetcher;
@@ -205,10 +252,10 @@ impl Engine {
         self.hosting.uplink.take_if(|uplink| *uplink == id);
         if queue.defined_in.take().is_some() {
             self.store.definition_bytes -= queue.definition_bytes();
-            // A named queue ends only when it is empty, and recovery forgets such a one by itself.
-            if queue.subscriber.is_some() {
+            // Recovery forgets an empty named queue by itself.
+            if queue.subscriber.is_some() || queue.backlog.usage.messages > 0 {
                 self.log.write(&Record::Unsubscribed { queue: id.0 });
-                self.log.unsubscribed_in = self.log.open_batch();
+                self.log.rerouted_in = self.log.open_batch();
             }
         }
         let (held, delayed): (Vec<_>, Vec<_>) = std::mem::take(&mut queue.backlog.aside)

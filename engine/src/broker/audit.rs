@@ -35,6 +35,10 @@ impl Engine {
             messages += backlog.usage.messages;
             // The rest wait for the journal.
             assert!((backlog.ready.len() + backlog.aside.len()) as u64 <= backlog.usage.messages);
+            let held =
+                queue.consumers.iter().filter_map(|id| self.consumers.get(id)).map(|one| one.held);
+            assert_eq!(held.sum::<usize>(), queue.held, "what is held of {id:?}");
+            assert_eq!(queue.is_replaying, self.readers.replayers.contains_key(&id), "{id:?}");
             let is_open = |id: &&_| self.consumers.get(*id).is_some_and(|one| !one.closed);
             assert_eq!(
                 queue.consumers.iter().filter(is_open).count(),
@@ -49,5 +53,9 @@ impl Engine {
             assert!(queue.waiting.iter().all(waits), "{id:?} lists a consumer that does not wait");
         }
         assert_eq!(messages, self.usage.messages);
+        assert_eq!(
+            self.histories.iter().map(|(_, one)| one.bytes).sum::<u64>(),
+            self.histories.bytes
+        );
     }
 }

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use jms_core::Envelope;
+use jms_core::backend::Outcome;
 use rustc_hash::FxHashMap;
 
 use super::Engine;
@@ -42,7 +43,8 @@ pub(super) fn holdup(
     if envelope.message().group().is_some() {
         return Some(Holdup::ItsGroup);
     }
-    let keeps_order = consumers.get(&id).is_some_and(|own| own.redelivery.keep_order);
+    let keeps_order = consumers.get(&id).is_some_and(|own| own.redelivery.keep_order)
+        && queue.backlog.failures.get(&place).is_some_and(|failure| !failure.is_snooze);
     // A dead letter is retried for ever, so whatever waited for it would too.
     if !keeps_order || queue.takes_dead_letters {
         return Some(Holdup::Nothing);
@@ -57,15 +59,17 @@ pub(super) fn holdup(
 }
 
 impl Engine {
-    /// Makes a message that has just failed wait. The journal is told if it `is_stored`.
+    /// Makes a message that has just failed, or been snoozed, wait. The journal is told if it
+    /// `is_stored`.
     pub(super) fn back_off(
         &mut self,
         id: QueueId,
         place: Place,
         is_stored: bool,
         wait: Duration,
-        error: Option<&str>,
+        outcome: &Outcome,
     ) {
+        let error = if let Outcome::Failed(error) = outcome { Some(error.as_str()) } else { None };
         let had_failed = self.forget_failure(id, place, is_stored);
         if wait.is_zero() && error.is_none() && !had_failed {
             return;
@@ -75,8 +79,9 @@ impl Engine {
             shortened.unwrap_or_default().into()
         });
         let (not_before, wait) = (self.now.steady_after(wait), millis(wait));
-        let failure =
-            Failure { not_before, retry_at: self.now.wall.saturating_add(wait), wait, error };
+        let (retry_at, is_snooze) =
+            (self.now.wall.saturating_add(wait), matches!(outcome, Outcome::Snooze(_)));
+        let failure = Failure { not_before, retry_at, wait, error, is_snooze };
         if is_stored {
             self.log.write(&failure.record(id, place));
         }

@@ -69,6 +69,13 @@ impl Engine {
         parked.into_iter().for_each(|operation| self.withdraw(id, operation));
         consumers.into_iter().for_each(|consumer| self.detach(ConsumerRef(id.0, consumer)));
 
+        let seeks = self
+            .readers
+            .seeks
+            .iter()
+            .filter(|(own, seek)| SessionRef(own.0, seek.attach.session) == id);
+        seeks.map(|(own, _)| *own).collect::<Vec<_>>().into_iter().for_each(|own| self.detach(own));
+
         let Some(session) = self.sessions.remove(&id).asserted() else { return };
         session.held.into_items().for_each(|held| give_back(self, held));
     }
@@ -99,12 +106,14 @@ impl Engine {
     pub(super) fn detach(&mut self, id: ConsumerRef) {
         self.ask_again(id);
         self.end_lease(id);
+        self.end_seek(id, Err(gone("consumer")));
         let Some(consumer) = self.consumers.get_mut(&id).filter(|one| !one.closed) else { return };
         consumer.closed = true;
         let queue_id = consumer.queue;
         if let Some(session) = self.sessions.get_mut(&consumer.session) {
             session.consumers.remove(&id.1);
         }
+        self.leave_pace_line(id, queue_id);
         if let Some(queue) = self.queues.get_mut(&queue_id) {
             queue.open_consumers -= 1;
             let is_engines = queue.subscriber.is_some() && queue.hosted().is_none();

@@ -39,9 +39,13 @@ impl Engine {
             if self.queues.get(&id).is_some_and(|queue| !queue.backlog.failures.is_empty()) {
                 self.reconsider_backoffs(id);
             }
+            // A limit may have been lifted.
+            self.wake_all(id);
         }
         self.leases.holders().into_iter().for_each(|consumer| self.recall(consumer));
         self.store.set_cache_bytes(settings.cache_bytes);
+        self.histories.follow(&settings.policies);
+        self.update_calendar();
         self.settings = settings;
         self.parked.are_all_due = true;
     }

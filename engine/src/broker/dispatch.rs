@@ -7,11 +7,12 @@ use jms_core::{Envelope, Result};
 
 use super::Engine;
 use super::backoff::{Holdup, holdup};
-use crate::state::backlog::{Aside, SCAN_LIMIT};
-use crate::state::clients::{Held, Waiter};
+use crate::state::backlog::{Aside, Entry, SCAN_LIMIT};
+use crate::state::clients::{Consumer, Held, Waiter};
 use crate::state::errors::{gone, too_slow, unsubscribed};
 use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
 use crate::state::invariant::Invariant;
+use crate::state::queue::Queue;
 use crate::state::timers::Timer;
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -26,12 +27,16 @@ pub(super) enum Search {
     BackingOff(Place),
     /// The next message has to be loaded, recorded as delivered, or recalled from another consumer.
     NotYet,
+    /// The queue's pace allows this consumer nothing now.
+    Throttled,
     OutOfTime,
 }
 
 pub(super) struct Candidate {
-    queue: QueueId,
+    pub(super) queue: QueueId,
     pub(super) place: Place,
+    pub(super) group: u16,
+    is_paced: bool,
     envelope: Envelope,
     is_last_attempt: bool,
     is_stored: bool,
@@ -42,6 +47,37 @@ pub(super) struct Candidate {
     is_fresh: bool,
     /// Whether it would make the consumer the owner of its group.
     claims_group: bool,
+}
+
+impl Candidate {
+    /// `owner` is that of the message's group.
+    #[inline(always)]
+    pub(super) fn of(
+        (id, queue): (QueueId, &Queue),
+        entry: &Entry,
+        envelope: &Envelope,
+        consumer: &Consumer,
+        owner: Option<ConsumerRef>,
+    ) -> Self {
+        let (history, is_suspect) =
+            (queue.backlog.history_of(entry.place), queue.backlog.is_suspect(entry));
+        let is_last_attempt =
+            consumer.limit_in(queue).is_some_and(|limit| history.deliveries + 1 >= limit);
+        Self {
+            queue: id,
+            place: entry.place,
+            group: entry.group,
+            is_paced: queue.pace.is_some(),
+            envelope: envelope.clone(),
+            is_last_attempt,
+            is_stored: entry.is_stored(),
+            is_counted_ahead: is_suspect && consumer.is_to_blame_for_dying(),
+            is_selective: consumer.selector.is_some(),
+            is_fresh: !(is_last_attempt || is_suspect || history.is_in_doubt)
+                && history.deliveries == 0,
+            claims_group: entry.group != 0 && owner.is_none(),
+        }
+    }
 }
 
 impl Engine {
@@ -83,11 +119,12 @@ impl Engine {
             _ if !transfers.is_empty() => Ok(Reply::Fetched(transfers)),
             Search::NotYet => Err(Self::wait_to_ask_again),
             Search::OutOfTime => Ok(Reply::AskAgain),
-            Search::Empty | Search::BackingOff(_) if fetch.waits() => match self.leases.get_mut(id)
-            {
-                Some(lease) if lease.is_recalled => Ok(Reply::AskAgain),
-                _ => Err(Self::wait_for_message),
-            },
+            Search::Empty | Search::BackingOff(_) | Search::Throttled if fetch.waits() => {
+                match self.leases.get_mut(id) {
+                    Some(lease) if lease.is_recalled => Ok(Reply::AskAgain),
+                    _ => Err(Self::wait_for_message),
+                }
+            }
             _ => Ok(Reply::Fetched(transfers)),
         })
     }
@@ -103,8 +140,12 @@ impl Engine {
     ) -> Result<Search> {
         let (rank, mut credit) = self.begin_prefetching(id, fetch.credit).unwrap_or_default();
         let (demand, mut bytes, mut scan) = (fetch.demand as usize, 0, SCAN_LIMIT);
-        let ending = loop {
-            let candidate = match self.search(id, &mut scan)? {
+        let mut ending = loop {
+            let search = match self.search(id, &mut scan)? {
+                Search::Found(first) if first.is_paced => self.take_turn(id, fetch, first),
+                search => search,
+            };
+            let candidate = match search {
                 Search::Found(candidate) if Some(candidate.place.0) <= up_to => candidate,
                 ending => break ending,
             };
@@ -127,9 +168,11 @@ impl Engine {
             {
                 break Search::NotYet;
             }
+            let turn = candidate.is_paced.then_some((candidate.queue, candidate.group));
             let Some(transfer) = self.transfer(id, candidate).asserted() else {
                 break Search::Empty;
             };
+            turn.into_iter().for_each(|(queue, group)| self.spend_turn(id, queue, group));
             bytes += transfer.envelope.footprint();
             if transfers.len() == 1 {
                 transfers.reserve((demand + credit.messages as usize).min(SCAN_LIMIT) / 4);
@@ -151,7 +194,34 @@ impl Engine {
             let now = self.now.steady;
             self.consumers.entry(id).and_modify(|one| one.window.note_given(transfers.len(), now));
         }
-        self.pass_the_wake_on(id);
+        let Some(queue_id) = self.consumers.get(&id).map(|consumer| consumer.queue) else {
+            return Ok(ending);
+        };
+        let Some(queue) = self.queues.get(&queue_id) else { return Ok(ending) };
+        let (is_paced, is_fed) =
+            (queue.pace.is_some(), queue.is_replaying || queue.fed_in > self.log.safe);
+        let is_starved = transfers.is_empty() && matches!(ending, Search::Empty);
+        if is_paced {
+            match ending {
+                Search::Throttled if transfers.is_empty() && fetch.waits() => {
+                    self.call_next_in_line(queue_id)
+                }
+                Search::NotYet | Search::OutOfTime if transfers.is_empty() => {}
+                _ => self.leave_pace_line(id, queue_id),
+            }
+        }
+        if is_fed {
+            match self.feed(queue_id, is_starved) {
+                fed if is_starved => ending = fed?,
+                _ => {}
+            }
+        }
+        self.pass_the_wake_on(
+            id,
+            queue_id,
+            transfers.is_empty()
+                && !matches!(ending, Search::Found(_) | Search::NotYet | Search::OutOfTime),
+        );
         Ok(ending)
     }
 
@@ -214,9 +284,10 @@ impl Engine {
             if consumer.cursor.pass_if_stalled(place, group) {
                 continue;
             }
-            let history = backlog.history_of(place);
-            let limit = consumer.redelivery.max_deliveries.filter(|_| !queue.takes_dead_letters);
-            if limit.is_some_and(|limit| history.deliveries >= limit) {
+            if consumer
+                .limit_in(queue)
+                .is_some_and(|limit| backlog.history_of(place).deliveries >= limit)
+            {
                 // Its last delivery ended with a crash, or was to a more patient consumer.
                 let envelope = envelope.clone();
                 self.dead_letter_ready(queue_id, place, &envelope);
@@ -234,20 +305,13 @@ impl Engine {
                 }
                 continue;
             }
-            let is_last_attempt = limit.is_some_and(|limit| history.deliveries + 1 >= limit);
-            let is_suspect = backlog.is_suspect(entry);
-            return Ok(Search::Found(Candidate {
-                queue: queue_id,
-                place,
-                envelope: envelope.clone(),
-                is_last_attempt,
-                is_stored: entry.is_stored(),
-                is_counted_ahead: is_suspect && consumer.is_to_blame_for_dying(),
-                is_selective: consumer.selector.is_some(),
-                is_fresh: !(is_last_attempt || is_suspect || history.is_in_doubt)
-                    && history.deliveries == 0,
-                claims_group: entry.group != 0 && owner.is_none(),
-            }));
+            return Ok(Search::Found(Candidate::of(
+                (queue_id, queue),
+                entry,
+                envelope,
+                consumer,
+                owner,
+            )));
         }
     }
 
@@ -277,8 +341,11 @@ impl Engine {
             queue.groups.claim(entry.group, id, consumer.selector.as_ref());
             consumer.owns_groups = true;
         }
+        transfer.snoozes =
+            u16::try_from(queue.backlog.history_of(place).snoozes).unwrap_or(u16::MAX);
+        queue.turns().into_iter().for_each(|turns| turns.remove(&entry));
         queue.backlog.aside.insert(Aside { entry, held: true });
-        consumer.held += 1;
+        (consumer.held, queue.held) = (consumer.held + 1, queue.held + 1);
         let deadline = consumer.deadline.map(|wait| self.now.steady_after(wait));
         if let Some(deadline) = deadline {
             self.timers.steady.add(deadline, Timer::Deadline(consumer.session, tag));

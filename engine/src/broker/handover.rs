@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::Now;
+use crate::format::Position;
 use crate::state::backlog::{Aside, Entry, Failure, Mark, charge_for};
 use crate::state::clients::{Consumer, Held, Session};
 use crate::state::connections::Client;
@@ -20,6 +21,9 @@ use crate::state::invariant::Invariant;
 use crate::state::queue::{Queue, Subscriber};
 use crate::state::timers::Timer;
 
+/// The occurrences of schedules during a handover of at most this long are late, and not missed.
+const BRIEF_MILLIS: u64 = 10_000;
+
 /// All that an engine had beside its journal.
 #[derive(Serialize, Deserialize)]
 pub struct Handover {
@@ -27,6 +31,9 @@ pub struct Handover {
     last_seq: u64,
     /// The steady time of the handover. Deadlines do not run until the next engine has it.
     steady: u64,
+    /// The wall time of the handover, and that since which no schedule has gone unattended.
+    wall: u64,
+    awake_since: u64,
     clients: Vec<(ConnectionId, Client)>,
     sessions: Vec<(SessionRef, Session)>,
     consumers: Vec<(ConsumerRef, Consumer)>,
@@ -42,14 +49,23 @@ struct QueueState {
     is_unlisted: bool,
     /// Those that are not stored, and that no consumer holds.
     messages: Vec<(Place, Envelope)>,
-    /// The deliveries that have ended, of each message that has had one or is held, and whether it is
-    /// in doubt.
-    deliveries: Vec<(Place, u32, bool)>,
-    /// The end, the length and the error of each backoff.
-    failures: Vec<(Place, u64, u64, Option<Box<str>>)>,
+    /// The failures and the snoozes of each message that has had one or is held, and whether it is in
+    /// doubt.
+    deliveries: Vec<(Place, u32, u32, bool)>,
+    failures: Vec<Backoff>,
+    position: Option<Position>,
     groups: Vec<(u16, ConsumerRef)>,
     /// Its marks, if the journal has kept them for a message that is held.
     marks: Option<Box<[Mark; PRIORITIES]>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Backoff {
+    place: Place,
+    retry_at: u64,
+    wait: u64,
+    error: Option<Box<str>>,
+    is_snooze: bool,
 }
 
 impl std::fmt::Debug for Handover {
@@ -59,7 +75,7 @@ impl std::fmt::Debug for Handover {
 }
 
 impl QueueState {
-    fn of(id: QueueId, queue: &Queue) -> Self {
+    fn of(id: QueueId, queue: &Queue, position: Option<Position>) -> Self {
         let backlog = &queue.backlog;
         let is_held = |place: Place| backlog.aside.get(place.0).is_some_and(|aside| aside.held);
         let messages = backlog
@@ -68,8 +84,13 @@ impl QueueState {
             .filter(|(place, _)| !queue.ended && !is_held(*place));
         let held = backlog.aside.iter_from(0).filter(|aside| aside.held);
         let counted = backlog.history.keys().copied().chain(held.map(|aside| aside.entry.place));
-        let failure =
-            |(place, one): (&Place, &Failure)| (*place, one.retry_at, one.wait, one.error.clone());
+        let failure = |(&place, &Failure { retry_at, wait, ref error, is_snooze, .. })| Backoff {
+            place,
+            retry_at,
+            wait,
+            error: error.clone(),
+            is_snooze,
+        };
         Self {
             id,
             destination: queue.destination.clone(),
@@ -78,10 +99,13 @@ impl QueueState {
             messages: messages.collect(),
             deliveries: counted
                 .map(|place| (place, backlog.history_of(place)))
-                .map(|(place, history)| (place, history.deliveries, history.is_in_doubt))
+                .map(|(place, history)| {
+                    (place, history.deliveries, history.snoozes, history.is_in_doubt)
+                })
                 .collect(),
             failures: backlog.failures.iter().map(failure).collect(),
             groups: queue.groups.claims().collect(),
+            position,
             marks: None,
         }
     }
@@ -95,6 +119,8 @@ impl Engine {
         self.is_stopping = true;
         self.decline_parked(&notice);
         self.end_all_leases(&notice);
+        self.end_all_seeks(&notice);
+        self.end_idlers(&notice);
         self.wake_askers();
         for id in self.queues.ids() {
             self.wake_all(id);
@@ -106,7 +132,8 @@ impl Engine {
     /// Gives up the clients, once nothing waits for the journal.
     pub(crate) fn finish_handover(&mut self) -> Handover {
         let queues = self.queues.iter_from(QueueId(0));
-        let mut queues: Vec<_> = queues.map(|(id, queue)| QueueState::of(id, queue)).collect();
+        let mut queues: Vec<_> =
+            queues.map(|(id, queue)| QueueState::of(id, queue, self.position_in(id))).collect();
         for state in &mut queues {
             let Some(queue) = self.queues.get_mut(&state.id).asserted() else { continue };
             // The close withdraws the marks and counts that the queue still has after this.
@@ -121,6 +148,8 @@ impl Engine {
             last_number: self.last_number,
             last_seq: self.last_seq,
             steady: self.now.steady,
+            wall: self.now.wall,
+            awake_since: self.schedules.awake_since,
             clients: self.connections.hand_over(),
             consumers: self.consumers.drain().collect(),
             sessions: self.sessions.drain().collect(),
@@ -132,13 +161,25 @@ impl Engine {
     /// it fails and changes nothing.
     pub fn take_over(&mut self, handover: Handover, now: Now) -> Result<()> {
         self.now = now;
-        let Handover { last_number, last_seq, steady, clients, sessions, consumers, queues } =
-            handover;
+        let Handover {
+            last_number,
+            last_seq,
+            steady,
+            clients,
+            sessions,
+            consumers,
+            queues,
+            wall,
+            awake_since,
+        } = handover;
         if self.last_number > last_number || !queues.iter().all(|queue| self.fits(queue)) {
             let description = "the store has changed since it was handed over";
             return Err(Error::new(ErrorKind::Storage, description));
         }
         (self.last_number, self.last_seq) = (last_number, self.last_seq.max(last_seq));
+        if now.wall.saturating_sub(wall) < BRIEF_MILLIS {
+            self.schedules.awake_since = awake_since;
+        }
         self.consumers.extend(consumers);
         queues.into_iter().for_each(|queue| self.restore_queue(queue));
         for (id, consumer) in &self.consumers {
@@ -173,7 +214,7 @@ impl Engine {
             Some(queue) => queue.destination == state.destination,
             None if state.is_unlisted => true,
             None => {
-                self.queues.named(&state.destination).is_none()
+                (state.subscriber.is_some() || self.queues.named(&state.destination).is_none())
                     && name.is_none_or(|name| !name.durable)
             }
         }
@@ -187,24 +228,25 @@ impl Engine {
             self.add_queue(id, queue);
         }
         for (place, envelope) in state.messages {
-            let headers = envelope.headers();
-            let is_delayed = headers.delivery_time > headers.timestamp.max(self.now.wall);
+            let is_delayed = self.is_delayed(envelope.headers());
             if is_delayed {
-                self.timers.delays.add(headers.delivery_time, (id, place));
+                self.timers.delays.add(envelope.headers().delivery_time, (id, place));
             }
-            let entry = self.restored_entry(id, place, envelope);
-            match self.queues.get_mut(&id).map(|queue| &mut queue.backlog) {
-                Some(backlog) if is_delayed => backlog.aside.insert(Aside { entry, held: false }),
-                Some(backlog) => backlog.ready.insert(entry),
+            let entry = self.restored_entry(id, place, envelope.clone());
+            match self.queues.get_mut(&id) {
+                Some(queue) if is_delayed => queue.backlog.restore_delayed(entry, Some(&envelope)),
+                Some(_) => self.make_ready(id, entry),
                 None => {}
             }
         }
+        state.position.into_iter().for_each(|position| self.begin_replay(id, position));
         let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
         queue.newest_seq = self.last_seq;
         queue.backlog.marks = state.marks.or(queue.backlog.marks.take());
-        for (place, deliveries, is_in_doubt) in state.deliveries {
+        for (place, deliveries, snoozes, is_in_doubt) in state.deliveries {
             let history = queue.backlog.history.entry(place).or_default();
-            (history.deliveries, history.is_in_doubt) = (deliveries, is_in_doubt);
+            (history.deliveries, history.snoozes, history.is_in_doubt) =
+                (deliveries, snoozes, is_in_doubt);
         }
         for (group, owner) in state.groups {
             let selector = self.consumers.get(&owner).and_then(|one| one.selector.as_ref());
@@ -212,10 +254,10 @@ impl Engine {
         }
         // Those of stored messages have come from the journal.
         let mut failures = state.failures;
-        failures.retain(|(place, ..)| !queue.backlog.failures.contains_key(place));
-        for (place, retry_at, wait, error) in failures {
+        failures.retain(|one| !queue.backlog.failures.contains_key(&one.place));
+        for Backoff { place, retry_at, wait, error, is_snooze } in failures {
             let failure = Failure::recalled(retry_at, wait, error.as_deref(), self.now);
-            self.remember_failure(id, place, false, failure);
+            self.remember_failure(id, place, false, Failure { is_snooze, ..failure });
         }
     }
 
@@ -241,6 +283,7 @@ impl Engine {
             .unwrap_or_else(|| self.restored_entry(held.queue, held.place, held.envelope.clone()));
         if let Some(queue) = self.queues.get_mut(&held.queue) {
             queue.backlog.aside.insert(Aside { entry, held: true });
+            queue.held += 1;
         }
     }
 

@@ -10,6 +10,7 @@ use jms_core::{Error, ErrorKind, Overflow, Priority, Result};
 use super::Engine;
 use crate::state::errors::gone;
 use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
+use crate::state::operation::Obstacle;
 use crate::state::timers::Timer;
 
 /// A consumer that holds messages and has not fetched for this long is recalled.
@@ -21,12 +22,13 @@ impl Engine {
     pub(super) fn lease(&mut self, id: ConsumerRef, priority: Priority) -> Result<Answer> {
         let consumer = self.consumers.get(&id).filter(|consumer| !consumer.closed);
         let consumer = consumer.ok_or_else(|| gone("consumer"))?;
-        // A deadline runs from the delivery, and a full queue that drops cannot wait for a recall.
-        let waits_for_room = self
+        // A deadline and a pace count from the delivery, and a full queue that drops cannot wait for a
+        // recall.
+        let may_prefetch = self
             .queues
             .get(&consumer.queue)
-            .is_some_and(|one| one.policy.overflow == Overflow::Block);
-        if consumer.deadline.is_some() || !waits_for_room {
+            .is_some_and(|one| one.policy.overflow == Overflow::Block && one.pace.is_none());
+        if consumer.deadline.is_some() || !may_prefetch {
             return Err(Error::new(ErrorKind::Unsupported, "nothing is prefetched here"));
         }
         let is_unwelcome = self.leases.has_deferred_commands();
@@ -114,8 +116,23 @@ impl Engine {
         queue.is_none() || self.recall_all(queue)
     }
 
+    /// For a message that has to wait.
+    pub(super) fn ask_for_room_in(&mut self, obstacle: &Obstacle) {
+        match obstacle {
+            _ if !self.leases.is_any_open() => {}
+            Obstacle::Bound { of: Some(full), .. } => {
+                self.queues
+                    .of(full)
+                    .into_iter()
+                    .for_each(|queue| self.ask_for_acknowledgements(Some(queue)));
+            }
+            Obstacle::Bound { of: None, .. } => self.ask_for_acknowledgements(None),
+            _ => {}
+        }
+    }
+
     /// Has the consumers report their acknowledgements, which may make room, and keep their buffers.
-    pub(super) fn ask_for_acknowledgements(&mut self, queue: Option<QueueId>) {
+    fn ask_for_acknowledgements(&mut self, queue: Option<QueueId>) {
         for id in self.lessees(queue) {
             if let Some(call) = self.leases.get_mut(id).and_then(|lease| lease.call.take()) {
                 self.reply(call, Ok(Reply::AskAgain));
@@ -142,6 +159,9 @@ impl Engine {
             let unseen: Vec<_> =
                 later.filter(|one| one.consumer == id).map(|one| one.tag).collect();
             self.settle_all(consumer.session, &unseen, &Outcome::Release);
+        }
+        if let Some(queue) = self.consumers.get(&id).map(|consumer| consumer.queue) {
+            self.leave_pace_line(id, queue);
         }
         self.end_lease(id);
     }
@@ -171,11 +191,7 @@ impl Engine {
         }
         for (command, responder) in self.leases.take_deferred_commands() {
             let answer = command.map(|(connection, command)| self.carry_out(connection, command));
-            match answer.unwrap_or(Ok(Answer::Now(Ok(Reply::AskAgain)))) {
-                Ok(Answer::Later(pending)) => pending.on_reply(|reply| responder.respond(reply)),
-                Ok(Answer::Now(reply)) => self.reply(responder, reply),
-                Err(error) => self.reply(responder, Err(error)),
-            }
+            self.pass_answer(answer.unwrap_or(Ok(Answer::Now(Ok(Reply::AskAgain)))), responder);
             self.log.end_step(self.now.steady);
         }
     }

@@ -12,15 +12,21 @@ mod backoff;
 mod browse;
 mod clients;
 mod configuration;
+mod delays;
 mod dispatch;
 mod handover;
 pub mod hosting;
+mod idleness;
 mod leasing;
+mod pacing;
 mod parking;
 mod persistence;
 mod publish;
 mod replacement;
 mod replay;
+mod retention;
+mod rewind;
+mod schedules;
 mod settle;
 mod timers;
 mod waiting;
@@ -32,6 +38,7 @@ use rustc_hash::FxHashMap;
 pub use self::handover::Handover;
 pub(crate) use self::replay::Replay;
 use crate::settings::Syncing;
+use crate::state::clients::Idler;
 use crate::state::ids::{ConnectionId, ConsumerRef, QueueId, SessionRef};
 use crate::state::{self, timers::LONGEST_WALL_WAIT_MILLIS};
 use crate::time::Now;
@@ -56,6 +63,7 @@ pub struct Engine {
     consumers: FxHashMap<ConsumerRef, state::clients::Consumer>,
     leases: state::lease::Leases,
     askers: Vec<state::clients::Asker>,
+    idlers: Vec<(Idler, Responder)>,
 
     queues: state::queues::Queues,
     usage: state::backlog::Usage,
@@ -66,6 +74,10 @@ pub struct Engine {
     keyed: state::keyed::KeyedRecords,
     /// Keyed by destination, with no values.
     pauses: state::keyed::KeyedRecords,
+    meters: state::pace::Meters,
+    schedules: state::schedules::Schedules,
+    histories: state::history::Histories,
+    readers: state::readers::Readers,
     hosting: state::hosting::Hosting,
     log: state::log::Log,
     store: state::store::Store,
@@ -105,6 +117,7 @@ impl Engine {
     pub fn new(settings: StoreSettings) -> Self {
         let mut engine = Self { settings, ..Self::default() };
         engine.store.set_cache_bytes(engine.settings.cache_bytes);
+        engine.histories.follow(&engine.settings.policies);
         engine
     }
 
@@ -121,6 +134,9 @@ impl Engine {
         self.selector_work.begin_step(now.steady);
         let outcome = act(self);
         self.finish_step();
+        if !self.idlers.is_empty() {
+            self.answer_idlers();
+        }
         (outcome, std::mem::take(&mut self.replies))
     }
 
@@ -203,7 +219,7 @@ impl Engine {
             Command::ExtendDeadline { session, tag, from_now } => {
                 Answer::Now(self.extend_deadline(SessionRef(connection, session), tag, from_now))
             }
-            Command::Attach(attach) => self.attach(connection, *attach)?,
+            Command::Attach(attach) => self.attach_at(connection, *attach, None)?,
             Command::Detach { consumer } => {
                 self.detach(ConsumerRef(connection, consumer));
                 DONE
@@ -218,6 +234,15 @@ impl Engine {
                 let page = self.keyed.page(&prefix, after.as_deref());
                 self.log.answer_when_safe(Ok(Reply::Records(page)))
             }
+            Command::Reschedule { change, dry_run } => self.reschedule(&change, dry_run)?,
+            Command::ReadSchedules { after } => {
+                let page = self.schedules.page(after.as_deref());
+                self.log.answer_when_safe(Ok(Reply::Schedules(page)))
+            }
+            Command::AwaitIdle { consumer } => {
+                self.await_idle(Idler::Consumer(ConsumerRef(connection, consumer)))
+            }
+            Command::AwaitDisk => self.await_idle(Idler::Disk),
             Command::CreateTemporary { destination } => {
                 self.connections.create_temporary(connection, destination).map(|()| DONE)?
             }
@@ -251,6 +276,15 @@ impl Engine {
 
     fn reply(&mut self, responder: Responder, reply: Result<Reply>) {
         self.replies.push(responder, reply);
+    }
+
+    /// For a command that was put off, and has now been carried out.
+    fn pass_answer(&mut self, answer: Result<Answer>, responder: Responder) {
+        match answer {
+            Ok(Answer::Later(pending)) => pending.on_reply(|reply| responder.respond(reply)),
+            Ok(Answer::Now(reply)) => self.reply(responder, reply),
+            Err(error) => self.reply(responder, Err(error)),
+        }
     }
 }
 

@@ -61,7 +61,8 @@ impl Engine {
         commit: Commit,
         host: Option<HostsPart>,
     ) -> Result<Answer> {
-        let Commit { session, transaction: id, sends, acknowledged, records, .. } = commit;
+        let Commit { session, transaction: id, sends, acknowledged, records, rescheduled, .. } =
+            commit;
         let session = SessionRef(connection, session);
         let last =
             &mut self.sessions.get_mut(&session).ok_or_else(|| gone("session"))?.last_transaction;
@@ -70,7 +71,7 @@ impl Engine {
             return Err(Error::new(ErrorKind::IllegalState, description));
         }
         *last = Some(id);
-        let transaction = Some(Box::new(Transaction { acknowledged, records, host }));
+        let transaction = Some(Box::new(Transaction { acknowledged, records, rescheduled, host }));
         Ok(self.submit(Operation::new(session, id, sends.into(), transaction)))
     }
 
@@ -102,15 +103,7 @@ impl Engine {
         destination: Option<Destination>,
         obstacle: Obstacle,
     ) -> Answer {
-        if let Obstacle::Bound { of, .. } = &obstacle
-            && self.leases.is_any_open()
-        {
-            match of {
-                Some(full) => (self.queues.of(full).into_iter())
-                    .for_each(|queue| self.ask_for_acknowledgements(Some(queue))),
-                None => self.ask_for_acknowledgements(None),
-            }
-        }
+        self.ask_for_room_in(&obstacle);
         let policies = &self.settings.policies;
         let full = match &obstacle {
             Obstacle::Bound { of: Some(queue), .. } => Some(queue),

@@ -3,7 +3,7 @@
 use jms_core::{Error, ErrorKind, Priority, Result};
 
 use super::Engine;
-use crate::format::{MessageRecord, Placement, Record};
+use crate::format::{Arrival, MessageRecord, Placement, Record};
 use crate::journal::{Batch, Location, Placed};
 use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
@@ -25,12 +25,17 @@ pub(crate) struct LiveBytes {
 impl Engine {
     /// The steady time by which the journal has work to do, if it has any.
     pub fn journal_due(&self) -> Option<u64> {
-        if self.store.wanted.is_empty() { self.log.due() } else { Some(0) }
+        if self.has_reads() { Some(0) } else { self.log.due() }
+    }
+
+    #[inline]
+    fn has_reads(&self) -> bool {
+        !(self.store.wanted.is_empty() && self.readers.waiting.is_empty())
     }
 
     /// How many commands wait for the next write. Any that waits for a read counts as a crowd.
     pub(crate) fn journal_callers(&self) -> usize {
-        if self.store.wanted.is_empty() { self.log.callers } else { usize::MAX }
+        if self.has_reads() { usize::MAX } else { self.log.callers }
     }
 
     /// Swaps the open batch for `empty` if it is due, or if `force` is set.
@@ -65,6 +70,11 @@ impl Engine {
                 }
                 Effect::Moved { seq, span } => {
                     placed.map(|placed| self.store.relocate(seq, placed.locate(span)));
+                }
+                Effect::Retained { topic, seq, span } => {
+                    placed
+                        .into_iter()
+                        .for_each(|placed| self.note_retained(&topic, seq, placed.locate(span)));
                 }
             }
         }
@@ -108,6 +118,9 @@ impl Engine {
             + self.keyed.bytes
             + self.pauses.bytes
             + self.hosting.notes.bytes
+            + self.meters.bytes
+            + self.schedules.record_bytes
+            + self.histories.record_bytes
             + self.seen.bytes;
         LiveBytes { messages: self.store.live_bytes + self.store.failure_bytes, state }
     }
@@ -141,7 +154,18 @@ impl Engine {
 
     /// Writes a message's record again, for the queues that still hold it.
     pub(crate) fn carry_message_forward(&mut self, payload: &[u8]) -> Result<()> {
-        let mut record = MessageRecord::read(payload)?;
+        let mut record = match Record::read(payload)? {
+            (Record::Message(placement), rest) => MessageRecord::read_rest(placement, rest)?,
+            (Record::Retained { arrival: Arrival { seq, .. }, .. }, _)
+                if self.store.location(seq).is_some() =>
+            {
+                let span = self.log.write_with(|out| out.extend_from_slice(payload));
+                self.log.when_safe(Effect::Moved { seq, span });
+                self.log.end_step(self.now.steady);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
         record.placement.moved = true;
         let Placement { seq, priority, .. } = record.placement;
         let place = Place::new(Priority::new(priority)?, seq);
@@ -170,6 +194,9 @@ impl Engine {
                 self.log.write(&queue.definition(id));
                 queue.backlog.write_marks(id, &mut self.log);
                 queue.defined_in = Some(self.log.segment);
+                if queue.is_replaying {
+                    self.write_position(id);
+                }
                 self.log.end_step(self.now.steady);
             }
         }
@@ -187,6 +214,9 @@ impl Engine {
             // Other engines remember these numbers, so none may be used twice.
             self.log.write(&Record::Numbered { seq: self.last_seq });
         }
+        self.meters.carry_forward(segment, self.now, &mut self.log);
+        self.schedules.carry_forward(segment, &mut self.log);
+        self.histories.carry_forward(segment, &mut self.log);
         self.seen.carry_forward(segment, self.now.wall, &mut self.log);
     }
 
@@ -199,6 +229,9 @@ impl Engine {
             let Some(queue) = self.queues.get_mut(&id).asserted() else { continue };
             queue.backlog.retract_marks(id, &mut self.log);
         }
+        self.meters.retract(self.now, &mut self.log);
+        // What a timer did from now on would not be written.
+        self.timers = Timers::default();
     }
 
     /// Makes this a picture of one instant, which writes nothing and in which no time passes.
@@ -223,6 +256,8 @@ impl Engine {
         self.is_stopping = true;
         self.decline_parked(error);
         self.end_all_leases(error);
+        self.end_all_seeks(error);
+        self.end_idlers(error);
         for id in self.queues.ids() {
             self.answer_replacer(id, Err(Error::new(ErrorKind::OutcomeUnknown, unknown.clone())));
         }

@@ -11,13 +11,17 @@ use jms_core::{Envelope, Overflow};
 use super::Engine;
 use crate::format::{MessageRecord, Placement, Record, write_message};
 use crate::journal::{Placed, Span};
-use crate::state::backlog::{Aside, Entry, charge_for};
+use crate::state::backlog::{Aside, Entry, SCAN_LIMIT, charge_for};
+use crate::state::delay_keys::Unpublished;
 use crate::state::groups::Groups;
 use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
 use crate::state::log::Effect;
 use crate::state::operation::{Operation, Route, Target, Targets};
 use crate::state::queue::Queue;
+
+/// A message that waits longer than this would only push others out of the cache.
+const CACHED_DELAY_MILLIS: u64 = 10_000;
 
 pub(super) enum Confirmation {
     Now(Reply),
@@ -31,7 +35,10 @@ impl Engine {
         routes: &mut [Route],
     ) -> Confirmation {
         let (session, records_before) = (operation.session, self.log.records);
-        let mut has_repeat = false;
+        let (mut has_repeat, mut has_replaced) = (false, false);
+        for change in operation.transaction.iter().flat_map(|one| &one.rescheduled) {
+            self.apply_schedule_change(change);
+        }
         for (outgoing, route) in operation.sends.iter().zip(&mut *routes) {
             if outgoing.dedup.is_some() {
                 // Asked again, since a transaction can repeat its own send.
@@ -42,8 +49,11 @@ impl Engine {
                 }
                 self.seen.remember(outgoing, self.now.wall, &mut self.log);
             }
+            if let Some((destination, key)) = Self::key_of(outgoing) {
+                has_replaced |= self.cancel_delayed(destination, key);
+            }
             // A crash could bring back a subscription that has just ended, without this message.
-            if self.log.unsubscribed_in > self.log.safe
+            if self.log.rerouted_in > self.log.safe
                 && outgoing.envelope.headers().destination.is_topic()
             {
                 self.log.rely_on_earlier_record();
@@ -53,6 +63,7 @@ impl Engine {
         let reply = match (&*operation.sends, &*routes) {
             _ if operation.transaction.is_some() => Reply::Done,
             _ if has_repeat => Reply::Duplicate,
+            _ if has_replaced => Reply::Replaced,
             ([one], [route]) if one.wants_credit => Reply::Credit(self.room_in_all(&route.targets)),
             _ => Reply::Done,
         };
@@ -109,9 +120,8 @@ impl Engine {
         }
     }
 
-    /// As that, into these queues, and behind whatever else waits for the journal.
-    pub(super) fn insert_in_order(&mut self, envelope: Envelope, targets: Targets) {
-        let mut route = targets.into();
+    /// As that, by this route, and behind whatever else waits for the journal.
+    pub(super) fn insert_in_order(&mut self, envelope: Envelope, mut route: Route) {
         self.accept_message(&envelope, &mut route);
         if self.log.is_enabled() {
             self.log.when_safe(Effect::Publish(envelope, route));
@@ -121,9 +131,13 @@ impl Engine {
     }
 
     fn accept_message(&mut self, envelope: &Envelope, route: &mut Route) {
+        if route.is_retained {
+            self.retain(envelope);
+        }
         self.last_seq += 1;
         let headers = envelope.headers();
-        let is_delayed = headers.delivery_time > headers.timestamp.max(self.now.wall);
+        let is_delayed = self.is_delayed(headers);
+        let key = if is_delayed { envelope.message().delay_key() } else { None };
         let placement = route.placement.insert(Placement {
             seq: self.last_seq,
             priority: headers.priority.level(),
@@ -142,6 +156,16 @@ impl Engine {
             let charge = if stored { placement.footprint } else { charge_for(envelope, false) };
             queue.backlog.usage.add(charge, stored);
             self.usage.add(charge, stored);
+            if let Some(key) = key.filter(|_| queue.subscriber.is_none()) {
+                let (keys, place) = (
+                    queue.backlog.keys.get_or_insert_default(),
+                    Place::new(headers.priority, placement.seq),
+                );
+                keys.insert(key, place);
+                keys.unpublished
+                    .insert(place, Unpublished { footprint: charge, is_stored: stored });
+                route.is_keyed = true;
+            }
             (at, is_stored) = (at + 1, is_stored || stored);
         }
         if is_stored {
@@ -171,7 +195,11 @@ impl Engine {
     }
 
     pub(super) fn publish(&mut self, envelope: Envelope, route: &Route, placed: Option<&Placed>) {
-        let Route { targets, placement: Some(placement), span } = route else { return };
+        let Route { targets, placement: Some(placement), span, .. } = route else { return };
+        let place = Place::new(envelope.headers().priority, placement.seq);
+        if route.is_keyed && self.was_cancelled(targets, place) {
+            return;
+        }
         let (&Placement { seq, group, .. }, in_memory) = (placement, charge_for(&envelope, false));
         if let (Some(span), Some(placed)) = (span, placed) {
             let holders = targets.iter().filter(|target| target.stored).count();
@@ -180,9 +208,10 @@ impl Engine {
                 placed.locate(*span),
                 u32::try_from(holders).unwrap_or(u32::MAX),
             );
-            self.store.cache_sent(seq, envelope.clone());
+            if placement.due < self.now.wall + CACHED_DELAY_MILLIS {
+                self.store.cache_sent(seq, envelope.clone());
+            }
         }
-        let place = Place::new(envelope.headers().priority, seq);
         let copies = std::iter::repeat_n(envelope, targets.len());
         for (target, copy) in targets.iter().zip(copies) {
             let footprint = if target.stored { placement.footprint } else { in_memory };
@@ -190,6 +219,17 @@ impl Engine {
                 Entry { place, in_memory: (!target.stored).then_some(copy), footprint, group };
             self.enter(target.queue, entry, placement);
         }
+    }
+
+    /// Whether a message with a key has been cancelled while it waited for the journal.
+    fn was_cancelled(&mut self, targets: &[Target], place: Place) -> bool {
+        let queue = targets.first().and_then(|only| self.queues.get_mut(&only.queue));
+        let Some(keys) = queue.and_then(|queue| queue.backlog.keys.as_mut()) else { return true };
+        let was_cancelled = keys.unpublished.remove(&place).is_none();
+        if keys.unpublished.is_empty() {
+            keys.unpublished.shrink_to(SCAN_LIMIT);
+        }
+        was_cancelled
     }
 
     #[inline(always)]
@@ -234,8 +274,12 @@ impl Engine {
             }
         }
         queue.backlog.has_groups |= entry.group != 0;
+        queue.turns().into_iter().for_each(|turns| turns.insert(&entry));
         queue.backlog.ready.insert(entry);
         self.hosting.notice_arrival(queue);
+        if queue.is_topics_own() {
+            return self.fan_out_soon(id);
+        }
         if !queue.waiting.is_empty() {
             self.wake_one_for(id, place);
         }

@@ -5,9 +5,10 @@
 use std::time::Duration;
 
 use jms_core::Result;
-use jms_core::backend::{Answer, DeadLetter, MessageState, Outgoing, Reply, Responder};
+use jms_core::backend::{Answer, DeadLetter, MessageState, Reply, Responder};
 
 use super::Engine;
+use super::delays::PAUSE;
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::ids::{Place, QueueId};
 use crate::state::invariant::Invariant;
@@ -19,8 +20,6 @@ use crate::state::timers::Timer;
 const STEP_BYTES: u64 = 1 << 20;
 /// More than the reason and the origin add to a dead letter, beside the names in them.
 const LETTER_BYTES: u64 = 4 << 10;
-/// Between steps, so that other commands get the lock and the journal can catch up.
-const PAUSE: Duration = Duration::from_millis(1);
 const PAUSE_ON_A_FULL_DISK: Duration = Duration::from_secs(1);
 
 impl Engine {
@@ -30,8 +29,9 @@ impl Engine {
         if let Some(queue) = self.queues.unlist(id).asserted() {
             queue.replacement = Some(Replacement { replacer: Some(responder) });
             self.log.write(&queue.definition(id));
-            self.log.unsubscribed_in = self.log.open_batch();
+            self.log.rerouted_in = self.log.open_batch();
         }
+        self.end_replay(id);
         // Sends that waited for room in it have no more need to.
         self.parked.are_all_due = true;
         self.timers.steady.add(self.now.steady, Timer::Replaced(id));
@@ -79,8 +79,7 @@ impl Engine {
         let (place, deliveries) = (entry.place, backlog.history_of(entry.place).deliveries);
         if entry.is_stored() {
             let target = Target { queue: id, stored: true };
-            let bytes =
-                LETTER_BYTES + journal_bytes_of(&Outgoing::from(envelope.clone()), &[target]);
+            let bytes = LETTER_BYTES + journal_bytes_of(&envelope, &[target]);
             self.log.find_room(bytes, self.now.steady).then_some(())?;
         }
         let entry = self.queues.get_mut(&id)?.backlog.remove_unheld(place)?;

@@ -12,9 +12,12 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use crate::Now;
-use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord};
+use crate::format::{
+    Arrival, HostedRecord, MessageRecord, Position, Record, SubscriptionRecord, read_message,
+};
 use crate::journal::Location;
-use crate::state::backlog::{Aside, Backlog, Entry, Failure, Mark};
+use crate::state::backlog::{Backlog, Entry, Failure, Mark};
+use crate::state::history::Item;
 use crate::state::ids::{HIGHEST_NUMBER, Place, QueueId};
 use crate::state::log::{Log, SettingsRecord};
 use crate::state::queue::{Queue, Replacement, Subscriber};
@@ -23,6 +26,7 @@ pub(crate) struct Replay {
     engine: Engine,
     backlogs: FxHashMap<QueueId, Backlog>,
     definitions: BTreeMap<QueueId, Queue>,
+    positions: FxHashMap<QueueId, Position>,
 }
 
 fn impossible(what: &str) -> Error {
@@ -32,7 +36,8 @@ fn impossible(what: &str) -> Error {
 impl Replay {
     pub(crate) fn new(now: Now) -> Self {
         let engine = Engine { log: Log::enabled(), now, ..Engine::new(StoreSettings::default()) };
-        Self { engine, backlogs: FxHashMap::default(), definitions: BTreeMap::new() }
+        let (backlogs, definitions, positions) = Default::default();
+        Self { engine, backlogs, definitions, positions }
     }
 
     /// Notes the number, so that no new queue is confused with one that old records name.
@@ -90,6 +95,67 @@ impl Replay {
                     let failure = Failure::recalled(retry_at, wait, error, self.engine.now);
                     backlog.failures.insert(place, failure);
                 }
+            }
+            (Record::Snoozed { queue, priority, seq, count, is_latest }, _) => {
+                let (queue, place) = (self.queue(queue)?, self.place(priority, seq)?);
+                if let Some(backlog) =
+                    self.backlogs.get_mut(&queue).filter(|one| one.contains(place))
+                {
+                    backlog.history.entry(place).or_default().snoozes = count;
+                    backlog
+                        .failures
+                        .entry(place)
+                        .and_modify(|failure| failure.is_snooze = is_latest);
+                }
+            }
+            (Record::Topic { queue, name }, _) => {
+                self.define(queue, Destination::topic(name)?, None, segment)?;
+            }
+            (Record::Paced { destination, queue, until }, _) => {
+                let name = (destination.parse()?, self.queue(queue)?.0);
+                self.engine.meters.restore(name, until, segment, self.engine.now);
+            }
+            (Record::Schedule(record), _) => {
+                let known =
+                    self.engine.schedules.get(record.name).map(|one| &one.schedule.recurrence);
+                let stored = record.restore(known)?;
+                self.engine.schedules.restore(stored, record.origin, segment);
+            }
+            (Record::Unscheduled { name }, _) => drop(self.engine.schedules.remove(name)),
+            (Record::Retained { topic, arrival }, _) => {
+                self.add_retained(location, topic, arrival)?
+            }
+            (Record::Archived { topic, chunk }, _) => {
+                self.place(0, chunk.last_seq)?;
+                if chunk.first_seq > chunk.last_seq
+                    || chunk.messages.max(chunk.bytes) > HIGHEST_NUMBER >> 16
+                {
+                    return Err(impossible("chunk"));
+                }
+                let Engine { histories, settings, store, .. } = &mut self.engine;
+                histories.add_chunk(
+                    &Destination::topic(topic)?,
+                    chunk,
+                    segment,
+                    &settings.policies,
+                    store,
+                );
+            }
+            (Record::Trimmed { topic, seq }, _) => {
+                self.place(0, seq)?;
+                self.engine.histories.drop_up_to(
+                    &Destination::topic(topic)?,
+                    seq,
+                    &mut self.engine.store,
+                );
+            }
+            (Record::Replaying { queue, position: Some(position) }, _) => {
+                self.place(0, position.newest.max(position.next.saturating_sub(1)))?;
+                let queue = self.queue(queue)?;
+                self.positions.insert(queue, position);
+            }
+            (Record::Replaying { queue, position: None }, _) => {
+                self.positions.remove(&QueueId(queue));
             }
             (Record::Mark { queue, priority, suspect, ahead }, _) => {
                 let (queue, up_to) =
@@ -150,6 +216,22 @@ impl Replay {
         Ok(())
     }
 
+    fn add_retained(&mut self, location: Location, topic: &str, arrival: Arrival) -> Result<()> {
+        let topic = Destination::topic(topic)?;
+        self.place(0, arrival.seq)?;
+        let Engine { histories, settings, store, .. } = &mut self.engine;
+        // A crash in compaction leaves both copies.
+        match (store.relocate(arrival.seq, location), histories.item_mut(&topic, arrival.seq)) {
+            (true, Some(_)) => {}
+            (true, None) => return Err(impossible("repeat of a message")),
+            (false, _) => {
+                store.insert(arrival.seq, location, 1);
+                histories.push(&topic, Item::new(arrival), &settings.policies);
+            }
+        }
+        Ok(())
+    }
+
     /// For a second copy too, since that is the one that a repair keeps.
     fn check_queues(&mut self, record: &MessageRecord<'_>) -> Result<()> {
         record.queues.iter().try_for_each(|number| self.queue(*number).map(drop))?;
@@ -172,6 +254,11 @@ impl Replay {
         if !is_newest && self.engine.store.relocate(placement.seq, location) {
             return if placement.moved { Ok(()) } else { Err(impossible("repeat of a message")) };
         }
+        // Only a message that still waits has a key, and only one that is in a single queue.
+        let is_delayed = placement.due > self.engine.now.wall;
+        let envelope = (is_delayed && record.queues.len() == 1)
+            .then(|| read_message(record.message))
+            .transpose()?;
         let mut holders = 0;
         for queue in record.queues.iter().copied().map(QueueId) {
             let backlog = self.backlogs.entry(queue).or_default();
@@ -187,9 +274,9 @@ impl Replay {
             if placement.expiration != 0 {
                 self.engine.timers.expiries.add(placement.expiration, (queue, place));
             }
-            if placement.due > self.engine.now.wall {
+            if is_delayed {
                 self.engine.timers.delays.add(placement.due, (queue, place));
-                backlog.aside.insert(Aside { entry, held: false });
+                backlog.restore_delayed(entry, envelope.as_ref());
             } else {
                 backlog.ready.insert(entry);
             }
@@ -244,7 +331,9 @@ impl Replay {
             self.engine.store.definition_bytes += queue.definition_bytes();
             let (is_forwarding, failures) =
                 (queue.is_forwarding, std::mem::take(&mut queue.backlog.failures));
+            let position = self.positions.remove(&id).filter(|_| queue.replacement.is_none());
             self.engine.add_queue(id, queue);
+            position.into_iter().for_each(|position| self.engine.begin_replay(id, position));
             for (place, failure) in failures {
                 self.engine.remember_failure(id, place, true, failure);
             }
@@ -257,6 +346,9 @@ impl Replay {
             self.release_all(backlog);
         }
         self.engine.restore_prepared();
+        self.engine.schedules.notice_jump(self.engine.now);
+        self.engine.histories.follow(&self.engine.settings.policies);
+        self.engine.update_calendar();
         Ok(self.engine)
     }
 }

@@ -67,6 +67,8 @@ impl Engine {
         if let Some(queue) = self.queues.get_mut(&held.queue).asserted()
             && let Some(Aside { entry, .. }) = queue.backlog.aside.remove(held.place.0).asserted()
         {
+            queue.held -= 1;
+            let (is_paced, is_replaying) = (queue.pace.is_some(), queue.is_replaying);
             let is_unwanted = queue.ended || held.envelope.headers().is_expired_at(self.now.wall);
             match outcome {
                 Outcome::Acknowledge => self.consume(held.queue, &entry),
@@ -89,7 +91,15 @@ impl Engine {
                     );
                 }
                 Outcome::Release => self.make_ready(held.queue, entry),
+                Outcome::Snooze(wait) => self.snooze(held.queue, entry, *wait),
                 _ => self.retry(&held, entry, policy, outcome),
+            }
+            if is_paced {
+                self.call_next_in_line(held.queue);
+            }
+            // A consumer may wait for room to feed it.
+            if is_replaying {
+                self.wake_all(held.queue);
             }
         }
         if is_closed {
@@ -113,15 +123,29 @@ impl Engine {
             );
         }
         let is_stored = entry.is_stored();
-        let (wait, error) = match outcome {
-            Outcome::RetryAfter(wait) => (*wait, None),
-            Outcome::Failed(error) => (policy.delay_after(deliveries), Some(error.as_str())),
-            _ => (policy.delay_after(deliveries), None),
+        let wait = match outcome {
+            Outcome::RetryAfter(wait) => *wait,
+            _ => policy.delay_after(deliveries),
         };
         if is_stored {
             queue.backlog.record_deliveries(id, place, deliveries, &mut self.log);
         }
-        self.back_off(id, place, is_stored, wait, error);
+        self.back_off(id, place, is_stored, wait, outcome);
+        self.make_ready(id, entry);
+    }
+
+    fn snooze(&mut self, id: QueueId, entry: Entry, wait: Duration) {
+        let (place, is_stored) = (entry.place, entry.is_stored());
+        self.back_off(id, place, is_stored, wait, &Outcome::Snooze(wait));
+        let Some(queue) = self.queues.get_mut(&id).asserted() else { return };
+        let history = queue.backlog.history.entry(place).or_default();
+        history.snoozes = history.snoozes.saturating_add(1);
+        if is_stored {
+            // This delivery may have been counted ahead, in case it killed the process.
+            let failures = history.deliveries;
+            queue.backlog.record_deliveries(id, place, failures, &mut self.log);
+            queue.backlog.write_snoozes(id, place, &mut self.log);
+        }
         self.make_ready(id, entry);
     }
 
@@ -187,6 +211,7 @@ impl Engine {
         queue.backlog.usage.subtract(entry.footprint, stored);
         self.usage.subtract(entry.footprint, stored);
         self.parked.notice_room(Some(&queue.destination));
+        queue.turns().into_iter().for_each(|turns| turns.remove(entry));
         let has_failed =
             !queue.backlog.history.is_empty() && queue.backlog.history.remove(&place).is_some();
         if stored {
@@ -199,8 +224,9 @@ impl Engine {
             }
             self.store.release(place.seq());
         }
-        if queue.backlog.usage.messages == 0 && queue.open_consumers == 0 {
-            self.unused_queues.push(id);
+        if queue.backlog.usage.messages == 0 {
+            queue.backlog.keys = None;
+            self.unused_queues.extend((queue.open_consumers == 0).then_some(id));
         }
         if has_failed {
             self.forget_failure(id, place, stored);

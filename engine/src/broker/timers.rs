@@ -21,7 +21,17 @@ impl Engine {
                 break;
             }
         }
+        if self.timers.calendar.is_some_and(|at| at <= self.now.wall) {
+            self.send_occurrences();
+            self.trim_what_is_due();
+            self.update_calendar();
+        }
         self.prune_timers();
+    }
+
+    pub(super) fn update_calendar(&mut self) {
+        let trim = self.histories.next_trim().map(|(due, _)| *due);
+        self.timers.calendar = self.schedules.next_due().into_iter().chain(trim).min();
     }
 
     pub(super) fn discard_expired(&mut self) {
@@ -37,6 +47,10 @@ impl Engine {
             Timer::Ended(queue) => self.free_backlog(queue),
             Timer::Lease(consumer) => self.check_lease(consumer),
             Timer::Evaluate => self.evaluate_parked(),
+            Timer::FanOut(queue) => self.fan_out(queue),
+            Timer::Pace(queue) => self.end_pace_timer(queue),
+            Timer::Feed => self.wake_askers(),
+            Timer::Seek(consumer) => self.go_on_seeking(consumer),
             Timer::Deadline(session, tag) => {
                 let held = self.sessions.get(&session).and_then(|session| session.held.get(tag.0));
                 if held.and_then(|held| held.deadline).is_some_and(|at| at <= self.now.steady) {
@@ -81,6 +95,7 @@ impl Engine {
             }
             Timer::Lease(consumer) => self.leases.is_open(consumer),
             Timer::Recheck(_) | Timer::Replaced(_) | Timer::Ended(_) | Timer::Evaluate => true,
+            Timer::FanOut(_) | Timer::Pace(_) | Timer::Feed | Timer::Seek(_) => true,
         });
     }
 }

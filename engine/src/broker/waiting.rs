@@ -54,7 +54,7 @@ impl Engine {
     }
 
     /// A consumer with competitors is only told to ask again, in case it has stopped polling.
-    fn wake(&mut self, id: ConsumerRef) {
+    pub(super) fn wake(&mut self, id: ConsumerRef) {
         match self.take_waiter(id) {
             Some((waiter, true)) if waiter.fetch.wait == Wait::ForMessages && !self.is_stopping => {
                 self.woken.push((waiter, id));
@@ -92,14 +92,14 @@ impl Engine {
         self.wake(first);
     }
 
-    /// For a consumer that has just fetched.
+    /// For a consumer that has just fetched. If that was `in_vain`, so would another's be, which
+    /// would then wake this one again.
     #[inline]
-    pub(super) fn pass_the_wake_on(&mut self, id: ConsumerRef) {
-        let Some(queue_id) = self.consumers.get(&id).map(|consumer| consumer.queue) else { return };
+    pub(super) fn pass_the_wake_on(&mut self, id: ConsumerRef, queue_id: QueueId, in_vain: bool) {
         let Some(queue) = self.queues.get_mut(&queue_id) else { return };
         let next = queue.backlog.ready.first().map(|entry| entry.place);
         if queue.woken.take_if(|woken| *woken == id || next.is_none()).is_some()
-            && let Some(place) = next.filter(|_| !queue.waiting.is_empty())
+            && let Some(place) = next.filter(|_| !in_vain && !queue.waiting.is_empty())
         {
             self.wake_one_for(queue_id, place);
         }
@@ -117,6 +117,8 @@ impl Engine {
             match waiter {
                 Asker::Consumer(id) => self.wake(id),
                 Asker::Caller(responder) => self.reply(responder, Ok(Reply::AskAgain)),
+                Asker::Topic(_) if self.is_stopping => {}
+                Asker::Topic(id) => self.fan_out(id),
             }
         }
     }

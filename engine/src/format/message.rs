@@ -35,8 +35,8 @@ enum StoredId<'a> {
     Foreign(&'a str),
 }
 
-#[derive(Encode, BorrowDecode)]
-enum StoredDestination<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Encode, BorrowDecode)]
+pub(super) enum StoredDestination<'a> {
     Queue(&'a str),
     Topic(&'a str),
     TemporaryQueue(&'a str),
@@ -209,7 +209,7 @@ impl<'a> From<&'a Destination> for StoredDestination<'a> {
 }
 
 impl StoredDestination<'_> {
-    fn restore(self) -> Result<Destination> {
+    pub(super) fn restore(self) -> Result<Destination> {
         let (kind, name) = match self {
             Self::Queue(name) => (DestinationKind::Queue, name),
             Self::Topic(name) => (DestinationKind::Topic, name),

@@ -1,10 +1,13 @@
 //! The kinds of record. A queue is a queue or a subscription, under a number of its own.
 
 use bincode::{BorrowDecode, Encode};
-use jms_core::Result;
+use jms_core::{Envelope, Result};
 use smallvec::SmallVec;
 
 use super::codec::{Reader, malformed, put, put_list};
+use super::message::read_message;
+use super::retained::{Arrival, Chunk, Position};
+use super::schedule::ScheduleRecord;
 
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
 pub(crate) enum Record<'a> {
@@ -95,6 +98,50 @@ pub(crate) enum Record<'a> {
         priority: u8,
         seq: u64,
     },
+    /// Defines a topic's own queue, whose messages go to the subscriptions when they are due.
+    Topic {
+        queue: u64,
+        name: &'a str,
+    },
+    /// The message has been snoozed this many times. If that `is_latest`, its wait is a snooze's.
+    Snoozed {
+        queue: u64,
+        priority: u8,
+        seq: u64,
+        count: u32,
+        is_latest: bool,
+    },
+    /// A rate limit lets nothing be delivered from a queue, such as `queue:orders`, until that time. A
+    /// subscription has its number too, and a named queue has 0.
+    Paced {
+        destination: &'a str,
+        queue: u64,
+        until: u64,
+    },
+    Schedule(ScheduleRecord<'a>),
+    Unscheduled {
+        name: &'a str,
+    },
+    /// A topic keeps a message, which follows.
+    Retained {
+        topic: &'a str,
+        arrival: Arrival,
+    },
+    /// Some of a topic's messages are now in the archive.
+    Archived {
+        topic: &'a str,
+        chunk: Chunk,
+    },
+    /// A topic no longer keeps its messages up to this number.
+    Trimmed {
+        topic: &'a str,
+        seq: u64,
+    },
+    /// How far a subscription has come through its topic's past. With `None` it has reached the end.
+    Replaying {
+        queue: u64,
+        position: Option<Position>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, BorrowDecode)]
@@ -162,10 +209,30 @@ impl<'a> Record<'a> {
         let mut reader = Reader(payload);
         let record = reader.get()?;
         let rest = reader.0;
-        if !matches!(record, Self::Message(_)) {
+        if !matches!(record, Self::Message(_) | Self::Retained { .. }) {
             reader.finish()?;
         }
         Ok((record, rest))
+    }
+
+    /// The sequence number and the message of a record, if it is of a kind that has one.
+    #[inline]
+    pub(crate) fn message_in(payload: &'a [u8]) -> Result<Option<(u64, &'a [u8])>> {
+        Ok(match Self::read(payload)? {
+            (Self::Message(placement), rest) => {
+                Some((placement.seq, MessageRecord::read_rest(placement, rest)?.message))
+            }
+            (Self::Retained { arrival, .. }, message) => Some((arrival.seq, message)),
+            _ => None,
+        })
+    }
+
+    /// Decodes the message of a record that must have one, and gives it with its sequence number.
+    #[inline]
+    pub(crate) fn read_envelope(payload: &'a [u8]) -> Result<(u64, Envelope)> {
+        let (seq, message) =
+            Self::message_in(payload)?.ok_or_else(|| malformed("it is not a message"))?;
+        Ok((seq, read_message(message)?))
     }
 }
 
@@ -176,6 +243,7 @@ impl<'a> MessageRecord<'a> {
         out.extend_from_slice(self.message);
     }
 
+    #[cfg(test)]
     pub(crate) fn read(payload: &'a [u8]) -> Result<Self> {
         match Record::read(payload)? {
             (Record::Message(placement), rest) => Self::read_rest(placement, rest),

@@ -55,6 +55,46 @@ fn plain(message: Message) -> Envelope {
     Envelope::new(headers, message)
 }
 
+const ARRIVAL: Arrival = Arrival { seq: 1, at: 2, footprint: 3 };
+
+#[test]
+fn a_chunk_and_its_record_have_their_golden_bytes() {
+    let mut contents = ChunkContents::begin("t");
+    ChunkContents::push(&mut contents, ARRIVAL, b"one");
+    ChunkContents::push(&mut contents, Arrival { seq: 9, at: 8, footprint: 4 }, b"two");
+    assert_eq!(contents, golden("01 't  01 02 03 03 'one  09 08 04 03 'two"));
+
+    let location = crate::journal::ChunkLocation { file: 10, offset: 11, len: 12, checksum: 13 };
+    let chunk = ChunkContents::read(&contents).unwrap().sum_up(location).unwrap();
+    let bytes = golden("18 01 't  01 09 08 02 07  0a 0b 0c 0d");
+    assert_eq!(written(|out| Record::Archived { topic: "t", chunk }.write(out)), bytes);
+    assert_eq!(Record::read(&bytes).unwrap().0, Record::Archived { topic: "t", chunk });
+}
+
+#[test]
+fn schedules_have_their_golden_bytes() {
+    use std::time::Duration;
+
+    use jms_core::{CatchUp, Recurrence, Schedule, StoredSchedule};
+    for (recurrence, words) in [
+        (Recurrence::every(Duration::from_secs(5)), "00 05 00"),
+        (Recurrence::cron("0 2 * * *", "UTC"), "01 09 302032202a202a202a 03 'UTC"),
+    ] {
+        let to = Destination::queue("q").unwrap();
+        let schedule = Schedule::new("s", recurrence.unwrap(), &to, Message::text("x"));
+        let schedule = schedule.catch_up(CatchUp::All).time_to_live(Duration::from_secs(6));
+        let (stored, mut buffer) = (StoredSchedule::new(schedule, 251), Vec::new());
+        let record = Record::Schedule(ScheduleRecord::of(&stored, [7; 16], &mut buffer));
+        let origin = "07".repeat(16);
+        let bytes = golden(&format!(
+            "15 01 's {words} 00 01 'q 03 'all 04 06 00 {origin} fbfb00  08 00 00 00 00 01 01 01 'x"
+        ));
+        assert_eq!(written(|out| record.write(out)), bytes);
+        let Ok((Record::Schedule(read), _)) = Record::read(&bytes) else { panic!("{words}") };
+        assert_eq!(read.restore(None).unwrap(), stored);
+    }
+}
+
 #[test]
 fn records_have_their_golden_bytes() {
     let unshared = SubscriptionRecord {
@@ -77,6 +117,7 @@ fn records_have_their_golden_bytes() {
         |role| Record::Hosted(HostedRecord { subscription: shared.clone(), key: [7; 16], role });
     let hosted_words =
         |role| format!("0a 06 03 'a.> 00 05 'audit 01 00 00 {} {role}", "07".repeat(16));
+    let position = Position { next: 1, newest: 2, began: 3, since: 4, is_last_only: true };
     for (record, words) in [
         (hosted(QueueRole::Local), &*hosted_words("00")),
         (hosted(QueueRole::Forwarding), &*hosted_words("01")),
@@ -107,6 +148,20 @@ fn records_have_their_golden_bytes() {
             },
             "0e 02 04 05 fbfb00 06 01 01 'e",
         ),
+        (Record::Topic { queue: 2, name: "t" }, "12 02 01 't"),
+        (
+            Record::Snoozed { queue: 2, priority: 4, seq: 5, count: 3, is_latest: true },
+            "13 02 04 05 03 01",
+        ),
+        (
+            Record::Paced { destination: "queue:q", queue: 0, until: 251 },
+            "14 07 'queue:q 00 fbfb00",
+        ),
+        (Record::Unscheduled { name: "s" }, "16 01 's"),
+        (Record::Retained { topic: "t", arrival: ARRIVAL }, "17 01 't 01 02 03"),
+        (Record::Trimmed { topic: "t", seq: 5 }, "19 01 't 05"),
+        (Record::Replaying { queue: 6, position: None }, "1a 06 00"),
+        (Record::Replaying { queue: 6, position: Some(position) }, "1a 06 01 01 02 03 04 01"),
         (Record::Settings { text: "a=1" }, "10 03 'a=1"),
         (Record::Replaced(shared.clone()), "0f 06 03 'a.> 00 05 'audit 01 00 00"),
         (Record::Subscription(unshared), "05 06 03 'a.> 01 02 'me 05 'audit 00 01 01 03 'n>1"),
@@ -308,5 +363,5 @@ fn every_kind_of_record_is_accounted_for() {
     let is_known =
         |kind| (0..200).any(|zeros| Record::read(&[vec![kind], vec![0; zeros]].concat()).is_ok());
     let kinds: Vec<u8> = (0..=250).filter(|kind| is_known(*kind)).collect();
-    assert_eq!(kinds, Vec::from_iter(0..18), "a new kind needs golden bytes, and a new version");
+    assert_eq!(kinds, Vec::from_iter(0..27), "a new kind needs golden bytes, and a new version");
 }

@@ -6,6 +6,7 @@ use jms_core::{Destination, Result};
 use smallvec::SmallVec;
 
 use super::QueueName;
+use super::pasts::Pasts;
 use crate::format::{HostedRecord, MessageRecord, Record, SubscriptionRecord, read_message};
 use crate::journal::Location;
 
@@ -22,6 +23,9 @@ pub(super) struct Inventory {
     pub(super) seen_keys: BTreeMap<String, Location>,
     pub(super) streams: BTreeSet<String>,
     pub(super) seen_ranges: Vec<Location>,
+    pub(super) schedules: BTreeMap<String, Location>,
+    pub(super) meters: BTreeMap<(String, u64), Location>,
+    pub(super) pasts: Pasts,
 }
 
 #[derive(Default)]
@@ -34,6 +38,8 @@ pub(super) struct Queue {
     /// The same for the messages that a client has died with.
     pub(super) doubted: BTreeMap<u8, u64>,
     pub(super) unsubscribed: bool,
+    /// How far it has come through its topic's past, unless that is to the end.
+    pub(super) position: Option<Location>,
 }
 
 pub(super) struct Message {
@@ -89,7 +95,25 @@ impl Inventory {
             }
             (Record::Settings { .. }, _) => self.settings = Some(location),
             // A repair ends every backoff.
-            (Record::Failed { .. }, _) => {}
+            (Record::Failed { .. } | Record::Snoozed { .. }, _) => {}
+            (Record::Topic { queue, name }, _) => {
+                self.queue(queue).definition = Some((QueueName::Topic(name.to_owned()), location));
+            }
+            (Record::Paced { destination, queue, .. }, _) => {
+                self.meters.insert((destination.to_owned(), queue), location);
+            }
+            (Record::Schedule(record), _) => {
+                self.schedules.insert(record.name.to_owned(), location);
+            }
+            (Record::Unscheduled { name }, _) => drop(self.schedules.remove(name)),
+            (Record::Retained { topic, arrival }, _) => {
+                self.pasts.of(topic).tail.insert(arrival.seq, location);
+            }
+            (Record::Archived { topic, chunk }, _) => self.pasts.of(topic).add_chunk(chunk),
+            (Record::Trimmed { topic, seq }, _) => self.pasts.of(topic).trim(seq),
+            (Record::Replaying { queue, position }, _) => {
+                self.queue(queue).position = position.map(|_| location)
+            }
             (Record::Note { key, value: Some(_) }, _) => {
                 self.notes.insert(key.to_owned(), location);
             }

@@ -1,6 +1,7 @@
 //! Checking, copying and repairing a store. `docs/journal.md` gives the rules.
 
 mod inventory;
+mod pasts;
 mod plan;
 mod rebuild;
 mod repair;
@@ -20,7 +21,7 @@ pub use self::report::{Change, Checked, Holdings, QueueName, Repaired};
 use crate::Now;
 use crate::broker::Replay;
 use crate::disk::{Disk, FsDisk};
-use crate::format::{MessageRecord, Record, read_message};
+use crate::format::{Record, read_message};
 use crate::journal::{self, Damage, Location, STORE_FILE, segment_name};
 
 /// Verifies every checksum, and that every record and message decodes and replays. Nothing on disk
@@ -30,7 +31,27 @@ use crate::journal::{self, Damage, Location, STORE_FILE, segment_name};
 ///
 /// If there is no store, or it is unreadable or from a newer version. Damage is not an error.
 pub fn check(disk: &dyn Disk) -> Result<Checked> {
-    journal::with_snapshot(disk, check_unchanging)
+    let (mut checked, mut inventory) = journal::with_snapshot(disk, check_unchanging)?;
+    let mut bad = inventory.pasts.verify(disk)?;
+    if !bad.is_empty() {
+        // An owner may have dropped them, and deleted their file, since the log was read.
+        let named = journal::with_snapshot(disk, check_unchanging)?.1.pasts.locations();
+        bad.retain(|(location, _)| named.contains(location));
+    }
+    for (location, damage) in bad {
+        checked.journal.lost.push(pasts::range_of(location, &damage));
+        checked.journal.damage.push(damage);
+    }
+    Ok(checked)
+}
+
+/// Copies a store, which may be open, into a new or empty directory, and gives the copy's size.
+pub fn back_up(store: &dyn Disk, target: &dyn Disk, progress: &jms_core::Progress) -> Result<u64> {
+    journal::back_up_with(store, target, progress, &mut |log| {
+        let mut replay = Replay::new(Now::default());
+        journal::view::replay(log, &mut |location, payload| replay.apply(location, payload))?;
+        Ok(replay.finish()?.chunk_locations())
+    })
 }
 
 /// The store in a directory, as something to back up.
@@ -46,11 +67,11 @@ impl StoreBackups {
 
 impl Backups for StoreBackups {
     fn back_up(&self, directory: &Path, progress: &jms_core::Progress) -> Result<u64> {
-        journal::back_up(&FsDisk::new(&self.0), &FsDisk::new(directory), progress)
+        back_up(&FsDisk::new(&self.0), &FsDisk::new(directory), progress)
     }
 }
 
-fn check_unchanging(disk: &dyn Disk) -> Result<Checked> {
+fn check_unchanging(disk: &dyn Disk) -> Result<(Checked, Inventory)> {
     let (mut vetting, mut inventory) = (Vetting::new(), Inventory::default());
     let mut journal = journal::check(disk, &mut |location, payload| {
         vetting.vet(location, payload)?;
@@ -59,7 +80,7 @@ fn check_unchanging(disk: &dyn Disk) -> Result<Checked> {
     if Progress::read(disk)?.is_some() {
         journal.damage = vec![damage_to_store("a repair was begun and has not finished")];
         journal.lost.clear();
-        return Ok(Checked { journal, holdings: Holdings::default() });
+        return Ok((Checked { journal, holdings: Holdings::default() }, Inventory::default()));
     }
     let plan = Plan::as_recovery_would(&inventory);
     if journal.damage.is_empty()
@@ -71,7 +92,7 @@ fn check_unchanging(disk: &dyn Disk) -> Result<Checked> {
             None => damage_to_store(&problem),
         });
     }
-    Ok(Checked { journal, holdings: plan.holdings(&inventory) })
+    Ok((Checked { journal, holdings: plan.holdings(&inventory) }, inventory))
 }
 
 /// Judges records by the engine's own replay, so that checking and opening cannot disagree.
@@ -84,8 +105,8 @@ impl Vetting {
 
     fn vet(&mut self, location: Location, payload: &[u8]) -> Result<()> {
         // Replay leaves a message undecoded until it is delivered.
-        if let (Record::Message(placement), rest) = Record::read(payload)? {
-            read_message(MessageRecord::read_rest(placement, rest)?.message)?;
+        if let Some((_, message)) = Record::message_in(payload)? {
+            read_message(message)?;
         }
         self.0.apply(location, payload)
     }

@@ -11,7 +11,8 @@ use crate::journal::Location;
 #[derive(Default)]
 pub(super) struct Plan {
     pub(super) queues: BTreeMap<String, u64>,
-    /// The queue and the definition of each subscription, by client id and name.
+    /// The queue and the definition of each subscription, by client id and name. A topic's own queue
+    /// counts as one, under a name that no subscription can have.
     pub(super) subscriptions: BTreeMap<(Option<String>, String), (u64, Location)>,
     pub(super) heir_of: BTreeMap<u64, u64>,
     /// Definitions whose name a later one has taken.
@@ -43,8 +44,14 @@ impl Plan {
                         plan.changes.push(Change::QueueMerged { queue, messages });
                     }
                 }
-                Some((whole @ QueueName::Subscription { name, client_id, .. }, location)) => {
-                    let key = (client_id.clone(), name.clone());
+                Some((whole, location)) => {
+                    let key = match whole {
+                        QueueName::Subscription { name, client_id, .. } => {
+                            (client_id.clone(), name.clone())
+                        }
+                        QueueName::Topic(name) if has_messages => (None, format!("\n{name}")),
+                        _ => continue,
+                    };
                     if plan.subscriptions.entry(key).or_insert((number, *location)).0 == number {
                         plan.heir_of.insert(number, number);
                     } else {
@@ -119,6 +126,11 @@ impl Plan {
         let with_depth = |(name, queue)| (name, depths.get(&queue).copied().unwrap_or(0));
         Holdings {
             queues: queues.chain(subscriptions).map(with_depth).collect(),
+            retained: (inventory.pasts.0.iter())
+                .map(|(topic, past)| (topic.clone(), past.messages()))
+                .filter(|(_, messages)| *messages > 0)
+                .collect(),
+            schedules: inventory.schedules.len() as u64,
             keyed_records: inventory.keyed.len() as u64,
             dedup_keys: inventory.seen_keys.len() as u64,
             dedup_streams: inventory.streams.len() as u64,

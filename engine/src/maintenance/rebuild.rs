@@ -7,6 +7,7 @@ use jms_core::internal::random_bytes;
 use jms_core::{Error, ErrorKind, Result};
 
 use super::inventory::Inventory;
+use super::pasts::range_of;
 use super::plan::Plan;
 use super::{Repaired, Vetting, damage_at};
 use crate::disk::Disk;
@@ -15,14 +16,25 @@ use crate::journal::{self, Batch, ByteRange, Journal, Location, Options, Report,
 
 const BATCH_BYTES: u64 = 1 << 20;
 
-/// `target` must be empty. It gets the old store's id, by which peers may know it.
+/// `target` must be empty. It gets the old store's id, by which peers may know it. The
+/// files of the `archive` stay where they are.
 pub(super) fn rebuild(
     originals: &dyn Disk,
+    archive: &dyn Disk,
     target: Box<dyn Disk>,
     options: Options,
 ) -> Result<Repaired> {
-    let (inventory, found) = read_usable_groups(originals)?;
+    let (mut inventory, mut found) = read_usable_groups(originals)?;
     let plan = Plan::for_repair(&inventory);
+    // An acknowledgement or a mark for any message may be among what was lost.
+    let all_flagged = !found.lost.is_empty() || !plan.changes.is_empty();
+    for (location, damage) in inventory.pasts.verify(archive)? {
+        found.lost.push(range_of(location, &damage));
+        found.damage.push(damage);
+    }
+    if all_flagged {
+        inventory.pasts.salvage(archive)?;
+    }
     let store_id = found.store_id.map_or_else(random_bytes, Ok)?;
     let journal = Journal::open(target, options, store_id, &mut |_, _| Ok(()))?;
     let mut output = Output { journal, batch: Batch::default() };
@@ -30,12 +42,13 @@ pub(super) fn rebuild(
     for (name, &queue) in &plan.queues {
         output.push(&Record::Queue { queue, name });
     }
+    for (topic, past) in &inventory.pasts.0 {
+        past.chunks.values().for_each(|&chunk| output.push(&Record::Archived { topic, chunk }));
+    }
     copy_live_records(originals, &inventory, &plan, &mut output)?;
     if !inventory.notes.is_empty() {
         output.push(&Record::Numbered { seq: inventory.last_seq });
     }
-    // An acknowledgement or a mark for any message may be among what was lost.
-    let all_flagged = !found.lost.is_empty() || !plan.changes.is_empty();
     for ((queue, priority), suspect) in marks(&inventory, &plan, all_flagged) {
         output.push(&Record::Mark { queue, priority, suspect, ahead: 0 });
     }
@@ -97,6 +110,14 @@ fn copy_live_records(
         .chain(inventory.notes.values())
         .chain(inventory.pauses.values())
         .chain(inventory.seen_keys.values())
+        .chain(inventory.schedules.values())
+        .chain(inventory.meters.values())
+        .chain(inventory.pasts.0.values().flat_map(|past| past.tail.values()))
+        .chain(
+            plan.subscriptions
+                .values()
+                .filter_map(|(queue, _)| inventory.queues.get(queue)?.position.as_ref()),
+        )
         .chain(&inventory.settings)
         .chain(&inventory.seen_ranges);
     let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();

@@ -76,7 +76,7 @@ pub fn repair_on(
         disk.remove(file).map_err(|error| on_file(disk, "delete", file, error))?;
     }
     sync(disk)?;
-    let repaired = rebuild(&*originals, Box::new(view(NEW_STORE)), options)?;
+    let repaired = rebuild(&*originals, disk, Box::new(view(NEW_STORE)), options)?;
     if let Some(damage) = check(&view(NEW_STORE))?.journal.damage.first() {
         let path = disk.display_name();
         let description =

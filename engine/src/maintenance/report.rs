@@ -45,6 +45,10 @@ pub struct Repaired {
 pub struct Holdings {
     /// The queues that have messages and then the subscriptions, each with its number of messages.
     pub queues: Vec<(QueueName, u64)>,
+    /// The topics that retain messages, each with their number.
+    pub retained: Vec<(String, u64)>,
+    /// The schedules.
+    pub schedules: u64,
     /// Applications' keyed records.
     pub keyed_records: u64,
     /// Keys that are remembered for duplicate detection.
@@ -53,11 +57,13 @@ pub struct Holdings {
     pub dedup_streams: u64,
 }
 
-/// A queue or a durable subscription.
+/// A queue, a topic or a durable subscription.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum QueueName {
     /// The queue of this name.
     Queue(String),
+    /// The delayed messages that the topic of this name holds back.
+    Topic(String),
     /// A durable subscription.
     Subscription {
         /// Its name.
@@ -91,6 +97,7 @@ impl fmt::Display for QueueName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Queue(name) => write!(f, "queue:{name}"),
+            Self::Topic(name) => write!(f, "topic:{name}"),
             Self::Subscription { name, client_id, topic } => {
                 write!(f, "subscription {name:?} to topic:{topic}")?;
                 client_id.iter().try_for_each(|id| write!(f, " (client id {id:?})"))
@@ -127,6 +134,12 @@ impl fmt::Display for Holdings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, messages) in &self.queues {
             writeln!(f, "holds: {} in {name}", counted(*messages, "message"))?;
+        }
+        for (topic, messages) in &self.retained {
+            writeln!(f, "holds: {} in topic:{topic}", counted(*messages, "retained message"))?;
+        }
+        if self.schedules > 0 {
+            writeln!(f, "holds: {}", counted(self.schedules, "schedule"))?;
         }
         let messages = counted(self.queues.iter().map(|(_, messages)| messages).sum(), "message");
         let records = counted(self.keyed_records, "keyed record");

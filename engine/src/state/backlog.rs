@@ -7,6 +7,7 @@ use jms_core::backend::MessageState;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::delay_keys::DelayKeys;
 use super::ids::{PRIORITIES, Place, QueueId};
 use super::sorted::{Keyed, Sorted};
 use crate::format::Record;
@@ -58,11 +59,12 @@ impl Keyed for Aside {
     }
 }
 
-/// Kept only for messages that have failed, or that a crash left in doubt.
+/// Kept only for messages that have failed or been snoozed, or that a crash left in doubt.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct History {
-    /// Hand-overs that have ended.
+    /// Hand-overs that have failed, and that were snoozed.
     pub(crate) deliveries: u32,
+    pub(crate) snoozes: u32,
     /// The count that the journal has, and the batch that carries it.
     pub(crate) recorded: u32,
     pub(crate) recorded_in: u64,
@@ -73,7 +75,7 @@ pub(crate) struct History {
 /// More than a failure's record takes beside its error.
 const RECORD_BYTES: u64 = 64;
 
-/// The last failed delivery of a message.
+/// The last failed or snoozed delivery of a message.
 pub(crate) struct Failure {
     /// The steady time until which it backs off.
     pub(crate) not_before: u64,
@@ -82,6 +84,7 @@ pub(crate) struct Failure {
     /// The whole of the wait, which no change of the wall clock may stretch.
     pub(crate) wait: u64,
     pub(crate) error: Option<Box<str>>,
+    pub(crate) is_snooze: bool,
 }
 
 impl Failure {
@@ -89,7 +92,8 @@ impl Failure {
     pub(crate) fn recalled(retry_at: u64, wait: u64, error: Option<&str>, now: Now) -> Self {
         let left = Duration::from_millis(retry_at.saturating_sub(now.wall).min(wait));
         let retry_at = retry_at.min(now.wall.saturating_add(wait));
-        Self { not_before: now.steady_after(left), retry_at, wait, error: error.map(Box::from) }
+        let (not_before, error) = (now.steady_after(left), error.map(Box::from));
+        Self { not_before, retry_at, wait, error, is_snooze: false }
     }
 
     pub(crate) fn record(&self, QueueId(queue): QueueId, place: Place) -> Record<'_> {
@@ -149,6 +153,12 @@ pub(crate) struct Backlog {
     pub(crate) has_groups: bool,
     pub(crate) marks: Option<Box<[Mark; PRIORITIES]>>,
     pub(crate) usage: Usage,
+    /// Present once a delayed message has had a key.
+    pub(crate) keys: Option<Box<DelayKeys>>,
+}
+
+fn is_delayed(aside: &Sorted<Aside>, place: Place) -> bool {
+    aside.get(place.0).is_some_and(|aside| !aside.held)
 }
 
 impl Backlog {
@@ -183,10 +193,32 @@ impl Backlog {
 
     /// Takes an entry out, unless a consumer has it.
     pub(crate) fn remove_unheld(&mut self, place: Place) -> Option<Entry> {
-        if self.aside.get(place.0).is_some_and(|aside| !aside.held) {
-            return self.aside.remove(place.0).map(|aside| aside.entry);
+        if !is_delayed(&self.aside, place) {
+            return self.ready.remove(place.0);
         }
-        self.ready.remove(place.0)
+        let entry = self.aside.remove(place.0).map(|aside| aside.entry);
+        self.keys.iter_mut().for_each(|keys| keys.sweep(|place| is_delayed(&self.aside, place)));
+        entry
+    }
+
+    /// The message that waits under this key. It may not be published yet.
+    pub(crate) fn delayed_under(&self, key: &str) -> Option<Place> {
+        let keys = self.keys.as_ref()?;
+        keys.get(key)
+            .filter(|place| is_delayed(&self.aside, *place) || keys.unpublished.contains_key(place))
+    }
+
+    /// Adds an entry whose time has not come, as its record or a handover gives it.
+    pub(crate) fn restore_delayed(&mut self, entry: Entry, envelope: Option<&Envelope>) {
+        if let Some(key) = envelope.and_then(|envelope| envelope.message().delay_key()) {
+            self.keys.get_or_insert_default().insert(key, entry.place);
+        }
+        self.aside.insert(Aside { entry, held: false });
+    }
+
+    /// Whether any message is accepted, and still waits for the journal.
+    pub(crate) fn has_unpublished(&self) -> bool {
+        ((self.ready.len() + self.aside.len()) as u64) < self.usage.messages
     }
 
     /// The unheld entry that was accepted first, looking among those that are ready before others.
@@ -234,6 +266,7 @@ impl Backlog {
         let history = self.history_of(entry.place);
         history
             .deliveries
+            .saturating_add(history.snoozes)
             .saturating_add(1 + u32::from(history.is_in_doubt || self.is_suspect(entry)))
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::cursor::Cursor;
 use super::ids::{ConsumerRef, Place, QueueId, SessionRef};
 use super::lease::Window;
+use super::queue::Queue;
 use super::sorted::{Keyed, Sorted};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -58,12 +59,21 @@ pub(crate) struct Consumer {
     pub(crate) waiter: Option<Waiter>,
     #[serde(skip)]
     pub(crate) window: Window,
+    /// On a paced queue, the group that had its last turn.
+    #[serde(skip)]
+    pub(crate) last_group: u16,
     pub(crate) held: usize,
     pub(crate) owns_groups: bool,
     pub(crate) closed: bool,
 }
 
 impl Consumer {
+    /// The deliveries after which it dead-letters a message of its queue.
+    #[inline]
+    pub(crate) fn limit_in(&self, queue: &Queue) -> Option<u32> {
+        self.redelivery.max_deliveries.filter(|_| !queue.takes_dead_letters)
+    }
+
     /// One that asks for no limit, as a program that only copies messages does, spends none of
     /// their attempts by dying.
     pub(crate) fn is_to_blame_for_dying(&self) -> bool {
@@ -80,6 +90,16 @@ pub(crate) struct Waiter {
 pub(crate) enum Asker {
     Consumer(ConsumerRef),
     Caller(Responder),
+    /// A topic's own queue, whose due message is being loaded.
+    Topic(QueueId),
+}
+
+/// What a caller waits to see idle.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Idler {
+    /// This consumer, and its connection's others of the same queue.
+    Consumer(ConsumerRef),
+    Disk,
 }
 
 /// Replies `AskAgain` after the journal's next round.

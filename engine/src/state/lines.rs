@@ -27,6 +27,7 @@ impl Line {
     fn full_queue(&self) -> Option<Destination> {
         match &self.obstacle {
             Obstacle::Bound { of, .. } => of.clone(),
+            Obstacle::Retention { of, .. } => Some(of.clone()),
             _ => None,
         }
     }

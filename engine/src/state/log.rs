@@ -3,7 +3,7 @@
 use std::mem;
 
 use jms_core::backend::{Answer, Reply, Responder};
-use jms_core::{Envelope, Result};
+use jms_core::{Destination, Envelope, Result};
 
 use super::ids::{Place, QueueId, SessionRef};
 use super::operation::Route;
@@ -33,6 +33,11 @@ pub(crate) enum Effect {
         seq: u64,
         span: Span,
     },
+    Retained {
+        topic: Destination,
+        seq: u64,
+        span: Span,
+    },
 }
 
 #[derive(Default)]
@@ -59,8 +64,8 @@ pub(crate) struct Log {
     wanted: u64,
     /// The steady time until which the journal is not asked for room again.
     full_until: u64,
-    /// The batch that ends the latest durable subscription to end.
-    pub(crate) unsubscribed_in: u64,
+    /// The latest batch that changes where topics' messages go. None is published before it is safe.
+    pub(crate) rerouted_in: u64,
 }
 
 impl Log {
@@ -86,6 +91,19 @@ impl Log {
     pub(crate) fn write_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
         self.records += 1;
         self.batch.push(write)
+    }
+
+    /// Writes records that the current command does not wait for.
+    pub(crate) fn unawaited<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let records = self.records;
+        let written = write(self);
+        self.records = records;
+        written
+    }
+
+    /// Whether anything waits for a write.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.urgent || self.writing.is_some()
     }
 
     /// Makes the current command wait as if it had written a record.

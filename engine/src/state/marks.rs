@@ -124,6 +124,17 @@ impl Backlog {
             log.write(&doubt_record(id, place));
         }
         self.failures.get(&place).inspect(|failure| log.write(&failure.record(id, place)));
+        self.write_snoozes(id, place, log);
+    }
+
+    /// It follows the record of the message's wait.
+    pub(crate) fn write_snoozes(&self, QueueId(queue): QueueId, place: Place, log: &mut Log) {
+        let (priority, seq, count) =
+            (place.priority(), place.seq(), self.history_of(place).snoozes);
+        if count > 0 {
+            let is_latest = self.failures.get(&place).is_some_and(|failure| failure.is_snooze);
+            log.write(&Record::Snoozed { queue, priority, seq, count, is_latest });
+        }
     }
 }
 

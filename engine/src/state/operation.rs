@@ -1,8 +1,8 @@
 //! A send or a commit on its way in: where it goes, and what it waits for.
 
-use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, Tag};
+use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, ScheduleChange, Tag};
 use jms_core::internal::Findings;
-use jms_core::{Destination, Error, ErrorKind};
+use jms_core::{Destination, Envelope, Error, ErrorKind};
 use smallvec::SmallVec;
 
 use super::ids::{QueueId, SessionRef};
@@ -40,10 +40,11 @@ impl Operation {
 pub(crate) struct Transaction {
     pub(crate) acknowledged: Vec<Tag>,
     pub(crate) records: Vec<RecordChange>,
+    pub(crate) rescheduled: Vec<ScheduleChange>,
     pub(crate) host: Option<HostsPart>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Target {
     pub(crate) queue: QueueId,
     /// Whether the queue's copy goes in the journal.
@@ -57,6 +58,8 @@ pub(crate) type Targets = SmallVec<[Target; 4]>;
 pub(crate) enum Obstacle {
     /// A queue, or the whole engine, has reached the bound of this name.
     Bound { of: Option<Destination>, name: &'static str },
+    /// What a topic retains has reached the bound of this name.
+    Retention { of: Destination, name: &'static str },
     /// The journal has to allocate first.
     Journal,
     /// The subscriptions' selectors need more steps.
@@ -71,8 +74,8 @@ impl Obstacle {
     pub(crate) fn into_error(self) -> Error {
         let description = match self {
             Self::Bound { of: Some(queue), name } if queue.is_topic() => format!(
-                "a subscription to {queue} is full, and no room came in time; consume from it, or \
-                 raise {name}"
+                "a subscription to {queue} is full, or its delayed messages are too many, and no room \
+                 came in time; consume from it, or raise {name}"
             ),
             Self::Bound { of: Some(queue), name } => {
                 format!(
@@ -82,6 +85,10 @@ impl Obstacle {
             Self::Bound { of: None, name } => {
                 format!("the store is full, and no room came in time; consume, or raise {name}")
             }
+            Self::Retention { of, name } => format!(
+                "{of} retains all that it has room for; set retain-size, raise {name}, or let the \
+                 subscriptions that replay it catch up"
+            ),
             Self::Journal => {
                 "the store's disk is full; consume messages, or free some space".into()
             }
@@ -95,24 +102,45 @@ impl Obstacle {
     }
 }
 
-pub(crate) fn journal_bytes_of(outgoing: &Outgoing, targets: &[Target]) -> u64 {
-    let queues = targets.iter().filter(|target| target.stored).count() as u64;
-    if queues == 0 {
-        return if outgoing.dedup.is_some() && !targets.is_empty() { RECORD_BYTES } else { 0 };
+/// What one record of the message takes in the journal, beside its queues.
+fn record_bytes_of(envelope: &Envelope) -> u64 {
+    RECORD_BYTES + (envelope.stored_size() + envelope.headers().destination.name().len()) as u64
+}
+
+pub(crate) fn journal_bytes_of(envelope: &Envelope, targets: &[Target]) -> u64 {
+    match targets.iter().filter(|target| target.stored).count() as u64 {
+        0 => 0,
+        queues => record_bytes_of(envelope) + queues * QUEUE_BYTES,
     }
-    let envelope = &outgoing.envelope;
-    let named = envelope.stored_size() + envelope.headers().destination.name().len();
-    RECORD_BYTES + named as u64 + queues * QUEUE_BYTES
 }
 
 /// The way of one send into its queues.
 #[derive(Default)]
 pub(crate) struct Route {
     pub(crate) targets: Targets,
+    /// Whether its topic keeps it.
+    pub(crate) is_retained: bool,
+    /// Whether it is delayed under a key, and so may be cancelled before it is published.
+    pub(crate) is_keyed: bool,
     /// Set once the message is accepted, which a repeat never is.
     pub(crate) placement: Option<Placement>,
     /// Its record, if any target stores it.
     pub(crate) span: Option<Span>,
+}
+
+impl Route {
+    /// The most that the message needs in a journal.
+    pub(crate) fn journal_bytes(&self, envelope: &Envelope) -> u64 {
+        let retained =
+            if self.is_retained { 2 * RECORD_BYTES + record_bytes_of(envelope) } else { 0 };
+        retained + journal_bytes_of(envelope, &self.targets)
+    }
+
+    /// The same for a send, whose number or key may have to be remembered.
+    pub(crate) fn journal_bytes_to_send(&self, outgoing: &Outgoing) -> u64 {
+        let is_remembered = outgoing.dedup.is_some() && !self.targets.is_empty();
+        self.journal_bytes(&outgoing.envelope).max(if is_remembered { RECORD_BYTES } else { 0 })
+    }
 }
 
 impl From<Targets> for Route {

@@ -1,5 +1,5 @@
 //! A backlog with its bounds and its consumers. Each subscription has a queue of its own, and a *named*
-//! one is what an application sends to.
+//! one is what an application sends to. A topic has a named one too while it holds messages back.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::backlog::Backlog;
 use super::groups::Groups;
 use super::ids::{ConnectionId, ConsumerRef, QueueId, QueueKey};
+use super::pace::{Pace, Turns};
 use crate::format::{HostedRecord, QueueRole, Record, SubscriptionRecord};
 
 pub(crate) struct Queue {
@@ -26,7 +27,17 @@ pub(crate) struct Queue {
     pub(crate) is_stirred: bool,
     /// An operator holds its delivery.
     pub(crate) is_paused: bool,
+    /// It is fed its topic's retained messages, and so none is routed to it.
+    pub(crate) is_replaying: bool,
+    /// The batch after which all that it has been fed is published.
+    pub(crate) fed_in: u64,
+    /// For a topic's own queue: its ready messages will be seen to.
+    pub(crate) is_fanning_out: bool,
+    /// Present while its policy limits its deliveries.
+    pub(crate) pace: Option<Box<Pace>>,
     pub(crate) backlog: Backlog,
+    /// How many of its messages consumers hold.
+    pub(crate) held: usize,
     /// The consumer that may hold prefetched messages, and their rank. No other gets any until its
     /// lease has ended.
     pub(crate) prefetcher: Option<(ConsumerRef, usize)>,
@@ -96,6 +107,11 @@ impl Queue {
                 .is_some_and(|(_, role)| role != QueueRole::Local),
             is_stirred: false,
             is_paused: false,
+            is_replaying: false,
+            fed_in: 0,
+            is_fanning_out: false,
+            pace: None,
+            held: 0,
             destination,
             subscriber: subscriber.map(Box::new),
             backlog: Backlog::default(),
@@ -122,6 +138,23 @@ impl Queue {
             Some((_, QueueRole::Uplink)) => policies.fallback().clone().overflow(Overflow::Block),
             _ => policies.for_destination(&self.destination).clone(),
         };
+        if self.is_topics_own() {
+            self.policy.overflow = Overflow::Block;
+        }
+        let is_paced = self.policy.is_paced() && !self.destination.is_temporary();
+        self.pace = is_paced.then(|| self.pace.take().unwrap_or_default());
+    }
+
+    /// Whether it holds a topic's messages until they are due, for whichever subscriptions there are
+    /// by then.
+    #[inline]
+    pub(crate) fn is_topics_own(&self) -> bool {
+        self.subscriber.is_none() && self.destination.is_topic()
+    }
+
+    #[inline]
+    pub(crate) fn turns(&mut self) -> Option<&mut Turns> {
+        self.pace.as_mut()?.turns.as_mut()
     }
 
     pub(crate) fn hosted(&self) -> Option<(QueueKey, QueueRole)> {
@@ -130,7 +163,7 @@ impl Queue {
 
     /// Whether [`Overflow::Disconnect`] can end it.
     pub(crate) fn can_be_disconnected(&self) -> bool {
-        self.destination.is_topic() && !self.is_lasting()
+        self.destination.is_topic() && self.subscriber.is_some() && !self.is_lasting()
     }
 
     /// Whether it keeps messages while it has no consumer and no connection.
@@ -186,7 +219,12 @@ impl Queue {
 
     pub(crate) fn definition(&self, QueueId(queue): QueueId) -> Record<'_> {
         let Some(subscriber) = &self.subscriber else {
-            return Record::Queue { queue, name: self.destination.name() };
+            let name = self.destination.name();
+            return if self.is_topics_own() {
+                Record::Topic { queue, name }
+            } else {
+                Record::Queue { queue, name }
+            };
         };
         let subscription = SubscriptionRecord {
             queue,

@@ -87,7 +87,7 @@ impl Queues {
         &self.topics
     }
 
-    /// The one of this name, or those of the subscriptions to exactly this topic or pattern.
+    /// The one of this name, and those of the subscriptions to exactly this topic or pattern.
     pub(crate) fn of(&self, destination: &Destination) -> Vec<QueueId> {
         let range = (destination.clone(), QueueId(0))..=(destination.clone(), QueueId(u64::MAX));
         let subscriptions = self.by_topic.range(range).map(|(_, id)| *id);
@@ -113,7 +113,8 @@ impl Queues {
                 self.by_subscription.extend(subscriber.name().map(|name| (name, id)));
             }
         }
-        self.by_topic.extend(queue.destination.is_topic().then(|| (queue.destination.clone(), id)));
+        let is_subscription = queue.destination.is_topic() && !queue.is_topics_own();
+        self.by_topic.extend(is_subscription.then(|| (queue.destination.clone(), id)));
         self.in_order.insert(id);
         self.bytes += footprint(&queue);
         self.by_id.insert(id, queue);

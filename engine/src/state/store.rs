@@ -49,6 +49,7 @@ pub(crate) struct Store {
     pub(crate) wanted: BTreeMap<u64, bool>,
     /// The bytes of their records: of those that are read ahead, and of those that are needed.
     wanted_bytes: [u64; 2],
+    is_being_loaded: bool,
 }
 
 /// One round of loading. It takes no more than the cache keeps, however many wait and whatever
@@ -111,6 +112,10 @@ impl Store {
         }
     }
 
+    pub(crate) fn is_loading(&self) -> bool {
+        self.is_being_loaded || !self.wanted.is_empty()
+    }
+
     fn round_bytes(&self) -> u64 {
         (self.loaded.generation_bytes / 2).max(1)
     }
@@ -131,11 +136,13 @@ impl Store {
         let located = |(seq, is_needed)| Some((self.location(seq)?, seq, is_needed));
         let mut wanted: Vec<_> = all.into_iter().filter_map(located).collect();
         wanted.sort_unstable();
+        self.is_being_loaded = true;
         Some(Loading { wanted, loaded: [(); 2].map(|()| (Vec::new(), self.round_bytes())) })
     }
 
     /// Those that are needed go in last, so that nothing of this round can push them out.
     pub(crate) fn end_loading(&mut self, loading: Loading) {
+        self.is_being_loaded = false;
         for (seq, envelope) in loading.loaded.into_iter().flat_map(|(loaded, _)| loaded) {
             self.wanted.remove(&seq);
             if self.index.get(seq).is_some() && self.cached(seq).is_none() {
@@ -196,7 +203,7 @@ impl Store {
         }
     }
 
-    fn location(&self, seq: u64) -> Option<Location> {
+    pub(crate) fn location(&self, seq: u64) -> Option<Location> {
         self.index.get(seq).map(|slot| slot.location)
     }
 

@@ -22,6 +22,10 @@ pub(crate) enum Timer {
     Replaced(QueueId),
     Ended(QueueId),
     Evaluate,
+    FanOut(QueueId),
+    Pace(QueueId),
+    Feed,
+    Seek(ConsumerRef),
 }
 
 /// Timers are never cancelled: one that is no longer needed does nothing when it fires, and such
@@ -72,11 +76,16 @@ pub(crate) struct Timers {
     pub(crate) steady: Agenda<Timer>,
     pub(crate) delays: Agenda<(QueueId, Place)>,
     pub(crate) expiries: Agenda<(QueueId, Place)>,
+    /// When the next schedule is due, or a topic has retained something for long enough.
+    pub(crate) calendar: Option<u64>,
 }
 
 impl Timers {
     pub(crate) fn is_empty(&self) -> bool {
-        self.steady.is_empty() && self.delays.is_empty() && self.expiries.is_empty()
+        self.steady.is_empty()
+            && self.delays.is_empty()
+            && self.expiries.is_empty()
+            && self.calendar.is_none()
     }
 
     #[inline]
@@ -84,11 +93,17 @@ impl Timers {
         self.steady.has_work(now.steady)
             || self.delays.has_work(now.wall)
             || self.expiries.has_work(now.wall)
+            || self.calendar.is_some_and(|at| at <= now.wall)
+    }
+
+    pub(crate) fn is_any_due(&self, now: Now) -> bool {
+        self.next(now, u64::MAX).is_some_and(|at| at <= now.steady)
     }
 
     /// The steady time of the next timer.
     pub(crate) fn next(&self, now: Now, longest_wall_wait: u64) -> Option<u64> {
-        let wall = self.delays.next().into_iter().chain(self.expiries.next()).min();
+        let wall =
+            [self.delays.next(), self.expiries.next(), self.calendar].into_iter().flatten().min();
         let wait = wall.map(|at| at.saturating_sub(now.wall).min(longest_wall_wait));
         wait.map(|wait| now.steady.saturating_add(wait)).into_iter().chain(self.steady.next()).min()
     }

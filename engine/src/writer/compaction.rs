@@ -53,10 +53,21 @@ impl JournalWriter {
                 .map(drop);
         }
         self.compaction.look_again = false;
-        if self.compaction.next_seq.is_some() || self.is_oldest_worth_removing(engine) {
-            self.empty_oldest(engine, STEP_BYTES.max(2 * written))?;
+        if self.compaction.next_seq.is_none() {
+            if !self.is_oldest_worth_removing(engine) {
+                return Ok(());
+            }
+            let oldest = self.journal.oldest_segment();
+            if engine.step(|engine| engine.has_messages_in(oldest)) {
+                self.archive_before_compacting(engine);
+                self.compaction.look_again = self.archiving.is_passing();
+            }
         }
-        Ok(())
+        if self.compaction.look_again {
+            Ok(())
+        } else {
+            self.empty_oldest(engine, STEP_BYTES.max(2 * written))
+        }
     }
 
     /// For when the disk is too full for a send. False if too little could be gained.

@@ -1,16 +1,18 @@
-//! Does the journal's blocking work for an engine: group commit, paging and compaction.
+//! Does the journal's blocking work for an engine: group commit, paging, compaction and archiving.
 //!
 //! It has no thread or clock of its own, so production and simulation run the same code.
 
+mod archiving;
 mod compaction;
 
 use jms_core::{Error, Result};
 
+use self::archiving::Archiving;
 use self::compaction::Compaction;
 use crate::broker::Replay;
 use crate::disk::Disk;
-use crate::format::{MessageRecord, read_message};
-use crate::journal::{Batch, Journal, Options};
+use crate::format::Record;
+use crate::journal::{Archive, Batch, Journal, Options};
 use crate::time::millis;
 use crate::{Engine, Handover, Now, Settings, SyncMode};
 
@@ -37,6 +39,10 @@ pub struct JournalWriter {
     batch: Batch,
     callers: usize,
     compaction: Compaction,
+    archive: Archive,
+    archiving: Archiving,
+    /// What [`Engine::unarchived`] gave at the last write.
+    unarchived: (u64, u64),
 }
 
 impl JournalWriter {
@@ -55,6 +61,9 @@ impl JournalWriter {
         let mut engine = replay.finish()?;
         let writer = Self {
             compaction: Compaction::new(&journal),
+            archive: Archive::open(&journal, engine.chunk_locations().into_iter())?,
+            archiving: Archiving::default(),
+            unarchived: engine.unarchived(),
             journal,
             options,
             sync_due: None,
@@ -76,7 +85,8 @@ impl JournalWriter {
 
     /// The steady time by which [`work`](Self::work) is due even if the engine has nothing for it.
     pub fn due(&self) -> Option<u64> {
-        let compaction = self.compaction.is_under_way().then_some(0);
+        let compaction =
+            (self.compaction.is_under_way() || self.archiving.is_under_way()).then_some(0);
         let note = self.journal.has_unnoted_syncs().then_some(self.note_allowed);
         [compaction, self.sync_due, note, Some(self.patrol_due)].into_iter().flatten().min()
     }
@@ -97,6 +107,7 @@ impl JournalWriter {
         self.compaction.note_traffic(&self.journal, written);
         self.load(engine)?;
         self.make_room(engine)?;
+        self.archive_a_little(engine, written)?;
         self.compact_a_little(engine, written)
     }
 
@@ -125,12 +136,14 @@ impl JournalWriter {
         if self.patrol_due <= now {
             self.patrol_due = now + PATROL_MILLIS;
             self.journal.patrol()?;
+            self.archiving.is_tidying = true;
         } else if placed.is_some() {
             self.journal.ensure_present()?;
         }
         if is_due {
             engine.step(|engine| {
-                self.callers = engine.end_write(placed.as_ref());
+                (self.callers, self.unarchived) =
+                    (engine.end_write(placed.as_ref()), engine.unarchived());
                 self.report_room(engine);
             });
         }
@@ -142,12 +155,15 @@ impl JournalWriter {
     }
 
     fn load(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
-        let Some(mut loading) = engine.step(Engine::begin_loading) else { return Ok(()) };
-        self.journal.read(&loading.locations(), &mut |index, payload| {
-            loading.add(index, |_| read_message(MessageRecord::read(payload)?.message))
-        })?;
-        engine.step(|engine| engine.end_loading(loading));
-        Ok(())
+        let (loading, has_readers) =
+            engine.step(|engine| (engine.begin_loading(), engine.has_readers()));
+        if let Some(mut loading) = loading {
+            self.journal.read(&loading.locations(), &mut |index, payload| {
+                loading.add(index, |_| Ok(Record::read_envelope(payload)?.1))
+            })?;
+            engine.step(|engine| engine.end_loading(loading));
+        }
+        if has_readers { self.read_past(engine) } else { Ok(()) }
     }
 
     /// A send is admitted only into space that is allocated already, so a full disk fails the send

@@ -3,59 +3,72 @@
 use std::collections::BTreeMap;
 
 macro_rules! events {
-    ($($event:ident,)*) => {
+    ($($group:ident { $($event:ident,)* })*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub(crate) enum Event { $($event,)* }
+        pub(crate) enum Event { $($($event,)*)* }
 
         impl Event {
-            pub(crate) const ALL: &[Self] = &[$(Self::$event,)*];
+            $(pub(crate) const $group: &[Self] = &[$(Self::$event,)*];)*
         }
     };
 }
 
 events! {
-    CleanClose,
-    Handover,
-    // It waited for room, and was given to the next engine.
-    CommandHandedOver,
-    Kill,
-    KillWithWeakSync,
-    PowerLoss,
-    PowerLossAfterInterval,
-    CrashInClose,
-    CrashInRecovery,
-    // Recovery met a message's record and compaction's copy of it.
-    CrashInCompaction,
-    TornTail,
-    FailedSync,
-    DamageReportedAtOpen,
-    DamageReportedWhileRunning,
-    HarmlessFlip,
-    SegmentRetired,
-    CommandBetweenKeeperSteps,
-    RefusedByFullDisk,
-    RefusedByBound,
-    Withdrawn,
-    UnknownChangeKept,
-    UnknownChangeLost,
-    // A change of unknown outcome had several effects to compare.
-    AtomicityChecked,
-    RepeatDropped,
-    UnknownSendRetried,
-    MessageRecovered,
-    DelayedMessageRecovered,
-    DeadLetterRecovered,
-    DeliveryCountRecovered,
-    RecordRecovered,
-    SubscriptionRecovered,
-    SubscriptionReplaced,
-    Unsubscribed,
-    AcknowledgedInFetch,
-    AskedForAcknowledgements,
-    Prefetched,
-    PrefetchRecalled,
-    DiedWithPrefetched,
-    TakeWaited,
+    OF_MESSAGES {
+        CleanClose,
+        Handover,
+        // It waited for room, and was given to the next engine.
+        CommandHandedOver,
+        Kill,
+        KillWithWeakSync,
+        PowerLoss,
+        PowerLossAfterInterval,
+        CrashInClose,
+        CrashInRecovery,
+        // Recovery met a message's record and compaction's copy of it.
+        CrashInCompaction,
+        TornTail,
+        FailedSync,
+        DamageReportedAtOpen,
+        DamageReportedWhileRunning,
+        HarmlessFlip,
+        SegmentRetired,
+        CommandBetweenKeeperSteps,
+        RefusedByFullDisk,
+        RefusedByBound,
+        Withdrawn,
+        UnknownChangeKept,
+        UnknownChangeLost,
+        // A change of unknown outcome had several effects to compare.
+        AtomicityChecked,
+        RepeatDropped,
+        UnknownSendRetried,
+        MessageRecovered,
+        DelayedMessageRecovered,
+        DeadLetterRecovered,
+        DeliveryCountRecovered,
+        RecordRecovered,
+        SubscriptionRecovered,
+        SubscriptionReplaced,
+        Unsubscribed,
+        AcknowledgedInFetch,
+        AskedForAcknowledgements,
+        Prefetched,
+        PrefetchRecalled,
+        DiedWithPrefetched,
+        TakeWaited,
+    }
+    OF_JOBS {
+        Replaced,
+        CancelledInTime,
+        CancelledTooLate,
+        MissedOccurrencesMerged,
+        SnoozeOutlivedCrash,
+        RateOutlivedCrash,
+        ReplayOutlivedCrash,
+        Archived,
+        ArchiveFileDeleted,
+    }
 }
 
 #[derive(Debug, Default)]

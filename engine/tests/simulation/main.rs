@@ -7,6 +7,7 @@ mod clients;
 mod coverage;
 mod faults;
 mod host;
+mod jobs;
 #[path = "../../../journal/tests/support/mod.rs"]
 mod journal_support;
 mod model;
@@ -18,6 +19,7 @@ mod replies;
 mod run;
 mod scenarios;
 mod seeds;
+mod solo;
 mod survey;
 mod workload;
 
@@ -25,15 +27,29 @@ use coverage::Event::{self, *};
 use run::Run;
 use seeds::Scenario;
 
-fn simulate(scenario: Scenario, seeds: u64, must_meet: &[Event]) {
+fn simulate(scenario: fn(&mut Run) -> jms_core::Result<()>, seeds: u64, must_meet: &[Event]) {
+    let on_a_new_run = move |seed, is_traced| {
+        let mut run = Run::new(seed, is_traced);
+        scenario(&mut run).map(|()| run.world.coverage)
+    };
+    cover(on_a_new_run, seeds, must_meet);
+}
+
+fn cover(scenario: impl Scenario, seeds: u64, must_meet: &[Event]) {
     if let Some(coverage) = seeds::run_seeds(scenario, seeds) {
         coverage.assert_met(must_meet);
     }
 }
 
 #[test]
+fn time_pace_and_history_hold_under_crashes() {
+    let shared = [Kill, PowerLoss, CleanClose, Handover, CrashInRecovery, AtomicityChecked];
+    cover(jobs::run, 100, &[&shared, Event::OF_JOBS].concat());
+}
+
+#[test]
 fn promises_hold_under_mixed_faults() {
-    simulate(faults::mixed_faults, 1000, Event::ALL);
+    simulate(faults::mixed_faults, 1000, Event::OF_MESSAGES);
 }
 
 #[test]

@@ -1,59 +1,26 @@
 //! A durable subscription is replaced, and the power fails at each operation of the disk in turn.
 
-use jms_core::backend::{
-    Browse, Command, ConsumerId, Fetch, OperationId, Outcome, Reply, SessionId,
-};
+use jms_core::backend::{Browse, Command, ConsumerId, Fetch, OperationId, Outcome, Reply};
 use jms_core::{Envelope, Headers, Message, MessageId, Result};
 use jms_engine::disk::SimDisk;
-use jms_engine::{JournalWriter, Now, Settings};
+use jms_engine::{Now, Settings};
 
-use crate::host::Host;
-use crate::journal_support::{Dice, ENTROPY};
+use crate::journal_support::Dice;
 use crate::plan::Plan;
 use crate::queues::{Filter, Queue, Target};
+use crate::solo::{SESSION, Solo};
 
-const SESSION: SessionId = SessionId(0);
 const BACKLOG: u64 = 40;
 const NOW: Now = Now { wall: 1_800_000_000_000, steady: 0 };
 
-struct Client {
-    host: Host,
-    writer: JournalWriter,
+fn open(disk: &SimDisk) -> Result<Solo> {
+    let mut options = Plan::new(&mut Dice::seeded(0)).options;
+    // The backlog spans many, and compaction runs while it moves.
+    options.segment_bytes = 2 << 10;
+    Solo::open(disk, options, Settings::default(), NOW)
 }
 
-impl Client {
-    fn open(disk: &SimDisk) -> Result<Self> {
-        let mut options = Plan::new(&mut Dice::seeded(0)).options;
-        // The backlog spans many, and compaction runs while it moves.
-        options.segment_bytes = 2 << 10;
-        let (writer, engine) = JournalWriter::open(
-            Box::new(disk.clone()),
-            options,
-            Settings::default(),
-            ENTROPY,
-            NOW,
-        )?;
-        let mut client = Self { host: Host::new(engine, NOW), writer };
-        client.call(Command::OpenSession { session: SESSION }).map(|_| client)
-    }
-
-    fn work(&mut self) -> Result<()> {
-        self.host.pass_time(2);
-        if self.host.wakes(&self.writer) { self.writer.work(&mut self.host) } else { Ok(()) }
-    }
-
-    fn call(&mut self, command: Command) -> Result<Reply> {
-        self.host.call(command.clone());
-        for _ in 0..10_000 {
-            match self.host.next_reply() {
-                Some((_, Ok(Reply::AskAgain))) => drop(self.host.call(command.clone())),
-                Some((_, reply)) => return reply,
-                None => self.work()?,
-            }
-        }
-        panic!("{command:?} is never answered");
-    }
-
+impl Solo {
     fn subscribe(&mut self, filter: Filter) -> Result<ConsumerId> {
         let consumer = ConsumerId(self.host.next_number());
         let mut attach = Queue::Narrow.attach(SESSION, consumer, filter);
@@ -80,7 +47,7 @@ impl Client {
 /// A closed store whose subscription has a backlog. The last message is delayed.
 fn store_with_a_backlog() -> Result<SimDisk> {
     let disk = SimDisk::new(0);
-    let mut client = Client::open(&disk)?;
+    let mut client = open(&disk)?;
     client.subscribe(Filter::All)?;
     for number in 0..BACKLOG {
         let id = MessageId::from_parts([1; 16], number);
@@ -101,7 +68,7 @@ fn each_message_is_dead_lettered_once_wherever_the_power_fails() {
     let (original, all) = (store_with_a_backlog().unwrap(), Vec::from_iter(0..BACKLOG));
     for operation in 0.. {
         let disk = original.snapshot();
-        let mut client = Client::open(&disk).unwrap();
+        let mut client = open(&disk).unwrap();
         disk.crash_at(disk.operations() + operation);
         if client.subscribe(Filter::Red).is_ok() && !disk.has_crashed() {
             assert!(operation > 10, "the backlog moved in {operation} operations");
@@ -112,7 +79,7 @@ fn each_message_is_dead_lettered_once_wherever_the_power_fails() {
         disk.reseed(operation);
         disk.power_loss();
 
-        let mut client = Client::open(&disk).unwrap();
+        let mut client = open(&disk).unwrap();
         let fresh = client.subscribe(Filter::Red).unwrap();
         (0..500).try_for_each(|_| client.work()).unwrap();
         assert_eq!(client.dead_letters(), all, "after a crash at operation {operation}");
@@ -123,7 +90,7 @@ fn each_message_is_dead_lettered_once_wherever_the_power_fails() {
 
 #[test]
 fn what_a_closed_consumer_holds_is_dead_lettered_unless_it_is_acknowledged() {
-    let mut client = Client::open(&store_with_a_backlog().unwrap()).unwrap();
+    let mut client = open(&store_with_a_backlog().unwrap()).unwrap();
     let consumer = client.subscribe(Filter::All).unwrap();
     let mut tags = Vec::new();
     for _ in 0..2 {

@@ -7,10 +7,15 @@ use std::time::{Duration, Instant};
 use jms_core::Result;
 
 use crate::coverage::Coverage;
-use crate::run::Run;
 
-/// An error is a store that stopped, or did not open, with no fault to excuse it.
-pub(crate) type Scenario = fn(&mut Run) -> Result<()>;
+/// Runs one seed, with its trace if that is asked for. An error is a store that stopped, or did not
+/// open, with no fault to excuse it.
+pub(crate) trait Scenario:
+    Fn(u64, bool) -> Result<Coverage> + Copy + Send + Sync + 'static
+{
+}
+
+impl<F: Fn(u64, bool) -> Result<Coverage> + Copy + Send + Sync + 'static> Scenario for F {}
 
 /// A thread gives up after this many failures, which are enough to go on with.
 const MOST_FAILURES: usize = 5;
@@ -20,17 +25,14 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 /// On a thread that is named for the seed, so that a panic or a hang shows which one it is.
-fn run_seed(scenario: Scenario, seed: u64, is_traced: bool) -> Option<Coverage> {
-    let running = thread::Builder::new().name(format!("seed {seed}")).spawn(move || {
-        let mut run = Run::new(seed, is_traced);
-        scenario(&mut run).expect("the store goes on");
-        run.world.coverage
-    });
+fn run_seed(scenario: impl Scenario, seed: u64, is_traced: bool) -> Option<Coverage> {
+    let run = move || scenario(seed, is_traced).expect("the store goes on");
+    let running = thread::Builder::new().name(format!("seed {seed}")).spawn(run);
     running.unwrap().join().ok()
 }
 
 /// Gives what the seeds covered, or nothing if one seed was replayed.
-pub(crate) fn run_seeds(scenario: Scenario, seeds: u64) -> Option<Coverage> {
+pub(crate) fn run_seeds(scenario: impl Scenario, seeds: u64) -> Option<Coverage> {
     if let Some(seed) = setting("JMS_SIM_SEED") {
         assert!(run_seed(scenario, seed, true).is_some(), "seed {seed} fails");
         return None;

@@ -15,3 +15,4 @@ mod mp3;
 mod readme;
 mod shop;
 mod support;
+mod teashop;

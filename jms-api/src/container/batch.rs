@@ -1,14 +1,14 @@
 //! Handling many messages in one call.
 //!
 //! A batch that fails does not say which message is to blame. So it goes back whole, and a message
-//! that has been delivered before is always handled alone. That needs no memory of the failure, and
+//! that has failed before is always handled alone. That needs no memory of the failure, and
 //! so also holds across processes and crashes.
 
 use std::time::Duration;
 
 use jms_core::{
     Bytes, Delivery, Destination, ListenerContext, Message, Receipt, ReceivedMessage, Result,
-    SendOptions,
+    Schedule, SendOptions,
 };
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -45,7 +45,7 @@ impl Batching {
 }
 
 fn goes_alone(delivery: &Delivery) -> bool {
-    delivery.is_redelivered() || delivery.is_last_attempt()
+    delivery.delivery_count() > 1 + delivery.snoozes() || delivery.is_last_attempt()
 }
 
 impl ContainerBuilder {
@@ -54,7 +54,7 @@ impl ContainerBuilder {
     ///
     /// The batch and what the handler sends commit in one transaction. If the handler fails or
     /// rejects, each message comes again in a batch of its own, so only a bad one is retried further
-    /// and dead-lettered.
+    /// and dead-lettered. A [`snooze`](super::snooze) puts the whole batch off.
     ///
     /// ```
     /// use std::time::Duration;
@@ -142,6 +142,21 @@ impl BatchContext {
     /// See [`Context::records`].
     pub async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
         self.0.records(prefix).await
+    }
+
+    /// See [`Context::cancel_delayed`].
+    pub async fn cancel_delayed(&self, destination: &Destination, key: &str) -> Result<bool> {
+        self.0.cancel_delayed(destination, key).await
+    }
+
+    /// See [`Context::put_schedule`].
+    pub async fn put_schedule(&self, schedule: Schedule) -> Result<()> {
+        self.0.put_schedule(schedule).await
+    }
+
+    /// See [`Context::remove_schedule`].
+    pub async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.0.remove_schedule(name).await
     }
 
     /// Moves the deadline of every message in the batch; see [`Delivery::extend_deadline`].

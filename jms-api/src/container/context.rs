@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use jms_core::{
     Bytes, Delivery, Destination, Error, ErrorKind, ListenerContext, Message, Receipt,
-    ReceivedMessage, Result, SendOptions,
+    ReceivedMessage, Result, Schedule, SendOptions,
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -34,7 +34,7 @@ struct Call {
 /// What a handler has asked for.
 #[derive(Debug, Default)]
 pub(super) struct Work {
-    /// Whether it has sent something, or changed a record.
+    /// Whether it has sent or changed something.
     pub(super) has_effects: bool,
     pub(super) reply: Option<Box<(Destination, Message)>>,
 }
@@ -131,6 +131,21 @@ impl Context {
     /// Cancel safety: it changes nothing.
     pub async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
         self.0.session.records(prefix).await
+    }
+
+    /// See [`Session::cancel_delayed`](crate::Session::cancel_delayed).
+    pub async fn cancel_delayed(&self, destination: &Destination, key: &str) -> Result<bool> {
+        self.session_for_effect()?.cancel_delayed(destination, key).await
+    }
+
+    /// See [`Session::put_schedule`](crate::Session::put_schedule).
+    pub async fn put_schedule(&self, schedule: Schedule) -> Result<()> {
+        self.session_for_effect()?.put_schedule(schedule).await
+    }
+
+    /// See [`Session::remove_schedule`](crate::Session::remove_schedule).
+    pub async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.session_for_effect()?.remove_schedule(name).await
     }
 
     /// See [`Delivery::extend_deadline`].

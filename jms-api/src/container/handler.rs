@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 
 use futures::FutureExt;
 use jms_core::internal::panic_text;
@@ -13,7 +14,8 @@ use super::Context;
 /// A handler's failure. `?` converts any error.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
-/// What a handler returns. An error has the message redelivered, unless it is a [`reject`].
+/// What a handler returns. An error has the message redelivered, unless it is a [`reject`] or a
+/// [`snooze`].
 ///
 /// A handler that is a named function has this as its return type. Inside it, `?` converts any
 /// error, `anyhow`'s included.
@@ -100,12 +102,53 @@ impl Display for Rejection {
 
 impl std::error::Error for Rejection {}
 
-/// The reason, if `error` is a rejection or wraps one.
-pub(super) fn rejection_in(error: &HandlerError) -> Option<&str> {
+/// The error for a message that cannot be handled yet. It comes again once `wait` has passed, also
+/// after a restart, and spends no attempt. In a transaction what the handler sent is discarded.
+///
+/// Other messages go on meanwhile, except those of its group.
+///
+/// ```
+/// use std::time::Duration;
+/// use jms_api::ReceivedMessage;
+/// use jms_api::container::{Context, HandlerResult, snooze};
+///
+/// # async fn is_in_stock(_: &ReceivedMessage) -> bool { true }
+/// async fn ship(order: ReceivedMessage, _: Context) -> HandlerResult {
+///     if !is_in_stock(&order).await {
+///         return Err(snooze(Duration::from_secs(600)));
+///     }
+///     Ok(())
+/// }
+/// ```
+pub fn snooze(wait: Duration) -> HandlerError {
+    Box::new(Snooze(wait))
+}
+
+#[derive(Debug)]
+struct Snooze(Duration);
+
+impl Display for Snooze {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the message is snoozed for {}", humantime::format_duration(self.0))
+    }
+}
+
+impl std::error::Error for Snooze {}
+
+fn find_in<T: std::error::Error + 'static>(error: &HandlerError) -> Option<&T> {
     let first: &(dyn std::error::Error + 'static) = &**error;
     std::iter::successors(Some(first), |cause| cause.source())
-        .find_map(|cause| cause.downcast_ref::<Rejection>())
-        .map(|Rejection(reason)| reason.as_str())
+        .find_map(|cause| cause.downcast_ref())
+}
+
+/// The reason, if `error` is a rejection or wraps one.
+pub(super) fn rejection_in(error: &HandlerError) -> Option<&str> {
+    find_in(error).map(|Rejection(reason)| reason.as_str())
+}
+
+/// The wait, if `error` is a snooze or wraps one.
+pub(super) fn snooze_in(error: &HandlerError) -> Option<Duration> {
+    find_in(error).map(|Snooze(wait)| *wait)
 }
 
 /// Runs the application's code. `Err` has the text of its panic.

@@ -50,7 +50,7 @@ use tokio::task::JoinHandle;
 pub use self::batch::BatchContext;
 pub use self::builder::ContainerBuilder;
 pub use self::context::Context;
-pub use self::handler::{Handler, HandlerError, HandlerResult, reject};
+pub use self::handler::{Handler, HandlerError, HandlerResult, reject, snooze};
 use self::supervisor::Control;
 
 /// A running pool of handlers.
@@ -77,6 +77,32 @@ impl Container {
     /// Whether it is attached to its source, and not waiting for a connection or shutting down.
     pub fn is_connected(&self) -> bool {
         self.control.is_connected.load(SeqCst)
+    }
+
+    /// Waits until the container has nothing left to do: it has handled and settled every message that
+    /// has been sent, and its workers wait for more. It is meant for tests.
+    ///
+    /// Messages that are delayed or [snoozed](snooze) do not count. Those that wait for a retry or for
+    /// a rate limit do. It fails with `IllegalState` if the container has ended.
+    ///
+    /// Cancel safety: it changes nothing.
+    pub async fn idle(&self) -> Result<()> {
+        let mut consumers = self.control.consumer.subscribe();
+        let waiting = async {
+            loop {
+                let consumer = consumers.borrow_and_update().clone();
+                if let Some(consumer) = consumer {
+                    match consumer.idle().await {
+                        Err(error) if error.kind() != ErrorKind::Unsupported => {}
+                        outcome => return outcome,
+                    }
+                }
+                // The connection is being restored, or replaced.
+                let _ = tokio::time::timeout(Duration::from_secs(1), consumers.changed()).await;
+            }
+        };
+        let ended = || Err(Error::new(ErrorKind::IllegalState, "the container has ended"));
+        self.control.stop.run_until_cancelled(waiting).await.unwrap_or_else(ended)
     }
 
     /// Waits until the container gives up, and says why. It does so only when connecting again

@@ -8,10 +8,10 @@ use futures::StreamExt;
 use futures::future::{join, join_all, select_all};
 use jms_core::internal::Backoff;
 use jms_core::{
-    AckMode, Capability, Connection, ConnectionEvent, Destination, Error, ErrorKind, Events,
-    ListenOptions, Listening, MessageId, Result,
+    AckMode, Capability, Closer, Connection, ConnectionEvent, Destination, Error, ErrorKind,
+    Events, ListenOptions, Listening, MessageId, Result,
 };
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +32,8 @@ pub(super) struct Control {
     pub(super) abort: CancellationToken,
     pub(super) cancelled_calls: AtomicUsize,
     pub(super) is_connected: AtomicBool,
+    /// The consumer of one of the workers, on the latest connection.
+    pub(super) consumer: watch::Sender<Option<Closer>>,
 }
 
 /// A worker's handler, which outlives connections. It is empty after a panic.
@@ -84,6 +86,7 @@ impl Supervisor {
     pub(super) async fn run(mut self, started: oneshot::Sender<()>) -> Result<()> {
         let control = self.pool.control.clone();
         let served = control.stop.run_until_cancelled(self.serve(started)).await.unwrap_or(Ok(()));
+        control.stop.cancel();
         let out_of_time = async {
             control.time_is_up.cancelled().await;
             control.abort.cancel();
@@ -182,6 +185,7 @@ impl Supervisor {
         filled.into_iter().collect::<Result<()>>()?;
         connection.start().await?;
         pool.control.is_connected.store(true, SeqCst);
+        pool.control.consumer.send_replace(listeners.first().map(Listening::closer));
         Ok(())
     }
 

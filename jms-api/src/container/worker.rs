@@ -14,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Work;
-use super::handler::{caught, rejection_in};
+use super::handler::{caught, rejection_in, snooze_in};
 use super::supervisor::{Held, Pool, Slot};
 use super::{Context, HandlerResult, reject};
 use crate::copies::{dead_letter, keeping};
@@ -83,8 +83,17 @@ impl Settler {
         };
         let is_alone = others.is_empty();
         let mut context = Context::new(delivery, others, session.clone());
-        let handled = call(handler, &context).await;
-        match (handled, context.end().await?) {
+        let mut handled = call(handler, &context).await;
+        let ended = context.end().await?;
+        if let Some(wait) = handled.as_ref().err().and_then(snooze_in) {
+            match Box::pin(session.snooze(wait)).await {
+                Err(refusal) if refusal.kind() == ErrorKind::Unsupported => {
+                    handled = Err(refusal.into());
+                }
+                snoozed => return Ok(snoozed?),
+            }
+        }
+        match (handled, ended) {
             (Ok(()), (delivery, Work { reply: None, .. })) => self.consume(delivery, session).await,
             (Err(failure), _) if !is_alone => Err(failure),
             (handled, (delivery, work)) => {

@@ -113,8 +113,15 @@ impl Factory {
             if let Some(ignored) = rule.settings.iter().find(is_ignored) {
                 return Err(self.cannot_honour(ignored, "its provider has no such setting"));
             }
-            let policy = policy_of(self.fallback.clone(), &rule.settings)?;
-            policies = policies.with(&rule.pattern.to_string(), policy)?;
+            let mut inherited = self.fallback.clone();
+            if rule.pattern.is_queue() {
+                (inherited.retain, inherited.retain_bytes, inherited.last_value_key) =
+                    (None, None, None);
+            }
+            let policy = policy_of(inherited, &rule.settings)?;
+            policies = policies.with(&rule.pattern.to_string(), policy).map_err(|error| {
+                rule.settings.first().map_or(error.clone(), |first| reworded(&first.origin, &error))
+            })?;
         }
         Ok(policies)
     }

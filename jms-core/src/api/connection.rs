@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 
@@ -128,6 +129,12 @@ pub trait Connection: Debug + Send + Sync {
         false
     }
 
+    /// The time by which messages are stamped. It is the system's, except that a `mem://` provider
+    /// follows a Tokio clock that was paused when it opened.
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
     /// Faults and notices from now on: JMS's exception listener. The stream ends with the
     /// connection.
     fn events(&self) -> Events;
@@ -164,6 +171,10 @@ impl<C: Connection + ?Sized> Connection for Arc<C> {
 
     fn is_in_process(&self) -> bool {
         (**self).is_in_process()
+    }
+
+    fn now(&self) -> SystemTime {
+        (**self).now()
     }
 
     fn events(&self) -> Events {

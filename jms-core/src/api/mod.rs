@@ -17,5 +17,5 @@ pub use consumer::{Consumer, ConsumerExt};
 pub use handles::{Closer, Deliveries, ListenerContext, Listening};
 pub use listener::{ListenOptions, ListenerResult, MessageListener};
 pub use producer::Producer;
-pub use session::Session;
+pub use session::{Session, SessionExt};
 pub use transaction::Transaction;

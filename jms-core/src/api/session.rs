@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{BrowseOptions, Browser, Consumer, Producer, Transaction};
-use crate::{AckMode, Destination, Result, SendOptions, SessionKey, Source};
+use crate::{
+    AckMode, Destination, Error, ErrorKind, Result, Schedule, SendOptions, SessionKey, Source,
+    StoredSchedule,
+};
 
 /// One ordered line of work: its sends keep their order, and its receives share one mode of
 /// acknowledgement or one transaction. Give each task its own.
@@ -140,6 +143,45 @@ pub trait Session: Debug + Send + Sync {
     /// Cancel safety: it changes nothing.
     async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>>;
 
+    /// Cancels the message that waits in `destination` under this [key](SendOptions::delay_key). True
+    /// means that it will never be delivered. False means that none waits: it has become due, or was
+    /// never sent.
+    ///
+    /// In a transacted session it takes effect at the commit. If the message becomes due before that,
+    /// the commit rolls back, so the answer always holds.
+    ///
+    /// Cancel safety: once polled, it may take effect. In a transaction, a call that is dropped or
+    /// fails makes the commit roll back.
+    async fn cancel_delayed(&self, _destination: &Destination, _key: &str) -> Result<bool> {
+        Err(not_passed_on("cancel_delayed"))
+    }
+
+    /// Stores a schedule, in place of any with its name. If their recurrences are the same, the next
+    /// occurrence stays as it is, so a program can put its schedules at every start.
+    ///
+    /// In a transacted session it takes effect at the commit.
+    ///
+    /// Cancel safety: as [`cancel_delayed`](Self::cancel_delayed).
+    async fn put_schedule(&self, _schedule: Schedule) -> Result<()> {
+        Err(not_passed_on("put_schedule"))
+    }
+
+    /// Deletes a schedule, and says whether there was one. What it has sent stays.
+    ///
+    /// In a transacted session it takes effect at the commit.
+    ///
+    /// Cancel safety: as [`cancel_delayed`](Self::cancel_delayed).
+    async fn remove_schedule(&self, _name: &str) -> Result<bool> {
+        Err(not_passed_on("remove_schedule"))
+    }
+
+    /// The committed schedules, in the order of their names.
+    ///
+    /// Cancel safety: it changes nothing.
+    async fn schedules(&self) -> Result<Vec<StoredSchedule>> {
+        Err(not_passed_on("schedules"))
+    }
+
     /// Waits for a running listener and for pipelined sends, then closes the session's children,
     /// rolls back, and returns unacknowledged messages. Closing again does nothing.
     ///
@@ -149,3 +191,23 @@ pub trait Session: Debug + Send + Sync {
     /// Cancel safety: the rest is done by the next `close`, or when the last handle is dropped.
     async fn close(&self) -> Result<()>;
 }
+
+fn not_passed_on(method: &str) -> Error {
+    let description =
+        format!("this wrapper of a session does not pass {method} on; add that to it");
+    Error::new(ErrorKind::Unsupported, description)
+}
+
+/// The generic methods of every [`Session`].
+pub trait SessionExt: Session {
+    /// As [`create_consumer`](Session::create_consumer), from a [`Destination`] as well as a
+    /// [`Source`]. It takes what `Container::builder` takes.
+    fn consumer(
+        &self,
+        source: impl Into<Source>,
+    ) -> impl Future<Output = Result<Box<dyn Consumer>>> + Send {
+        self.create_consumer(source.into())
+    }
+}
+
+impl<S: Session + ?Sized> SessionExt for S {}

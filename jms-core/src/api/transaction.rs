@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use super::{Consumer, Producer, Session};
 use crate::{
-    AckMode, Delivery, Error, ErrorKind, Message, Receipt, Received, Result, SendOptions,
-    SessionKey,
+    AckMode, Delivery, Destination, Error, ErrorKind, Message, Receipt, Received, Result, Schedule,
+    SendOptions, SessionKey,
 };
 
 /// A session's open transaction, which rolls back unless it is committed.
@@ -136,6 +136,25 @@ impl<'a> Transaction<'a> {
     /// See [`Session::records`]. This transaction's own changes do not show.
     pub async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
         self.session.records(prefix).await
+    }
+
+    /// See [`Session::cancel_delayed`].
+    pub async fn cancel_delayed(&mut self, destination: &Destination, key: &str) -> Result<bool> {
+        self.transacted()?.cancel_delayed(destination, key).await
+    }
+
+    /// See [`Session::put_schedule`].
+    pub async fn put_schedule(&mut self, schedule: Schedule) -> Result<()> {
+        self.transacted()?.put_schedule(schedule).await
+    }
+
+    /// See [`Session::remove_schedule`].
+    pub async fn remove_schedule(&mut self, name: &str) -> Result<bool> {
+        self.transacted()?.remove_schedule(name).await
+    }
+
+    fn transacted(&self) -> Result<&dyn Session> {
+        self.check_member("session", self.session.key()).map(|()| &*self.session)
     }
 
     /// See [`Session::commit`].

@@ -73,6 +73,19 @@ capabilities! {
     Backlogs => "measuring a backlog",
     /// The calls of an [`Admin`](crate::Admin), other than `backup`.
     Administration => "administration",
+    /// Delayed messages that can be replaced and cancelled; see
+    /// [`SendOptions::delay_key`](crate::SendOptions::delay_key).
+    DelayKeys => "delay keys",
+    /// Messages that are sent again and again; see [`Schedule`](crate::Schedule).
+    Schedules => "schedules",
+    /// [`Delivery::snooze`](crate::Delivery::snooze).
+    Snoozing => "snoozing",
+    /// A [policy](crate::DestinationPolicy)'s `rate` and `max_in_flight`.
+    Pacing => "rate and in-flight limits",
+    /// Topics that keep their messages, and subscriptions with a [`Start`](crate::Start).
+    Retention => "retained topics",
+    /// [`Listening::idle`](crate::Listening::idle), and a container's `idle`.
+    IdleWaiting => "waiting until idle",
 }
 
 impl fmt::Display for Capability {

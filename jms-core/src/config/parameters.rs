@@ -6,7 +6,7 @@ use crate::{
 };
 
 impl ProviderUrl {
-    /// Takes the parameters that bound destinations and set their retries, over `base`. They are
+    /// Takes the parameters of a destination's policy, over `base`. They are
     /// meant for the [fallback](crate::Policies::fallback) of the provider's policies.
     pub fn take_policy(&mut self, base: DestinationPolicy) -> Result<DestinationPolicy> {
         let mut policy = base;
@@ -16,6 +16,11 @@ impl ProviderUrl {
         policy.overflow = self.take("overflow")?.unwrap_or(policy.overflow);
         policy.send_timeout = self.take_duration("send-timeout")?.unwrap_or(policy.send_timeout);
         policy.dead_letter_queue = self.take("dead-letter-queue")?.or(policy.dead_letter_queue);
+        policy.rate = self.take("rate")?.or(policy.rate);
+        policy.max_in_flight = self.take_count("max-in-flight")?.or(policy.max_in_flight);
+        policy.retain = self.take_duration("retain")?.or(policy.retain);
+        policy.retain_bytes = self.take_size("retain-size")?.or(policy.retain_bytes);
+        policy.last_value_key = self.take("last-value-key")?.or(policy.last_value_key);
 
         let retries = &mut policy.redelivery;
         let limit = self.take_with("max-deliveries", |text| match text {

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Rate;
 use crate::destination::levels_match;
-use crate::{Destination, Error, ErrorKind, Result};
+use crate::error::quoted;
+use crate::identifier::is_identifier;
+use crate::{Capabilities, Capability, Destination, Error, ErrorKind, Result};
 
 /// What happens to a message whose processing failed.
 ///
@@ -130,7 +133,8 @@ impl FromStr for Overflow {
     }
 }
 
-/// The bounds and retry rules of a queue, or of each subscription to a topic.
+/// The bounds, retry rules and pace of a queue or of each subscription to a topic, and what a topic
+/// retains.
 ///
 /// A destination is full once it has reached a bound, so one send or transaction may overdraw it.
 /// Messages that consumers hold unacknowledged count.
@@ -152,6 +156,18 @@ pub struct DestinationPolicy {
     pub redelivery: RedeliveryPolicy,
     /// Where dead letters go. Default: [`Destination::dead_letter_queue`].
     pub dead_letter_queue: Option<Destination>,
+    /// The limit on deliveries, to all consumers together. Default: none.
+    pub rate: Option<Rate>,
+    /// The most messages that all consumers together hold unacknowledged. Default: no limit.
+    pub max_in_flight: Option<u32>,
+    /// How long a topic keeps each message for later subscriptions. With neither this nor
+    /// `retain_bytes`, it keeps none.
+    pub retain: Option<Duration>,
+    /// How much of its newest messages a topic keeps.
+    pub retain_bytes: Option<u64>,
+    /// The property by which [`Start::Last`](crate::Start::Last) tells a retained topic's messages
+    /// apart.
+    pub last_value_key: Option<String>,
 }
 
 impl Default for DestinationPolicy {
@@ -164,6 +180,11 @@ impl Default for DestinationPolicy {
             send_timeout: Duration::from_secs(30),
             redelivery: RedeliveryPolicy::default(),
             dead_letter_queue: None,
+            rate: None,
+            max_in_flight: None,
+            retain: None,
+            retain_bytes: None,
+            last_value_key: None,
         }
     }
 }
@@ -216,6 +237,47 @@ impl DestinationPolicy {
         self
     }
 
+    /// Limits how often messages are delivered.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.rate = Some(rate);
+        self
+    }
+
+    /// Limits the messages that consumers hold unacknowledged.
+    pub fn max_in_flight(mut self, messages: u32) -> Self {
+        self.max_in_flight = Some(messages);
+        self
+    }
+
+    /// Has a topic keep each message for this long.
+    pub fn retain(mut self, time: Duration) -> Self {
+        self.retain = Some(time);
+        self
+    }
+
+    /// Has a topic keep this much of its newest messages.
+    pub fn retain_bytes(mut self, bytes: u64) -> Self {
+        self.retain_bytes = Some(bytes);
+        self
+    }
+
+    /// Names the property whose value is a retained message's key.
+    pub fn last_value_key(mut self, property: impl Into<String>) -> Self {
+        self.last_value_key = Some(property.into());
+        self
+    }
+
+    /// Whether it limits the rate or the messages in flight.
+    pub fn is_paced(&self) -> bool {
+        self.rate.is_some() || self.max_in_flight.is_some()
+    }
+
+    /// Whether a topic with this policy keeps its messages.
+    pub fn retains(&self) -> bool {
+        self.retain.is_some() || self.retain_bytes.is_some()
+    }
+
+    /// Checks each setting alone.
     pub(crate) fn validate(&self) -> Result<()> {
         let refuse = |description| Err(Error::new(ErrorKind::InvalidConfiguration, description));
         if [Some(self.max_memory_bytes), self.max_stored_bytes, self.max_messages]
@@ -223,12 +285,35 @@ impl DestinationPolicy {
         {
             return refuse("a destination's bound is 0, so nothing fits; raise it".to_owned());
         }
+        if self.max_in_flight == Some(0) {
+            return refuse(
+                "max-in-flight is 0; allow at least 1 message, or pause the queue".into(),
+            );
+        }
+        if self.retain == Some(Duration::ZERO) || self.retain_bytes == Some(0) {
+            return refuse("retain or retain-size is 0; raise it, or leave it out".into());
+        }
+        if let Some(key) = self.last_value_key.as_deref().filter(|key| !is_identifier(key)) {
+            return refuse(format!(
+                "last-value-key is {}; give the name of a property",
+                quoted(key)
+            ));
+        }
         match &self.dead_letter_queue {
             Some(queue) if queue.is_topic() || queue.is_temporary() => {
                 refuse(format!("dead letters cannot go to {queue}; name a lasting queue"))
             }
             _ => self.redelivery.validate(),
         }
+    }
+
+    fn validate_whole(&self) -> Result<()> {
+        if self.last_value_key.is_some() && !self.retains() {
+            let description =
+                "last-value-key needs a topic that keeps its messages; add retain or retain-size";
+            return Err(Error::new(ErrorKind::InvalidConfiguration, description));
+        }
+        self.validate()
     }
 }
 
@@ -258,16 +343,21 @@ impl Policies {
     /// pattern's text.
     ///
     /// It fails with `InvalidDestination` for a malformed pattern, and with `InvalidConfiguration`
-    /// for a bound of 0 or dead letters that go to anything but a lasting queue.
+    /// for a bound of 0, dead letters that go to anything but a lasting queue, or a queue that retains.
     pub fn with(mut self, pattern: &str, policy: DestinationPolicy) -> Result<Self> {
-        policy.validate()?;
-        self.rules.push((pattern.parse()?, policy));
+        policy.validate_whole()?;
+        let pattern: Destination = pattern.parse()?;
+        if pattern.is_queue() && policy.retains() {
+            let description = format!("{pattern} cannot retain messages; only a topic can");
+            return Err(Error::new(ErrorKind::InvalidConfiguration, description));
+        }
+        self.rules.push((pattern, policy));
         Ok(self)
     }
 
     /// Sets the policy of destinations that no rule matches. It is checked as a [rule](Self::with) is.
     pub fn with_fallback(mut self, policy: DestinationPolicy) -> Result<Self> {
-        policy.validate()?;
+        policy.validate_whole()?;
         self.fallback = policy;
         Ok(self)
     }
@@ -293,6 +383,24 @@ impl Policies {
             pattern.kind() == destination.kind() && levels_match(pattern.name(), destination.name())
         });
         matching.map_or(&self.fallback, |(_, policy)| policy)
+    }
+
+    /// For a provider: fails with `Unsupported` if any policy needs more than is `offered`.
+    pub fn check_offered(&self, provider: &str, offered: Capabilities) -> Result<()> {
+        let needs = [
+            (Capability::Pacing, "rate and max-in-flight", self.iter().any(|one| one.is_paced())),
+            (Capability::Retention, "retain and retain-size", self.iter().any(|one| one.retains())),
+        ];
+        match needs.into_iter().find(|(needed, _, is_used)| *is_used && !offered.has(*needed)) {
+            Some((capability, settings, _)) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "{provider} does not offer {capability}; leave out {settings}, or use another \
+                     provider"
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Whether a queue takes dead letters, by its name or because a policy sends them there.

@@ -1,6 +1,6 @@
 //! Settings of a producer or of one send.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,12 @@ pub enum Dedup {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DeliveryTime {
+    After(Duration),
+    At(SystemTime),
+}
+
 /// Settings of a producer, or of one send. What a send leaves unset comes from its producer, and
 /// then from the defaults: persistent, priority 4, no expiry, no delay.
 ///
@@ -53,7 +59,8 @@ pub struct SendOptions {
     pub(crate) delivery_mode: Option<DeliveryMode>,
     pub(crate) priority: Option<Priority>,
     pub(crate) time_to_live: Option<Duration>,
-    pub(crate) delivery_delay: Option<Duration>,
+    pub(crate) delivery_time: Option<DeliveryTime>,
+    pub(crate) delay_key: Option<Box<str>>,
     pub(crate) dedup: Option<Box<Dedup>>,
     pub(crate) forwarded: Option<Box<Headers>>,
 }
@@ -100,7 +107,24 @@ impl SendOptions {
 
     /// Holds the message back until this long after the send.
     pub fn delivery_delay(mut self, delay: Duration) -> Self {
-        self.delivery_delay = Some(delay);
+        self.delivery_time = Some(DeliveryTime::After(delay));
+        self
+    }
+
+    /// Holds the message back until this time, in place of any [delay](Self::delivery_delay). A time
+    /// that has passed holds nothing back.
+    pub fn deliver_at(mut self, time: SystemTime) -> Self {
+        self.delivery_time = Some(DeliveryTime::At(time));
+        self
+    }
+
+    /// Names the message for as long as it is held back. It replaces any message of its destination
+    /// that waits under the same key, and [`Session::cancel_delayed`](crate::Session::cancel_delayed)
+    /// cancels it. The key is free again once the message is due.
+    ///
+    /// A topic's message with a key goes to the subscriptions that there are when it is due.
+    pub fn delay_key(mut self, key: impl Into<String>) -> Self {
+        self.delay_key = Some(key.into().into());
         self
     }
 

@@ -1,11 +1,11 @@
 //! What a consumer reads.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::RedeliveryPolicy;
-use crate::{Destination, Result};
+use crate::{Destination, MessageId, Result};
 
 /// How a consumer is attached to a topic. These are JMS's four ways, and no release changes them;
 /// other settings are the [`Source`]'s.
@@ -62,6 +62,23 @@ impl Subscription {
     }
 }
 
+/// Where in a [retained](crate::DestinationPolicy::retain) topic a new subscription begins. It goes on
+/// to the live messages with no gap and no repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message that is retained.
+    Beginning,
+    /// At the first message that reached the topic at this time or later.
+    Time(SystemTime),
+    /// After this message. If that is not retained, creating the consumer fails with
+    /// `InvalidArgument`, since messages may be missing.
+    After(MessageId),
+    /// With the newest message of each [key](crate::DestinationPolicy::last_value_key), or of the topic
+    /// if it has no key.
+    Last,
+}
+
 /// What a consumer reads: a queue or a subscription to a topic, and how.
 ///
 /// Making one fails only for a name that no [`Destination`] can have.
@@ -82,6 +99,7 @@ pub struct Source {
     pub(crate) deadline: Option<Duration>,
     pub(crate) keep_existing: bool,
     pub(crate) discard_backlog: bool,
+    pub(crate) start: Option<Start>,
 }
 
 impl Source {
@@ -126,6 +144,17 @@ impl Source {
     /// when the consumer is created.
     pub fn selector(mut self, selector: impl Into<String>) -> Self {
         self.selector = Some(selector.into());
+        self
+    }
+
+    /// Has a new subscription begin in the topic's past. One that exists goes on where it was.
+    ///
+    /// Creating the consumer fails with `InvalidDestination` if the topic retains nothing.
+    pub fn start(mut self, start: Start) -> Self {
+        self.start = Some(match start {
+            Start::Time(time) if time < SystemTime::UNIX_EPOCH => Start::Beginning,
+            start => start,
+        });
         self
     }
 
@@ -190,6 +219,7 @@ impl From<Destination> for Source {
             deadline: None,
             keep_existing: false,
             discard_backlog: false,
+            start: None,
         }
     }
 }

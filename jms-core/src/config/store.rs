@@ -82,6 +82,11 @@ impl DestinationPolicy {
             ("max-backoff", Some(duration(retries.max_backoff))),
             ("keep-order", Some(retries.keep_order.to_string())),
             ("dead-letter-queue", self.dead_letter_queue.as_ref().map(ToString::to_string)),
+            ("rate", self.rate.map(|rate| rate.to_string())),
+            ("max-in-flight", self.max_in_flight.map(|count| count.to_string())),
+            ("retain", self.retain.map(duration)),
+            ("retain-size", self.retain_bytes.map(size)),
+            ("last-value-key", self.last_value_key.clone()),
         ])
         .collect()
     }
@@ -150,6 +155,11 @@ mod tests {
             .max_memory_bytes(u64::MAX)
             .max_stored_bytes(1_000_000_001)
             .max_messages(2)
+            .rate("7/1h30m".parse().unwrap())
+            .max_in_flight(3)
+            .retain(Duration::from_secs(45 * 86_400))
+            .retain_bytes(5 << 30)
+            .last_value_key("größe")
             .overflow(Overflow::DropOldest)
             .send_timeout(LONGEST_WAIT)
             .dead_letter_queue(Destination::queue("50% off?&a=b é").unwrap());

@@ -155,6 +155,14 @@ impl Message {
         }
     }
 
+    /// The key that it was [sent with](crate::SendOptions::delay_key), if any.
+    pub fn delay_key(&self) -> Option<&str> {
+        match self.property_value(property_names::DELAY_KEY)? {
+            PropertyValue::String(key) => Some(key),
+            _ => None,
+        }
+    }
+
     /// Sets `JMSCorrelationID`, to a message id or any text.
     #[must_use]
     pub fn with_correlation_id(mut self, id: impl Into<String>) -> Self {

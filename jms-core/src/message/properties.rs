@@ -46,6 +46,12 @@ pub mod property_names {
     pub const DEAD_LETTER_CLIENT_ID: &str = "JMS_DeadLetterClientId";
     /// On a dead letter: how many times it had been delivered.
     pub const DEAD_LETTER_DELIVERIES: &str = "JMS_DeadLetterDeliveries";
+    /// On a message that was sent with a [delay key](crate::SendOptions::delay_key): that key.
+    pub const DELAY_KEY: &str = "JMS_DelayKey";
+    /// On a message of a [schedule](crate::Schedule): its name.
+    pub const SCHEDULE: &str = "JMS_Schedule";
+    /// On a message of a schedule: the time of its occurrence, in milliseconds since the Unix epoch.
+    pub const SCHEDULED_TIME: &str = "JMS_ScheduledTime";
     /// The trace and the span that sent the message, as W3C Trace Context writes them.
     pub const TRACEPARENT: &str = "traceparent";
     /// What tracing systems add to [`TRACEPARENT`].

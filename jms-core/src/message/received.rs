@@ -1,5 +1,7 @@
 //! A message as an application sees it.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
@@ -7,6 +9,7 @@ use super::{
     Body, DeliveryMode, Envelope, FromValue, Headers, MapBody, Message, MessageId, Priority,
     PropertyValue, StreamReader, property_names,
 };
+use crate::runtime::time_of;
 use crate::{Destination, Result};
 
 /// A message that was received or browsed. It cannot be changed, is cheap to clone, and stays
@@ -29,6 +32,7 @@ pub struct ReceivedMessage {
     envelope: Envelope,
     delivery_count: u32,
     pub(crate) is_last_attempt: bool,
+    pub(crate) snoozes: u16,
     receipt_properties: Vec<(&'static str, PropertyValue)>,
 }
 
@@ -36,7 +40,13 @@ impl ReceivedMessage {
     /// The `delivery_count`th hand-over of a message, counting from 1.
     pub fn new(envelope: Envelope, delivery_count: u32) -> Self {
         let delivery_count = delivery_count.max(1);
-        Self { envelope, delivery_count, is_last_attempt: false, receipt_properties: Vec::new() }
+        Self {
+            envelope,
+            delivery_count,
+            is_last_attempt: false,
+            snoozes: 0,
+            receipt_properties: Vec::new(),
+        }
     }
 
     pub(crate) fn stamp(&mut self, name: &'static str, value: impl Into<PropertyValue>) {
@@ -97,6 +107,17 @@ impl ReceivedMessage {
     /// broker knows its limit.
     pub fn is_last_attempt(&self) -> bool {
         self.is_last_attempt
+    }
+
+    /// How many of the earlier deliveries were [snoozed](crate::Delivery::snooze), up to 65,535.
+    pub fn snoozes(&self) -> u32 {
+        self.snoozes.into()
+    }
+
+    /// For a message of a [`Schedule`](crate::Schedule), the time of its occurrence.
+    pub fn scheduled_time(&self) -> Option<SystemTime> {
+        let millis: i64 = self.property(property_names::SCHEDULED_TIME).ok()??;
+        time_of(u64::try_from(millis).ok()?)
     }
 
     /// `JMSXGroupID`.

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Administer, Few};
 use crate::config::Dedup;
-use crate::{Destination, Envelope, Priority, RedeliveryPolicy, Selector, Subscription};
+use crate::{
+    Destination, Envelope, Priority, RedeliveryPolicy, Schedule, Selector, Start, Subscription,
+};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -45,7 +47,7 @@ pub enum Command {
     /// Detaches the session's consumers, fails its waiting sends and returns its unsettled
     /// messages as failed deliveries. Replies once its lazy acknowledgements are safe.
     CloseSession { session: SessionId },
-    /// Sends outside any transaction. Replies `Done`, `Duplicate` or `Credit` once the message is
+    /// Sends outside any transaction. Replies `Done`, `Duplicate`, `Replaced` or `Credit` once the message is
     /// as safe as its delivery mode asks. A temporary destination that does not exist is
     /// `InvalidDestination`.
     Send { session: SessionId, operation: OperationId, outgoing: Outgoing },
@@ -102,6 +104,53 @@ pub enum Command {
     Measure { consumer: ConsumerId },
     /// An operator's request.
     Administer(Box<Administer>),
+    /// Changes what is to be sent later. Replies once that is safe, with `Absent` if there is nothing
+    /// to cancel or remove. A dry run gives the same reply, and changes nothing.
+    Reschedule { change: Box<ScheduleChange>, dry_run: bool },
+    /// Reads schedules in the order of their names, from the first above `after`. Replies `Schedules`,
+    /// with none only at the end.
+    ReadSchedules { after: Option<String> },
+    /// Replies once this transport's consumers of the same queue or subscription all wait for a
+    /// message, hold none, and have none coming but those that are delayed or snoozed. It may also
+    /// reply `AskAgain`.
+    AwaitIdle { consumer: ConsumerId },
+    /// Replies once no command waits for the backend's disk.
+    AwaitDisk,
+}
+
+/// A change to what is to be sent later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum ScheduleChange {
+    /// Deletes the message that waits under this [key](crate::SendOptions::delay_key). In a commit,
+    /// its absence fails the transaction.
+    Cancel { destination: Destination, key: String },
+    /// Stores a schedule. If its recurrence is the stored one's, so is its next occurrence. Otherwise
+    /// `origin`, which is random, is the first half of its messages' ids.
+    Put { schedule: Box<Schedule>, origin: [u8; 16] },
+    /// Deletes a schedule.
+    Remove { name: String },
+}
+
+impl ScheduleChange {
+    /// The destination that it names.
+    pub fn destination(&self) -> Option<&Destination> {
+        match self {
+            Self::Cancel { destination, .. } => Some(destination),
+            Self::Put { schedule, .. } => Some(&schedule.destination),
+            Self::Remove { .. } => None,
+        }
+    }
+
+    /// Roughly the memory that the change takes, for budgets.
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Cancel { destination, key } => destination.name().len() + key.len(),
+                Self::Put { schedule, .. } => schedule.footprint(),
+                Self::Remove { name } => name.len(),
+            }
+    }
 }
 
 /// A message on its way in.
@@ -114,11 +163,13 @@ pub struct Outgoing {
     pub dedup: Option<Box<Dedup>>,
     /// Whether the producer would like a [`Reply::Credit`](super::Reply::Credit).
     pub wants_credit: bool,
+    /// Whether it replaces the message that waits under its [key](crate::Message::delay_key).
+    pub replaces: bool,
 }
 
 impl From<Envelope> for Outgoing {
     fn from(envelope: Envelope) -> Self {
-        Self { envelope, dedup: None, wants_credit: false }
+        Self { envelope, dedup: None, wants_credit: false, replaces: false }
     }
 }
 
@@ -164,12 +215,15 @@ pub struct Commit {
     pub acknowledged: Vec<Tag>,
     /// What it does to keyed records, in order.
     pub records: Vec<RecordChange>,
+    /// What it cancels and does to schedules, in order and before its sends.
+    pub rescheduled: Vec<ScheduleChange>,
 }
 
 impl Commit {
     /// A transaction that does nothing yet.
     pub fn new(session: SessionId, transaction: OperationId) -> Self {
-        Self { session, transaction, sends: vec![], acknowledged: vec![], records: vec![] }
+        let (sends, acknowledged, records, rescheduled) = Default::default();
+        Self { session, transaction, sends, acknowledged, records, rescheduled }
     }
 
     /// What returns its messages, for a transport that refuses it without passing it on.
@@ -202,6 +256,8 @@ pub struct Attach {
     /// See [`Source::discard_backlog`](crate::Source::discard_backlog). Without it, dead-letter the
     /// backlog of a durable subscription that this replaces, or refuse with `IllegalState`.
     pub discard_backlog: bool,
+    /// Where in a retained topic the subscription begins, if it is a new one.
+    pub start: Option<Start>,
 }
 
 impl Attach {
@@ -219,6 +275,7 @@ impl Attach {
             deadline: None,
             keep_existing: false,
             discard_backlog: false,
+            start: None,
         }
     }
 }
@@ -309,6 +366,8 @@ pub enum Outcome {
     /// As `Retry`, with the error for an operator to see. Only a provider that declares
     /// [`OperatorBrowsing`](crate::Capability::OperatorBrowsing) is given this.
     Failed(String),
+    /// Put it back after this long, and spend no attempt. Only its own group waits for it.
+    Snooze(Duration),
 }
 
 /// A request for part of a queue.

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{
     Administer, Answer, Attach, Backend, Backups, Browse, Command, Commit, EventSink, Hello,
-    Outcome, Outgoing, RecordChange, Transport,
+    Outcome, Outgoing, RecordChange, ScheduleChange, Transport,
 };
 use crate::{Destination, Metadata, Result};
 
@@ -15,12 +15,16 @@ use crate::{Destination, Metadata, Result};
 pub enum Action<'a> {
     /// Sends a message, alone or in a transaction.
     Send(&'a Outgoing),
-    /// Commits a transaction. Each of its sends and records is an action too.
+    /// Commits a transaction. Each of its sends and changes is an action too.
     Commit(&'a Commit),
     /// Changes a keyed record.
     ChangeRecord(&'a RecordChange),
     /// Reads keyed records.
     ReadRecords,
+    /// Cancels a delayed message, or changes a schedule.
+    Reschedule(&'a ScheduleChange),
+    /// Reads schedules.
+    ReadSchedules,
     /// Starts a consumer.
     Receive(&'a Attach),
     /// Settles messages that it has received.
@@ -60,8 +64,11 @@ fn check(command: &Command, permit: impl Fn(Action<'_>) -> Result<()>) -> Result
         Command::Commit(commit) => {
             commit.sends.iter().map(Action::Send).try_for_each(&permit)?;
             commit.records.iter().map(Action::ChangeRecord).try_for_each(&permit)?;
+            commit.rescheduled.iter().map(Action::Reschedule).try_for_each(&permit)?;
             permit(Action::Commit(commit))
         }
+        Command::Reschedule { change, .. } => permit(Action::Reschedule(change)),
+        Command::ReadSchedules { .. } => permit(Action::ReadSchedules),
         Command::ReadRecords { .. } => permit(Action::ReadRecords),
         Command::Attach(attach) => permit(Action::Receive(attach)),
         Command::Settle { outcome, .. } => permit(Action::Settle(outcome)),
@@ -81,6 +88,8 @@ fn check(command: &Command, permit: impl Fn(Action<'_>) -> Result<()>) -> Result
         | Command::StopFetching { .. }
         | Command::ExtendDeadline { .. }
         | Command::Measure { .. }
+        | Command::AwaitIdle { .. }
+        | Command::AwaitDisk
         | Command::Close => Ok(()),
     }
 }

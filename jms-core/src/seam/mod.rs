@@ -20,7 +20,7 @@ pub use administration::{Administer, Backups, BulkAction, BulkCursor, BulkOperat
 pub use answer::{Answer, PendingReply, Responder};
 pub use command::{
     Attach, Browse, Command, Commit, ConsumerId, Credit, Fetch, LastAttempts, OperationId, Outcome,
-    Outgoing, RecordChange, SessionId, Tag, Wait,
+    Outgoing, RecordChange, ScheduleChange, SessionId, Tag, Wait,
 };
 pub use dead_letters::DeadLetter;
 pub use events::EventSink;

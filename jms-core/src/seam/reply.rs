@@ -4,7 +4,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{BulkStep, Credit, Few, Tag};
-use crate::{Backlog, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings};
+use crate::{
+    Backlog, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings, StoredSchedule,
+};
 
 /// The success of a [`Command`](super::Command).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +47,12 @@ pub enum Reply {
     Swept(BulkStep),
     /// The store's policies and bounds.
     Settings(Box<StoreSettings>),
+    /// The send is done, and has replaced a message that waited under its key.
+    Replaced,
+    /// There is no such delayed message or schedule.
+    Absent,
+    /// Some schedules.
+    Schedules(Vec<StoredSchedule>),
 }
 
 impl Reply {
@@ -66,6 +74,8 @@ pub struct Transfer {
     pub delivery_count: u32,
     /// Whether it is dead-lettered if this delivery fails.
     pub last_attempt: bool,
+    /// How many of its earlier deliveries were snoozed.
+    pub snoozes: u16,
     /// Whether only this process's memory holds it, so that no crash can tell whether its
     /// acknowledgement was held back. That is no longer so once it has crossed a wire.
     #[serde(skip)]
@@ -75,7 +85,7 @@ pub struct Transfer {
 impl Transfer {
     /// A transfer that is not the message's last attempt.
     pub fn new(envelope: Envelope, tag: Tag, delivery_count: u32) -> Self {
-        Self { envelope, tag, delivery_count, last_attempt: false, is_volatile: false }
+        Self { envelope, tag, delivery_count, last_attempt: false, snoozes: 0, is_volatile: false }
     }
 }
 

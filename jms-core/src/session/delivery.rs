@@ -146,6 +146,14 @@ impl Delivery {
         self.settle(Outcome::RetryAfter(wait)).await
     }
 
+    /// Gives the message back until `wait` has passed, and spends no attempt. Other messages go on
+    /// meanwhile, except those of its group. It returns when that is safe, so the wait outlives a
+    /// restart.
+    pub async fn snooze(self, wait: Duration) -> Result<()> {
+        self.open_claim()?.0.connection.require(Capability::Snoozing)?;
+        self.settle(Outcome::Snooze(wait)).await
+    }
+
     /// Moves the message to its dead-letter queue, and returns when that is safe. A message that
     /// is in one already stays there, and the call fails.
     pub async fn dead_letter(self, reason: impl Into<String>) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::property_names::{CONSUMER_TXID, RCV_TIMESTAMP};
 use crate::seam::{
     Answer, Command, ConsumerId, Credit, Few, Outcome, Reply, Responder, Transfer, Wait,
 };
-use crate::{AckMode, ReceivedMessage, Result};
+use crate::{AckMode, Capability, ReceivedMessage, Result};
 
 /// In this process a fetch costs a lock, which a longer batch would hold for too long.
 const LOCAL_CREDIT: Credit = Credit { messages: 256, bytes: 1 << 20 };
@@ -239,7 +239,7 @@ impl ConsumerCore {
     fn deliver(&self, transfer: Transfer, is_settled: bool) -> Delivery {
         let (session, connection) = (&self.session, &self.session.connection);
         let mut message = ReceivedMessage::new(transfer.envelope, transfer.delivery_count);
-        message.is_last_attempt = transfer.last_attempt;
+        (message.is_last_attempt, message.snoozes) = (transfer.last_attempt, transfer.snoozes);
         if connection.options.receive_timestamps == Some(true) {
             message.stamp(RCV_TIMESTAMP, connection.transport.wall_clock().cast_signed());
         }
@@ -276,6 +276,18 @@ impl ConsumerCore {
             None => responder.respond(Ok(Reply::Done)),
         });
         Answer::Later(pending)
+    }
+
+    /// Waits until the provider finds that the consumer has nothing to do.
+    pub(crate) async fn idle(&self) -> Result<()> {
+        self.session.connection.require(Capability::IdleWaiting)?;
+        loop {
+            self.check_open()?;
+            let reply = self.session.call(Command::AwaitIdle { consumer: self.id }).await?;
+            if !matches!(reply, Reply::AskAgain) {
+                return Ok(());
+            }
+        }
     }
 
     /// Closes without waiting. `by_owner` is true when the holder of the consumer does it.

@@ -16,6 +16,7 @@ pub(crate) mod producer;
 pub(crate) mod read_only;
 pub(crate) mod receive;
 mod rules;
+mod scheduling;
 pub(crate) mod send;
 pub(crate) mod settlement;
 pub(crate) mod shared;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::credit::ProducerCredit;
 use super::lifecycle::closed;
 use super::pipeline::Pipeline;
 use super::shared::SessionCore;
-use crate::property_names::{APP_ID, GROUP_SEQ, PRODUCER_TXID, USER_ID};
+use crate::config::DeliveryTime;
+use crate::property_names::{APP_ID, DELAY_KEY, GROUP_SEQ, PRODUCER_TXID, USER_ID};
 use crate::runtime::millis_after;
 use crate::seam::{OperationId, Outgoing};
 use crate::{
@@ -28,10 +29,12 @@ pub(crate) struct ProducerCore {
 impl ProducerCore {
     pub(crate) fn new(session: &Arc<SessionCore>, defaults: SendOptions) -> Result<Self> {
         session.check_open()?;
-        if defaults.dedup.is_some() || defaults.forwarded.is_some() {
+        if defaults.dedup.is_some() || defaults.forwarded.is_some() || defaults.delay_key.is_some()
+        {
             return Err(Error::new(
                 ErrorKind::InvalidArgument,
-                "duplicate detection and forwarding concern one message; give them to send_with",
+                "duplicate detection, forwarding and a delay key concern one message; give them to \
+                 send_with",
             ));
         }
         let pipeline = session.pipelines.adopt(Pipeline::default());
@@ -73,6 +76,8 @@ impl ProducerCore {
     ) -> Result<Outgoing> {
         let connection = &*self.session.connection;
         self.check_open()?;
+        let has_key = (options.delay_key.is_some() || message.properties().len() > 0)
+            && self.set_delay_key(message, options)?;
         connection.limits.check_message(message)?;
         if message.properties().len() > 0
             && (message.group().is_some() || message.property_value(GROUP_SEQ).is_some())
@@ -89,8 +94,27 @@ impl ProducerCore {
             self.stamp_sender(message);
         }
         let headers = self.assign_headers(options, operation)?;
+        // A message that is passed on after it was due has given its key up.
+        let replaces = has_key
+            && (options.delay_key.is_some()
+                || headers.delivery_time > connection.transport.wall_clock());
         let envelope = Envelope::new(headers, std::mem::take(message));
-        Ok(Outgoing { envelope, dedup, wants_credit: false })
+        Ok(Outgoing { envelope, dedup, wants_credit: false, replaces })
+    }
+
+    /// Gives whether the message has a key that the provider heeds. A copy of a received message
+    /// keeps its key only if it is forwarded.
+    fn set_delay_key(&self, message: &mut Message, options: &SendOptions) -> Result<bool> {
+        let connection = &self.session.connection;
+        match &options.delay_key {
+            Some(key) => {
+                connection.rules().check_delay_key(key)?;
+                message.stamp(DELAY_KEY, &**key);
+            }
+            None if options.forwarded.is_none() => drop(message.remove_property(DELAY_KEY)),
+            None => {}
+        }
+        Ok(message.delay_key().is_some() && connection.offers(Capability::DelayKeys))
     }
 
     fn stamp_sender(&self, message: &mut Message) {
@@ -158,9 +182,13 @@ fn apply(options: &SendOptions, headers: &mut Headers, now: u64) {
         Some(lifetime) => headers.expiration = millis_after(now, lifetime),
         None => {}
     }
-    match options.delivery_delay {
-        Some(Duration::ZERO) => headers.delivery_time = headers.timestamp,
-        Some(delay) => headers.delivery_time = millis_after(now, delay),
+    match options.delivery_time {
+        Some(DeliveryTime::After(Duration::ZERO)) => headers.delivery_time = headers.timestamp,
+        Some(DeliveryTime::After(delay)) => headers.delivery_time = millis_after(now, delay),
+        Some(DeliveryTime::At(time)) => {
+            let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            headers.delivery_time = millis_after(0, since_epoch).max(headers.timestamp);
+        }
         None => {}
     }
 }

@@ -17,6 +17,7 @@ impl Guard for ReadOnly {
         match action {
             Action::Browse(_)
             | Action::ReadRecords
+            | Action::ReadSchedules
             | Action::Administer(Administer::Stats { .. } | Administer::Settings) => Ok(()),
             Action::Administer(Administer::BulkOperation(bulk)) if bulk.dry_run => Ok(()),
             _ => Err(illegal_state(

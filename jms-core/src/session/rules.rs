@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::quoted;
-use crate::seam::{Administer, Attach, BulkAction, BulkOperation, Dedup};
+use crate::seam::{Administer, Attach, BulkAction, BulkOperation, Dedup, ScheduleChange};
 use crate::session::lifecycle::illegal_state;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription};
 
@@ -57,6 +57,34 @@ impl Rules<'_> {
         }
     }
 
+    pub(crate) fn check_delay_key(self, key: &str) -> Result<()> {
+        self.require(Capability::DelayKeys)?;
+        self.limits.check_name("delay key", key, ErrorKind::InvalidArgument)
+    }
+
+    pub(crate) fn check_schedule_change(self, change: &ScheduleChange) -> Result<()> {
+        let check_name = |name| {
+            self.require(Capability::Schedules)?;
+            self.limits.check_name("schedule name", name, ErrorKind::InvalidArgument)
+        };
+        match change {
+            ScheduleChange::Cancel { key, .. } => self.check_delay_key(key)?,
+            ScheduleChange::Remove { name } => check_name(name)?,
+            ScheduleChange::Put { schedule, .. } => {
+                check_name(&schedule.name)?;
+                self.limits.check_message(&schedule.message)?;
+                if schedule.destination.is_temporary() {
+                    let description = format!(
+                        "{} ends with its connection; give a schedule a lasting destination",
+                        schedule.destination
+                    );
+                    return Err(Error::new(ErrorKind::InvalidDestination, description));
+                }
+            }
+        }
+        change.destination().map_or(Ok(()), |destination| self.check_target(destination))
+    }
+
     pub(crate) fn check_attach(self, attach: &Attach) -> Result<()> {
         let Attach { destination, subscription, redelivery, deadline, selector, .. } = attach;
         self.limits.check_destination(destination)?;
@@ -69,6 +97,7 @@ impl Rules<'_> {
             (is(Subscription::is_shared), Capability::SharedSubscriptions),
             (is(Subscription::is_no_local), Capability::NoLocal),
             (redelivery.is_some(), Capability::RedeliveryControl),
+            (attach.start.is_some(), Capability::Retention),
             (deadline.is_some(), Capability::ProcessingDeadlines),
         ];
         for (_, capability) in needs.into_iter().filter(|(needed, _)| *needed) {
@@ -84,6 +113,16 @@ impl Rules<'_> {
         }
         let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
         match subscription {
+            _ if attach.start.is_some()
+                && (destination.is_queue() || destination.is_temporary()) =>
+            {
+                refuse(format!(
+                    "{destination} retains nothing; give a start only for a lasting topic"
+                ))
+            }
+            Some(kind) if attach.start.is_some() && kind.is_no_local() => Err(Error::invalid(
+                "a retained message does not say who sent it, so no-local cannot have a start",
+            )),
             None if destination.is_topic() => {
                 refuse(format!("{destination} is read through a subscription; give one"))
             }

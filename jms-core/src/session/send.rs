@@ -79,7 +79,7 @@ impl<'a> Submit<'a> {
             .inspect_err(|error| transaction.doom(error))?;
         let headers = outgoing.envelope.headers().clone();
         transaction.sends.push(outgoing);
-        Ok(Stage::Confirmed(Receipt { headers, duplicate: false }))
+        Ok(Stage::Confirmed(receipt(headers, &Reply::Done)))
     }
 
     #[inline(always)]
@@ -99,8 +99,9 @@ impl<'a> Submit<'a> {
                 credit.revoke();
                 return Err(refusal);
             }
-            let is_plain =
-                headers.delivery_mode == DeliveryMode::NonPersistent && outgoing.dedup.is_none();
+            let is_plain = headers.delivery_mode == DeliveryMode::NonPersistent
+                && outgoing.dedup.is_none()
+                && !outgoing.replaces;
             if is_plain && !pipelined {
                 let terms = credit.spend(bytes, headers.timestamp);
                 waiter = if terms.goes_ahead { Waiter::Nobody } else { waiter };
@@ -147,7 +148,8 @@ impl Drop for Submit<'_> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub(crate) headers: Headers,
-    pub(crate) duplicate: bool,
+    duplicate: bool,
+    replaced: bool,
 }
 
 impl Receipt {
@@ -161,6 +163,12 @@ impl Receipt {
     pub fn is_duplicate(&self) -> bool {
         self.duplicate
     }
+
+    /// Whether a message still waited under the send's [key](SendOptions::delay_key), and is now
+    /// replaced. In a transaction that happens at the commit, so this is false.
+    pub fn has_replaced(&self) -> bool {
+        self.replaced
+    }
 }
 
 impl Deref for Receipt {
@@ -172,7 +180,11 @@ impl Deref for Receipt {
 }
 
 fn receipt(headers: Headers, reply: &Reply) -> Receipt {
-    Receipt { headers, duplicate: matches!(reply, Reply::Duplicate) }
+    Receipt {
+        headers,
+        duplicate: matches!(reply, Reply::Duplicate),
+        replaced: matches!(reply, Reply::Replaced),
+    }
 }
 
 fn polled_again() -> Error {
@@ -263,6 +275,7 @@ impl Drop for Completion {
 #[must_use = "nothing is sent unless this is awaited"]
 pub struct StartSend<'a>(StartStage<'a>);
 
+#[allow(clippy::large_enum_variant, reason = "a box would cost each send an allocation")]
 enum StartStage<'a> {
     Submitting(Submit<'a>),
     Wrapped(BoxFuture<'a, Result<Completion>>),

@@ -1,6 +1,7 @@
 //! How a session settles what it has received: acknowledge, recover, commit and roll back.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -75,6 +76,7 @@ impl SessionCore {
         let name = match outcome {
             Outcome::Acknowledge => "ack",
             Outcome::DeadLetter(_) => "dead_letter",
+            Outcome::Snooze(_) => "snooze",
             _ => "retry",
         };
         let settling = async {
@@ -128,7 +130,7 @@ impl SessionCore {
         }
     }
 
-    fn check_in_control(&self) -> Result<()> {
+    pub(super) fn check_in_control(&self) -> Result<()> {
         self.check_open()?;
         self.check_not_owned_by_listeners()
     }
@@ -183,6 +185,17 @@ impl SessionCore {
         self.settle(tags, Outcome::Retry, true)
     }
 
+    /// Discards the transaction, if there is one, and snoozes what the session holds.
+    pub(crate) async fn snooze_everything(&self, wait: Duration) -> Result<()> {
+        self.check_in_control()?;
+        self.connection.require(Capability::Snoozing)?;
+        let snoozing = async {
+            let (_, tags) = self.unsettled.lock().end_transaction(self.next_operation());
+            confirmed(self.settle(tags, Outcome::Snooze(wait), false)).await.map(drop)
+        };
+        self.observe_settling("snooze", None, snoozing).await
+    }
+
     pub(crate) async fn commit(&self) -> Result<()> {
         self.check_transacted()?;
         if !self.is_observed() && self.commit_later() {
@@ -220,9 +233,14 @@ impl SessionCore {
                 return Err(cause.into_rolled_back());
             }
         };
-        let OpenTransaction { id, sends, records, .. } = transaction;
-        let commit =
-            Commit { sends, acknowledged: tags.into(), records, ..Commit::new(self.id, id) };
+        let OpenTransaction { id, sends, records, rescheduled, .. } = transaction;
+        let commit = Commit {
+            sends,
+            acknowledged: tags.into(),
+            records,
+            rescheduled,
+            ..Commit::new(self.id, id)
+        };
         let command = Command::Commit(Box::new(commit));
         let answer = self.own_pipeline.submit(self.call(command), 1, Waiter::Caller(id));
 

@@ -10,7 +10,8 @@ use super::connection::ConnectionCore;
 use super::shared::Buffer;
 use crate::config::TransactionSize;
 use crate::seam::{
-    ConsumerId, Few, LastAttempts, OperationId, Outgoing, RecordChange, Tag, Transfer,
+    ConsumerId, Few, LastAttempts, OperationId, Outgoing, RecordChange, ScheduleChange, Tag,
+    Transfer,
 };
 use crate::{AckMode, Error, ErrorKind, Limits, Result};
 
@@ -36,6 +37,7 @@ pub(crate) struct OpenTransaction {
     pub(crate) id: OperationId,
     pub(crate) sends: Vec<Outgoing>,
     pub(crate) records: Vec<RecordChange>,
+    pub(crate) rescheduled: Vec<ScheduleChange>,
     size: TransactionSize,
     /// Why it can only roll back.
     doomed: Option<Error>,
@@ -210,6 +212,7 @@ impl OpenTransaction {
             id,
             sends: Vec::new(),
             records: Vec::new(),
+            rescheduled: Vec::new(),
             size: TransactionSize::default(),
             doomed: None,
             era: None,
@@ -217,7 +220,10 @@ impl OpenTransaction {
     }
 
     pub(crate) fn is_blank(&self) -> bool {
-        self.sends.is_empty() && self.records.is_empty() && self.doomed.is_none()
+        self.sends.is_empty()
+            && self.records.is_empty()
+            && self.rescheduled.is_empty()
+            && self.doomed.is_none()
     }
 
     /// At the end of its session, when nothing else would tell of a commit that was forgotten.

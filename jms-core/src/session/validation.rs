@@ -11,8 +11,8 @@ use super::rules::Rules;
 use crate::config::TransactionSize;
 use crate::seam::dead_letters::LONGEST_REASON_BYTES;
 use crate::seam::{
-    Action, Administer, Answer, Command, ConsumerId, Guard, Hello, Outcome, Reply, SessionId,
-    Transport,
+    Action, Administer, Answer, Command, ConsumerId, Guard, Hello, Outcome, RecordChange, Reply,
+    ScheduleChange, SessionId, Transport,
 };
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Selector};
 
@@ -60,16 +60,25 @@ impl Guard for Validation {
             Action::Send(outgoing) => {
                 self.limits.check_message(outgoing.envelope.message())?;
                 outgoing.dedup.iter().try_for_each(|dedup| rules.check_dedup(dedup))?;
+                if outgoing.replaces {
+                    rules.check_delay_key(
+                        outgoing.envelope.message().delay_key().unwrap_or_default(),
+                    )?;
+                }
                 rules.check_target(&outgoing.envelope.headers().destination)
             }
             Action::Commit(commit) => {
                 rules.require(Capability::Transactions)?;
                 let size = (commit.sends.iter())
                     .fold(TransactionSize::default(), |size, one| size.with_send(&one.envelope));
-                let size =
-                    commit.records.iter().fold(size, |size, one| size.with_change(one.footprint()));
-                self.limits.check_transaction(size)
+                let records = commit.records.iter().map(RecordChange::footprint);
+                let changes =
+                    records.chain(commit.rescheduled.iter().map(ScheduleChange::footprint));
+                self.limits.check_transaction(changes.fold(size, TransactionSize::with_change))
             }
+            Action::Reschedule(change) => rules.check_schedule_change(change),
+            Action::ReadSchedules => rules.require(Capability::Schedules),
+            Action::Settle(Outcome::Snooze(_)) => rules.require(Capability::Snoozing),
             Action::ChangeRecord(change) => rules
                 .check_record(&change.key, change.value.as_ref().map_or(0, |value| value.len())),
             Action::Receive(attach) => {
@@ -165,6 +174,7 @@ impl Open {
             }
             Command::Lease { consumer, .. }
             | Command::StopFetching { consumer, .. }
+            | Command::AwaitIdle { consumer }
             | Command::Measure { consumer } => self.consumer(consumer),
             Command::CreateTemporary { destination } => {
                 self.admit(self.temporaries.len(), false)?;
@@ -173,6 +183,9 @@ impl Open {
             Command::DeleteTemporary { .. }
             | Command::Browse(_)
             | Command::ReadRecords { .. }
+            | Command::Reschedule { .. }
+            | Command::ReadSchedules { .. }
+            | Command::AwaitDisk
             | Command::Unsubscribe { .. }
             | Command::Administer(_)
             | Command::Close => {}

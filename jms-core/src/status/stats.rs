@@ -37,7 +37,8 @@ pub struct Swept {
 pub struct Stats {
     /// The queue, or the topic or pattern that is subscribed to.
     pub destination: Destination,
-    /// Absent for a queue, and for a paused topic that has no subscription.
+    /// Absent for a queue, and for a topic itself, which is listed if it retains messages, holds some
+    /// back, or is paused and has no subscription.
     pub subscription: Option<Subscription>,
     /// The client id that the subscription belongs to.
     pub client_id: Option<String>,
@@ -47,7 +48,7 @@ pub struct Stats {
     pub depth: u64,
     /// Those that wait for their delivery time.
     pub delayed: u64,
-    /// Those that have failed, and wait for their next attempt.
+    /// Those that have failed or are snoozed, and wait for their next attempt.
     pub backing_off: u64,
     /// How soon the first of those can be delivered again.
     pub next_attempt: Option<Duration>,
@@ -65,6 +66,12 @@ pub struct Stats {
     pub is_paused: bool,
     /// Whether the messages wait here to be passed to another peer.
     pub is_outbound: bool,
+    /// For a topic itself, the messages that it retains.
+    pub retained: u64,
+    /// Roughly the room that those take.
+    pub retained_bytes: u64,
+    /// For a subscription, whether retained messages are still to come beside its `depth`.
+    pub is_replaying: bool,
 }
 
 impl Stats {
@@ -86,6 +93,9 @@ impl Stats {
             consumers: Vec::new(),
             is_paused: false,
             is_outbound: false,
+            retained: 0,
+            retained_bytes: 0,
+            is_replaying: false,
         }
     }
 

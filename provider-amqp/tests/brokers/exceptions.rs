@@ -72,6 +72,12 @@ pub(crate) fn of(kind: &str) -> (&'static str, Exceptions, Vec<Need>) {
         KeyedRecords,
         Backlogs,
         Administration,
+        DelayKeys,
+        Schedules,
+        Snoozing,
+        Pacing,
+        Retention,
+        IdleWaiting,
     ];
     let on_rabbitmq =
         [Transactions, QueueSelectors, Browsing, Priority, DeliveryDelay, MessageGroups];

@@ -108,6 +108,10 @@ pub(super) fn write_stats<'w>(w: &'w mut Writer, stats: &Stats) -> &'w mut Write
         .optional("oldestAge", stats.oldest_age.map(Seconds))
         .optional("paused", flag(stats.is_paused))
         .optional("outbound", flag(stats.is_outbound))
+        .optional("replaying", flag(stats.is_replaying))
+        .when(stats.retained > 0, |w| {
+            w.attribute("retained", stats.retained).attribute("retainedBytes", stats.retained_bytes)
+        })
         .each(&stats.subscription, write_subscription)
         .each(&stats.consumers, |w, consumer| {
             w.open("Consumer")
@@ -130,6 +134,9 @@ pub(super) fn read_stats(element: Node<'_, '_>) -> Read<Stats> {
     stats.next_attempt = given.optional("nextAttempt")?.map(|Seconds(wait)| wait);
     stats.oldest_age = given.optional("oldestAge")?.map(|Seconds(age)| age);
     (stats.is_paused, stats.is_outbound) = (given.flag("paused")?, given.flag("outbound")?);
+    stats.is_replaying = given.flag("replaying")?;
+    stats.retained = given.optional("retained")?.unwrap_or(0);
+    stats.retained_bytes = given.optional("retainedBytes")?.unwrap_or(0);
     stats.subscription = read_subscription(element)?;
     for given in element.all("Consumer").map(Attributes) {
         let mut consumer = ConsumerStats::default();

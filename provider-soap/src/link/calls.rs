@@ -4,13 +4,15 @@ use std::fmt::Write;
 
 use jms_core::backend::{
     Attach, Browse, Command, Commit, ConsumerId, Credit, Fetch, LastAttempts, OperationId, Outcome,
-    Outgoing, RecordChange, SessionId, Tag, Wait,
+    Outgoing, RecordChange, ScheduleChange, SessionId, Tag, Wait,
 };
-use jms_core::{Priority, RedeliveryPolicy, Selector, Subscription};
+use jms_core::internal::{millis_of, time_of};
+use jms_core::{Priority, RedeliveryPolicy, Selector, Start, Subscription};
 
 use super::admin;
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use super::messages::{read_outgoing, write_outgoing};
+use super::schedules::{read_change, write_change};
 use crate::support::excerpt;
 use crate::xml::{Node, NodeExt, Writer, Xml, from_base64};
 
@@ -20,6 +22,8 @@ pub(crate) enum Step {
     Add(Outgoing),
     /// For the next commit.
     Change(RecordChange),
+    /// For the next commit.
+    Reschedule(ScheduleChange),
     Command(u64, Command),
 }
 
@@ -41,6 +45,12 @@ pub(super) fn write_steps(id: u64, command: &Command) -> Option<Vec<Xml>> {
                 Some(w.each(value, |w, value| w.base64(value)))
             })
         }));
+        steps.extend(
+            commit
+                .rescheduled
+                .iter()
+                .map(|one| step(&|w| Some(write_change(w.open("Change"), one)))),
+        );
     }
     steps.push(step(&|w| write_command(w, id, command)));
     is_known.then_some(steps)
@@ -73,7 +83,7 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
         Command::Withdraw { session, operation } => {
             of_session(w, "Withdraw", session).attribute("operation", operation.0)
         }
-        Command::Attach(attach) => write_attach(of_session(w, "Attach", &attach.session), attach),
+        Command::Attach(attach) => write_attach(of_session(w, "Attach", &attach.session), attach)?,
         Command::Detach { consumer } => of_consumer(w, "Detach", consumer),
         Command::Lease { consumer, priority } => {
             of_consumer(w, "Lease", consumer).attribute("priority", priority)
@@ -82,6 +92,13 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
             of_consumer(w, "StopTaking", consumer).attribute("unseenFrom", unseen_from.0)
         }
         Command::Measure { consumer } => of_consumer(w, "Measure", consumer),
+        Command::AwaitIdle { consumer } => of_consumer(w, "AwaitIdle", consumer),
+        Command::Reschedule { change, dry_run } => {
+            write_change(open(w, "Reschedule").optional("dryRun", flag(*dry_run)), change)
+        }
+        Command::ReadSchedules { after } => {
+            open(w, "ReadSchedules").optional("after", after.as_ref().map(Exact))
+        }
         Command::Fetch(fetch) => of_consumer(w, "Take", &fetch.consumer)
             .attribute("max", fetch.demand)
             .optional("wait", flag(fetch.waits()))
@@ -107,6 +124,9 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
                 }
                 Outcome::RetryAfter(wait) => {
                     w.attribute("outcome", "retry").attribute("after", Seconds(*wait))
+                }
+                Outcome::Snooze(wait) => {
+                    w.attribute("outcome", "snooze").attribute("after", Seconds(*wait))
                 }
                 Outcome::DeadLetter(reason) => {
                     w.attribute("outcome", "deadLetter").attribute("reason", Exact(reason))
@@ -150,8 +170,17 @@ pub(super) fn read_credit(given: Attributes<'_, '_>) -> Read<Credit> {
     Ok(Credit { messages: messages.unwrap_or(0), bytes: bytes.unwrap_or(u32::MAX) })
 }
 
-fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
-    w.attribute("consumer", attach.consumer.0)
+fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> Option<&'w mut Writer> {
+    match &attach.start {
+        None => &mut *w,
+        Some(Start::Beginning) => w.attribute("start", "beginning"),
+        Some(Start::Last) => w.attribute("start", "last"),
+        Some(Start::Time(time)) => w.attribute("start", "time").attribute("time", millis_of(*time)),
+        Some(Start::After(id)) => w.attribute("start", "after").attribute("message", Exact(id)),
+        Some(_) => return None,
+    };
+    let w = w
+        .attribute("consumer", attach.consumer.0)
         .attribute("destination", Exact(&attach.destination))
         .optional("selector", attach.selector.as_ref().map(|one| Exact(one.as_str())))
         .optional("deadline", attach.deadline.map(Seconds))
@@ -165,7 +194,8 @@ fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> &'w mut Writer {
                 .attribute("maxBackoff", Seconds(policy.max_backoff))
                 .optional("keepOrder", flag(policy.keep_order))
                 .close()
-        })
+        });
+    Some(w)
 }
 
 pub(super) fn write_subscription<'w>(w: &'w mut Writer, kind: &Subscription) -> &'w mut Writer {
@@ -184,6 +214,7 @@ pub(crate) fn read_step(element: Node<'_, '_>) -> Read<Step> {
         "Add" => read_outgoing(element).map(Step::Add),
         "Put" => change(Some(from_base64(&element.content())?.into())),
         "Delete" => change(None),
+        "Change" => read_change(element).map(Step::Reschedule),
         _ => Ok(Step::Command(given.get("id")?, read_command(element)?)),
     }
 }
@@ -231,6 +262,12 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
             unseen_from: Tag(given.optional("unseenFrom")?.unwrap_or(u64::MAX)),
         },
         "Measure" => Command::Measure { consumer: consumer()? },
+        "AwaitIdle" => Command::AwaitIdle { consumer: consumer()? },
+        "Reschedule" => Command::Reschedule {
+            change: Box::new(read_change(element)?),
+            dry_run: given.flag("dryRun")?,
+        },
+        "ReadSchedules" => Command::ReadSchedules { after: given.optional("after")? },
         "Take" => {
             let mut fetch = Fetch::new(consumer()?, given.get("max")?);
             fetch.wait = match (given.flag("wait")?, given.flag("notice")?) {
@@ -255,6 +292,7 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
                     given.optional("reason")?.map_or(Outcome::Retry, Outcome::Failed)
                 }
                 (Some("retry"), Some(Seconds(wait))) => Outcome::RetryAfter(wait),
+                (Some("snooze"), _) => Outcome::Snooze(given.duration("after")?),
                 (Some("deadLetter"), _) => Outcome::DeadLetter(given.get("reason")?),
                 (other, _) => {
                     return Err(format!("{} is not an outcome", excerpt(other.unwrap_or(""))));
@@ -298,6 +336,16 @@ fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) 
     attach.keep_existing = given.flag("keepExisting")?;
     attach.discard_backlog = given.flag("discardBacklog")?;
     attach.subscription = read_subscription(element)?;
+    attach.start = match element.attribute("start") {
+        None => None,
+        Some("beginning") => Some(Start::Beginning),
+        Some("last") => Some(Start::Last),
+        Some("time") => {
+            Some(Start::Time(time_of(given.get("time")?).ok_or("the time is out of range")?))
+        }
+        Some("after") => Some(Start::After(given.get("message")?)),
+        Some(other) => return Err(format!("start cannot be {}", excerpt(other))),
+    };
     if let Some(given) = element.child("Redelivery").map(Attributes) {
         let mut policy = RedeliveryPolicy::new()
             .backoff(given.duration("backoff")?, given.duration("maxBackoff")?)

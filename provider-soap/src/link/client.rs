@@ -132,8 +132,10 @@ fn footprint(command: &Command) -> usize {
         Command::Send { outgoing, .. } => outgoing.envelope.footprint(),
         Command::Commit(commit) => {
             let records = commit.records.iter().map(|change| change.footprint());
-            commit.sends.iter().map(|one| one.envelope.footprint()).chain(records).sum()
+            let changes = records.chain(commit.rescheduled.iter().map(|change| change.footprint()));
+            commit.sends.iter().map(|one| one.envelope.footprint()).chain(changes).sum()
         }
+        Command::Reschedule { change, .. } => change.footprint(),
         _ => 64,
     }
 }

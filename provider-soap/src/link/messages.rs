@@ -7,7 +7,7 @@ use jms_core::{
     Body, DeliveryMode, Envelope, Headers, MapBody, Message, ObjectBody, Priority, Value,
 };
 
-use super::attributes::{Attributes, Exact, Read, Seconds};
+use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use crate::support::excerpt;
 use crate::xml::{Node, NodeExt, Writer, from_base64};
 
@@ -183,12 +183,13 @@ pub(super) fn write_outgoing<'w>(w: &'w mut Writer, outgoing: &Outgoing) -> Opti
             .attribute("window", Seconds(*window)),
         Some(_) => return None,
     };
-    Some(write_message(w, &outgoing.envelope))
+    Some(write_message(w.optional("replaces", flag(outgoing.replaces)), &outgoing.envelope))
 }
 
 pub(super) fn read_outgoing(element: Node<'_, '_>) -> Read<Outgoing> {
     let (given, mut outgoing) = (Attributes(element), Outgoing::from(read_message(element)?));
-    outgoing.wants_credit = given.flag("wantsCredit")?;
+    (outgoing.wants_credit, outgoing.replaces) =
+        (given.flag("wantsCredit")?, given.flag("replaces")?);
     let dedup = match (given.optional("key")?, given.optional("stream")?, given.optional("window")?)
     {
         (Some(key), ..) => Dedup::Key { key, window: given.duration("window")? },

@@ -13,6 +13,7 @@ pub(crate) mod fuzzing;
 mod messages;
 mod provider;
 mod replies;
+mod schedules;
 mod unsent;
 
 use std::cmp::Ordering;

@@ -11,6 +11,7 @@ use super::admin;
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use super::calls::{read_credit, write_credit};
 use super::messages::{read_message, write_message};
+use super::schedules::{read_stored, write_stored};
 use crate::support::excerpt;
 use crate::xml::{Node, NodeExt, Writer, from_base64};
 
@@ -104,13 +105,17 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
         Reply::Done => open(w, "Done"),
         Reply::Settings(settings) => open(w, "Settings").attribute("text", Exact(settings)),
         Reply::Duplicate => open(w, "Duplicate"),
+        Reply::Replaced => open(w, "Replaced"),
+        Reply::Absent => open(w, "Absent"),
+        Reply::Schedules(all) => open(w, "Schedules").each(all, write_stored),
         Reply::Credit(credit) => write_credit(open(w, "Credit"), *credit),
         Reply::AskAgain => open(w, "AskAgain"),
         Reply::Fetched(offers) => open(w, "Taken").each(offers.iter(), |w, offer| {
             w.open("Offer")
                 .attribute("tag", offer.tag.0)
                 .attribute("deliveryCount", offer.delivery_count)
-                .optional("lastAttempt", flag(offer.last_attempt));
+                .optional("lastAttempt", flag(offer.last_attempt))
+                .optional("snoozes", Some(offer.snoozes).filter(|count| *count > 0));
             write_message(w, &offer.envelope).close()
         }),
         Reply::Page { messages, next } => {
@@ -172,6 +177,7 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
         let tag = Tag(given.get("tag")?);
         let mut offer = Transfer::new(read_message(element)?, tag, given.get("deliveryCount")?);
         offer.last_attempt = given.flag("lastAttempt")?;
+        offer.snoozes = given.optional("snoozes")?.unwrap_or(0);
         Ok(offer)
     };
     let browsed = |element| {
@@ -190,6 +196,9 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
         "Done" => Reply::Done,
         "Settings" => Reply::Settings(Box::new(given.get("text")?)),
         "Duplicate" => Reply::Duplicate,
+        "Replaced" => Reply::Replaced,
+        "Absent" => Reply::Absent,
+        "Schedules" => Reply::Schedules(element.elements().map(read_stored).collect::<Read<_>>()?),
         "Credit" => Reply::Credit(read_credit(given)?),
         "AskAgain" => Reply::AskAgain,
         "Taken" => Reply::Fetched(element.elements().map(offer).collect::<Read<_>>()?),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jms_core::backend::remote::Response;
-use jms_core::backend::{Command, Outgoing, RecordChange, Reply, Transport};
+use jms_core::backend::{Command, Outgoing, RecordChange, Reply, ScheduleChange, Transport};
 use jms_core::{Error, ErrorKind, Result, Stats};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -66,6 +66,7 @@ struct State {
 struct Staged {
     sends: Vec<Outgoing>,
     records: Vec<RecordChange>,
+    rescheduled: Vec<ScheduleChange>,
     charge: Charge,
     /// A part found no room, so none is kept and the commit will be refused.
     is_refused: bool,
@@ -73,7 +74,8 @@ struct Staged {
 
 impl Staged {
     fn new(budget: &Budget) -> Self {
-        Self { sends: Vec::new(), records: Vec::new(), charge: budget.charge(0), is_refused: false }
+        let (sends, records, rescheduled) = Default::default();
+        Self { sends, records, rescheduled, charge: budget.charge(0), is_refused: false }
     }
 
     /// Whether a part of this size is to be kept.
@@ -113,6 +115,9 @@ fn size_of_response(response: &Response) -> usize {
             }
             Response::Reply { reply: Ok(Reply::Stats { entries, .. }), .. } => {
                 entries.iter().map(Stats::footprint).sum()
+            }
+            Response::Reply { reply: Ok(Reply::Schedules(all)), .. } => {
+                all.iter().map(|one| one.schedule.footprint()).sum()
             }
             _ => 0,
         }
@@ -337,23 +342,29 @@ impl Connection {
                 let is_kept = staged.make_room(change.footprint(), &self.budget);
                 return staged.records.extend(is_kept.then_some(change));
             }
+            Step::Reschedule(change) => {
+                let is_kept = staged.make_room(change.footprint(), &self.budget);
+                return staged.rescheduled.extend(is_kept.then_some(change));
+            }
         };
         // The parts are for the very next command, so any other drops them.
-        let Staged { sends, records, charge, is_refused } =
+        let Staged { sends, records, rescheduled, charge, is_refused } =
             std::mem::replace(staged, Staged::new(&self.budget));
         let mut bytes = ITEM_BYTES;
         match &mut command {
             Command::Send { outgoing, .. } => bytes += outgoing.envelope.footprint(),
             Command::Commit(commit) => {
                 (commit.sends, commit.records, bytes) = (sends, records, bytes + charge.bytes());
+                commit.rescheduled = rescheduled;
             }
+            Command::Reschedule { change, .. } => bytes += change.footprint(),
             _ => {}
         }
         drop(charge);
         let is_incomplete = is_refused && matches!(command, Command::Commit(_));
         let is_expected = match &command {
             Command::Fetch(fetch) => !fetch.waits(),
-            command => !matches!(command, Command::Lease { .. }),
+            command => !matches!(command, Command::Lease { .. } | Command::AwaitIdle { .. }),
         };
         let has_room = {
             let mut state = self.state.lock();

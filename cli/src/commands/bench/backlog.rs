@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use jms_api::{AckMode, Connection, Destination, Source};
+use jms_api::{AckMode, Destination, SendOptions, Source, Start};
 
 use super::latency::Latencies;
 use super::numbered::{Expected, Label};
@@ -12,37 +12,85 @@ use super::report::Measured;
 use super::{Bench, PATIENCE, closed};
 use crate::failure::{Failure, Result};
 
-/// The same in every run, since one process fills it and another drains it.
+/// These are the same in every run, since one process fills each and another takes from it.
 const BACKLOG: &str = "bench.backlog";
+const KEYED: &str = "bench.keyed";
+const HISTORY: &str = "bench.history";
+const A_DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const IDLE: &str = "bench.idle";
 const MOST_UNCONFIRMED: usize = 8192;
 /// Messages that share one acknowledgement.
 const BATCH: u64 = 1024;
 
 pub(super) async fn fill(bench: &Bench<'_>, numbers: Range<u64>) -> Result<Measured> {
-    let (start, count) = (Instant::now(), numbers.end - numbers.start);
-    send_all(bench.connection, &Destination::queue(BACKLOG)?, numbers, bench.size).await?;
-    Ok(Measured::new(count, start.elapsed(), Latencies::new()?))
+    let queue = Destination::queue(BACKLOG)?;
+    timed(&numbers, send_all(bench, &queue, numbers.clone(), plainly)).await
 }
 
 pub(super) async fn drain(bench: &Bench<'_>, numbers: Range<u64>) -> Result<Measured> {
-    let (start, count) = (Instant::now(), numbers.end - numbers.start);
-    receive_all(bench.connection, Source::queue(BACKLOG)?, numbers, bench.size).await?;
-    Ok(Measured::new(count, start.elapsed(), Latencies::new()?))
+    timed(&numbers, receive_all(bench, Source::queue(BACKLOG)?, numbers.clone())).await
+}
+
+pub(super) async fn fill_keyed(bench: &Bench<'_>, numbers: Range<u64>) -> Result<Measured> {
+    let queue = Destination::queue(KEYED)?;
+    let keyed = |number| SendOptions::new().delivery_delay(A_DAY).delay_key(key_of(number));
+    timed(&numbers, send_all(bench, &queue, numbers.clone(), keyed)).await
+}
+
+pub(super) async fn cancel(bench: &Bench<'_>, numbers: Range<u64>) -> Result<Measured> {
+    let (queue, mut latencies) = (Destination::queue(KEYED)?, Latencies::new()?);
+    let session = bench.connection.create_session(AckMode::Auto).await?;
+    let start = Instant::now();
+    for key in numbers.clone().map(key_of) {
+        let began = Instant::now();
+        if !session.cancel_delayed(&queue, &key).await? {
+            return Err(Failure::failed(format!("no message waits under the key {key}")));
+        }
+        latencies.record(began.elapsed())?;
+    }
+    Ok(Measured::new(numbers.end - numbers.start, start.elapsed(), latencies))
+}
+
+pub(super) async fn fill_topic(bench: &Bench<'_>, numbers: Range<u64>) -> Result<Measured> {
+    let topic = Destination::topic(HISTORY)?;
+    if !bench.connection.admin().settings().await?.policies.for_destination(&topic).retains() {
+        return Err(Failure::bad_input(format!(
+            "{topic} retains nothing; add retain=7d to the URL"
+        )));
+    }
+    timed(&numbers, send_all(bench, &topic, numbers.clone(), plainly)).await
+}
+
+pub(super) async fn replay(bench: &Bench<'_>, numbers: Range<u64>) -> Result<Measured> {
+    let source = Source::topic(HISTORY)?.start(Start::Beginning);
+    timed(&numbers, receive_all(bench, source, numbers.clone())).await
+}
+
+async fn timed(numbers: &Range<u64>, work: impl Future<Output = Result<()>>) -> Result<Measured> {
+    let start = Instant::now();
+    work.await?;
+    Ok(Measured::new(numbers.end - numbers.start, start.elapsed(), Latencies::new()?))
+}
+
+fn key_of(number: u64) -> String {
+    format!("reminder-for-order-{number:012}")
+}
+
+fn plainly(_number: u64) -> SendOptions {
+    SendOptions::new()
 }
 
 /// The subscription keeps its message, so that the directory can be measured afterwards.
 pub(super) async fn pass_an_idle_subscription(bench: &Bench<'_>, count: u64) -> Result<Measured> {
-    let Bench { connection, size, .. } = *bench;
     let (queue, subscription) = (bench.queue()?, Source::shared_durable(IDLE, IDLE)?);
-    let session = connection.create_session(AckMode::Client).await?;
+    let session = bench.connection.create_session(AckMode::Client).await?;
     session.create_consumer(subscription.clone()).await?.close().await?;
-    send_all(connection, &Destination::topic(IDLE)?, 0..1, size).await?;
+    send_all(bench, &Destination::topic(IDLE)?, 0..1, plainly).await?;
 
     let start = Instant::now();
     tokio::try_join!(
-        send_all(connection, &queue, 0..count, size),
-        receive_all(connection, Source::from(&queue), 0..count, size),
+        send_all(bench, &queue, 0..count, plainly),
+        receive_all(bench, Source::from(&queue), 0..count),
     )?;
     let measured = Measured::new(count, start.elapsed(), Latencies::new()?);
     match session.create_consumer(subscription).await?.try_receive().await?.into_delivery() {
@@ -52,10 +100,10 @@ pub(super) async fn pass_an_idle_subscription(bench: &Bench<'_>, count: u64) -> 
 }
 
 async fn send_all(
-    connection: &dyn Connection,
+    &Bench { connection, size, .. }: &Bench<'_>,
     destination: &Destination,
     numbers: Range<u64>,
-    size: usize,
+    options_for: impl Fn(u64) -> SendOptions,
 ) -> Result<()> {
     let session = connection.create_session(AckMode::Auto).await?;
     let producer = session.create_producer(destination).await?;
@@ -66,7 +114,8 @@ async fn send_all(
         {
             oldest.await?;
         }
-        unconfirmed.push_back(producer.start_send(Label::new(0, number).message(size)).await?);
+        let message = Label::new(0, number).message(size);
+        unconfirmed.push_back(producer.start_send_with(message, options_for(number)).await?);
     }
     for completion in unconfirmed {
         completion.await?;
@@ -75,10 +124,9 @@ async fn send_all(
 }
 
 async fn receive_all(
-    connection: &dyn Connection,
+    &Bench { connection, size, .. }: &Bench<'_>,
     source: Source,
     numbers: Range<u64>,
-    size: usize,
 ) -> Result<()> {
     let mut session = connection.create_session(AckMode::Client).await?;
     let mut consumer = session.create_consumer(source).await?;

@@ -75,6 +75,14 @@ enum Workload {
     Fill,
     /// Take --count of those back
     Drain,
+    /// As fill, to the queue bench.keyed, each held back for a day under its own key
+    FillKeyed,
+    /// Cancel --count of those, one at a time
+    Cancel,
+    /// As fill, to the topic bench.history, which the URL must have retain its messages
+    FillTopic,
+    /// Read --count of those from the start
+    Replay,
     /// Pass --count persistent messages while the subscription bench.idle holds an older one
     Compaction,
     /// 10,000 queues, each with a consumer that waits
@@ -121,7 +129,7 @@ pub(crate) struct Arguments {
     #[arg(long = "consumers", visible_alias = "subscribers", value_name = "N")]
     subscribers: Option<NonZeroUsize>,
 
-    /// The messages of fill, drain or compaction
+    /// The messages of the workloads from fill to compaction
     #[arg(long, value_name = "N", default_value = "1000000")]
     count: NonZeroU64,
 
@@ -233,6 +241,10 @@ async fn measure(bench: &Bench<'_>, arguments: &Arguments) -> Result<Measured> {
         Workload::Startup => round_trip::one_message(bench).await,
         Workload::Fill => backlog::fill(bench, numbers).await,
         Workload::Drain => backlog::drain(bench, numbers).await,
+        Workload::FillKeyed => backlog::fill_keyed(bench, numbers).await,
+        Workload::Cancel => backlog::cancel(bench, numbers).await,
+        Workload::FillTopic => backlog::fill_topic(bench, numbers).await,
+        Workload::Replay => backlog::replay(bench, numbers).await,
         Workload::Compaction => backlog::pass_an_idle_subscription(bench, count).await,
         Workload::Publish => {
             stream::publish(bench, DeliveryMode::NonPersistent, arguments.warm_up).await

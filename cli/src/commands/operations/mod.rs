@@ -58,7 +58,7 @@ pub(crate) enum Command {
         #[arg(value_name = "DEST")]
         destination: String,
     },
-    /// Remove a queue, or a topic's durable subscriptions, with their messages
+    /// Remove a queue, or a topic's past and its durable subscriptions, with their messages
     Delete {
         /// queue:NAME or topic:NAME
         #[arg(value_name = "DEST")]

@@ -9,11 +9,13 @@ use jms_api::{Admin, Connection, ConnectionFactory, Stats, StoreSettings, Subscr
 use serde_json::{Value, json};
 
 use super::settings;
+use crate::diagnostics::messages;
 use crate::failure::Result;
 use crate::interrupt::Interrupt;
 use crate::options;
 use crate::output::{Output, Unwritten};
 use crate::provider::Provider;
+use crate::table::{aligned, printable};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 const HEADINGS: [&str; 9] = [
@@ -122,28 +124,20 @@ fn as_json(stats: &Stats, settings: &StoreSettings) -> Value {
         "holders": holders.collect::<Value>(),
         "oldest_age_seconds": stats.oldest_age.map(|age| age.as_secs_f64()),
         "paused": stats.is_paused,
+        "retained": stats.retained,
+        "retained_bytes": stats.retained_bytes,
+        "replaying": stats.is_replaying,
         "outbound": stats.is_outbound,
         "settings": settings::of_destination(settings, &stats.destination),
     })
 }
 
 fn table(all: &[Stats], settings: &StoreSettings) -> String {
-    let rows: Vec<_> =
-        std::iter::once(HEADINGS.map(String::from)).chain(all.iter().map(row)).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
-    let line = |row: &[String; HEADINGS.len()]| {
-        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-            let padding = " ".repeat(width - cell.chars().count());
-            if NUMBER_COLUMNS.contains(&column) { padding + cell } else { cell.clone() + &padding }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    let mut lines = vec![aligned(HEADINGS, all.iter().map(row), NUMBER_COLUMNS)];
     let notes = [
         all.iter().flat_map(holder_lines).collect(),
         all.iter().filter_map(backoff_line).collect(),
+        all.iter().filter_map(retained_line).collect(),
         settings::lines(settings, false),
     ];
     for paragraph in notes.into_iter().filter(|paragraph| !paragraph.is_empty()) {
@@ -154,7 +148,11 @@ fn table(all: &[Stats], settings: &StoreSettings) -> String {
 }
 
 fn row(stats: &Stats) -> [String; HEADINGS.len()] {
-    let state = [(stats.is_paused, "paused"), (stats.is_outbound, "outbound")];
+    let state = [
+        (stats.is_paused, "paused"),
+        (stats.is_replaying, "replaying"),
+        (stats.is_outbound, "outbound"),
+    ];
     [
         printable(&stats.destination.to_string()),
         subscription(stats).unwrap_or_else(|| "-".into()),
@@ -191,15 +189,15 @@ fn backoff_line(stats: &Stats) -> Option<String> {
     Some(format!("{} has {} backing off; {backoff}", printable(&name(stats)), stats.backing_off))
 }
 
+fn retained_line(stats: &Stats) -> Option<String> {
+    let (count, bytes) = (messages(stats.retained), bytesize::ByteSize(stats.retained_bytes));
+    (stats.retained > 0).then(|| format!("{} retains {count} in {bytes}", printable(&name(stats))))
+}
+
 pub(in crate::commands) fn describe_backoff(wait: Duration, error: Option<&str>) -> String {
     let error = error.map(|error| format!("; last error: {}", printable(error)));
     let wait = wait.saturating_add(Duration::from_millis(999));
     format!("next attempt in {}{}", roughly(wait), error.unwrap_or_default())
-}
-
-/// Names come from any client, and must not steer the operator's terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
 fn roughly(age: Duration) -> String {

@@ -76,7 +76,7 @@ impl Arrivals {
             && backlog.messages > 0
         {
             diagnostics::say(format_args!(
-                "warning: left {} in {}: delayed, backing off, paused or with other consumers",
+                "warning: left {} in {}: delayed, backing off, paused, over a limit or with other consumers",
                 messages(backlog.messages),
                 source.destination()
             ));

@@ -9,7 +9,7 @@ mod print;
 use std::time::Duration;
 
 use clap::Args;
-use jms_api::{AckMode, Capability, ErrorKind, RedeliveryPolicy, Session};
+use jms_api::{AckMode, Capability, ErrorKind, RedeliveryPolicy, Session, Start};
 
 use self::arrivals::Arrivals;
 use crate::failure::Result;
@@ -35,6 +35,11 @@ pub(crate) struct Arguments {
     /// Compete with others for this subscription; with --durable, give both the same name
     #[arg(long, value_name = "NAME")]
     shared: Option<String>,
+
+    /// Begin a new subscription in a retained topic's past: start, last, a time, an age such as 2h,
+    /// or the id of the message before the first
+    #[arg(long, value_name = "WHERE", value_parser = options::start)]
+    from: Option<Start>,
 
     /// Run this shell command for each message, and acknowledge the message only if it succeeds.
     /// It gets the body on standard input, and headers and properties in JMS_* variables
@@ -77,14 +82,15 @@ impl Printing {
 }
 
 pub(super) async fn run(
-    Arguments { destination, selector, durable, shared, exec, printing }: Arguments,
+    Arguments { destination, selector, durable, shared, from, exec, printing }: Arguments,
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
     let destination = provider.destination(&destination)?;
     let subscription = subscription::named(durable, shared)?;
     let client_id = subscription::default_client_id(subscription.as_ref());
-    let mut source = subscription::source(&destination, subscription, selector)?.keep_existing();
+    let mut source =
+        subscription::source(&destination, subscription, selector, from)?.keep_existing();
     provider
         .with_connection(client_id, async |connection| {
             // Printing cannot fail because of a message, so a redelivery is never its fault.

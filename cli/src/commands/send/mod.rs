@@ -16,7 +16,7 @@ use jms_api::{AckMode, Connection, Destination};
 use self::outbox::{Outbox, Settings};
 use self::source::Source;
 use self::tally::Tally;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::interrupt::Interrupt;
 use crate::progress::{Gauge, shown};
 use crate::provider::Provider;
@@ -63,11 +63,8 @@ async fn send(
     interrupt: &Interrupt,
 ) -> Result<()> {
     let destination = provider.destination(&destination)?;
-    if settings.ttl.zip(settings.delay).is_some_and(|(ttl, delay)| !ttl.is_zero() && ttl <= delay) {
-        return Err(Failure::bad_input(
-            "the messages would expire before they are due; make --ttl longer than --delay",
-        ));
-    }
+    settings.check_lifetime()?;
+    settings.check_count(source.known_count())?;
     if provider.has_scheme("mem") {
         diagnostics::say("warning: a mem: provider ends with this command, and its messages too");
     }
@@ -79,7 +76,10 @@ async fn send(
         .with_connection(None, async |connection| {
             let mut session = interrupt.or_give_up(connection.create_session(mode)).await??;
             let producer = interrupt.or_give_up(session.create_producer(&destination)).await??;
-            interrupt.or_give_up(warn_if_unheard(&destination, connection)).await?;
+            // A message with a key goes to the subscriptions that there are when it is due.
+            if settings.key.is_none() || settings.wait().is_none() {
+                interrupt.or_give_up(warn_if_unheard(&destination, connection)).await?;
+            }
             let input = source.open(provider.max_message_bytes()?)?;
             let store = provider.has_scheme("file").then_some(connection);
             let mut outbox = Outbox::new(input, producer, destination, settings, store)?;
@@ -102,11 +102,13 @@ async fn send(
         .await
 }
 
-/// A topic keeps nothing for subscribers that are yet to come.
+/// Unless it retains, a topic keeps nothing for subscribers that are yet to come.
 async fn warn_if_unheard(destination: &Destination, connection: &dyn Connection) {
     // Not every provider has statistics.
     if destination.is_topic()
         && !destination.is_temporary()
+        && !(connection.admin().settings().await)
+            .is_ok_and(|settings| settings.policies.for_destination(destination).retains())
         && let Ok(all) = connection.admin().stats().await
         && !all.iter().any(|one| {
             one.is_outbound || one.subscription.is_some() && one.destination.matches(destination)

@@ -1,6 +1,6 @@
 //! Taking the next message from the input, applying the flags to it, and starting its send.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use jms_api::internal::epoch_millis;
@@ -29,11 +29,19 @@ pub(super) struct Settings {
 
     /// Discard a message that is still undelivered after this long, such as 5m; 0s is never
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
-    pub(super) ttl: Option<Duration>,
+    ttl: Option<Duration>,
 
     /// Hold each message back for this long
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
-    pub(super) delay: Option<Duration>,
+    delay: Option<Duration>,
+
+    /// Hold each message back until this time, such as 2027-01-05T09:00:00Z; with no offset it is local
+    #[arg(long, value_name = "TIME", value_parser = options::time, conflicts_with = "delay")]
+    at: Option<SystemTime>,
+
+    /// Name the one message while it is held back. It replaces any that waits under this key
+    #[arg(long, value_name = "KEY", value_parser = options::not_blank)]
+    pub(super) key: Option<String>,
 
     /// Keep the messages in memory only, unless a file: store would close with this command
     #[arg(long)]
@@ -43,6 +51,32 @@ pub(super) struct Settings {
     /// Another input under the same name is refused
     #[arg(long, value_name = "KEY", value_parser = options::not_blank)]
     pub(super) dedup_id: Option<String>,
+}
+
+impl Settings {
+    /// How long from now the flags hold a message back, if they say.
+    pub(super) fn wait(&self) -> Option<Duration> {
+        let until = |time: SystemTime| time.duration_since(SystemTime::now()).unwrap_or_default();
+        self.delay.or(self.at.map(until))
+    }
+
+    pub(super) fn check_lifetime(&self) -> Result<()> {
+        if self.ttl.zip(self.wait()).is_some_and(|(ttl, wait)| !ttl.is_zero() && ttl <= wait) {
+            return Err(Failure::bad_input(
+                "the messages would expire before they are due; make --ttl longer than --delay, or \
+                 than the time until --at",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Each message under a key would replace the one before it.
+    pub(super) fn check_count(&self, messages: u64) -> Result<()> {
+        if self.key.is_some() && messages > 1 {
+            return Err(Failure::bad_input("--key names one message; send each under its own key"));
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct Outbox<'a> {
@@ -129,6 +163,7 @@ impl<'a> Outbox<'a> {
     pub(super) async fn start_next(&mut self) -> Result<Option<(Place, Completion)>> {
         let Some((place, draft)) = self.next_draft().await? else { return Ok(None) };
         self.started += 1;
+        self.settings.check_count(self.started).map_err(|failure| failure.at(place))?;
         self.started_bytes += draft.message.size() as u64;
         self.expired += u64::from(self.expires_undelivered(&draft.headers));
         let mut options = self.options_for(&draft.headers).delivery_mode(self.mode_for(&draft));
@@ -148,7 +183,7 @@ impl<'a> Outbox<'a> {
             Some(lifetime) => (!lifetime.is_zero()).then(|| after(lifetime)),
             None => headers.expiration.filter(|time| *time != 0),
         };
-        let due = self.settings.delay.map(after).or(headers.delivery_time).unwrap_or(0);
+        let due = self.settings.wait().map(after).or(headers.delivery_time).unwrap_or(0);
         expiration.is_some_and(|expiration| expiration < due.max(epoch_millis()))
     }
 
@@ -213,6 +248,12 @@ impl<'a> Outbox<'a> {
         }
         if let Some(delay) = settings.delay {
             options = options.delivery_delay(delay);
+        }
+        if let Some(time) = settings.at {
+            options = options.deliver_at(time);
+        }
+        if let Some(key) = &settings.key {
+            options = options.delay_key(key);
         }
         options
     }

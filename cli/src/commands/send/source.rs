@@ -39,6 +39,11 @@ impl Source {
         (self.lines || self.jsonl) && !io::stdin().is_terminal()
     }
 
+    /// The messages that the arguments themselves give.
+    pub(super) fn known_count(&self) -> u64 {
+        self.texts.len() as u64
+    }
+
     /// `limit` is the size of the largest message, past which nothing is read into memory.
     pub(super) fn open(self, limit: usize) -> Result<Input<Draft>> {
         if self.lines {

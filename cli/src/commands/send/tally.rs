@@ -26,6 +26,9 @@ impl Tally {
     pub(super) fn confirm(&mut self, receipt: &Receipt) {
         self.sent += 1;
         self.progress.report(self.sent, 0);
+        if receipt.has_replaced() {
+            diagnostics::say("replaced the message that waited under its key");
+        }
         if self.prints_ids {
             self.ids.line(&receipt.message_id);
         }

@@ -2,7 +2,7 @@
 //! in both places or in neither.
 
 use jms_core::backend::{
-    Answer, BulkAction, BulkCursor, BulkOperation, BulkStep, MessageState, Outgoing, Reply,
+    Answer, BulkAction, BulkCursor, BulkOperation, BulkStep, MessageState, Reply,
 };
 use jms_core::property_names::{
     DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
@@ -16,7 +16,7 @@ use crate::state::backlog::SCAN_LIMIT;
 use crate::state::clients::ask_again_later;
 use crate::state::errors::in_use;
 use crate::state::ids::{Place, QueueId};
-use crate::state::operation::{Obstacle, Targets, journal_bytes_of};
+use crate::state::operation::{Obstacle, Route, Targets};
 use crate::state::selector_work::Subject;
 
 const STEP_BYTES: usize = 1 << 20;
@@ -95,6 +95,7 @@ impl Engine {
             return Err(Error::new(ErrorKind::Unsupported, description));
         }
         step.depth = queues.map(|queue| queue.backlog.usage.messages).sum();
+        step.depth += self.forget_past(topic);
         (step.swept.messages, step.examined) = (step.depth, step.depth);
         ids.into_iter().for_each(|id| self.end_queue(id));
         Ok(())
@@ -182,15 +183,17 @@ impl Engine {
             },
             _ => None,
         };
-        if let Some((envelope, targets)) = onward {
+        if let Some((envelope, route)) = onward {
+            let targets = &route.targets;
             self.unused_queues.extend(targets.iter().map(|target| target.queue));
-            if targets.is_empty() || targets.iter().any(|target| target.queue == id) {
+            if targets.is_empty() && !route.is_retained
+                || targets.iter().any(|target| target.queue == id)
+            {
                 return Ok(false);
             }
             if !bulk.dry_run {
-                let outgoing = Outgoing::from(envelope);
-                self.check_room_for_move(id, &outgoing, &targets)?;
-                self.insert_in_order(outgoing.envelope, targets);
+                self.check_room_for_move(id, &envelope, &route)?;
+                self.insert_in_order(envelope, route);
             }
         }
         if !bulk.dry_run {
@@ -204,15 +207,12 @@ impl Engine {
         subject: Subject,
         envelope: &Envelope,
         to: &Destination,
-    ) -> Result<(Envelope, Targets), Obstacle> {
+    ) -> Result<(Envelope, Route), Obstacle> {
         let mut headers = envelope.headers().clone();
         headers.destination = to.clone();
         let envelope = Envelope::decoded(headers, envelope.message().clone());
-        let targets = match self.hosting.uplink {
-            Some(uplink) => Targets::from_slice(&[self.target_in(uplink, &envelope)]),
-            None => self.route(subject, &envelope, |_, _| false).ok_or(Obstacle::Selectors)?,
-        };
-        Ok((envelope, targets))
+        let route = self.route_onward(subject, &envelope).ok_or(Obstacle::Selectors)?;
+        Ok((envelope, route))
     }
 
     /// A topic's dead letter skips the other subscriptions, which have had it.
@@ -221,12 +221,12 @@ impl Engine {
         subject: Subject,
         dead_letter: &Envelope,
         sent: Envelope,
-    ) -> Result<(Envelope, Targets), Obstacle> {
+    ) -> Result<(Envelope, Route), Obstacle> {
         if sent.headers().destination.is_queue() {
             return self.readdress(subject, &sent, &sent.headers().destination);
         }
         let Some(name) = text_of(dead_letter, DEAD_LETTER_SUBSCRIPTION) else {
-            return Ok((sent, Targets::new()));
+            return Ok((sent, Route::default()));
         };
         let client_id = text_of(dead_letter, DEAD_LETTER_CLIENT_ID);
         let targets = self.route(subject, &sent, |engine, queue| {
@@ -238,16 +238,20 @@ impl Engine {
         // A durable subscription and a non-durable one can have the same name.
         let lasting = |queue| self.queues.get(&queue).is_some_and(|queue| queue.is_lasting());
         let targets = targets.ok_or(Obstacle::Selectors)?.into_iter();
-        Ok((sent, targets.max_by_key(|target| lasting(target.queue)).into_iter().collect()))
+        Ok((sent, Targets::from_iter(targets.max_by_key(|target| lasting(target.queue))).into()))
     }
 
     /// A move never makes room by dropping messages or subscribers.
     fn check_room_for_move(
         &mut self,
         source: QueueId,
-        outgoing: &Outgoing,
-        targets: &Targets,
+        envelope: &Envelope,
+        route: &Route,
     ) -> Result<(), Obstacle> {
+        if route.is_retained {
+            self.obstacle_to_retaining(&envelope.headers().destination).map_or(Ok(()), Err)?;
+        }
+        let targets = &route.targets;
         for target in targets {
             if self.is_one_queue_too_many(target.queue) {
                 return Err(Obstacle::Queues);
@@ -259,13 +263,13 @@ impl Engine {
             }
         }
         // One copy takes the room that the original frees, if both are on disk or both in memory.
-        let is_stored = self.target_in(source, &outgoing.envelope).stored;
+        let is_stored = self.target_in(source, envelope).stored;
         let heir = targets.iter().position(|target| target.stored == is_stored);
         let mut others = targets.iter().enumerate().filter(|(at, _)| Some(*at) != heir);
         if let Some(obstacle) = others.find_map(|(_, one)| self.obstacle_to(*one, &[])) {
             return Err(obstacle);
         }
-        let bytes = journal_bytes_of(outgoing, targets);
+        let bytes = if self.log.is_enabled() { route.journal_bytes(envelope) } else { 0 };
         self.log.find_room(bytes, self.now.steady).then_some(()).ok_or(Obstacle::Journal)
     }
 

@@ -52,7 +52,7 @@ impl Engine {
             return ask_again_later(&mut self.askers);
         }
         if next.is_none() {
-            entries.extend(self.pauses_with_no_queue());
+            entries.extend(self.pasts_with_no_queue().chain(self.pauses_with_no_queue()));
         }
         Answer::Now(Ok(Reply::Stats { entries, next }))
     }
@@ -70,7 +70,9 @@ impl Engine {
     }
 
     fn describe(&self, queue: &Queue, oldest: Option<u64>) -> Stats {
-        let mut stats = Stats::new(queue.destination.clone());
+        let own = queue.is_topics_own().then(|| self.describe_topic(&queue.destination));
+        let mut stats = own.unwrap_or_else(|| Stats::new(queue.destination.clone()));
+        stats.is_replaying = queue.is_replaying;
         if let Some(subscriber) = queue.subscriber.as_ref().filter(|_| queue.destination.is_topic())
         {
             stats.subscription = Some(subscriber.kind.clone());
@@ -107,14 +109,32 @@ impl Engine {
         stats
     }
 
+    fn describe_topic(&self, topic: &Destination) -> Stats {
+        let mut stats = Stats::new(topic.clone());
+        stats.is_paused = self.is_paused(topic);
+        if let Some(history) = self.histories.get(topic) {
+            (stats.retained, stats.retained_bytes) = (history.messages, history.bytes);
+        }
+        stats
+    }
+
+    fn pasts_with_no_queue(&self) -> impl Iterator<Item = Stats> {
+        let topics = self.histories.iter().map(|(topic, _)| topic);
+        topics
+            .filter(|topic| self.queues.named(topic).is_none())
+            .map(|topic| self.describe_topic(topic))
+    }
+
     fn pauses_with_no_queue(&self) -> impl Iterator<Item = Stats> {
         let all =
             self.pauses.with_prefix("").filter_map(|(key, _)| key.parse::<Destination>().ok());
-        all.filter(|destination| !self.has_paused_queue(destination)).map(|destination| {
-            let mut stats = Stats::new(destination);
-            stats.is_paused = true;
-            stats
-        })
+        all.filter(|one| !self.has_paused_queue(one) && self.histories.get(one).is_none()).map(
+            |destination| {
+                let mut stats = Stats::new(destination);
+                stats.is_paused = true;
+                stats
+            },
+        )
     }
 
     fn has_paused_queue(&self, destination: &Destination) -> bool {

@@ -62,7 +62,7 @@ impl Engine {
         // Each is asked, since that is what disconnects a slow subscriber.
         let full = targets.iter().filter(|one| self.obstacle_to(**one, &[]).is_some()).count();
         if (full > 0 && matches!(route, Route::AsSent(_)))
-            || !self.log.find_room(journal_bytes_of(&outgoing, &targets), self.now.steady)
+            || !self.log.find_room(journal_bytes_of(&outgoing.envelope, &targets), self.now.steady)
         {
             targets.iter().for_each(|target| self.forget_queue_if_unused(target.queue));
             return Err(outgoing.envelope);

@@ -41,7 +41,7 @@ impl Engine {
             _ if !transfers.is_empty() => Progress::Done(Fetched::Transfers(transfers)),
             Search::Found(next) => Progress::Done(Fetched::Next(next.place.0)),
             Search::BackingOff(place) => Progress::Done(Fetched::BackingOff(place.0)),
-            Search::Empty => Progress::Done(Fetched::Nothing),
+            Search::Empty | Search::Throttled => Progress::Done(Fetched::Nothing),
             Search::NotYet => Progress::AskAgainAfter(self.notice(id, Self::wait_to_ask_again)),
             Search::OutOfTime => Progress::AskAgainAfter(Answer::Now(Ok(Reply::AskAgain))),
         })

@@ -36,7 +36,11 @@ impl Guard for Listing {
             Action::Administer(request) => {
                 request.destinations().try_for_each(|one| self.check(one))
             }
+            Action::Reschedule(change) => {
+                change.destination().map_or(Ok(()), |one| self.check(one))
+            }
             Action::Commit(_)
+            | Action::ReadSchedules
             | Action::ChangeRecord(_)
             | Action::ReadRecords
             | Action::Settle(_)

@@ -1,12 +1,13 @@
 //! Sessions that refuse a producer or a browser as it is made, and not at its first use.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use jms_core::backend::Backend;
 use jms_core::{
     AckMode, Admin, BrowseOptions, Browser, Bytes, Connection, ConnectionFactory,
-    ConnectionOptions, Consumer, Destination, Events, Metadata, Producer, Result, SendOptions,
-    Session, SessionKey, Source, Transaction, async_trait,
+    ConnectionOptions, Consumer, Destination, Events, Metadata, Producer, Result, Schedule,
+    SendOptions, Session, SessionKey, Source, StoredSchedule, Transaction, async_trait,
 };
 
 use super::Listing;
@@ -71,6 +72,10 @@ impl Connection for StrictConnection {
 
     fn is_in_process(&self) -> bool {
         self.inner.is_in_process()
+    }
+
+    fn now(&self) -> SystemTime {
+        self.inner.now()
     }
 
     fn events(&self) -> Events {
@@ -166,6 +171,22 @@ impl Session for StrictSession {
 
     async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
         self.inner.records(prefix).await
+    }
+
+    async fn cancel_delayed(&self, destination: &Destination, key: &str) -> Result<bool> {
+        self.inner.cancel_delayed(destination, key).await
+    }
+
+    async fn put_schedule(&self, schedule: Schedule) -> Result<()> {
+        self.inner.put_schedule(schedule).await
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.inner.remove_schedule(name).await
+    }
+
+    async fn schedules(&self) -> Result<Vec<StoredSchedule>> {
+        self.inner.schedules().await
     }
 
     async fn close(&self) -> Result<()> {

@@ -289,3 +289,38 @@ async fn a_handover_that_cannot_be_written_is_an_interruption() {
     assert_eq!(held.ack().await.unwrap_err().kind(), ErrorKind::Interrupted);
     assert_eq!(seen(&next(&mut consumer).await), ("held", 2));
 }
+
+#[tokio::test]
+async fn keys_snoozes_and_a_replay_are_kept() {
+    let directory = TempDir::new().unwrap();
+    let url = format!("{}?retain=7d", file_url(&directory));
+    let owner = Process::open(&url);
+    let (client, topic) = (connect(&url).await, Destination::topic("t").unwrap());
+    let session = client.create_session(AckMode::Individual).await.unwrap();
+    let producer = session.create_producer_with(SendOptions::new()).await.unwrap();
+    for number in 0..20_000 {
+        let message = Message::text(number.to_string());
+        drop(producer.start_send_with(message, SendOptions::new().to(&topic)).await.unwrap());
+    }
+    let keyed = SendOptions::new().non_persistent().delivery_delay(AN_HOUR).delay_key("k");
+    for to in [queue(), topic.clone()] {
+        producer.send_with(Message::empty(), keyed.clone().to(&to)).await.unwrap();
+    }
+    send(&*client, "snoozed").await;
+    let mut consumer = session.consumer(queue()).await.unwrap();
+    next(&mut *consumer).await.snooze(AN_HOUR).await.unwrap();
+    let reading = client.create_session(AckMode::DupsOk).await.unwrap();
+    let mut replay =
+        reading.consumer(Source::from(&topic).start(jms_api::Start::Beginning)).await.unwrap();
+    assert_eq!(seen(&next(&mut *replay).await), ("0", 1));
+
+    owner.close();
+    producer.send_to(&topic, Message::text("20000")).await.unwrap();
+    for number in 1..=20_000 {
+        assert_eq!(seen(&next(&mut *replay).await), (&*number.to_string(), 1));
+    }
+    assert!(is_empty(&mut *replay).await && is_empty(&mut *consumer).await);
+    for to in [queue(), topic] {
+        assert!(session.cancel_delayed(&to, "k").await.unwrap());
+    }
+}

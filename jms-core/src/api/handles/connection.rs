@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 
 use super::admin::AdminHandle;
 use super::session::SessionHandle;
+use crate::runtime::time_of;
 use crate::session::connection::ConnectionCore;
 use crate::session::lifecycle::illegal_state;
 use crate::session::shared::{SessionCore, is_inside_listener_of};
@@ -67,6 +69,10 @@ impl Connection for ConnectionHandle {
 
     fn is_in_process(&self) -> bool {
         self.0.transport.is_in_process()
+    }
+
+    fn now(&self) -> SystemTime {
+        time_of(self.0.transport.wall_clock()).unwrap_or_else(SystemTime::now)
     }
 
     fn events(&self) -> Events {

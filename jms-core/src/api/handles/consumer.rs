@@ -9,7 +9,7 @@ use super::listener::Listening;
 use super::stream::Deliveries;
 use crate::seam::{Attach, Command, Few, Outcome, Reply};
 use crate::session::fetching::{ConsumerCore, Want};
-use crate::session::lifecycle::illegal_state;
+use crate::session::lifecycle::{closed, illegal_state};
 use crate::session::receive::{ReceiveFuture, Receiving, TimedReceiveFuture};
 use crate::session::shared::{SessionCore, is_inside_listener_of};
 use crate::{
@@ -27,7 +27,7 @@ impl ConsumerHandle {
         session.check_open()?;
         let selector = session.connection.limits.parse_selector(source.selector_text())?;
         let consumer = Self { core: ConsumerCore::new(session), source };
-        let Source { destination, subscription, redelivery, deadline, .. } =
+        let Source { destination, subscription, redelivery, deadline, start, .. } =
             consumer.source.clone();
         let attach = Attach {
             session: session.id,
@@ -39,6 +39,7 @@ impl ConsumerHandle {
             deadline,
             keep_existing: consumer.source.keep_existing,
             discard_backlog: consumer.source.discard_backlog,
+            start,
         };
         session.connection.rules().check_attach(&attach)?;
         session.call(Command::Attach(Box::new(attach))).await?;
@@ -156,6 +157,18 @@ impl Closer {
             consumer.session.wait_for_listener().await;
         }
         closed
+    }
+
+    /// As [`Listening::idle`]. It is for the container, which keeps its listeners on another task.
+    #[doc(hidden)]
+    pub async fn idle(&self) -> Result<()> {
+        let consumer = self.0.upgrade().ok_or_else(|| closed("consumer"))?;
+        if is_inside_listener_of(&consumer.session.connection) {
+            return Err(illegal_state(
+                "a listener cannot wait until it is idle; wait on another task",
+            ));
+        }
+        consumer.idle().await
     }
 }
 

@@ -11,7 +11,8 @@ use crate::session::producer::ProducerCore;
 use crate::session::send::SendFuture;
 use crate::session::shared::SessionCore;
 use crate::{
-    Bytes, Consumer, Delivery, Destination, Message, Producer, Result, SendOptions, Source,
+    Bytes, Consumer, Delivery, Destination, Message, Producer, Result, Schedule, SendOptions,
+    Source,
 };
 
 /// What a listener can do with its session. A listener that captured the session itself would keep
@@ -73,6 +74,27 @@ impl ListenerContext {
     /// See [`Session::records`](crate::Session::records).
     pub async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
         self.session().records(prefix).await
+    }
+
+    /// See [`Session::cancel_delayed`](crate::Session::cancel_delayed).
+    pub async fn cancel_delayed(&self, destination: &Destination, key: &str) -> Result<bool> {
+        self.session().cancel_delayed(destination, key).await
+    }
+
+    /// See [`Session::put_schedule`](crate::Session::put_schedule).
+    pub async fn put_schedule(&self, schedule: Schedule) -> Result<()> {
+        self.session().put_schedule(schedule).await
+    }
+
+    /// See [`Session::remove_schedule`](crate::Session::remove_schedule).
+    pub async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.session().remove_schedule(name).await
+    }
+
+    /// Discards the transaction, if there is one, and [snoozes](Delivery::snooze) every message that
+    /// the session holds.
+    pub async fn snooze(&self, wait: Duration) -> Result<()> {
+        self.session().snooze_everything(wait).await
     }
 
     /// See [`Session::acknowledge`](crate::Session::acknowledge).

@@ -66,6 +66,17 @@ impl Listening {
         self.closer.clone()
     }
 
+    /// Waits until the listener has nothing left to do: it has settled every message that has been
+    /// sent, and waits for more. Messages that are delayed or snoozed do not count, and those that
+    /// wait for a retry or for a rate limit do.
+    ///
+    /// It fails with `IllegalState` once the consumer is closed.
+    ///
+    /// Cancel safety: it changes nothing.
+    pub async fn idle(&self) -> Result<()> {
+        self.closer.idle().await
+    }
+
     /// Waits until the listener has ended: with `Ok` because its consumer, session or connection
     /// was closed, or with the error that keeps it from receiving.
     ///

@@ -13,7 +13,8 @@ use crate::session::settlement::confirmed;
 use crate::session::shared::SessionCore;
 use crate::{
     AckMode, BrowseOptions, Browser, Capability, Consumer, Destination, DestinationKind, Error,
-    ErrorKind, Producer, Result, SendOptions, Session, SessionKey, Source, Transaction,
+    ErrorKind, Producer, Result, Schedule, SendOptions, Session, SessionKey, Source,
+    StoredSchedule, Transaction,
 };
 
 pub(super) struct SessionHandle(pub(super) Arc<SessionCore>);
@@ -132,6 +133,22 @@ impl Session for SessionHandle {
 
     async fn records(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
         self.0.records(prefix).await
+    }
+
+    async fn cancel_delayed(&self, destination: &Destination, key: &str) -> Result<bool> {
+        self.0.cancel_delayed(destination, key).await
+    }
+
+    async fn put_schedule(&self, schedule: Schedule) -> Result<()> {
+        self.0.put_schedule(schedule).await
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.0.remove_schedule(name).await
+    }
+
+    async fn schedules(&self) -> Result<Vec<StoredSchedule>> {
+        self.0.schedules().await
     }
 
     async fn close(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::is_notice_of_silence;
 use crate::seam::{
     Administer, Attach, Command, ConsumerId, Dedup, Fetch, Few, Outcome, Outgoing, Reply,
-    Responder, SessionId, Tag,
+    Responder, ScheduleChange, SessionId, Tag,
 };
 use crate::{DeliveryMode, Destination, Error, ErrorKind, Result};
 
@@ -84,7 +84,7 @@ fn in_doubt(cause: &str) -> Error {
 
 fn without_its_message(outcome: &Outcome) -> Result<Reply> {
     match outcome {
-        Outcome::Acknowledge | Outcome::DeadLetter(_) => Err(interrupted()),
+        Outcome::Acknowledge | Outcome::DeadLetter(_) | Outcome::Snooze(_) => Err(interrupted()),
         Outcome::Release | Outcome::Retry | Outcome::RetryAfter(_) | Outcome::Failed(_) => {
             Ok(Reply::Done)
         }
@@ -133,6 +133,10 @@ impl Call {
                 }
             },
             Command::Commit(_) | Command::Unsubscribe { .. } => false,
+            // A repeat would not find what the first had deleted, and would say so.
+            Command::Reschedule { change, dry_run } => {
+                *dry_run || matches!(**change, ScheduleChange::Put { .. })
+            }
             Command::Administer(request) => {
                 !matches!(&**request, Administer::BulkOperation(bulk) if !bulk.dry_run)
             }
@@ -148,6 +152,7 @@ impl Call {
                 Command::StopFetching { consumer, .. } | Command::Detach { consumer },
                 Command::Fetch(Fetch { consumer: own, .. }) | Command::Lease { consumer: own, .. },
             ) => return (own == consumer).then_some(Ok(Reply::AskAgain)),
+            (Command::Detach { consumer }, Command::AwaitIdle { consumer: own }) => own == consumer,
             (Command::Detach { consumer }, Command::Attach(attach)) => attach.consumer == *consumer,
             (Command::Withdraw { session, operation }, _) => match &self.command {
                 Command::Send { session: own, operation: id, .. } => {
@@ -197,6 +202,9 @@ impl Calls {
             Command::Send { .. }
             | Command::Browse(_)
             | Command::ReadRecords { .. }
+            | Command::Reschedule { .. }
+            | Command::ReadSchedules { .. }
+            | Command::AwaitIdle { .. }
             | Command::Measure { .. }
             | Command::Administer(_)
             | Command::Unsubscribe { .. }
@@ -317,6 +325,11 @@ impl Calls {
     /// The transport is gone, and with it every tag.
     pub(super) fn interrupt(&mut self, cause: &Error, answers: &mut Answers) {
         (self.handed, self.tag_base) = (0, self.next_tag_base);
+        for (id, _) in confirmed(&self.consumers).filter(|(_, attach)| loses_its_place(attach)) {
+            let description = "the connection was interrupted, and the subscription has lost its \
+                               place; subscribe again after the last message, or make it durable";
+            self.broken.insert(*id, Error::new(ErrorKind::ConnectionLost, description));
+        }
         self.note_cause(cause, answers);
     }
 
@@ -380,9 +393,11 @@ impl Calls {
         let temporaries = confirmed(&self.temporaries)
             .map(|(destination, ())| Command::CreateTemporary { destination: destination.clone() });
         // A subscription that someone has changed meanwhile is not ours to replace.
-        let consumers = confirmed(&self.consumers).map(|(_, attach)| {
-            Command::Attach(Box::new(Attach { keep_existing: true, ..attach.clone() }))
-        });
+        let consumers = confirmed(&self.consumers)
+            .filter(|(_, attach)| !loses_its_place(attach))
+            .map(|(_, attach)| {
+                Command::Attach(Box::new(Attach { keep_existing: true, ..attach.clone() }))
+            });
         sessions.chain(temporaries).chain(consumers).collect()
     }
 
@@ -410,6 +425,11 @@ impl Calls {
             _ => None,
         }
     }
+}
+
+/// Made again, it would repeat its topic's past or leave a gap, and it has promised neither.
+fn loses_its_place(attach: &Attach) -> bool {
+    attach.start.is_some() && !attach.subscription.as_ref().is_some_and(|kind| kind.is_durable())
 }
 
 fn made<T>(what: T) -> Made<T> {

@@ -1,7 +1,7 @@
 //! Roughly the memory that an item of a frame takes.
 
 use super::{Request, Response};
-use crate::seam::{Command, RecordChange, Reply};
+use crate::seam::{Command, RecordChange, Reply, ScheduleChange};
 
 /// A frame takes no more items once it weighs this.
 pub(super) const FRAME_BYTES: usize = 1 << 20;
@@ -19,8 +19,11 @@ impl Weight for Request {
             Command::Commit(commit) => {
                 let sends = commit.sends.iter().map(|send| send.envelope.footprint());
                 let records = commit.records.iter().map(RecordChange::footprint);
-                sends.chain(records).sum::<usize>() + size_of_val(&*commit.acknowledged)
+                let rescheduled = commit.rescheduled.iter().map(ScheduleChange::footprint);
+                sends.chain(records).chain(rescheduled).sum::<usize>()
+                    + size_of_val(&*commit.acknowledged)
             }
+            Command::Reschedule { change, .. } => change.footprint(),
             Command::Settle { tags, .. } => size_of_val(&**tags),
             Command::Fetch(fetch) => size_of_val(&*fetch.acknowledged),
             _ => 0,
@@ -34,6 +37,7 @@ impl Weight for Response {
         let Self::Reply { reply: Ok(reply), .. } = self else { return ITEM_BYTES };
         let contents = match reply {
             Reply::Done | Reply::Duplicate | Reply::Credit(_) | Reply::AskAgain => 0,
+            Reply::Replaced | Reply::Absent => 0,
             Reply::Fetched(transfers) => transfers.iter().map(|one| one.envelope.footprint()).sum(),
             Reply::Page { messages, .. } => {
                 messages.iter().map(|one| one.envelope.footprint()).sum()
