@@ -394,3 +394,24 @@ fn stats_give_each_of_many_stored_queues_once_in_rounds_that_grow_in_proportion(
     let waits = rounds(20_000);
     assert!((1..20_000 / 200).contains(&waits), "{waits}");
 }
+
+#[test]
+fn retained_topics_are_held_to_the_bound_on_memory_and_listed_in_pages() {
+    let mut client = Client::on_disk("retain=7d&max-total-memory-size=8MiB&send-timeout=10ms");
+    client.commit((0..4096).map(|n| (format!("topic:t{n:04}"), Message::empty()))).unwrap();
+    let error = client.send("topic:more", Message::empty()).unwrap_err();
+    assert!(error.to_string().contains("max-total-memory-size"), "{error}");
+    client.send("topic:t0000", Message::empty()).unwrap();
+
+    let (mut pages, mut page) = (Vec::new(), Some(0));
+    while let Some(from) = page {
+        let command = Command::Administer(Box::new(Administer::Stats { from }));
+        let Ok(Reply::Stats { entries, next }) = client.call(command) else { panic!("no page") };
+        pages.push(entries.iter().map(|one| one.retained).sum::<u64>());
+        page = next;
+    }
+    assert_eq!(pages, [2049, 2048]);
+
+    client.bulk(BulkOperation::new(to("topic:t0001"), BulkAction::Delete));
+    client.send("topic:more", Message::empty()).unwrap();
+}

@@ -26,13 +26,6 @@ pub(super) struct Leftovers {
 impl Leftovers {
     pub(super) async fn remove(self, env: &Env) -> Result<()> {
         let offers = |capability| env.capabilities().has(capability);
-        let session = env.session(AckMode::Auto).await?;
-        for name in self.schedules.iter().filter(|_| offers(Capability::Schedules)) {
-            session.remove_schedule(name).await?;
-        }
-        for (destination, key) in self.delay_keys.iter().filter(|_| offers(Capability::DelayKeys)) {
-            session.cancel_delayed(destination, key).await?;
-        }
         if offers(Capability::DurableSubscriptions) && !self.subscriptions.is_empty() {
             self.unsubscribe(env).await?;
         }
@@ -40,6 +33,13 @@ impl Leftovers {
             let mut session = env.session(AckMode::Transacted).await?;
             self.records.iter().try_for_each(|key| session.delete_record(key))?;
             session.commit().await?;
+        }
+        let session = env.session(AckMode::Auto).await?;
+        for name in self.schedules.iter().filter(|_| offers(Capability::Schedules)) {
+            session.remove_schedule(name).await?;
+        }
+        for (destination, key) in self.delay_keys.iter().filter(|_| offers(Capability::DelayKeys)) {
+            session.cancel_delayed(destination, key).await?;
         }
         self.drain(env, &*session).await
     }

@@ -24,6 +24,9 @@ impl Engine {
     /// A topic's bounds count what it retains beyond its `retain-size`.
     pub(super) fn obstacle_to_retaining(&self, topic: &Destination) -> Option<Obstacle> {
         let (history, is_stored) = (self.histories.get(topic), self.log.is_enabled());
+        if history.is_none() && self.histories.are_too_many(self.settings.max_memory_bytes) {
+            return Some(Obstacle::Bound { of: None, name: "max-total-memory-size" });
+        }
         let is_full = history.is_some_and(|history| {
             let policy = &history.policy;
             let bound =

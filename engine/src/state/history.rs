@@ -22,6 +22,9 @@ use crate::time::millis;
 const TRIM_MILLIS: u64 = 1000;
 /// More than the record of a chunk takes beside its topic's name.
 const CHUNK_RECORD_BYTES: u64 = 72;
+/// More than a topic takes in memory beside its messages.
+const TOPIC_BYTES: u64 = 2 << 10;
+const LEAST_BOUND: u64 = 8 << 20;
 
 /// A message of a tail. Its entry has the message itself until that is safe in the journal.
 pub(crate) struct Item {
@@ -127,6 +130,11 @@ pub(crate) struct Histories {
 impl Histories {
     pub(crate) fn get(&self, topic: &Destination) -> Option<&History> {
         self.by_topic.get(topic)
+    }
+
+    /// Whether one more topic would take more memory than `bound`, apart from its messages.
+    pub(crate) fn are_too_many(&self, bound: u64) -> bool {
+        self.by_topic.len() as u64 * TOPIC_BYTES >= bound.max(LEAST_BOUND)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Destination, &History)> {

@@ -13,6 +13,8 @@ use crate::state::ids::{ConsumerRef, Place, QueueId, SessionRef};
 use crate::state::queue::Queue;
 
 const PAGE_BYTES: usize = 1 << 20;
+/// The pages from here on are of retained topics, which are counted and not numbered.
+const FIRST_TOPIC: u64 = 1 << 62;
 
 /// Since when each queue's oldest message in flight has been due, in the sessions read so far.
 #[derive(Default)]
@@ -52,7 +54,15 @@ impl Engine {
             return ask_again_later(&mut self.askers);
         }
         if next.is_none() {
-            entries.extend(self.pasts_with_no_queue().chain(self.pauses_with_no_queue()));
+            let first = from.saturating_sub(FIRST_TOPIC) as usize;
+            let mut topics = self.histories.iter().map(|(topic, _)| topic).skip(first);
+            let page = topics.by_ref().take(SCAN_LIMIT);
+            let unlisted = page.filter(|topic| self.queues.named(topic).is_none());
+            entries.extend(unlisted.map(|topic| self.describe_topic(topic)));
+            next = topics.next().map(|_| FIRST_TOPIC + (first + SCAN_LIMIT) as u64);
+        }
+        if next.is_none() {
+            entries.extend(self.pauses_with_no_queue());
         }
         Answer::Now(Ok(Reply::Stats { entries, next }))
     }
@@ -116,13 +126,6 @@ impl Engine {
             (stats.retained, stats.retained_bytes) = (history.messages, history.bytes);
         }
         stats
-    }
-
-    fn pasts_with_no_queue(&self) -> impl Iterator<Item = Stats> {
-        let topics = self.histories.iter().map(|(topic, _)| topic);
-        topics
-            .filter(|topic| self.queues.named(topic).is_none())
-            .map(|topic| self.describe_topic(topic))
     }
 
     fn pauses_with_no_queue(&self) -> impl Iterator<Item = Stats> {
