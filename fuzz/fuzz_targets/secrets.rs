@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use jms_net::admission::{Admission, Site};
-use jms_net::credentials::{self, Login, users_in};
+use jms_net::admission::{Admission, Site, users_in};
+use jms_net::credentials::{self, Login};
 use jms_net::files::NamedFile;
 use jms_net::{key, tls};
 use tempfile::NamedTempFile;

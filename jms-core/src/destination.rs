@@ -136,6 +136,16 @@ impl Destination {
         }
     }
 
+    /// Whether all that `other` names fits this pattern, which can be one of queues too. So `a.*` does
+    /// not cover `a.>`.
+    #[doc(hidden)]
+    pub fn covers(&self, other: &Self) -> bool {
+        let depth = self.name.split('.').count();
+        let is_wider =
+            !self.name.ends_with('>') && other.name.split('.').nth(depth - 1) == Some(">");
+        self.kind == other.kind && levels_match(&self.name, &other.name) && !is_wider
+    }
+
     /// The queue that takes this destination's dead letters: `DLQ.` and the name. All temporary
     /// destinations share `DLQ.temporary`.
     pub fn dead_letter_queue(&self) -> Self {

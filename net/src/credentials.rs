@@ -1,8 +1,7 @@
-//! The user and password of a URL, and the files of passwords and users.
+//! The user and password of a URL, and the file of a password.
 //!
-//! Blanks around a name or a password in a file do not count, since nobody can see them there.
+//! Blanks around a password in a file do not count, since nobody can see them there.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::pin::Pin;
@@ -103,25 +102,4 @@ fn decoded(text: &str) -> Result<String> {
 fn password_in(file: &NamedFile) -> Result<String> {
     (lines(&file.read_text()?).find(|line| !line.is_empty()).map(str::to_owned))
         .ok_or_else(|| file.error("it is empty; write the password on its first line"))
-}
-
-/// Reads a line `NAME:PASSWORD` for each user, where `#` starts a comment line. An error gives a
-/// line's number, and never its text. This blocks.
-pub fn users_in(file: &NamedFile) -> Result<HashMap<String, String>> {
-    let (text, mut users) = (file.read_text()?, HashMap::new());
-    for (number, line) in (1..).zip(lines(&text)) {
-        let refuse = |problem| Err(invalid(format!("{file}, line {number}: {problem}")));
-        match line.split_once(':').map(|(name, password)| (name.trim(), password.trim())) {
-            _ if line.is_empty() || line.starts_with('#') => {}
-            None | Some(("", _) | (_, "")) => return refuse("write NAME:PASSWORD"),
-            Some((name, _)) if users.contains_key(name) => {
-                return refuse("this user is on an earlier line too");
-            }
-            Some((name, password)) => _ = users.insert(name.to_owned(), password.to_owned()),
-        }
-    }
-    if users.is_empty() {
-        return Err(file.error("it has no user; write a line NAME:PASSWORD"));
-    }
-    Ok(users)
 }

@@ -42,6 +42,11 @@ impl NamedFile {
             .ok_or_else(|| self.error("it is not text; save it as UTF-8"))
     }
 
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// An error about what the file holds.
     pub fn error(&self, problem: impl fmt::Display) -> Error {
         invalid(format!("{self}: {problem}"))

@@ -1,5 +1,5 @@
 //! What the network providers of `jms-api` share: files of secrets, the credentials in a URL, TLS,
-//! an HTTP listener and the admission of clients.
+//! listeners, and the users and permissions of their clients.
 //!
 //! Applications do not use this crate, and it may change in any release. No error that it gives
 //! shows a password or a key.
@@ -11,6 +11,8 @@ pub mod files;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod key;
+#[cfg(feature = "listener")]
+pub mod listener;
 #[cfg(feature = "tls")]
 pub mod tls;
 

@@ -107,6 +107,9 @@ pub fn write_content(out: &mut Vec<u8>, message: &Message) {
     put(out, stored);
     put_list(out, message.properties().map(|(name, value)| (name, StoredValue::from(value))));
     write_body(out, message.body());
+    if let Some(original) = message.original() {
+        put(out, &original[..]);
+    }
 }
 
 fn write_body(out: &mut Vec<u8>, body: &Body) {
@@ -165,9 +168,12 @@ pub fn read_content(bytes: &[u8]) -> Result<Message> {
         message = message.with_type(message_type);
     }
     reader.get_list(|(name, value): (&str, StoredValue<'_>)| {
-        message.set_property(name, PropertyValue::try_from(Value::from(value))?)
+        message.set_foreign_property(name, PropertyValue::try_from(Value::from(value))?)
     })?;
     *message.body_mut() = read_body(&mut reader)?;
+    if reader.0.first().is_some_and(|length| *length > 0) {
+        message.set_original(Bytes::copy_from_slice(reader.get()?));
+    }
     reader.finish()?;
     Ok(message)
 }

@@ -44,7 +44,8 @@ impl Planned {
 }
 
 pub(crate) fn record_bytes_of(schedule: &Schedule) -> u64 {
-    RECORD_BYTES + (schedule.name.len() + schedule.message.size()) as u64
+    let original = schedule.message.original().map_or(0, |original| original.len());
+    RECORD_BYTES + (schedule.name.len() + schedule.message.size() + original) as u64
 }
 
 /// What a schedule that is due has to do.

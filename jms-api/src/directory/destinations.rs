@@ -87,7 +87,7 @@ impl Destinations {
     /// Whether this is listed, or takes the dead letters of something that is.
     pub(super) fn has(&self, destination: &Destination) -> bool {
         self.exact.contains(destination)
-            || self.patterns.iter().any(|pattern| covers(pattern, destination))
+            || self.patterns.iter().any(|pattern| pattern.covers(destination))
     }
 }
 
@@ -105,17 +105,4 @@ fn destination_of(table: &Table) -> Result<Destination> {
 
 fn is_pattern(destination: &Destination) -> bool {
     destination.name().split('.').any(|level| matches!(level, "*" | ">"))
-}
-
-/// Whether all that `other` names fits the pattern. So `a.*` does not cover `a.>`.
-fn covers(pattern: &Destination, other: &Destination) -> bool {
-    let mut levels = other.name().split('.');
-    for wanted in pattern.name().split('.') {
-        match (wanted, levels.next()) {
-            (">", Some(_)) => return pattern.kind() == other.kind(),
-            (_, Some(level)) if wanted == level || (wanted == "*" && level != ">") => {}
-            _ => return false,
-        }
-    }
-    levels.next().is_none() && pattern.kind() == other.kind()
 }

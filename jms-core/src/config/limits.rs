@@ -20,6 +20,8 @@ const STAMPS: [&str; 8] = [
     DEAD_LETTER_CLIENT_ID,
     DEAD_LETTER_DELIVERIES,
 ];
+/// How much larger than the limit a message may have been as AMQP.
+const MOST_ORIGINAL_BYTES: usize = 1 << 20;
 const MOST_STAMP_BYTES: usize = 32 << 10;
 
 /// What one connection may send and hold. Each field names its URL parameter and its default.
@@ -121,6 +123,8 @@ impl Limits {
             size = unstamped.size().max(size.saturating_sub(MOST_STAMP_BYTES));
             properties = unstamped.properties().len();
         }
+        let original = message.original().map_or(0, |original| original.len());
+        size = size.max(original.saturating_sub(MOST_ORIGINAL_BYTES));
         let description = if size > self.max_message_bytes {
             format!(
                 "the message is {size} bytes and the limit is {}; split it, or raise \

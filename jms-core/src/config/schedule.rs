@@ -129,6 +129,7 @@ impl Schedule {
             headers.expiration = millis_after(now, self.time_to_live);
         }
         message.remove_property(DELAY_KEY);
+        message.set_original(bytes::Bytes::new());
         message.stamp(SCHEDULE, &self.name);
         message.stamp(SCHEDULED_TIME, scheduled.cast_signed());
         Envelope::new(headers, message)
@@ -139,7 +140,8 @@ impl Schedule {
         /// A parsed cron line is most of this.
         const FIXED_BYTES: usize = 8 << 10;
         const PART_BYTES: usize = 128;
-        FIXED_BYTES + self.message.size() + PART_BYTES * self.message.properties().len()
+        let original = self.message.original().map_or(0, bytes::Bytes::len);
+        FIXED_BYTES + original + self.message.size() + PART_BYTES * self.message.properties().len()
     }
 }
 

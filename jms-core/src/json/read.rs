@@ -6,7 +6,7 @@ use crate::{Body, DeliveryMode, MapBody, Message, ObjectBody, PropertyValue, Str
 use super::draft::Draft;
 use super::node::{Kind, Node};
 use super::value;
-use super::value::CONTENT_TYPE;
+use super::value::{CONTENT_TYPE, ORIGINAL};
 use crate::error::quoted;
 use crate::{Error, Result};
 
@@ -37,7 +37,12 @@ fn take<'a>(fields: &mut Vec<(String, Node<'a>)>, wanted: &str) -> Option<Node<'
 
 fn draft_of(mut fields: Vec<(String, Node<'_>)>, max_message_bytes: usize) -> Result<Draft> {
     let (headers, properties) = (take(&mut fields, "headers"), take(&mut fields, "properties"));
+    let original = take(&mut fields, ORIGINAL);
     let mut draft = Draft::from(Message::new(body_of(fields, max_message_bytes / VALUE_BYTES)?));
+    if let Some(node) = original {
+        let bytes = node.string().and_then(|text| value::from_base64(&text));
+        draft.message.set_original(bytes.map_err(|error| error.at(ORIGINAL))?);
+    }
     if let Some(headers) = headers {
         for (name, node) in headers.fields(MOST_FIELDS).map_err(|error| error.at("headers"))? {
             draft = with_header(draft, &name, node)
@@ -50,7 +55,11 @@ fn draft_of(mut fields: Vec<(String, Node<'_>)>, max_message_bytes: usize) -> Re
             let value = value_of(node)
                 .and_then(PropertyValue::try_from)
                 .map_err(|error| error.at(format_args!("property {}", quoted(&name))))?;
-            draft.message.set_property(name, value)?;
+            // A message that has been sent may have been made by other software.
+            match draft.headers.message_id {
+                Some(_) => draft.message.set_foreign_property(&name, value)?,
+                None => draft.message.set_property(name, value)?,
+            }
         }
     }
     Ok(draft)

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// Beside `object`, it says that the object is base64 and not JSON.
 pub(super) const CONTENT_TYPE: &str = "contentType";
+/// The field that holds a message as it came over AMQP.
+pub(super) const ORIGINAL: &str = "amqp";
 
 /// Standard base64. It is written with padding, and read with or without.
 pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(

@@ -6,7 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 
 use super::value::BASE64;
-use super::value::CONTENT_TYPE;
+use super::value::{CONTENT_TYPE, ORIGINAL};
 use crate::{Error, ErrorKind, Result};
 
 /// Appends a message as one line.
@@ -56,6 +56,9 @@ impl Serialize for Json<&ReceivedMessage> {
         }
         line.serialize_entry("headers", &HeadersOf(self.0))?;
         line.serialize_entry("properties", &PropertiesOf(self.0))?;
+        if let Some(original) = self.0.envelope().message().original() {
+            line.serialize_entry(ORIGINAL, &BASE64.encode(original))?;
+        }
         line.end()
     }
 }

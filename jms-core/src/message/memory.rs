@@ -30,7 +30,8 @@ const INLINE_NAME_BYTES: usize = 23;
 #[inline]
 pub(super) fn stored_size(headers: &Headers, message: &Message) -> usize {
     let id = headers.message_id.foreign_len();
-    ENVELOPE_BYTES + PROPERTY_BYTES * message.properties().len() + message.size() + id
+    let original = message.original().map_or(0, Bytes::len);
+    ENVELOPE_BYTES + PROPERTY_BYTES * message.properties().len() + message.size() + id + original
 }
 
 #[inline]

@@ -31,6 +31,7 @@ struct OptionalHeaders {
     correlation_id: Option<String>,
     reply_to: Option<Destination>,
     message_type: Option<String>,
+    original: Option<Bytes>,
 }
 
 impl OptionalHeaders {
@@ -199,6 +200,31 @@ impl Message {
         self.optional.as_ref()?.message_type.as_deref()
     }
 
+    /// For a message that came over AMQP, what it takes to give another AMQP client the very same
+    /// bytes. Only the AMQP provider understands it, and checks that it still fits the message.
+    #[doc(hidden)]
+    pub fn original(&self) -> Option<&Bytes> {
+        self.optional.as_ref()?.original.as_ref()
+    }
+
+    /// Sets the [`original`](Self::original). An empty one is none.
+    #[doc(hidden)]
+    #[inline]
+    pub fn set_original(&mut self, original: Bytes) {
+        if !original.is_empty() {
+            self.optional.get_or_insert_default().original = Some(original);
+        } else if let Some(optional) = &mut self.optional {
+            optional.original = None;
+        }
+    }
+
+    /// As [`set_property`](Self::set_property), for a message that other software has made. Its names
+    /// need not be ones that a selector can use.
+    #[doc(hidden)]
+    pub fn set_foreign_property(&mut self, name: &str, value: PropertyValue) -> Result<()> {
+        self.properties.set_foreign(name, value)
+    }
+
     /// The bytes that count towards size limits: the body, the properties and the headers above.
     pub fn size(&self) -> usize {
         let properties: usize =
@@ -213,9 +239,10 @@ impl Message {
     /// Gives back the memory that a footprint does not count.
     #[inline]
     pub(super) fn trim(&mut self, trim_bytes: impl Fn(&mut Bytes)) {
-        self.body.trim(trim_bytes);
+        self.body.trim(&trim_bytes);
         self.properties.trim();
         if let Some(optional) = &mut self.optional {
+            optional.original.iter_mut().for_each(trim_bytes);
             optional
                 .correlation_id
                 .iter_mut()

@@ -19,7 +19,7 @@ pub mod property_names {
     pub const GROUP_SEQ: &str = "JMSXGroupSeq";
     /// The sending application, if its connection names one.
     pub const APP_ID: &str = "JMSXAppID";
-    /// The sending user, if its connection names one. It is a label, not proof.
+    /// The sending user. A server that has users sets it; elsewhere it is the sender's own label.
     pub const USER_ID: &str = "JMSXUserID";
     /// The transaction that sent the message, if the sender's connection asks for it.
     pub const PRODUCER_TXID: &str = "JMSXProducerTXID";
@@ -62,6 +62,7 @@ pub mod property_names {
         &[DELIVERY_COUNT, CONSUMER_TXID, RCV_TIMESTAMP, STATE, HOLDER, LAST_ERROR, NEXT_ATTEMPT];
 }
 
+const LONGEST_FOREIGN_NAME_BYTES: usize = 255;
 const HEADER_NAMES: [&str; 11] = [
     "JMSCorrelationID",
     "JMSDeliveryMode",
@@ -92,6 +93,18 @@ impl Properties {
 
     pub(crate) fn set(&mut self, name: &str, value: PropertyValue) -> Result<()> {
         check(name, &value)?;
+        self.set_unchecked(name, value);
+        Ok(())
+    }
+
+    /// Such a name must still fit a line of text and a variable of the environment.
+    pub(crate) fn set_foreign(&mut self, name: &str, value: PropertyValue) -> Result<()> {
+        let is_harmless = (1..=LONGEST_FOREIGN_NAME_BYTES).contains(&name.len())
+            && !name.starts_with("JMS")
+            && !name.contains(|c: char| c.is_control() || c == '=');
+        if !is_harmless {
+            check(name, &value)?;
+        }
         self.set_unchecked(name, value);
         Ok(())
     }
@@ -130,7 +143,7 @@ impl TryFrom<Vec<(String, PropertyValue)>> for Properties {
         pairs.sort_by(|left, right| left.0.cmp(&right.0));
         let mut properties = Self::default();
         for (name, value) in pairs {
-            properties.set(&name, value)?;
+            properties.set_foreign(&name, value)?;
         }
         Ok(properties)
     }

@@ -91,6 +91,7 @@ impl ProducerCore {
         if options.forwarded.is_some() {
             connection.require(Capability::Forwarding)?;
         } else {
+            message.set_original(bytes::Bytes::new());
             self.stamp_sender(message);
         }
         let headers = self.assign_headers(options, operation)?;

@@ -1,9 +1,7 @@
-//! An HTTP/1 listener, and the tasks of whatever it serves.
+//! HTTP/1 on a [`Listener`](crate::listener::Listener).
 
-mod listener;
+mod serving;
 mod socket;
-mod tasks;
 
-pub use listener::{Listener, Serving};
-pub use socket::Socket;
-pub use tasks::Tasks;
+pub use self::serving::Serving;
+pub use self::socket::Socket;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fs;
 
 use jms_core::Result;
-use jms_net::credentials::{Login, users_in};
+use jms_net::admission::users_in;
+use jms_net::credentials::Login;
 use jms_net::files::NamedFile;
 use jms_net::key;
 use tempfile::{NamedTempFile, TempDir};

@@ -28,7 +28,7 @@ pub(crate) fn failed_authentication(reason: &str) -> Fault {
     Fault::sender(reason).with_subcode(SECURITY, "FailedAuthentication")
 }
 
-fn forbidden(error: Error) -> Fault {
+pub(crate) fn forbidden(error: Error) -> Fault {
     match error.kind() {
         ErrorKind::Security => failed_authentication(&error.to_string()).with_status(403),
         _ => Fault::from(error).try_again().with_status(503),
@@ -68,10 +68,11 @@ impl Front {
             return admitted.map(|()| Identity::Admitted(None)).map_err(forbidden);
         }
         match basic_credentials_in(&request.headers) {
-            Some((user, password)) if self.admission.accepts(&user, &password) => {
-                Ok(Identity::Admitted(Some(user)))
+            Some((user, password)) => {
+                let account = self.admission.log_in(&user, &password).await.map_err(forbidden)?;
+                let wrong = || failed_authentication(WRONG_PASSWORD).with_status(401);
+                account.map(|_| Identity::Admitted(Some(user))).ok_or_else(wrong)
             }
-            Some(_) => Err(failed_authentication(WRONG_PASSWORD).with_status(401)),
             None => Ok(Identity::Stranger),
         }
     }

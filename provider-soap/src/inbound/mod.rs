@@ -10,15 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use budget::{Budget, Charge};
-pub(crate) use gate::{Identity, WRONG_PASSWORD, basic_credentials_in, failed_authentication};
+pub(crate) use gate::{
+    Identity, WRONG_PASSWORD, basic_credentials_in, failed_authentication, forbidden,
+};
 use jms_core::{Error, ErrorKind, Result};
 use jms_net::admission::{Admission, Site};
 use jms_net::http::Serving;
-pub(crate) use jms_net::http::{Listener, Socket, Tasks};
+pub(crate) use jms_net::http::Socket;
+pub(crate) use jms_net::listener::{Listener, Tasks};
 use jms_net::tls::Trust;
 pub(crate) use quota::{Quota, Share};
 pub(crate) use reply::Reply;
-pub(crate) use request::{Head, Received, Vouch};
+pub(crate) use request::{Head, Proof, Received, Vouch};
 #[cfg(feature = "fuzzing")]
 pub(crate) use request::{read_envelope, up_to_the_body};
 use tokio::sync::Semaphore;

@@ -29,7 +29,9 @@ const LINGER: Duration = Duration::from_secs(10);
 const STRANGERS_BYTES: usize = 64 << 10;
 
 /// Judges the SOAP headers of a request whose HTTP headers named no user.
-pub(crate) type Vouch<'a> = &'a mut (dyn FnMut(&Envelope<'_, '_>) -> Result<(), Fault> + Send);
+pub(crate) type Vouch<'a> = &'a mut (dyn FnMut(&Envelope<'_, '_>) -> Proof + Send);
+/// Ends once the credentials are checked, which can take a while.
+pub(crate) type Proof = futures::future::BoxFuture<'static, Result<(), Fault>>;
 
 /// What a reply has to know of its request.
 #[derive(Clone, Debug, Default)]
@@ -158,9 +160,15 @@ impl Front {
         };
         let bounds = self.bounds();
         let body = if bytes.len() <= INLINE_BYTES {
-            read_envelope(&bytes, (charset, bounds), &mut head, |envelope| {
-                vouch.map_or(Ok(()), |vouch| vouch(envelope)).and_then(|()| decode(envelope))
-            })
+            let mut proof = None;
+            let decoded = read_envelope(&bytes, (charset, bounds), &mut head, |envelope| {
+                proof = vouch.map(|vouch| vouch(envelope));
+                decode(envelope)
+            });
+            match proof {
+                Some(proof) => proof.await.and(decoded),
+                None => decoded,
+            }
         } else {
             let turn = self.large_parses.clone().acquire_owned().await;
             let (charset, mut own) = (charset.map(str::to_owned), head.clone());
@@ -208,13 +216,13 @@ impl Front {
         start: &[u8],
         charset: Option<&str>,
         vouch: Vouch<'_>,
-    ) -> Result<(), Fault> {
+    ) -> Result<Proof, Fault> {
         let text = up_to_the_body(&start[..STRANGERS_BYTES], charset).ok_or_else(|| {
             let reason = "give HTTP Basic credentials, or a UsernameToken in a Header that ends \
                           within the first 64 KiB";
             failed_authentication(reason).with_status(401)
         })?;
-        vouch(&Envelope::read(&xml::parse(&text, self.bounds()).map_err(Fault::sender)?)?)
+        Ok(vouch(&Envelope::read(&xml::parse(&text, self.bounds()).map_err(Fault::sender)?)?))
     }
 
     /// Leaves `vouch` to the caller only for a body of at most `STRANGERS_BYTES`.
@@ -281,7 +289,8 @@ impl Front {
                     if joined.is_empty() { &first } else { &joined },
                     charset,
                     vouch,
-                )?;
+                )?
+                .await?;
                 unproven = None;
             }
         }

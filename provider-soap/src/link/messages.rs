@@ -29,6 +29,7 @@ pub(super) fn write_message<'w>(w: &'w mut Writer, envelope: &Envelope) -> &'w m
             write_value(w.open("Property").attribute("name", Exact(name)), &value.clone().into())
         })
         .when(*message.body() != Body::Empty, |w| write_body(w, message.body(), None))
+        .each(message.original(), |w, original| w.open("Amqp").base64(original).close())
         .close()
 }
 
@@ -148,6 +149,7 @@ pub(super) fn read_message(parent: Node<'_, '_>) -> Read<Envelope> {
             "Property" => {
                 properties.push((Attributes(child).get::<String>("name")?, read_value(child)?))
             }
+            "Amqp" => message.set_original(from_base64(&child.content())?.into()),
             _ => *message.body_mut() = read_body(child)?,
         }
     }
@@ -155,7 +157,8 @@ pub(super) fn read_message(parent: Node<'_, '_>) -> Read<Envelope> {
     properties.sort_by(|left, right| left.0.cmp(&right.0));
     for (name, value) in properties {
         described(
-            message.set_property(&name, described(jms_core::PropertyValue::try_from(value))?),
+            message
+                .set_foreign_property(&name, described(jms_core::PropertyValue::try_from(value))?),
         )?;
     }
     let message = given

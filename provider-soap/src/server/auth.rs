@@ -7,7 +7,7 @@ use jms_net::admission::{Admission, is_same_secret};
 use parking_lot::Mutex;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use crate::inbound::{WRONG_PASSWORD, failed_authentication};
+use crate::inbound::{WRONG_PASSWORD, failed_authentication, forbidden};
 use crate::soap::{Envelope, Fault, SECURITY};
 use crate::support::hashed_id;
 use crate::xml::time::Time;
@@ -51,24 +51,34 @@ impl Tokens {
         envelope: &Envelope<'_, '_>,
         admission: &Admission,
         now: Time,
-    ) -> Result<String, Fault> {
+    ) -> impl Future<Output = Result<String, Fault>> + Send + use<> {
         let token = Token::read(envelope).ok_or_else(|| {
             failed_authentication("give HTTP Basic credentials or a UsernameToken").with_status(401)
-        })?;
-        let password = admission
-            .password_of(&token.user)
-            .ok_or_else(|| failed_authentication(WRONG_PASSWORD))?;
-        self.check(&token, password.as_bytes(), now).map(|()| token.user)
+        });
+        let (wrong, admission) = (|| failed_authentication(WRONG_PASSWORD), admission.clone());
+        let token = token.and_then(|token| match &token.salt {
+            Some(salt) => {
+                let password = admission.password_of(&token.user).ok_or_else(wrong)?;
+                self.check_digest(&token, salt, password.as_bytes(), now).map(|()| token)
+            }
+            None => Ok(token),
+        });
+        async move {
+            let Token { user, password, salt } = token?;
+            if salt.is_none() {
+                admission.log_in(&user, &password).await.map_err(forbidden)?.ok_or_else(wrong)?;
+            }
+            Ok(user)
+        }
     }
 
-    fn check(&self, token: &Token, password: &[u8], now: Time) -> Result<(), Fault> {
-        let Some((nonce, created)) = &token.salt else {
-            return if is_same_secret(password, token.password.as_bytes()) {
-                Ok(())
-            } else {
-                Err(failed_authentication(WRONG_PASSWORD))
-            };
-        };
+    fn check_digest(
+        &self,
+        token: &Token,
+        (nonce, created): &(String, String),
+        password: &[u8],
+        now: Time,
+    ) -> Result<(), Fault> {
         let (Ok(salt), Ok(given), Ok(time)) =
             (from_base64(nonce), from_base64(&token.password), Time::parse(created))
         else {
@@ -117,8 +127,9 @@ mod tests {
         let (envelope, tokens) = (Envelope::read(&document).unwrap(), Tokens::default());
         let admit = |password: &str, time| {
             let admission = Admission::new([("alice".into(), password.into())].into(), false);
-            (tokens.user_of(&envelope, &admission.unwrap(), Time::parse(time).unwrap()))
-                .map_err(|fault| fault.to_string())
+            let proving =
+                tokens.user_of(&envelope, &admission.unwrap(), Time::parse(time).unwrap());
+            futures::FutureExt::now_or_never(proving).unwrap().map_err(|fault| fault.to_string())
         };
         assert_eq!(admit("other", "2026-03-01T08:00:00Z").unwrap_err(), WRONG_PASSWORD);
         for stale in ["2026-03-01T08:05:01Z", "2026-03-01T07:54:59Z"] {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jms_core::{Capability, Destination, ErrorKind};
+use jms_net::admission::Right;
 
 use super::address::{Address, Collection, pull_point_id};
 use super::dispatch::{Exchange, Failure};
@@ -31,8 +32,8 @@ impl Exchange {
     pub(super) async fn check_callback(&self, callback: &Callback) -> Result<(), Fault> {
         let pull_point = pull_point_id(&callback.consumer)
             .map(|id| Address::Resource(Collection::PullPoints, id.to_owned()));
-        if pull_point.is_some_and(|address| self.core.resources.find(&address).is_ok()) {
-            return Ok(());
+        if let Some(address) = pull_point.filter(|at| self.core.resources.find(at).is_ok()) {
+            return self.permit_use_of(&address);
         }
         if callback.consumer.public_address() == Address::Broker.endpoint(&self.base).address()
             && self.address == Address::Broker
@@ -72,6 +73,8 @@ impl Exchange {
             }
             checked => checked?,
         }
+        let topic = Destination::topic(pattern)?;
+        self.permit(Right::Receive, &topic)?;
         let selector = matcher
             .narrowing(producer.is_none())
             .filter(|_| self.core.store.offers(Capability::TopicSelectors));
@@ -83,13 +86,7 @@ impl Exchange {
                 edition.addressing()
             },
         );
-        let subscription = Subscription {
-            terms,
-            is_paused: false,
-            producer,
-            topic: Destination::topic(pattern)?,
-            selector,
-        };
+        let subscription = Subscription { terms, is_paused: false, producer, topic, selector };
         let stored = Stored::new(
             &self.caller.client,
             &self.base,
@@ -137,6 +134,7 @@ impl Exchange {
             producer.as_ref().map(|entry| entry.id.as_str()),
         )
         .map_err(|error| refuse("TopicNotSupported", &error.to_string()))?;
+        self.permit(Right::Receive, &destination)?;
         let payload = (self.core.current.get(&destination, &topic)).ok_or_else(|| {
             refuse(
                 "NoCurrentMessageOnTopic",

@@ -69,17 +69,19 @@ impl Exchange {
             let reason = "reliable messaging needs a provider with transactions and keyed records";
             return Err(Fault::sender(reason));
         }
+        self.permit_use_of(&self.address)?;
         let store = Publisher(&self.core);
         let sequences =
             Context::new(&self.core.sequences, &store, &self.core.front, &self.caller, &self.head);
         match request {
             Request::Notify(notifications) => {
-                let publications = self.publications(notifications).map_err(unspecific)?;
+                let publications =
+                    self.signed(self.publications(notifications).map_err(unspecific)?)?;
                 Ok(sequences.receive(&self.head.reliable, publications).await?.reply)
             }
             Request::Pfjm(Pfjm::Publish(text)) => {
-                let publication = self.text_publication(text).map_err(unspecific)?;
-                let arrival = sequences.receive(&self.head.reliable, vec![publication]).await?;
+                let only = self.signed(vec![self.text_publication(text).map_err(unspecific)?])?;
+                let arrival = sequences.receive(&self.head.reliable, only).await?;
                 if !arrival.is_acknowledged {
                     let fault = Fault::receiver(
                         "an earlier message of the sequence is missing; send both again",
@@ -147,9 +149,9 @@ impl Exchange {
     fn publications(&self, notifications: Vec<Notification>) -> Result<Vec<Publication>, Failure> {
         let all = notifications.into_iter();
         Ok(match &self.address {
-            Address::Broker => {
-                all.map(|notification| Publication::Topic { notification, key: None }).collect()
-            }
+            Address::Broker => all
+                .map(|notification| Publication::Topic { notification, key: None, user: None })
+                .collect(),
             Address::Resource(Collection::Demand, token) => {
                 self.core.resources.find(&self.address)?;
                 // A publisher that repeats a Notify whose answer was lost gives it the same id.
@@ -164,6 +166,7 @@ impl Exchange {
                     .map(|(index, notification)| Publication::Topic {
                         notification,
                         key: key(index),
+                        user: None,
                     })
                     .collect()
             }

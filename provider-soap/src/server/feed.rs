@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use jms_core::{AckMode, Capability, Consumer, Delivery, Destination, ErrorKind, Result, Source};
+use jms_net::admission::Right;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Core;
@@ -132,7 +133,21 @@ impl Feed {
 
     async fn handle(&mut self, delivery: &Delivery, courier: &mut Courier) -> Handled {
         let Some(notification) = self.select(delivery).await else { return Handled::Yes };
-        let mut delivering = std::pin::pin!(courier.deliver(delivery.headers(), notification));
+        let (admission, stored) = (self.core.front.admission.clone(), self.entry.stored());
+        let stopping = self.core.front.tasks.stopping.clone();
+        let mut delivering = std::pin::pin!(async {
+            if let Some(stored) = stored.ok().filter(|_| admission.has_permissions()) {
+                let permitted = admission.until_permitted(
+                    &stored.client,
+                    Right::Receive,
+                    delivery.destination(),
+                );
+                if stopping.run_until_cancelled(permitted).await.is_none() {
+                    return false;
+                }
+            }
+            courier.deliver(delivery.headers(), notification).await
+        });
         let started = Instant::now();
         loop {
             tokio::select! {

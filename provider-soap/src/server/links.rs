@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use jms_core::backend::remote::Response;
-use jms_core::backend::{Backend, EventSink, Hello, guarded};
+use jms_core::backend::{Backend, EventSink, Hello};
 use jms_core::{ConnectionEvent, Error, ErrorKind, Events, Result};
+use jms_net::admission::Account;
 use parking_lot::Mutex;
 
 use super::Core;
 use super::channels::{self, Batch, Connection};
 use super::dispatch::Exchange;
-use super::own_records::OwnRecords;
 use super::request::Link;
 use crate::inbound::{Budget, Reply, RequestLimits, Share};
 use crate::link::{self, NAMESPACE, Welcome, write_error, write_response};
@@ -45,11 +45,7 @@ fn fault_for(error: Error) -> Fault {
 impl Links {
     pub(super) fn new(backend: Option<Arc<dyn Backend>>, limits: &RequestLimits) -> Self {
         let budget = Budget::new(limits.max_buffered_bytes.saturating_mul(BUFFERS_UNDER_WAY));
-        Self {
-            backend: backend.map(|backend| guarded(backend, OwnRecords)),
-            open: Mutex::default(),
-            budget,
-        }
+        Self { backend, open: Mutex::default(), budget }
     }
 
     fn get(&self, id: &str) -> Result<Arc<Connection>> {
@@ -99,7 +95,12 @@ impl Links {
 }
 
 impl Core {
-    async fn connect(self: &Arc<Self>, hello: Hello, share: Share) -> Result<Welcome> {
+    async fn connect(
+        self: &Arc<Self>,
+        hello: Hello,
+        account: Account,
+        share: Share,
+    ) -> Result<Welcome> {
         let backend = self.links.backend.as_ref().ok_or_else(|| {
             Error::new(
                 ErrorKind::Unsupported,
@@ -109,14 +110,22 @@ impl Core {
         let (id, key, sink) = (random_id()?, hello.key, EventSink::default());
         self.links.supersede(&hello, &id).await?;
         let events = sink.subscribe();
-        let (link, metadata) =
-            backend.connect(hello, sink).await.inspect_err(|_| self.links.forget(&id, key))?;
+        let (link, metadata) = account
+            .confine(backend.clone())
+            .connect(hello, sink)
+            .await
+            .inspect_err(|_| self.links.forget(&id, key))?;
         let (lease, limits) = (self.options.lease, &self.options.limits);
         let connection = Connection::new(link, lease, share, &self.links.budget);
         if !self.links.add(&id, key, &connection) {
             connection.close().await;
         }
-        self.front.tasks.spawn(self.clone().watch_over(id.clone(), key, connection, events));
+        self.front.tasks.spawn(self.clone().watch_over(
+            id.clone(),
+            key,
+            connection,
+            (events, account),
+        ));
         let (max_request_bytes, max_nodes) = (limits.max_request_bytes, limits.max_nodes);
         Ok(Welcome {
             revision: link::REVISION,
@@ -133,7 +142,7 @@ impl Core {
         id: String,
         key: Option<u128>,
         connection: Arc<Connection>,
-        mut events: Events,
+        (mut events, account): (Events, Account),
     ) {
         let forwarding = async {
             while let Some(event) = events.next().await {
@@ -147,6 +156,7 @@ impl Core {
         };
         tokio::select! {
             () = forwarding => {}
+            _ = account.revoked() => {}
             () = connection.until_over() => {}
             () = self.front.tasks.stopping.cancelled() => {}
         }
@@ -161,7 +171,8 @@ impl Exchange {
         let (name, batch) = match asked {
             Link::Connect(hello) => {
                 let share = self.core.quota.take(&self.caller.client)?;
-                let welcome = self.core.connect(hello, share).await.map_err(fault_for)?;
+                let account = self.core.front.admission.account(self.caller.user.as_deref());
+                let welcome = self.core.connect(hello, account, share).await.map_err(fault_for)?;
                 return Ok(Reply::new(
                     format!("{NAMESPACE}/ConnectResponse"),
                     Writer::build(|w| welcome.write(w)),

@@ -17,7 +17,7 @@ mod links;
 mod mapping;
 mod monitoring;
 mod options;
-mod own_records;
+mod permissions;
 mod pfjm;
 mod properties;
 mod publishing;
@@ -108,7 +108,7 @@ impl Server {
         options.validate()?;
         let front = Front::new(
             options.limits.clone(),
-            (options.admission()?, Site::new(options.public_url.as_deref())),
+            (options.rule()?, Site::new(options.public_url.as_deref())),
             (options.allowed.clone(), options.trust.clone()),
         )?;
         let (store, events) = store::Store::open(&*factory, &options).await?;

@@ -23,6 +23,7 @@ pub struct ServerOptions {
     pub(super) public_url: Option<String>,
     pub(super) users: HashMap<String, String>,
     pub(super) is_open: bool,
+    admission: Option<Admission>,
     pub(super) allowed: AllowList,
     pub(super) trust: Trust,
     pub(super) state: Option<Arc<dyn ConnectionFactory>>,
@@ -42,6 +43,7 @@ impl Default for ServerOptions {
             public_url: None,
             users: HashMap::new(),
             is_open: false,
+            admission: None,
             allowed: AllowList::default(),
             trust: Trust::default(),
             state: None,
@@ -83,6 +85,11 @@ impl ServerOptions {
     /// Admits anyone who can connect, and lets the server listen off loopback with no users.
     pub fn without_authentication(self) -> Self {
         Self { is_open: true, ..self }
+    }
+
+    /// Has this decide who gets in and what each may do, in place of [`user`](Self::user).
+    pub fn admission(self, admission: Admission) -> Self {
+        Self { admission: Some(admission), ..self }
     }
 
     /// Lets the server post to an IP address or a network, such as `10.1.0.0/16`, beside loopback.
@@ -142,11 +149,18 @@ impl ServerOptions {
     /// Fails if a server would refuse these options, or this listener under them.
     pub fn check(&self, listener: &Listener) -> Result<()> {
         self.validate()?;
-        self.admission()?.check_listener(listener.local_addr())
+        self.rule()?.check_listener(listener.local_addr())
     }
 
-    pub(super) fn admission(&self) -> Result<Admission> {
-        Admission::new(self.users.clone(), self.is_open)
+    pub(super) fn rule(&self) -> Result<Admission> {
+        match &self.admission {
+            None => Admission::new(self.users.clone(), self.is_open),
+            Some(admission) if self.users.is_empty() && !self.is_open => Ok(admission.clone()),
+            Some(_) => Err(Error::new(
+                ErrorKind::InvalidConfiguration,
+                "an admission says who gets in; give no user and no no-auth beside it",
+            )),
+        }
     }
 
     pub(super) fn validate(&self) -> Result<()> {

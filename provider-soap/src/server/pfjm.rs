@@ -1,6 +1,7 @@
 //! The factory, publisher and subscriber of PFJM WS.
 
 use jms_core::{Destination, MessageId};
+use jms_net::admission::Right;
 
 use super::address::{Address, Collection};
 use super::dispatch::{Exchange, Failure};
@@ -32,7 +33,9 @@ pub(super) fn published(id: Option<MessageId>) -> Reply {
 impl Exchange {
     pub(super) fn text_publication(&self, text: String) -> Result<Publication, Failure> {
         match &self.entry_in(&[Collection::Publishers])?.stored()?.kind {
-            Kind::Publisher { topic } => Ok(Publication::Text { topic: topic.clone(), text }),
+            Kind::Publisher { topic } => {
+                Ok(Publication::Text { topic: topic.clone(), text, user: None })
+            }
             _ => Err(Gone("this is no publisher".into()).into()),
         }
     }
@@ -61,6 +64,7 @@ impl Exchange {
     }
 
     async fn create_publisher(&self, topic: Destination) -> Result<Reply, Failure> {
+        self.permit(Right::Send, &topic)?;
         self.core.store.check_target(&topic).await?;
         let id = random_id()?;
         self.core
@@ -82,6 +86,7 @@ impl Exchange {
             ))
             .into());
         }
+        self.permit(Right::Receive, &topic)?;
         let (core, address) = (&self.core, random_id()?);
         let id = hashed_id(&["subscriber", self.caller.user.as_deref().unwrap_or_default(), &name]);
         let subscriber = Subscriber { name, topic, address: Some(address.clone()), callback: None };

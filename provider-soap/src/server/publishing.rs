@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use jms_core::property_names::USER_ID;
 use jms_core::{Capability, Destination, Message, MessageId, Result, SendOptions, async_trait};
 use serde::{Deserialize, Serialize};
 
@@ -27,10 +28,14 @@ pub(super) enum Publication {
     Topic {
         notification: Notification,
         key: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        user: Option<String>,
     },
     Text {
         topic: Destination,
         text: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        user: Option<String>,
     },
     PullPoint {
         id: String,
@@ -44,7 +49,7 @@ pub(super) enum Publication {
 }
 
 impl Publication {
-    fn destination(&self) -> Result<Destination> {
+    pub(super) fn destination(&self) -> Result<Destination> {
         match self {
             Self::Topic { notification, .. } => {
                 topic_destination(notification.topic.as_ref(), None)
@@ -56,6 +61,10 @@ impl Publication {
             }
         }
     }
+}
+
+fn sent_by(user: Option<String>, message: Message) -> Result<Message> {
+    user.into_iter().try_fold(message, |message, user| message.with_property(USER_ID, user))
 }
 
 impl Core {
@@ -78,11 +87,11 @@ impl Core {
                 options = options.dedup_key(key, REPEAT_WINDOW);
             }
             let message = match publication {
-                Publication::Text { text, .. } => {
+                Publication::Text { text, user, .. } => {
                     latest.push((destination, None, Payload::Text(text.clone())));
-                    Message::text(text)
+                    sent_by(user, Message::text(text))?
                 }
-                Publication::Topic { mut notification, .. } => {
+                Publication::Topic { mut notification, user, .. } => {
                     latest.extend(
                         notification
                             .topic
@@ -91,7 +100,7 @@ impl Core {
                     );
                     // That is the publisher's own subscription, which is nobody else's to end.
                     notification.subscription = None;
-                    to_message(notification)?
+                    sent_by(user, to_message(notification)?)?
                 }
                 Publication::PullPoint { id, notification, .. } => {
                     if pull_point.is_none() {

@@ -1,6 +1,6 @@
 //! From an HTTP request to an admitted call, or to a WSDL.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::body::Body;
@@ -17,7 +17,7 @@ use super::address::{Address, Collection};
 use super::dispatch::{Exchange, Failure};
 use super::request::Request as Decoded;
 use super::{Core, monitoring, wsdl};
-use crate::inbound::{Caller, Identity, Received, Vouch, failed_authentication};
+use crate::inbound::{Caller, Identity, Proof, Received, Vouch, failed_authentication};
 use crate::soap::{Envelope, Fault};
 use crate::xml::time::Time;
 
@@ -85,13 +85,15 @@ pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>
         (Ok(identity), _) => (identity, false),
         (Err(fault), _) => return core.front.turn_away(&parts, body, fault),
     };
-    let (mut user, is_stranger) = match identity {
+    let (named, is_stranger) = match identity {
         Identity::Admitted(user) => (user, false),
         Identity::Stranger => (None, true),
     };
-    let mut by_token = |envelope: &Envelope<'_, '_>| {
-        user = Some(core.tokens.user_of(envelope, &core.front.admission, Time::now())?);
-        Ok(())
+    let proven = Arc::new(OnceLock::new());
+    let mut by_token = |envelope: &Envelope<'_, '_>| -> Proof {
+        let proving = core.tokens.user_of(envelope, &core.front.admission, Time::now());
+        let proven = proven.clone();
+        Box::pin(async move { proving.await.map(|user| drop(proven.set(user))) })
     };
     let vouch = is_stranger.then_some(&mut by_token as Vouch<'_>);
     let Received { mut head, peer, body, slot } =
@@ -115,6 +117,7 @@ pub(super) async fn handle(core: Arc<Core>, is_tls: bool, request: Request<Body>
     if let Err(fault) = core.front.check_reply_addresses(&mut head, request.has_reply()).await {
         return core.front.refuse(&head, fault);
     }
+    let user = named.or_else(|| proven.get().cloned());
     let client = user.clone().or(peer.map(|ip| ip.to_string())).unwrap_or_default();
     let is_poll = request.is_poll();
     let socket = parts.extensions.get().cloned().unwrap_or_default();

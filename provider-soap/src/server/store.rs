@@ -11,14 +11,13 @@ use jms_core::{
     ErrorKind, Events, Message, MessageId, Producer, RedeliveryPolicy, Result, SendOptions,
     Session, Source,
 };
+use jms_net::admission::SERVERS_RECORDS;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::ServerOptions;
 use crate::support::{from_json, random_id, to_json};
 
-/// What the keys of every server begin with.
-pub(super) const ALL_RECORDS: &str = "soap/";
 const FORMAT: u32 = 1;
 const IDENTITY: &str = "server";
 const MOST_IDLE_SESSIONS: usize = 256;
@@ -156,7 +155,7 @@ impl Store {
         options: &ServerOptions,
     ) -> Result<(Self, Events)> {
         let (prefix, first) = (
-            format!("{ALL_RECORDS}{}/", options.name),
+            format!("{SERVERS_RECORDS}{}/", options.name),
             Sessions::new(factory.create_connection().await?),
         );
         let state = match &options.state {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jms_api::soap::{Listener, Server, ServerOptions};
-use jms_net::credentials::users_in;
+use jms_net::admission::users_in;
 use jms_net::files::NamedFile;
 
 use self::limits::Limits;

@@ -12,7 +12,8 @@ use futures::future::{BoxFuture, Shared};
 use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use jms_core::{AckMode, Connection, Error, ErrorKind, Result};
+use jms_core::{AckMode, Connection, Destination, Error, ErrorKind, Result};
+use jms_net::admission::Right;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -45,13 +46,15 @@ pub(super) async fn answer(core: &Core, request: &Parts) -> Option<Response> {
         return Some(refusal);
     }
     let identity = core.front.identify(request).await;
-    Some(match (is_health, matches!(identity, Ok(Identity::Admitted(_)))) {
-        (true, is_known) => health(core, is_known).await,
-        (false, true) => metrics(core).await,
-        (false, false) if !core.front.admission.has_users() => {
+    let user =
+        if let Ok(Identity::Admitted(user)) = &identity { Some(user.as_deref()) } else { None };
+    Some(match (is_health, user) {
+        (true, user) => health(core, user.is_some()).await,
+        (false, Some(user)) => metrics(core, user).await,
+        (false, None) if !core.front.admission.has_users() => {
             text(StatusCode::FORBIDDEN, format!("{}\n", identity.err()?))
         }
-        (false, false) => {
+        (false, None) => {
             let mut refusal = text(StatusCode::UNAUTHORIZED, "give a user's Basic credentials\n");
             let challenge = HeaderValue::from_static("Basic realm=\"jms\", charset=\"UTF-8\"");
             refusal.headers_mut().insert(WWW_AUTHENTICATE, challenge);
@@ -98,7 +101,9 @@ async fn round_trips(connections: Vec<Arc<dyn Connection>>) -> Result<()> {
     Ok(())
 }
 
-async fn metrics(core: &Core) -> Response {
+async fn metrics(core: &Core, user: Option<&str>) -> Response {
+    let may_view =
+        |what: &Destination| core.front.admission.permit(user, Right::View, what).is_ok();
     let is_up = check(core).await.is_ok();
     let mut page = gauges::of_provider(is_up);
     if is_up {
@@ -107,7 +112,10 @@ async fn metrics(core: &Core) -> Response {
             core.store.connection().admin().stats().await
         };
         match timeout(LONGEST_SCRAPE, scrape).await {
-            Ok(Ok(stats)) => page += &gauges::of_destinations(&stats),
+            Ok(Ok(mut stats)) => {
+                stats.retain(|one| may_view(&one.destination));
+                page += &gauges::of_destinations(&stats);
+            }
             Ok(Err(error)) if error.kind() == ErrorKind::Unsupported => {}
             // Without its gauges, the page would say that every queue is empty.
             Ok(Err(error)) => return text(StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
@@ -117,7 +125,10 @@ async fn metrics(core: &Core) -> Response {
             }
         }
     }
-    page.extend(core.options.metrics.as_ref().map(|render| render()));
+    // These name destinations of every kind.
+    let sees_all =
+        ["queue:>", "topic:>"].iter().all(|all| all.parse().is_ok_and(|all| may_view(&all)));
+    page.extend(core.options.metrics.as_ref().filter(|_| sees_all).map(|render| render()));
     let mut response = text(StatusCode::OK, page);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PROMETHEUS_TEXT));
     response
