@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Formats, lints and type-checks the Rust, the shell and the Python, and checks the imports among
-# modules and the licences of the dependencies. Java is linted as it compiles.
+# Formats, lints and type-checks the Rust, the shell, the Python and the JavaScript, and checks the
+# imports among modules and the licences of the dependencies. Java is linted as it compiles.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source .ci/tools.sh
@@ -8,6 +8,7 @@ build_apart lint
 features=$(sed -n '/^\[features\]/,/^\[dep/s/^\([a-z-]*\) = .*/\1/p' jms-api/Cargo.toml)
 need shellcheck=shellcheck
 need_python
+need_node
 need_cargo_deny
 set -x
 
@@ -15,7 +16,7 @@ cargo fmt --all --check
 cargo fmt --manifest-path fuzz/Cargo.toml --check
 cargo fmt --manifest-path interop/amqp/bare/Cargo.toml --check
 shellcheck --external-sources .ci/run .ci/*.sh interop/amqp/broker.sh
-for project in interop/bench interop/soap; do
+for project in interop/bench interop/listener interop/soap; do
     (cd "$project" && ruff format --check . && ruff check . && mypy .)
 done
 ruff=(--config interop/bench/pyproject.toml .ci/layers.py)
@@ -23,6 +24,7 @@ ruff format --check "${ruff[@]}"
 ruff check "${ruff[@]}"
 mypy --strict .ci/layers.py
 python3 .ci/layers.py
+eslint
 cargo deny --locked check licenses bans sources
 
 cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings

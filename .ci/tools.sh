@@ -32,13 +32,23 @@ need_soap_stacks() {
         /usr/include/stdsoap2.h=libgsoap-dev pkg-config=pkg-config g++=g++
 }
 
-# Puts a Python with the linters and zeep first on the PATH.
+# Puts the packages of package.json in node_modules, and their programs on the PATH.
+need_node() {
+    need node=nodejs npm=npm
+    (
+        flock 9
+        [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --silent --no-audit --no-fund
+    ) 9>"$tools/npm.lock"
+    PATH=$PWD/node_modules/.bin:$PATH
+}
+
+# Puts a Python with the linters, zeep and Proton first on the PATH.
 need_python() {
     (
         flock 9
         [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
         "$tools/venv/bin/pip" install --quiet --disable-pip-version-check \
-            --requirement interop/soap/requirements.txt
+            --requirement interop/soap/requirements.txt --requirement interop/listener/requirements.txt
     ) 9>"$tools/pip.lock"
     PATH=$tools/venv/bin:$PATH
 }

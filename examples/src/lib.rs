@@ -31,6 +31,8 @@ mod manual {
     mod providers {}
     #[doc = include_str!("../../docs/retention.md")]
     mod retention {}
+    #[doc = include_str!("../../docs/amqp-listener.md")]
+    mod amqp_listener {}
     #[doc = include_str!("../../docs/schedules.md")]
     mod schedules {}
     #[doc = include_str!("../../docs/telemetry.md")]

@@ -40,14 +40,14 @@ QPID_OPTIONS = (
 
 
 @contextmanager
-def artemis(directory: Path) -> Iterator[int]:
-    """A broker's port."""
+def artemis(directory: Path) -> Iterator[tuple[int, int]]:
+    """A broker's port, and its process."""
     port = output_of([BROKER, "port"]).strip()
     options = f"ARTEMIS_JVM_OPTIONS={' '.join(BROKER_OPTIONS)}"
     with tempfile.TemporaryDirectory(prefix="artemis-", dir=directory) as data:
         try:
             output_of(["env", options, BROKER, "start", "artemis", data, port])
-            yield int(port)
+            yield int(port), int(Path(data, "pid").read_text().split()[0])
         finally:
             output_of([BROKER, "kill", data])
 
@@ -59,6 +59,14 @@ def build_peers(profile: str) -> Path:
     cargo = ["cargo", "build", "--quiet", "--locked", f"--profile={profile}"]
     output_of([*cargo, f"--target-dir={target}"], PROJECT / "bare")
     return target / ("debug" if profile == "dev" else profile) / "jms-amqp-bare"
+
+
+def qpid_command(jdk: Jdk, port: int, workload: str) -> Command:
+    url = f"amqp://127.0.0.1:{port}"
+    jar = PROJECT / "qpid/target/qpid.jar"
+    # Netty is fastest with Unsafe.
+    unsafe = ["--sun-misc-unsafe-memory-access=allow"] if jdk.version >= (23,) else []
+    return [jdk.java, *QPID_OPTIONS, *unsafe, "-cp", jar, "qpid.Bench", url, workload]
 
 
 @dataclass
@@ -78,13 +86,6 @@ class Race:
             BARE_ONE_THREAD: [*bare, "one"],
         }
 
-    def qpid(self, workload: str) -> Command:
-        url = f"amqp://127.0.0.1:{self.port}"
-        jar = PROJECT / "qpid/target/qpid.jar"
-        # Netty is fastest with Unsafe.
-        unsafe = ["--sun-misc-unsafe-memory-access=allow"] if self.jdk.version >= (23,) else []
-        return [self.jdk.java, *QPID_OPTIONS, *unsafe, "-cp", jar, "qpid.Bench", url, workload]
-
     def round(self, workload: str, seconds: float, qpid: Child) -> Iterator[tuple[str, Sample]]:
         for contender, command in self.natives(workload, seconds).items():
             yield contender, run_for_memory(command)
@@ -94,7 +95,7 @@ class Race:
         """Rounds that are not counted come first, for the sake of both JVMs."""
         figures = Figures()
         for workload in WORKLOADS:
-            with Child(self.qpid(workload)) as qpid:
+            with Child(qpid_command(self.jdk, self.port, workload)) as qpid:
                 for _ in range(warm_ups):
                     qpid.ask(str(2 * seconds))
                     list(self.round(workload, seconds / 3, qpid))
@@ -124,7 +125,7 @@ def main() -> int:
             build_release()
             binaries, bare, seconds, warm_ups = release_directory(), build_peers("release"), 3, 2
         jdk = Jdk.newest()
-        with artemis(arguments.dir) as port:
+        with artemis(arguments.dir) as (port, _):
             race = Race(binaries / "jms", bare, jdk, port)
             figures = race.measure(arguments.rounds, seconds, warm_ups)
     except (BenchError, OSError) as error:

@@ -6,7 +6,7 @@
 //! | `mem` | `mem://`, `mem://NAME` | in this process, nothing kept |
 //! | `multicast` | `multicast://GROUP:PORT?dir=PATH` | between processes and hosts, durable, with no server |
 //! | `soap` | `soap://HOST:PORT`, `soaps://…` | any of these behind a server, which `soap-server` adds |
-//! | `amqp` | `amqp://USER:PASSWORD@HOST:PORT`, `amqps://…` | an ActiveMQ Artemis or RabbitMQ cluster |
+//! | `amqp` | `amqp://USER:PASSWORD@HOST:PORT`, `amqps://…` | ActiveMQ Artemis, RabbitMQ, or any of these behind the listener that `amqp-server` adds |
 //!
 //! ```
 //! use jms_api::prelude::*;
@@ -75,10 +75,12 @@ pub use jms_core::*;
 pub use jms_provider_mem::file_url;
 pub use registry::{FactoryOptions, Registry};
 
-/// The provider behind an `amqp:` URL, for giving it a callback for passwords.
+/// The provider behind an `amqp:` URL, and with the feature `amqp-server`, the listener.
 #[cfg(feature = "amqp")]
 pub mod amqp {
     pub use jms_provider_amqp::AmqpProvider;
+    #[cfg(feature = "amqp-server")]
+    pub use jms_provider_amqp::{Admission, Listener, Server, ServerOptions};
 }
 
 /// The peer behind a `multicast:` URL: its neighbours, its counters and what it holds.
@@ -92,8 +94,8 @@ pub mod multicast {
 pub mod soap {
     #[cfg(feature = "soap-server")]
     pub use jms_provider_soap::{
-        Call, Listener, NotificationConsumer, RequestLimits, Resource, Server, ServerOptions,
-        Service,
+        Admission, Call, Listener, NotificationConsumer, RequestLimits, Resource, Server,
+        ServerOptions, Service,
     };
     pub use jms_provider_soap::{
         Client, Edition, Endpoint, Fault, Notification, Payload, PropertyChange, QName,

@@ -4,38 +4,26 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::BytesMut;
-use fe2o3_amqp_types::performatives::{ChannelMax, MaxFrameSize, Open, Performative};
+use fe2o3_amqp_types::performatives::{Open, Performative};
 use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
 use jms_core::{Error, ErrorKind, Result};
 use jms_net::tls::{Trust, certificate_refusal};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::options::{Host, Options, invalid};
-use crate::protocol::frame::{self, Frame, Kind, LARGEST_FRAME};
-use crate::protocol::{client_id_in_use, error_of, fields, lost, symbols};
-
-const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
-const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
-
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+use crate::protocol::frame::Kind;
+use crate::protocol::{self, client_id_in_use, error_of, lost, symbols};
+use crate::tunnel;
+use crate::wire::{AMQP_HEADER, Opening, SASL_HEADER, Socket};
 
 pub(crate) struct Dialer {
     pub(crate) options: Arc<Options>,
     tls: Option<TlsConnector>,
     /// The host that answered last, which is tried first.
     favourite: AtomicUsize,
-}
-
-/// A socket, and what has been read from it but not yet used.
-pub(crate) struct Dialled {
-    pub(crate) socket: Box<dyn Socket>,
-    pub(crate) input: BytesMut,
 }
 
 impl Dialer {
@@ -53,7 +41,7 @@ impl Dialer {
     pub(crate) async fn dial<T, Fut>(
         &self,
         container: &str,
-        establish: impl Fn(Dialled, Open) -> Fut,
+        establish: impl Fn(Opening, Open) -> Fut,
     ) -> Result<T>
     where
         Fut: Future<Output = Result<T>>,
@@ -115,7 +103,7 @@ impl Dialer {
         }
     }
 
-    async fn reach(&self, host: &Host) -> Result<Dialled> {
+    async fn reach(&self, host: &Host) -> Result<Opening> {
         let tcp = TcpStream::connect((&*host.name, host.port)).await.map_err(lost)?;
         // Without it, commits run at a third of the rate.
         tcp.set_nodelay(true).map_err(lost)?;
@@ -127,7 +115,7 @@ impl Dialer {
                 Box::new(tls.connect(name, tcp).await.map_err(tls_failure)?)
             }
         };
-        Ok(Dialled { socket, input: BytesMut::new() })
+        Ok(Opening::new(socket))
     }
 
     fn own_open(&self, host: &Host, container: &str) -> Open {
@@ -136,25 +124,16 @@ impl Dialer {
             .vhost
             .as_ref()
             .map_or_else(|| host.name.clone(), |vhost| format!("vhost:{vhost}"));
+        let desired = [
+            "sole-connection-for-container",
+            "DELAYED_DELIVERY",
+            "SHARED-SUBS",
+            tunnel::CAPABILITY,
+        ];
         Open {
-            container_id: container.to_owned(),
             hostname: Some(hostname),
-            max_frame_size: MaxFrameSize(LARGEST_FRAME as u32),
-            channel_max: ChannelMax(u16::MAX),
-            // Half, as the standard advises, so that a heartbeat which is late is no failure.
-            idle_time_out: u32::try_from(self.options.idle_timeout.as_millis().div_ceil(2)).ok(),
-            outgoing_locales: None,
-            incoming_locales: None,
-            offered_capabilities: None,
-            desired_capabilities: symbols(&[
-                "sole-connection-for-container",
-                "DELAYED_DELIVERY",
-                "SHARED-SUBS",
-            ]),
-            properties: Some(fields([
-                ("product", "jms-api".into()),
-                ("version", env!("CARGO_PKG_VERSION").into()),
-            ])),
+            desired_capabilities: symbols(&desired),
+            ..protocol::open(container.to_owned(), self.options.idle_timeout)
         }
     }
 }
@@ -170,43 +149,10 @@ fn tls_failure(error: io::Error) -> Error {
     }
 }
 
-impl Dialled {
-    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.socket.write_all(bytes).await.map_err(lost)?;
-        self.socket.flush().await.map_err(lost)
-    }
-
-    async fn write_frame(&mut self, kind: Kind, body: &impl serde::Serialize) -> Result<()> {
-        let mut bytes = Vec::new();
-        frame::write(&mut bytes, kind, 0, &frame::encode(body)?, &[]);
-        self.write(&bytes).await
-    }
-
-    async fn read_more(&mut self) -> Result<()> {
-        match self.socket.read_buf(&mut self.input).await.map_err(lost)? {
-            0 => Err(lost(
-                "the broker hung up; check that this port speaks AMQP 1.0, and whether it needs amqps://",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    async fn read_frame(&mut self) -> Result<Frame> {
-        loop {
-            match frame::take(&mut self.input)? {
-                Some(frame) if frame.body.is_empty() => {}
-                Some(frame) => return Ok(frame),
-                None => self.read_more().await?,
-            }
-        }
-    }
-
-    async fn exchange_headers(&mut self, header: &[u8; 8]) -> Result<()> {
-        self.write(header).await?;
-        while self.input.len() < header.len() {
-            self.read_more().await?;
-        }
-        if self.input.split_to(header.len()) != header[..] {
+impl Opening {
+    async fn exchange_headers(&mut self, header: [u8; 8]) -> Result<()> {
+        self.write(&header).await?;
+        if self.read_header().await? != header[..] {
             return Err(invalid(
                 "the port does not speak AMQP 1.0 with SASL; check it, and whether it needs amqps://",
             ));

@@ -34,3 +34,17 @@ pub fn message(bytes: &[u8]) {
         }
     }
 }
+
+/// Has a listener over `factory` serve a client that says these bytes. It must end when the client does.
+pub async fn listener(factory: std::sync::Arc<dyn jms_core::ConnectionFactory>, bytes: &[u8]) {
+    use tokio::io::AsyncWriteExt;
+
+    let options = crate::ServerOptions::new().admission(crate::Admission::anyone());
+    let server = crate::Server::start(factory, options).unwrap();
+    let (near, far) = tokio::io::duplex(4096);
+    let (mut reader, mut writer) = tokio::io::split(near);
+    let saying = async { _ = (writer.write_all(bytes).await, writer.shutdown().await) };
+    let hearing = async { _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await };
+    tokio::join!(crate::server::serve_stream(&server, far), saying, hearing);
+    server.close().await;
+}

@@ -1,12 +1,15 @@
 //! The AMQP 1.0 provider of `jms-api`: `amqp://` and `amqps://`, for ActiveMQ Artemis and RabbitMQ.
+//! The feature `server` adds a listener, which gives any provider to any AMQP client.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `protocol` | AMQP's sessions, links and credit, as a state machine with no socket or clock |
 //! | `mapping` | Messages, as the AMQP JMS mapping writes them |
-//! | `link` | Carries out a connection's commands |
-//! | `brokers` | What differs between brokers: addresses, subscriptions and capabilities |
-//! | `dial` | TCP, TLS, SASL and the opening frames |
+//! | `wire` | A socket's opening frames, traffic and heartbeats |
+//! | `dial` | A client's TCP, TLS and SASL |
+//! | `transport` | Carries out a client's commands at another maker's broker |
+//! | `tunnel` | Carries them to our own listener |
+//! | `server` | The listener |
 
 mod dial;
 #[cfg(feature = "fuzzing")]
@@ -15,7 +18,11 @@ pub mod fuzzing;
 mod mapping;
 mod options;
 mod protocol;
+#[cfg(feature = "server")]
+mod server;
 mod transport;
+mod tunnel;
+mod wire;
 
 use std::sync::Arc;
 
@@ -26,8 +33,13 @@ use jms_core::backend::{
 use jms_core::{Metadata, Policies, Result, async_trait};
 use jms_net::credentials::PasswordCallback;
 
+#[cfg(feature = "server")]
+pub use jms_net::{admission::Admission, listener::Listener};
+
 use self::dial::Dialer;
 use self::options::Options;
+#[cfg(feature = "server")]
+pub use self::server::{Server, ServerOptions};
 use self::transport::Legacy;
 
 /// Opens `amqp://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]…][/VHOST]`, and `amqps://` for TLS.

@@ -39,7 +39,7 @@ pub use consumer::NotificationConsumer;
 #[cfg(feature = "server")]
 pub use inbound::RequestLimits;
 #[cfg(feature = "server")]
-pub use jms_net::listener::Listener;
+pub use jms_net::{admission::Admission, listener::Listener};
 pub use link::SoapProvider;
 pub use reliable::Reliability;
 #[cfg(feature = "server")]

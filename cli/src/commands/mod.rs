@@ -16,6 +16,7 @@ mod send;
 mod serve;
 mod subscribe;
 mod unsubscribe;
+mod user;
 
 use clap::Subcommand;
 
@@ -48,8 +49,11 @@ pub(crate) enum Command {
     Check,
     /// Salvage a damaged store, keeping its original files and listing what was lost
     Repair,
-    /// Serve the provider over SOAP: WS-Notification, PFJM WS, and soap:// clients
+    /// Serve the provider over HTTP and AMQP 1.0
     Serve(Box<serve::Arguments>),
+    /// Add and remove a server's users
+    #[command(subcommand)]
+    User(user::Command),
     /// Forward messages to another provider, in order, whenever it is up
     Bridge(bridge::Arguments),
     /// Keep a multicast peer up, so that what it holds is delivered
@@ -83,6 +87,7 @@ impl Command {
             Self::Check => maintenance::check(provider, interrupt).await,
             Self::Repair => maintenance::repair(provider, interrupt).await,
             Self::Serve(arguments) => serve::run(*arguments, provider, interrupt).await,
+            Self::User(command) => command.run(interrupt).await,
             Self::Bridge(arguments) => bridge::run(arguments, provider, interrupt).await,
             Self::Peer => peer::keep_up(provider, interrupt).await,
             Self::Forget(arguments) => peer::forget(arguments, provider, interrupt).await,

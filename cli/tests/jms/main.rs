@@ -13,6 +13,8 @@ mod exec;
 mod json;
 #[cfg(unix)]
 mod kills;
+#[cfg(unix)]
+mod listener;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
@@ -37,3 +39,5 @@ mod stopping;
 mod stores;
 mod subscriptions;
 mod support;
+#[cfg(unix)]
+mod users;

@@ -195,7 +195,15 @@ fn flags(text: &str) -> impl Iterator<Item = String> {
 
 #[test]
 fn the_manual_has_every_command_and_exactly_their_flags() {
-    let reference = ["bridge.md", "cli.md", "directory.md", "operations.md", "soap.md"];
+    let reference = [
+        "amqp-listener.md",
+        "bridge.md",
+        "cli.md",
+        "directory.md",
+        "operations.md",
+        "soap.md",
+        "users.md",
+    ];
     let pages = pages().into_iter().filter(|(name, _)| reference.contains(&name.as_str()));
     let manual: String = pages.map(|(_, text)| text).collect();
 

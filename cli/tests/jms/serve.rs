@@ -6,14 +6,14 @@ use std::net::TcpStream;
 use crate::support::{Running, Shell, numbered};
 
 /// Gives the server, and its host and port.
-fn serve(shell: &Shell, flags: &str) -> (Running, String) {
+pub(crate) fn serve(shell: &Shell, flags: &str) -> (Running, String) {
     let mut server = shell.start(&format!("serve --listen 127.0.0.1:0 {flags}")).when_ready();
     let address = server.read_lines(1).trim().strip_prefix("http://").unwrap().to_owned();
     (server, address)
 }
 
 /// Gives the status, and the whole response.
-fn http(address: &str, request_line: &str, headers: &str, body: &str) -> (u16, String) {
+pub(crate) fn http(address: &str, request_line: &str, headers: &str, body: &str) -> (u16, String) {
     let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
     let head = format!("Host: {address}\r\nConnection: close\r\nContent-Length: {}", body.len());
     let request = format!("{request_line} HTTP/1.1\r\n{head}\r\n{headers}\r\n{body}");

@@ -39,6 +39,7 @@ pub(crate) enum Reach {
     InProcess,
     OverWire,
     OverSoap,
+    OverAmqp,
     /// As a process that finds the directory locked does.
     #[cfg(unix)]
     OverSocket,
@@ -109,7 +110,8 @@ impl Fixture for Embedded {
         let backend: Arc<dyn Cut> = match self.reach {
             Reach::InProcess => Arc::new(Cuttable::new(inner)),
             Reach::OverWire => Arc::new(Wired::new(inner)),
-            Reach::OverSoap => Arc::new(Served::new(inner).await?),
+            Reach::OverSoap => Arc::new(Served::new(inner, "soap").await?),
+            Reach::OverAmqp => Arc::new(Served::new(inner, "amqp").await?),
             #[cfg(unix)]
             Reach::OverSocket => Arc::new(attached::Attached::new(inner, &url).await?),
         };

@@ -1,4 +1,4 @@
-//! A backend behind a SOAP server, which `soap://` reaches through a relay that can be cut.
+//! A backend behind a server, which `soap://` or `amqp://` reaches through a relay that can be cut.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures::StreamExt;
 use jms_core::backend::{Backend, EventSink, Hello, Provider, Transport, factory};
 use jms_core::{ConnectionOptions, Events, Metadata, Policies, Result, async_trait};
-use jms_provider_soap::{Listener, Server, ServerOptions, SoapProvider};
+use jms_provider_amqp::{self as amqp, AmqpProvider};
+use jms_provider_soap::{self as soap, Listener, SoapProvider};
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy, copy_bidirectional, sink};
 use tokio::net::{TcpListener, TcpStream};
@@ -14,7 +15,13 @@ use tokio::task::JoinSet;
 
 use super::storage;
 
+enum Server {
+    Soap(soap::Server),
+    Amqp(amqp::Server),
+}
+
 pub(super) struct Served {
+    scheme: &'static str,
     inner: Arc<dyn Backend>,
     client: Arc<dyn Backend>,
     server: Mutex<Option<Server>>,
@@ -47,10 +54,10 @@ async fn pass_on(mut client: TcpStream, target: Option<SocketAddr>) -> std::io::
 }
 
 impl Served {
-    pub(super) async fn new(inner: Arc<dyn Backend>) -> Result<Self> {
+    pub(super) async fn new(inner: Arc<dyn Backend>, scheme: &'static str) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await.map_err(storage)?;
         let url = format!(
-            "soap://{}?reconnect-max-backoff=50ms",
+            "{scheme}://{}?reconnect-max-backoff=50ms",
             listener.local_addr().map_err(storage)?
         );
         let (relay, mut accepting) = (Arc::new(Mutex::new(Relay::default())), JoinSet::new());
@@ -61,21 +68,25 @@ impl Served {
                 relay.streams.spawn(pass_on(client, relay.target));
             }
         });
-        let client = SoapProvider::new().open(url.parse()?, Policies::new()).await?;
+        let provider: &dyn Provider =
+            if scheme == "soap" { &SoapProvider::new() } else { &AmqpProvider::new() };
+        let client = provider.open(url.parse()?, Policies::new()).await?;
         let (server, events) = Default::default();
-        let served = Self { inner, client, server, relay, events, _accepting: accepting };
+        let served = Self { scheme, inner, client, server, relay, events, _accepting: accepting };
         served.start().await.map(|()| served)
     }
 
     async fn start(&self) -> Result<()> {
-        let server = Server::start(
-            factory(self.inner.clone(), ConnectionOptions::new()),
-            ServerOptions::new(),
-        )
-        .await?;
+        let factory = factory(self.inner.clone(), ConnectionOptions::new());
         let listener = Listener::bind("127.0.0.1:0").await?;
         self.relay.lock().target = Some(listener.local_addr());
-        server.listen(listener)?;
+        let server = if self.scheme == "soap" {
+            let server = soap::Server::start(factory, soap::ServerOptions::new()).await?;
+            server.listen(listener).map(|()| Server::Soap(server))?
+        } else {
+            let server = amqp::Server::start(factory, amqp::ServerOptions::new())?;
+            server.listen(listener).map(|()| Server::Amqp(server))?
+        };
         *self.server.lock() = Some(server);
         Ok(())
     }
@@ -89,9 +100,11 @@ impl Served {
             events.count().await;
         }
         match server {
-            Some(server) => server.close().await,
-            None => Ok(()),
+            Some(Server::Soap(server)) => server.close().await?,
+            Some(Server::Amqp(server)) => server.close().await,
+            None => {}
         }
+        Ok(())
     }
 }
 

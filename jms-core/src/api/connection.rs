@@ -66,6 +66,11 @@ pub trait ConnectionFactory: Debug + Send + Sync {
         None
     }
 
+    /// The limits of its connections, to which a server holds its clients too.
+    fn limits(&self) -> crate::Limits {
+        crate::Limits::default()
+    }
+
     /// Makes no more connections; those that are open stay so. If none is, this returns when an
     /// embedded store is sealed and unlocked.
     ///

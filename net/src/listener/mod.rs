@@ -1,5 +1,6 @@
 //! A listening socket, whatever protocol it speaks, and the tasks of its server.
 
+mod budget;
 mod tasks;
 
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 
+pub use self::budget::{Budget, Charge};
 pub use self::tasks::Tasks;
 use crate::admission::Client;
 use crate::invalid;

@@ -1,6 +1,7 @@
 //! Messages, as the AMQP JMS mapping writes them and as Qpid JMS reads them.
 
 mod ids;
+mod original;
 mod properties;
 mod read;
 #[cfg(test)]
@@ -11,9 +12,11 @@ mod write;
 
 use jms_core::{Destination, DestinationKind, Result};
 
-pub(crate) use self::read::{Read, is_first, lasting_id, read, read_reply};
+pub(crate) use self::read::{Read, data_of, is_first, lasting_id, read, read_reply};
+#[cfg(feature = "server")]
+pub(crate) use self::read::{Sent, read_sent, value_of};
 pub(crate) use self::values::to_property;
-pub(crate) use self::write::{Extras, has_duplicate_id, mark, section, write};
+pub(crate) use self::write::{Extras, as_data, has_duplicate_id, mark, section, write};
 
 use crate::protocol::shape;
 
@@ -26,12 +29,25 @@ pub(crate) mod sections {
     pub(crate) const DATA: u8 = 0x75;
     pub(crate) const SEQUENCE: u8 = 0x76;
     pub(crate) const VALUE: u8 = 0x77;
+    pub(crate) const FOOTER: u8 = 0x78;
+}
+
+/// The places of some fields in the section of properties.
+mod places {
+    pub(super) const USER: usize = 1;
+    pub(super) const REPLY_TO: usize = 4;
+    pub(super) const EXPIRY: usize = 8;
 }
 
 const KIND_OF_BODY: &str = "x-opt-jms-msg-type";
 const KIND_OF_DESTINATION: &str = "x-opt-jms-dest";
 const KIND_OF_REPLY_TO: &str = "x-opt-jms-reply-to";
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
+/// These three are for our listener: milliseconds to wait, a key to wait under, and a key to cancel.
+const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
+const DELAY_KEY: &str = "x-opt-delay-key";
+#[cfg(feature = "server")]
+const DELAY_CANCEL: &str = "x-opt-delay-cancel";
 /// A delivery time that had passed at the send. Artemis would put that message first, and a moment late.
 const PAST_DELIVERY_TIME: &str = "x-opt-jms-api-was-due";
 /// The container that sent a topic's message, for no-local subscriptions.
@@ -69,10 +85,19 @@ const DESTINATION_KINDS: [DestinationKind; 4] = [
 /// The content type of an object whose bytes are AMQP body sections, for a body that JMS lacks.
 const OPAQUE: &str = "application/vnd.amqp.sections";
 
-/// What a broker wants of a message.
+/// Who is at the other end.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Party {
+    Broker,
+    /// It translates messages to and from AMQP 0-9-1.
+    RabbitMq,
+    /// A client of our listener.
+    Client,
+}
+
+/// What the other end wants of a message.
 pub(crate) trait Dialect {
-    /// Whether it translates messages to and from AMQP 0-9-1.
-    fn serves_0_9_1(&self) -> bool;
+    fn party(&self) -> Party;
 
     fn address_of(&self, destination: &Destination) -> Result<String>;
 
@@ -105,11 +130,8 @@ fn shape_of(mut payload: &[u8]) -> Option<Vec<Section<'_>>> {
         let code = match descriptor {
             [0x53, code] | [0x80, 0, 0, 0, 0, 0, 0, 0, code] => *code,
             name => {
-                sections::HEADER
-                    + NAMES
-                        .iter()
-                        .position(|known| name.ends_with(format!("amqp:{known}").as_bytes()))?
-                        as u8
+                let name = shape::symbol(name)?.strip_prefix(b"amqp:")?;
+                sections::HEADER + NAMES.iter().position(|known| name == known.as_bytes())? as u8
             }
         };
         all.push((code, value, whole));

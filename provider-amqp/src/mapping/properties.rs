@@ -52,7 +52,7 @@ impl Entries {
         Ok(())
     }
 
-    fn add_encoded(&mut self, key: &[u8], value: &[u8]) {
+    pub(super) fn add_encoded(&mut self, key: &[u8], value: &[u8]) {
         self.count += 1;
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(value);
@@ -90,6 +90,17 @@ impl<'a> Entry<'a> {
             message.property_value(name).is_none()
                 && message.set_property(name, value.clone()).is_ok()
         })
+    }
+}
+
+/// For a message that keeps its original: each property under its own name, if JMS can hold it.
+pub(super) fn read_as_named(message: &mut Message, properties: &[&[u8]]) {
+    let entry =
+        |[key, value]: &[&[u8]; 2]| Some((text_of(decode(key)?)?, to_property(decode(value)?)?));
+    let mut entries: Vec<_> = properties.as_chunks().0.iter().filter_map(entry).collect();
+    entries.sort_by(|one, other| one.0.cmp(&other.0));
+    for (name, value) in entries.into_iter().filter(|(name, _)| name != ORIGINALS) {
+        drop(message.set_foreign_property(&name, value));
     }
 }
 

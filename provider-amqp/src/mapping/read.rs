@@ -3,22 +3,24 @@
 
 use bytes::Bytes;
 use jms_core::internal::random_bytes;
-use jms_core::property_names::{APP_ID, GROUP_ID, GROUP_SEQ};
+use jms_core::property_names::{APP_ID, DELAY_KEY, GROUP_ID, GROUP_SEQ, USER_ID};
 use jms_core::{
-    Body, DeliveryMode, Destination, Envelope, Headers, MapBody, Message, MessageId, ObjectBody,
-    Priority, PropertyValue,
+    Body, DeliveryMode, Destination, DestinationKind, Envelope, Headers, MapBody, Message,
+    MessageId, ObjectBody, Priority, PropertyValue,
 };
 use mime::Mime;
 use serde_amqp::Value;
 
 use super::values::{to_jms, to_property};
 use super::{
-    BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DEATHS, DELIVERY_TIME, DESTINATION_KINDS, Dialect,
-    KIND_OF_BODY, KIND_OF_DESTINATION, KIND_OF_REPLY_TO, OCTETS, OPAQUE, ORIGIN,
-    PAST_DELIVERY_TIME, Section, ids, kinds, properties, sections, shape_of, text,
+    BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DEATHS, DELIVERY_DELAY, DELIVERY_TIME,
+    DESTINATION_KINDS, Dialect, KIND_OF_BODY, KIND_OF_DESTINATION, KIND_OF_REPLY_TO, OCTETS,
+    OPAQUE, ORIGIN, PAST_DELIVERY_TIME, Party, Section, ids, kinds, original, places, properties,
+    sections, shape_of, text,
 };
 use crate::protocol::shape;
 
+pub(super) const NULL: u8 = 0x40;
 const JAVA_OBJECT: &str = "application/x-java-serialized-object";
 
 pub(crate) struct Read {
@@ -37,10 +39,10 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Value> {
 }
 
 /// The fields of a section that is a list.
-struct Fields<'a>(Vec<&'a [u8]>);
+pub(super) struct Fields<'a>(pub(super) Vec<&'a [u8]>);
 
 impl<'a> Fields<'a> {
-    fn of(all: &[Section<'a>], code: u8) -> Self {
+    pub(super) fn of(all: &[Section<'a>], code: u8) -> Self {
         let found = all.iter().find(|(found, ..)| *found == code);
         Self(
             found
@@ -51,14 +53,14 @@ impl<'a> Fields<'a> {
     }
 
     fn get(&self, index: usize) -> Option<Value> {
-        decode(self.0.get(index)?)
+        decode(self.0.get(index).filter(|field| ***field != [NULL])?)
     }
 
-    fn text(&self, index: usize) -> Option<String> {
+    pub(super) fn text(&self, index: usize) -> Option<String> {
         text_of(self.get(index)?)
     }
 
-    fn number(&self, index: usize) -> Option<u64> {
+    pub(super) fn number(&self, index: usize) -> Option<u64> {
         number_of(self.get(index)?)
     }
 
@@ -90,13 +92,86 @@ pub(crate) fn read(
     dialect: &impl Dialect,
 ) -> Read {
     let shape = shape_of(payload);
-    let all = shape.as_deref().unwrap_or_default();
+    read_sections(payload, shape.as_deref(), source, now, dialect, made_up_id)
+}
+
+fn kind_in(annotations: &Fields<'_>, name: &str) -> Option<DestinationKind> {
+    let number = number_of(decode(annotations.find(name)?)?)?;
+    DESTINATION_KINDS.get(usize::try_from(number).ok()?).copied()
+}
+
+/// What a client sends to our listener.
+#[cfg(feature = "server")]
+pub(crate) enum Sent {
+    /// With whether it replaces the message that waits under its key.
+    Message(Envelope, bool),
+    /// It asks to cancel the delayed message of this key.
+    Cancellation(Destination, String),
+}
+
+/// Without a `target`, the message says where it goes. `id` is for a message that has none.
+#[cfg(feature = "server")]
+pub(crate) fn read_sent(
+    payload: &Bytes,
+    target: Option<&Destination>,
+    (now, id): (u64, MessageId),
+    dialect: &impl Dialect,
+) -> jms_core::Result<Sent> {
+    use jms_core::{Error, ErrorKind};
+
+    let in_order = |all: &Vec<Section<'_>>| {
+        let may_repeat = |code| matches!(code, sections::DATA | sections::SEQUENCE);
+        all.iter().all(|one| (sections::HEADER..=sections::FOOTER).contains(&one.0))
+            && all
+                .is_sorted_by(|one, next| one.0 < next.0 || (one.0 == next.0 && may_repeat(one.0)))
+    };
+    let all = shape_of(payload).filter(in_order).ok_or_else(|| {
+        Error::new(ErrorKind::MessageFormat, "the message is not AMQP's sections, in their order")
+    })?;
+    let annotations = Fields::of(&all, sections::ANNOTATIONS);
+    let named = || {
+        let address = Fields::of(&all, sections::PROPERTIES).text(2)?;
+        dialect.destination_at(&address, kind_in(&annotations, KIND_OF_DESTINATION))
+    };
+    let destination = target.cloned().or_else(named).ok_or_else(|| {
+        let description = "the link has no target, and the message no valid `to`; give one of them";
+        Error::new(ErrorKind::InvalidDestination, description)
+    })?;
+    let envelope = read_sections(payload, Some(&all), &destination, now, dialect, |_| id).envelope;
+    let annotated = annotations.find(super::DELAY_CANCEL).and_then(|key| text_of(decode(key)?));
+    if let Some(key) = annotated.or_else(|| envelope.message().property("JMS_DelayCancel").ok()?) {
+        return Ok(Sent::Cancellation(destination, key));
+    }
+    let replaces =
+        envelope.message().delay_key().is_some() && envelope.headers().delivery_time > now;
+    Ok(Sent::Message(envelope, replaces))
+}
+
+/// The value of a message whose body is one, such as a request to a transaction's coordinator.
+#[cfg(feature = "server")]
+pub(crate) fn value_of(payload: &[u8]) -> Option<&[u8]> {
+    shape_of(payload)?.into_iter().find(|(code, ..)| *code == sections::VALUE).map(|one| one.1)
+}
+
+/// The bytes of a message that [`as_data`](super::as_data) has made.
+pub(crate) fn data_of(payload: &[u8]) -> Option<&[u8]> {
+    shape::binary(shape::described(payload)?.1)
+}
+
+fn read_sections(
+    payload: &Bytes,
+    shape: Option<&[Section<'_>]>,
+    source: &Destination,
+    now: u64,
+    dialect: &impl Dialect,
+    name_it: impl FnOnce(&[Section<'_>]) -> MessageId,
+) -> Read {
+    let (all, party) = (shape.unwrap_or_default(), dialect.party());
     let (header, properties) =
         (Fields::of(all, sections::HEADER), Fields::of(all, sections::PROPERTIES));
     let annotations = Fields::of(all, sections::ANNOTATIONS);
     let annotation = |name| decode(annotations.find(name)?);
-    let kind =
-        |name| DESTINATION_KINDS.get(usize::try_from(number_of(annotation(name)?)?).ok()?).copied();
+    let kind = |name| kind_in(&annotations, name);
 
     let body_kind =
         annotation(KIND_OF_BODY).and_then(number_of).and_then(|kind| kind.try_into().ok());
@@ -106,12 +181,28 @@ pub(crate) fn read(
         Some(_) => read_body(payload, all, &content),
         None => Body::Object(ObjectBody::new(OPAQUE, payload.clone())),
     });
-    let headers = if dialect.serves_0_9_1() { &annotations.0[..] } else { &[] };
-    properties::read(&mut message, &Fields::of(all, sections::APPLICATION_PROPERTIES).0, headers);
+    let application_properties = Fields::of(all, sections::APPLICATION_PROPERTIES).0;
+    match party {
+        Party::Client => properties::read_as_named(&mut message, &application_properties),
+        Party::Broker => properties::read(&mut message, &application_properties, &[]),
+        Party::RabbitMq => properties::read(&mut message, &application_properties, &annotations.0),
+    }
+    if party == Party::Client {
+        let user = properties
+            .0
+            .get(places::USER)
+            .and_then(|user| str::from_utf8(shape::binary(user)?).ok());
+        let user = user.filter(|user| !user.is_empty()).map(str::to_owned);
+        for (name, value) in
+            [(USER_ID, user), (DELAY_KEY, annotation(super::DELAY_KEY).and_then(text_of))]
+        {
+            value.into_iter().for_each(|value| drop(message.set_property(name, value)));
+        }
+    }
     content.label(&mut message);
     if let Some(group) = properties.text(10) {
         // AMQP 0-9-1 has no groups, and its application id comes in that field.
-        let is_app_id = dialect.serves_0_9_1()
+        let is_app_id = party == Party::RabbitMq
             && properties.number(11).is_none()
             && (annotations.find(KIND_OF_DESTINATION).is_none()
                 || matches!(message.property_value(APP_ID), Some(PropertyValue::String(id)) if *id == group));
@@ -123,7 +214,7 @@ pub(crate) fn read(
     let message_type = properties.text(3).or_else(|| text_of(annotation(BASIC_TYPE)?));
     message = message_type.into_iter().fold(message, Message::with_type);
     let reply_to = properties
-        .text(4)
+        .text(places::REPLY_TO)
         .and_then(|address| dialect.destination_at(&address, kind(KIND_OF_REPLY_TO)));
     message = reply_to.into_iter().fold(message, Message::with_reply_to);
     message = properties
@@ -133,17 +224,22 @@ pub(crate) fn read(
         .fold(message, Message::with_correlation_id);
 
     let id = properties.get(0).and_then(|id| ids::to_text(id, true)?.parse().ok());
-    let named = properties.text(2).and_then(|address| {
+    let named = source.is_wildcard().then(|| properties.text(2)).flatten().and_then(|address| {
         dialect.destination_at(&address, kind(KIND_OF_DESTINATION).or(Some(source.kind())))
     });
-    let is_overheard =
-        source.is_wildcard() && named.as_ref().is_some_and(Destination::is_temporary);
+    let is_overheard = named.as_ref().is_some_and(Destination::is_temporary);
     // A broker that moves a message, such as a dead letter, leaves its old address in it.
-    let destination = named.filter(|named| source.matches(named)).unwrap_or_else(|| source.clone());
+    let destination = named
+        .filter(|named| party != Party::Client && source.matches(named))
+        .unwrap_or_else(|| source.clone());
     let mut headers = Headers::new(
-        id.unwrap_or_else(|| made_up_id(all)),
+        id.unwrap_or_else(|| name_it(all)),
         destination,
-        properties.number(9).unwrap_or(0),
+        properties.number(9).filter(|time| *time > 0).unwrap_or(if party == Party::Client {
+            now
+        } else {
+            0
+        }),
     );
     if header.get(0) != Some(Value::Bool(true)) {
         headers.delivery_mode = DeliveryMode::NonPersistent;
@@ -152,14 +248,25 @@ pub(crate) fn read(
         headers.priority = Priority::new(level as u8).unwrap_or(Priority::HIGHEST);
     }
     // RabbitMQ ends the time to live of what it dead-letters, and cannot rewrite the message to say so.
-    if DEATHS.iter().all(|name| annotations.find(name).is_none()) {
+    if party == Party::Client || DEATHS.iter().all(|name| annotations.find(name).is_none()) {
         let from_now = || Some(now.saturating_add(header.number(2).filter(|ttl| *ttl > 0)?));
-        headers.expiration = properties.number(8).or_else(from_now).unwrap_or(0);
+        headers.expiration = properties
+            .number(places::EXPIRY)
+            .filter(|time| *time > 0)
+            .or_else(from_now)
+            .unwrap_or(0);
     }
     headers.delivery_time = annotation(DELIVERY_TIME)
         .or_else(|| annotation(PAST_DELIVERY_TIME))
         .and_then(number_of)
+        .or_else(|| {
+            let delay = annotation(DELIVERY_DELAY).and_then(number_of);
+            Some(now.saturating_add(delay.filter(|_| party == Party::Client)?))
+        })
         .unwrap_or(headers.timestamp);
+    if party != Party::RabbitMq && shape.is_some() {
+        message.set_original(original::keep(all, &annotations.0, &headers, &message));
+    }
     Read {
         envelope: Envelope::decoded(headers, message),
         failures: header.number(4).unwrap_or(0) as u32,

@@ -51,12 +51,10 @@ pub(super) fn is_nested(value: &Value) -> bool {
     matches!(value, Value::List(_) | Value::Map(_) | Value::Array(_) | Value::Described(_))
 }
 
-/// Gives nothing for null, which is how JMS reads a property that is not set.
+/// Gives nothing for null, which is how JMS reads a property that is not set, and for a value that no
+/// property can stand for.
 pub(crate) fn to_property(value: Value) -> Option<PropertyValue> {
-    let is_decimal =
-        matches!(value, Value::Decimal32(_) | Value::Decimal64(_) | Value::Decimal128(_));
-    let described = (is_decimal || is_nested(&value)).then(|| Jms::String(format!("{value:?}")));
-    match described.or_else(|| to_jms(value))? {
+    match to_jms(value)? {
         Jms::Char(value) => Some(value.to_string().into()),
         Jms::Bytes(bytes) => Some(hex::encode_upper(&bytes).into()),
         other => other.try_into().ok(),

@@ -1,20 +1,21 @@
 //! A message as AMQP sections.
 
-use jms_core::property_names::{APP_ID, GROUP_SEQ};
+use jms_core::property_names::{APP_ID, GROUP_SEQ, USER_ID};
 use jms_core::{
-    Body, DeliveryMode, Destination, Envelope, Error, ErrorKind, Message, Priority, PropertyValue,
-    Result,
+    Body, DeliveryMode, Destination, Envelope, Error, ErrorKind, Headers, Message, Priority,
+    PropertyValue, Result,
 };
 use serde_amqp::Value;
 use serde_amqp::primitives::Timestamp;
 
+use super::original::{self, Original};
 use super::properties::{self, Entries};
-use super::read::has_jms_form;
+use super::read::{NULL, has_jms_form};
 use super::values::to_amqp;
 use super::{
     BASIC_TYPE, CONTENT_ENCODING, CONTENT_TYPE, DELIVERY_TIME, DESTINATION_KINDS, DUPLICATE_ID,
     Dialect, KIND_OF_BODY, KIND_OF_DESTINATION, KIND_OF_REPLY_TO, OCTETS, OPAQUE, ORIGIN,
-    PAST_DELIVERY_TIME, ids, kinds, sections, shape_of, text,
+    PAST_DELIVERY_TIME, Party, ids, kinds, sections, shape_of, text,
 };
 use crate::protocol::frame::encode;
 
@@ -23,6 +24,8 @@ use crate::protocol::frame::encode;
 pub(crate) struct Extras<'a> {
     pub(crate) now: u64,
     pub(crate) origin: Option<&'a str>,
+    /// The deliveries before this one.
+    pub(crate) failures: u32,
 }
 
 pub(crate) fn section(out: &mut Vec<u8>, code: u8, value: &impl serde::Serialize) -> Result<()> {
@@ -37,7 +40,43 @@ fn data(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-fn map_section(out: &mut Vec<u8>, code: u8, entries: &Entries) {
+/// A message of one data section, whose bytes `fill` appends.
+pub(crate) fn as_data(fill: impl FnOnce(Vec<u8>) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    data(&mut out, &[]);
+    let start = out.len();
+    out = fill(out)?;
+    let size = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&size.to_be_bytes());
+    Ok(out)
+}
+
+/// By hand, since every delivery has one of its own.
+fn header(out: &mut Vec<u8>, headers: &Headers, extras: &Extras<'_>) {
+    const UBYTE: u8 = 0x50;
+    const UINT: u8 = 0x70;
+    const FALSE: u8 = 0x42;
+    let left =
+        (headers.expiration != 0).then(|| headers.expiration.saturating_sub(extras.now).max(1));
+    let start = out.len();
+    out.extend([0x00, 0x53, sections::HEADER, 0xc0, 0, 3]);
+    out.push(FALSE - u8::from(headers.delivery_mode == DeliveryMode::Persistent));
+    match headers.priority {
+        Priority::DEFAULT => out.push(NULL),
+        priority => out.extend([UBYTE, priority.level()]),
+    }
+    match left.and_then(|left| u32::try_from(left).ok()) {
+        Some(left) => out.extend([UINT].into_iter().chain(left.to_be_bytes())),
+        None => out.push(NULL),
+    }
+    if extras.failures > 0 {
+        out.extend([FALSE, UINT].into_iter().chain(extras.failures.to_be_bytes()));
+        out[start + 5] = 5;
+    }
+    out[start + 4] = (out.len() - start - 5) as u8;
+}
+
+pub(super) fn map_section(out: &mut Vec<u8>, code: u8, entries: &Entries) {
     if entries.count > 0 {
         out.extend([0x00, 0x53, code, 0xd1]);
         out.extend((entries.bytes.len() as u32 + 4).to_be_bytes());
@@ -73,39 +112,42 @@ pub(crate) fn write(
 ) -> Result<Vec<u8>> {
     let (headers, message) = (envelope.headers(), envelope.message());
     let mut out = Vec::with_capacity(envelope.footprint());
-    let (for_0_9_1, named_type) = (dialect.serves_0_9_1(), text_property(message, CONTENT_TYPE));
+    let (party, named_type) = (dialect.party(), text_property(message, CONTENT_TYPE));
+    header(&mut out, headers, &extras);
+    let mut annotations = Entries::default();
+    let delivery_time = (headers.delivery_time != headers.timestamp)
+        .then(|| Value::Long(millis(headers.delivery_time)));
+    let is_due = party != Party::Client && headers.delivery_time <= extras.now;
+    // Artemis ignores a delivery time that is a timestamp.
+    let routing = [
+        (if is_due { PAST_DELIVERY_TIME } else { DELIVERY_TIME }, delivery_time),
+        (ORIGIN, extras.origin.map(Value::from)),
+    ];
+    annotate(&mut annotations, routing)?;
+    if party == Party::Client {
+        original::add_stamps(message, &mut annotations)?;
+    }
+    if let Some(original) = Original::of(envelope, dialect)
+        && original.write(&mut out, &annotations, extras.now)
+    {
+        return Ok(out);
+    }
+
+    let for_0_9_1 = party == Party::RabbitMq;
     // Any other section would reach an AMQP 0-9-1 consumer with its framing.
     // But data that is said to be compressed would not be read as text.
     let is_data = (for_0_9_1 || named_type.is_some())
         && text_property(message, CONTENT_ENCODING).is_none_or(text::is_unpacked);
     let (kind, content_type) = describe(message.body(), named_type, is_data);
     let expiration = Some(headers.expiration).filter(|time| *time != 0);
-    let time_to_live =
-        expiration.and_then(|time| u32::try_from(time.saturating_sub(extras.now).max(1)).ok());
-    let header = list([
-        Some(Value::Bool(headers.delivery_mode == DeliveryMode::Persistent)),
-        (headers.priority != Priority::DEFAULT).then(|| Value::Ubyte(headers.priority.level())),
-        time_to_live.map(Value::Uint),
-    ]);
-    section(&mut out, sections::HEADER, &header)?;
-
     let own_annotations = [
         (KIND_OF_BODY, kind.map(Value::Byte)),
         (KIND_OF_DESTINATION, kind_of(&headers.destination)),
         (KIND_OF_REPLY_TO, message.reply_to().and_then(kind_of)),
-        // Artemis ignores one that is a timestamp.
-        (
-            if headers.delivery_time > extras.now { DELIVERY_TIME } else { PAST_DELIVERY_TIME },
-            (headers.delivery_time != headers.timestamp)
-                .then(|| Value::Long(millis(headers.delivery_time))),
-        ),
-        (ORIGIN, extras.origin.map(Value::from)),
         (BASIC_TYPE, message.message_type().filter(|_| for_0_9_1).map(Value::from)),
     ];
-    let (mut annotations, mut application_properties) = <(Entries, Entries)>::default();
-    for (name, value) in own_annotations.into_iter().filter_map(|(name, one)| Some((name, one?))) {
-        annotations.add(&Value::Symbol(name.into()), &value)?;
-    }
+    annotate(&mut annotations, own_annotations)?;
+    let mut application_properties = Entries::default();
     properties::write(message, &mut application_properties, for_0_9_1.then_some(&mut annotations))?;
     map_section(&mut out, sections::ANNOTATIONS, &annotations);
 
@@ -116,7 +158,8 @@ pub(crate) fn write(
     };
     let properties = list([
         Some(ids::from_text(&headers.message_id.to_string())),
-        None,
+        (text_property(message, USER_ID).filter(|_| party == Party::Client))
+            .map(|user| Value::Binary(user.as_bytes().to_vec().into())),
         Some(dialect.address_of(&headers.destination)?.into()),
         message.message_type().map(Value::from),
         message.reply_to().map(|to| dialect.address_of(to)).transpose()?.map(Value::from),
@@ -132,6 +175,14 @@ pub(crate) fn write(
     map_section(&mut out, sections::APPLICATION_PROPERTIES, &application_properties);
     write_body(&mut out, message.body(), is_data)?;
     Ok(out)
+}
+
+fn annotate<const N: usize>(
+    annotations: &mut Entries,
+    all: [(&str, Option<Value>); N],
+) -> Result<()> {
+    let mut present = all.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    present.try_for_each(|(name, value)| annotations.add(&Value::Symbol(name.into()), &value))
 }
 
 /// Whether the application asks Artemis to drop the message if it is a repeat.
@@ -150,7 +201,7 @@ pub(crate) fn mark(id: &str) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-fn text_property<'a>(message: &'a Message, name: &str) -> Option<&'a str> {
+pub(super) fn text_property<'a>(message: &'a Message, name: &str) -> Option<&'a str> {
     if let PropertyValue::String(text) = message.property_value(name)? { Some(text) } else { None }
 }
 

@@ -1,4 +1,4 @@
-//! The broker's errors, as ours.
+//! AMQP's errors as ours, and ours as AMQP's.
 
 use std::fmt::Display;
 
@@ -11,7 +11,8 @@ pub(crate) fn lost(cause: impl Display) -> Error {
 }
 
 pub(crate) fn violation(what: impl Display) -> Error {
-    lost(format!("the broker broke the protocol: {what}"))
+    lost(format!("the other end broke the protocol: {what}"))
+        .with_code("amqp:connection:framing-error")
 }
 
 pub(crate) fn client_id_in_use(id: &str) -> Error {
@@ -65,5 +66,33 @@ pub(crate) fn refusal_of(error: Option<&definitions::Error>) -> Error {
                 .with_code(error.code().unwrap_or_default())
         }
         Some(error) => error,
+    }
+}
+
+/// An error as a client is told it. A code that is an AMQP condition stands.
+#[cfg(feature = "server")]
+pub(super) fn condition_of(error: &Error, most_bytes: usize) -> definitions::Error {
+    let by_kind = match error.kind() {
+        ErrorKind::Security => "amqp:unauthorized-access",
+        ErrorKind::InvalidDestination => "amqp:not-found",
+        ErrorKind::InvalidArgument | ErrorKind::InvalidClientId | ErrorKind::InvalidSelector => {
+            "amqp:invalid-field"
+        }
+        ErrorKind::MessageFormat => "amqp:decode-error",
+        ErrorKind::LimitExceeded | ErrorKind::ResourceAllocation => "amqp:resource-limit-exceeded",
+        ErrorKind::Unsupported => "amqp:not-implemented",
+        ErrorKind::IllegalState => "amqp:illegal-state",
+        ErrorKind::TransactionRolledBack => "amqp:transaction:rollback",
+        ErrorKind::ConnectionLost | ErrorKind::Interrupted => "amqp:connection:forced",
+        _ => "amqp:internal-error",
+    };
+    let condition = error.code().filter(|code| code.starts_with("amqp:")).unwrap_or(by_kind);
+    let text = error.to_string();
+    let description = (0..=most_bytes.min(text.len())).rev().find_map(|end| text.get(..end));
+    let field = || super::fields([("invalid-field", Value::Symbol("container-id".into()))]);
+    definitions::Error {
+        condition: definitions::ErrorCondition::Custom(condition.into()),
+        description: description.map(str::to_owned),
+        info: (error.kind() == ErrorKind::InvalidClientId).then(|| Box::new(field())),
     }
 }

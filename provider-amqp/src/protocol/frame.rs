@@ -38,7 +38,12 @@ pub(crate) fn take(input: &mut BytesMut) -> Result<Option<Frame>> {
     let Some(mut header) = input.get(..HEADER_BYTES) else { return Ok(None) };
     let (size, start) = (header.get_u32() as usize, usize::from(header.get_u8()) * 4);
     let (_kind, channel) = (header.get_u8(), header.get_u16());
-    if size > LARGEST_FRAME || !(HEADER_BYTES..=size).contains(&start) {
+    if size > LARGEST_FRAME {
+        return Err(violation(format!(
+            "a frame has {size} bytes, and the limit is {LARGEST_FRAME}"
+        )));
+    }
+    if !(HEADER_BYTES..=size).contains(&start) {
         return Err(violation("a frame has an impossible size"));
     }
     Ok((input.len() >= size)

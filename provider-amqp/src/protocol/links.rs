@@ -37,9 +37,9 @@ pub(crate) struct Link {
     pub(super) delivery_count: u32,
     pub(super) credit: u32,
     /// What it was attached with.
-    request: Option<Box<Attach>>,
+    pub(super) request: Option<Box<Attach>>,
     /// Whether it attaches again once it is detached.
-    is_renewing: bool,
+    pub(super) is_renewing: bool,
 }
 
 impl Link {
@@ -219,7 +219,8 @@ impl Endpoint {
         if link.is_renewing
             && let Some(request) = link.request.take()
         {
-            *link = Link::default();
+            self.forget(id);
+            self.links.insert(id, Link::default());
             self.attach(id, *request);
             return Ok(());
         }
@@ -266,6 +267,7 @@ impl Endpoint {
 
     /// For a link that has ended.
     pub(crate) fn forget(&mut self, id: LinkId) {
-        self.links.remove(&id);
+        let partial = self.links.remove(&id).and_then(|link| link.inbox.partial);
+        self.partial_bytes -= partial.map_or(0, |(_, bytes)| bytes.len());
     }
 }

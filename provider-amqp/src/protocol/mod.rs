@@ -1,6 +1,9 @@
 //! One end of an open AMQP connection, with no socket or clock. Frames go in, and bytes and changes
 //! of its links come out.
 //!
+//! Sessions, credit, transfers and outcomes are the same at both ends. A client begins and attaches,
+//! and a server is asked to, which `serving` adds.
+//!
 //! `fe2o3-amqp` gives the types and the codec. Its client hides the broker's `open` and the end of a
 //! drain, and cannot take credit back, all of which exact receives depend on.
 
@@ -9,12 +12,16 @@ pub(crate) mod frame;
 mod links;
 mod receiving;
 mod sending;
+#[cfg(feature = "server")]
+mod serving;
 pub(crate) mod shape;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use fe2o3_amqp_types::definitions::{Fields, Handle};
-use fe2o3_amqp_types::performatives::{Begin, Close, Flow, Open, Performative};
+use fe2o3_amqp_types::performatives::{
+    Begin, ChannelMax, Close, Flow, MaxFrameSize, Open, Performative,
+};
 use jms_core::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 use serde_amqp::Value;
@@ -26,10 +33,14 @@ pub(crate) use self::links::{Link, LinkId, Phase, receiver, sender};
 pub(crate) use self::receiving::{Arrival, DOUBTED_DRAINS, DeliveryId, Revoked};
 use self::sending::Unsettled;
 pub(crate) use self::sending::{Confirm, Grouping, Outbound, Ticket};
+#[cfg(feature = "server")]
+pub(crate) use self::serving::{Held, MOST_SESSIONS, Request};
 
 /// In frames. Credit does the bounding, so it is opened again whenever half is used.
 const WINDOW: u32 = 16_384;
 const SMALLEST_FRAME: usize = 512;
+/// Above the largest message that any limit of ours allows.
+const LARGEST_MESSAGE: usize = 272 << 20;
 
 /// What runs callers' code, and so must wait until no lock is held.
 pub(crate) type Effect = Box<dyn FnOnce() + Send>;
@@ -42,6 +53,13 @@ pub(crate) struct Endpoint {
     pub(crate) revoked: Vec<Revoked>,
     /// Why the connection is over.
     pub(crate) failure: Option<Error>,
+    /// What the client has asked for, if this is the server's end.
+    #[cfg(feature = "server")]
+    requests: Option<VecDeque<Request>>,
+    /// A larger one arrives without its payload.
+    largest_message: usize,
+    /// The size of the messages that have arrived in part.
+    partial_bytes: usize,
     largest_frame: usize,
     channel_max: u16,
     /// RabbitMQ answers a drain even when deliveries have used all the credit. And within one
@@ -72,6 +90,44 @@ struct Session {
     unsettled: BTreeMap<u32, Unsettled>,
     /// Transfers that wait for the broker's window, and (with `false`) what must not pass them.
     held_frames: VecDeque<(bool, Vec<u8>)>,
+    held_bytes: usize,
+}
+
+fn no_session() -> Error {
+    violation("a frame is for no session")
+}
+
+pub(crate) fn has(symbols: Option<&Array<Symbol>>, name: &str) -> bool {
+    symbols.is_some_and(|all| all.0.iter().any(|one| one.as_str() == name))
+}
+
+/// A property of an `open` frame that is text.
+pub(crate) fn property<'a>(open: &'a Open, name: &str) -> Option<&'a str> {
+    match open.properties.as_ref()?.get(name)? {
+        Value::String(text) => Some(text),
+        Value::Symbol(symbol) => Some(symbol.as_str()),
+        _ => None,
+    }
+}
+
+/// The `open` frame of either end, which gives the other up after a silence of `patience`.
+pub(crate) fn open(container_id: String, patience: std::time::Duration) -> Open {
+    Open {
+        container_id,
+        hostname: None,
+        max_frame_size: MaxFrameSize(LARGEST_FRAME as u32),
+        channel_max: ChannelMax(u16::MAX),
+        // Half, as the standard advises, so that a heartbeat which is late is no failure.
+        idle_time_out: u32::try_from(patience.as_millis().div_ceil(2)).ok(),
+        outgoing_locales: None,
+        incoming_locales: None,
+        offered_capabilities: None,
+        desired_capabilities: None,
+        properties: Some(fields([
+            ("product", "jms-api".into()),
+            ("version", env!("CARGO_PKG_VERSION").into()),
+        ])),
+    }
 }
 
 pub(crate) fn symbols(names: &[&str]) -> Option<Array<Symbol>> {
@@ -85,7 +141,17 @@ pub(crate) fn fields<const N: usize>(entries: [(&str, Value); N]) -> Fields {
 impl Endpoint {
     /// Begins a session at once, since that is where some brokers refuse a login or a client id.
     pub(crate) fn new(remote: &Open, is_rabbitmq: bool) -> Self {
-        let mut endpoint = Self {
+        let mut endpoint = Self { is_rabbitmq, ..Self::opposite(remote) };
+        endpoint.begin(false);
+        endpoint
+    }
+
+    fn opposite(remote: &Open) -> Self {
+        Self {
+            #[cfg(feature = "server")]
+            requests: None,
+            largest_message: LARGEST_MESSAGE,
+            partial_bytes: 0,
             output: Vec::new(),
             effects: Vec::new(),
             stirred: Vec::new(),
@@ -93,16 +159,18 @@ impl Endpoint {
             failure: None,
             largest_frame: (remote.max_frame_size.0 as usize).clamp(SMALLEST_FRAME, LARGEST_FRAME),
             channel_max: remote.channel_max.0,
-            is_rabbitmq,
+            is_rabbitmq: false,
             awaits_hang_up: false,
             dispositions: 0,
             sessions: Vec::new(),
             channels: FxHashMap::default(),
             links: FxHashMap::default(),
             last_link: 0,
-        };
-        endpoint.begin(false);
-        endpoint
+        }
+    }
+
+    pub(crate) fn partial_bytes(&self) -> usize {
+        self.partial_bytes
     }
 
     pub(crate) fn is_begun(&self) -> bool {
@@ -118,8 +186,13 @@ impl Endpoint {
             incoming_window: WINDOW,
             ..Session::default()
         });
+        self.write_begin(channel, None);
+        channel
+    }
+
+    fn write_begin(&mut self, channel: u16, remote_channel: Option<u16>) {
         let begin = Begin {
-            remote_channel: None,
+            remote_channel,
             next_outgoing_id: 0,
             incoming_window: WINDOW,
             outgoing_window: i32::MAX as u32,
@@ -129,7 +202,6 @@ impl Endpoint {
             properties: None,
         };
         self.write(channel, &begin);
-        channel
     }
 
     fn write(&mut self, channel: u16, performative: &impl serde::Serialize) {
@@ -178,11 +250,17 @@ impl Endpoint {
 
     fn try_handle(&mut self, frame: &Frame) -> Result<()> {
         let (performative, payload) = frame.decode()?;
+        #[cfg(feature = "server")]
+        let Some(performative) = self.handle_as_server(frame.channel, performative)? else {
+            return Ok(());
+        };
         let channel = self.channels.get(&frame.channel).copied();
-        let channel = || channel.ok_or_else(|| violation("a frame is for no session"));
+        let channel = || channel.ok_or_else(no_session);
         match performative {
             Performative::Transfer(transfer) => self.on_transfer(channel()?, transfer, payload),
-            Performative::Disposition(disposition) => self.on_disposition(channel()?, &disposition),
+            Performative::Disposition(disposition) => {
+                channel().map(|own| self.on_disposition(own, disposition))
+            }
             Performative::Flow(flow) => self.on_flow(channel()?, &flow),
             Performative::Attach(attach) => self.on_attach(channel()?, attach),
             Performative::Detach(detach) => self.on_detach(channel()?, &detach),

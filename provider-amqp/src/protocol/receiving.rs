@@ -1,4 +1,4 @@
-//! Credit for the broker, its transfers, and their settlement.
+//! Credit for the other end, its transfers, and their settlement.
 
 use std::collections::VecDeque;
 
@@ -6,12 +6,11 @@ use bytes::Bytes;
 use fe2o3_amqp_types::definitions::{Handle, Role};
 use fe2o3_amqp_types::messaging::DeliveryState;
 use fe2o3_amqp_types::performatives::{Disposition, Flow, Transfer};
+use fe2o3_amqp_types::transaction::TransactionId;
 use jms_core::Result;
 
-use super::{Endpoint, Link, LinkId, WINDOW, violation};
+use super::{Endpoint, Link, LinkId, Phase, WINDOW, violation};
 
-/// Above the largest message that any limit of ours allows.
-const LARGEST_MESSAGE: usize = 272 << 20;
 /// Half of the commands that RabbitMQ lets be under way for one queue.
 const FEW_DISPOSITIONS: u64 = 16;
 /// The answers that it takes to end a doubt. The first may be to an earlier drain.
@@ -44,12 +43,14 @@ pub(crate) struct Arrival {
     pub(crate) is_settled: bool,
     /// Absent if the message is too large to keep.
     pub(crate) payload: Option<Bytes>,
+    #[cfg_attr(not(feature = "server"), expect(dead_code, reason = "only a server is sent one"))]
+    pub(crate) transaction: Option<TransactionId>,
 }
 
 #[derive(Default)]
 pub(crate) struct Inbox {
     pub(crate) arrivals: VecDeque<Arrival>,
-    partial: Option<(Arrival, Vec<u8>)>,
+    pub(super) partial: Option<(Arrival, Vec<u8>)>,
     is_draining: bool,
     /// The same drain was under way at the last look.
     is_stale: bool,
@@ -150,7 +151,15 @@ impl Endpoint {
             (Some(Handle(handle)), Some(delivery_count), Some(credit));
         let flow =
             Flow { handle, delivery_count, link_credit, drain, echo, ..self.session_flow(channel) };
-        self.write(channel, &flow);
+        // The answer to a drain must not pass the transfers that it counts.
+        if self.links.get(&id).is_some_and(|link| link.is_sender) {
+            let held = &self.sessions[usize::from(channel)].held_frames;
+            let transfers = held.iter().filter(|(is_transfer, _)| *is_transfer).count() as u32;
+            let next_outgoing_id = flow.next_outgoing_id.wrapping_add(transfers);
+            self.write_behind_transfers(channel, &Flow { next_outgoing_id, ..flow });
+        } else {
+            self.write(channel, &flow);
+        }
     }
 
     pub(super) fn on_senders_flow(&mut self, id: LinkId, flow: &Flow) {
@@ -190,8 +199,15 @@ impl Endpoint {
         let found =
             id.and_then(|id| Some((id, self.links.get_mut(&id).filter(|link| !link.is_sender)?)));
         let (id, link) = found.ok_or_else(|| violation("a transfer is for no link"))?;
+        // It may not have seen yet that the link was refused.
+        if matches!(link.phase, Phase::Detaching) && !link.may_get_more() {
+            return Ok(());
+        }
         let (mut arrival, mut bytes) = match link.inbox.partial.take() {
-            Some(partial) => partial,
+            Some(partial) => {
+                self.partial_bytes -= partial.1.len();
+                partial
+            }
             None => {
                 let number =
                     transfer.delivery_id.ok_or_else(|| violation("a delivery has no id"))?;
@@ -209,13 +225,17 @@ impl Endpoint {
                         id: DeliveryId { rank: 0, channel, number },
                         is_settled: false,
                         payload: Some(Bytes::new()),
+                        transaction: match transfer.state {
+                            Some(DeliveryState::TransactionalState(state)) => Some(state.txn_id),
+                            _ => None,
+                        },
                     },
                     Vec::new(),
                 )
             }
         };
         arrival.is_settled |= transfer.settled == Some(true);
-        if bytes.len() + payload.len() > LARGEST_MESSAGE {
+        if bytes.len() + payload.len() > self.largest_message {
             (arrival.payload, bytes) = (None, Vec::new());
         }
         if arrival.payload.is_some() {
@@ -223,6 +243,7 @@ impl Endpoint {
             bytes.extend_from_slice(&payload);
         }
         if transfer.more && !transfer.aborted {
+            self.partial_bytes += bytes.len();
             link.inbox.partial = Some((arrival, bytes));
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Transfers to the broker, within its credit and its window, and their outcomes.
+//! Transfers to the other end, within its credit and its window, and their outcomes.
 
 use std::collections::VecDeque;
 
@@ -55,9 +55,27 @@ impl Outbound {
 
 /// A transfer that awaits its outcome.
 pub(super) struct Unsettled {
-    link: LinkId,
-    deadline: Option<Instant>,
-    confirm: Confirm,
+    pub(super) link: LinkId,
+    pub(super) fate: Fate,
+}
+
+/// Who is told a transfer's outcome.
+pub(super) enum Fate {
+    /// Its sender, who waits until the deadline.
+    Confirm(Confirm, Option<Instant>),
+    /// The server, in a request.
+    #[cfg(feature = "server")]
+    Held(super::Held),
+}
+
+impl Fate {
+    fn tell(self, outcome: Result<DeliveryState>) {
+        match self {
+            Self::Confirm(confirm, _) => confirm(outcome),
+            #[cfg(feature = "server")]
+            Self::Held(_) => {}
+        }
+    }
 }
 
 #[derive(Default)]
@@ -66,6 +84,9 @@ pub(super) struct Outbox {
     unsettled: usize,
     /// Whether a task takes its batches.
     is_batching: bool,
+    /// Whether the client waits to be told that there is no more for its credit.
+    #[cfg(feature = "server")]
+    pub(super) is_draining: bool,
 }
 
 /// It bounds what a break leaves in doubt.
@@ -187,12 +208,12 @@ impl Endpoint {
     /// Answers the overdue sends that the broker has. They count as unsettled until it answers too.
     pub(crate) fn give_up_on_outcomes(&mut self, is_overdue: impl Fn(Instant) -> bool) {
         for one in self.sessions.iter_mut().flat_map(|session| session.unsettled.values_mut()) {
-            if one.deadline.take_if(|deadline| is_overdue(*deadline)).is_some() {
-                let confirm = std::mem::replace(&mut one.confirm, Box::new(drop));
+            if matches!(one.fate, Fate::Confirm(_, Some(deadline)) if is_overdue(deadline)) {
+                let fate = std::mem::replace(&mut one.fate, Fate::Confirm(Box::new(drop), None));
                 let description = "the broker has the message, and has neither confirmed nor \
                     refused it; see whether a majority of the queue's replicas is up";
                 let error = Error::new(ErrorKind::OutcomeUnknown, description);
-                self.effects.push(Box::new(|| confirm(Err(error))));
+                self.effects.push(Box::new(|| fate.tell(Err(error))));
             }
         }
     }
@@ -226,25 +247,34 @@ impl Endpoint {
                 );
                 continue;
             }
-            (link.credit, link.delivery_count) =
-                (link.credit - 1, link.delivery_count.wrapping_add(1));
             link.outbox.unsettled += usize::from(!outbound.is_settled);
-            let (channel, handle) = (link.channel, link.handle);
-            self.transfer(id, channel, handle, outbound);
+            let Outbound { payload, transaction, is_settled, ticket, confirm, .. } = outbound;
+            let fate = if is_settled {
+                self.confirm(confirm, Ok(Accepted {}.into()));
+                None
+            } else {
+                Some(Fate::Confirm(confirm, ticket.map(|ticket| ticket.deadline)))
+            };
+            self.transfer(id, &payload, transaction, is_settled, fate);
         }
     }
 
-    fn transfer(&mut self, link: LinkId, channel: u16, handle: u32, outbound: Outbound) {
-        let Outbound { payload, transaction, is_settled, ticket, confirm, .. } = outbound;
+    /// Spends a credit, which the link must have.
+    pub(super) fn transfer(
+        &mut self,
+        link: LinkId,
+        payload: &[u8],
+        transaction: Option<TransactionId>,
+        is_settled: bool,
+        fate: Option<Fate>,
+    ) {
+        let Some(own) = self.links.get_mut(&link) else { return };
+        (own.credit, own.delivery_count) = (own.credit - 1, own.delivery_count.wrapping_add(1));
+        let (channel, handle) = (own.channel, own.handle);
         let session = &mut self.sessions[usize::from(channel)];
         let id = session.next_delivery_id;
         session.next_delivery_id = id.wrapping_add(1);
-        if is_settled {
-            self.confirm(confirm, Ok(Accepted {}.into()));
-        } else {
-            let deadline = ticket.map(|ticket| ticket.deadline);
-            session.unsettled.insert(id, Unsettled { link, deadline, confirm });
-        }
+        session.unsettled.extend(fate.map(|fate| (id, Unsettled { link, fate })));
         let mut transfer = Transfer {
             handle: Handle(handle),
             delivery_id: Some(id),
@@ -295,6 +325,7 @@ impl Endpoint {
         } else {
             let mut bytes = Vec::new();
             frame::write(&mut bytes, Kind::Amqp, channel, &performative, payload);
+            session.held_bytes += bytes.len();
             session.held_frames.push_back((is_transfer, bytes));
         }
     }
@@ -306,6 +337,7 @@ impl Endpoint {
             && session.admits(is_transfer)
             && let Some((_, bytes)) = session.held_frames.pop_front()
         {
+            session.held_bytes -= bytes.len();
             self.output.extend_from_slice(&bytes);
         }
         for id in session.handles.values().copied().collect::<Vec<_>>() {
@@ -325,56 +357,84 @@ impl Endpoint {
         let Some(link) = self.links.get_mut(&id) else { return };
         let in_transit = link.delivery_count.wrapping_sub(flow.delivery_count.unwrap_or(0));
         link.credit = flow.link_credit.unwrap_or(0).saturating_sub(in_transit);
+        #[cfg(feature = "server")]
+        if self.requests.is_some() {
+            link.outbox.is_draining = flow.drain;
+            self.stirred.push(id);
+            return self.send_waiting(id);
+        }
         self.send_waiting(id);
-        if let Some(link) = self.links.get_mut(&id).filter(|link| flow.drain && link.is_attached())
-        {
+        if flow.drain {
+            self.give_up_credit(id);
+        }
+    }
+
+    /// Answers a drain.
+    pub(super) fn give_up_credit(&mut self, id: LinkId) {
+        if let Some(link) = self.links.get_mut(&id).filter(|link| link.is_attached()) {
             link.delivery_count =
                 link.delivery_count.wrapping_add(std::mem::take(&mut link.credit));
             self.write_link_flow(id, true, false);
         }
     }
 
-    pub(super) fn on_disposition(&mut self, channel: u16, disposition: &Disposition) -> Result<()> {
-        let Disposition { first, last, settled, state, .. } = disposition;
-        if disposition.role == Role::Sender {
-            self.on_senders_disposition(channel, disposition);
-            return Ok(());
-        }
+    /// Takes out the transfers that a disposition of the receiver's decides, if it does.
+    pub(super) fn take_decided(
+        &mut self,
+        channel: u16,
+        disposition: &Disposition,
+    ) -> Option<Vec<Unsettled>> {
+        let &Disposition { first, last, settled, ref state, .. } = disposition;
         if !settled && matches!(state, None | Some(DeliveryState::Received(_))) {
-            return Ok(());
+            return None;
         }
         let (unsettled, last) =
-            (&self.sessions[usize::from(channel)].unsettled, last.unwrap_or(*first));
-        let ids: Vec<u32> = if *first <= last {
-            unsettled.range(*first..=last).map(|(id, _)| *id).collect()
+            (&mut self.sessions[usize::from(channel)].unsettled, last.unwrap_or(first));
+        let ids: Vec<u32> = if first <= last {
+            unsettled.range(first..=last).map(|(id, _)| *id).collect()
         } else {
-            unsettled.range(*first..).chain(unsettled.range(..=last)).map(|(id, _)| *id).collect()
+            unsettled.range(first..).chain(unsettled.range(..=last)).map(|(id, _)| *id).collect()
         };
-        for id in ids {
-            let Some(Unsettled { link, confirm, .. }) =
-                self.sessions[usize::from(channel)].unsettled.remove(&id)
-            else {
-                continue;
-            };
-            let unsaid = || {
+        Some(ids.iter().filter_map(|id| unsettled.remove(id)).collect())
+    }
+
+    /// Settles what the receiver has decided and left unsettled.
+    pub(crate) fn agree(&mut self, channel: u16, disposition: Disposition) {
+        self.write(channel, &Disposition { role: Role::Sender, settled: true, ..disposition });
+    }
+
+    pub(super) fn on_disposition(&mut self, channel: u16, disposition: Disposition) {
+        if disposition.role == Role::Sender {
+            return self.on_senders_disposition(channel, &disposition);
+        }
+        let Some(decided) = self.take_decided(channel, &disposition) else { return };
+        for Unsettled { link, fate } in decided {
+            let outcome = disposition.state.clone().ok_or_else(|| {
                 Error::new(ErrorKind::OutcomeUnknown, "the broker settled the send with no outcome")
-            };
-            self.confirm(confirm, state.clone().ok_or_else(unsaid));
+            });
+            self.effects.push(Box::new(|| fate.tell(outcome)));
             self.links.entry(link).and_modify(|link| link.outbox.unsettled -= 1);
             self.send_waiting(link);
         }
-        if !settled {
-            self.write(
-                channel,
-                &Disposition { role: Role::Sender, settled: true, ..disposition.clone() },
-            );
+        if !disposition.settled {
+            self.agree(channel, disposition);
         }
-        Ok(())
+    }
+
+    pub(super) fn take_unsettled(
+        &mut self,
+        channel: u16,
+        id: LinkId,
+    ) -> impl Iterator<Item = Fate> + use<> {
+        let unsettled = &mut self.sessions[usize::from(channel)].unsettled;
+        let ids: Vec<_> =
+            unsettled.iter().filter(|(_, one)| one.link == id).map(|(id, _)| *id).collect();
+        ids.iter().filter_map(|id| Some(unsettled.remove(id)?.fate)).collect::<Vec<_>>().into_iter()
     }
 
     pub(super) fn fail_sends(&mut self, id: LinkId, error: &Error) {
         let Some(link) = self.links.get_mut(&id) else { return };
-        let (outbox, channel) = (std::mem::take(&mut link.outbox), usize::from(link.channel));
+        let (outbox, channel) = (std::mem::take(&mut link.outbox), link.channel);
         if outbox.unsettled > 0 {
             let in_doubt = match error.kind() {
                 ErrorKind::ConnectionLost | ErrorKind::InvalidDestination | ErrorKind::Security => {
@@ -385,11 +445,10 @@ impl Endpoint {
                     format!("the send may or may not have taken effect: {error}"),
                 ),
             };
-            let own;
-            let unsettled = &mut self.sessions[channel].unsettled;
-            (own, *unsettled) =
-                std::mem::take(unsettled).into_iter().partition(|(_, one)| one.link == id);
-            own.into_values().for_each(|one| self.confirm(one.confirm, Err(in_doubt.clone())));
+            for fate in self.take_unsettled(channel, id) {
+                let error = in_doubt.clone();
+                self.effects.push(Box::new(|| fate.tell(Err(error))));
+            }
         }
         outbox
             .waiting

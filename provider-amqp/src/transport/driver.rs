@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Shared;
-use crate::dial::Dialled;
 use crate::protocol::{frame, lost};
 use crate::transport::brokers::Broker;
+use crate::wire::Opening;
 
 const READ_BYTES: usize = 64 << 10;
 /// The precision of a consumer's timers.
@@ -32,7 +32,7 @@ impl Drop for Ending {
 /// `patience` is the silence, in milliseconds, after which the broker gives us up.
 pub(super) fn run(
     shared: Arc<Shared>,
-    dialled: Dialled,
+    dialled: Opening,
     patience: Option<u32>,
 ) -> impl Future<Output = ()> {
     let ending = Ending(shared);

@@ -37,9 +37,11 @@ use tokio::sync::mpsc;
 use self::state::{Identity, State};
 pub(crate) use self::state::{Legacy, Shared};
 pub(crate) use self::terms::Terms;
-use crate::dial::{Dialer, Dialled};
+use crate::dial::Dialer;
 use crate::options::Options;
 use crate::transport::brokers::Broker;
+use crate::tunnel;
+use crate::wire::Opening;
 
 const DONE: Answer = Answer::Now(Ok(Reply::Done));
 
@@ -62,8 +64,16 @@ pub(crate) async fn open(
     events: EventSink,
 ) -> Result<(Arc<dyn Transport>, Metadata)> {
     let identity = Identity::of(&hello, legacy)?;
-    let establish = |dialled, remote| {
-        establish(identity.clone(), dialer.options.clone(), events.clone(), dialled, remote)
+    let establish = |dialled, remote: Open| {
+        let (options, events) = (dialer.options.clone(), events.clone());
+        let (identity, hello) = (identity.clone(), hello.clone());
+        async move {
+            if tunnel::is_offered(&remote) {
+                tunnel::connect(dialled, &remote, options, hello, events).await
+            } else {
+                establish(identity, options, events, dialled, remote).await
+            }
+        }
     };
     dialer.dial(&identity.container, establish).await
 }
@@ -72,7 +82,7 @@ async fn establish(
     identity: Identity,
     options: Arc<Options>,
     events: EventSink,
-    dialled: Dialled,
+    dialled: Opening,
     remote: Open,
 ) -> Result<(Arc<dyn Transport>, Metadata)> {
     let broker = Broker::of(&remote);

@@ -110,7 +110,11 @@ impl Shared {
         let origin = destination.is_topic().then_some(&*self.identity.container);
         Ok((
             destination.clone(),
-            mapping::write(envelope, Extras { now: wall_clock(), origin }, &self.broker)?,
+            mapping::write(
+                envelope,
+                Extras { now: wall_clock(), origin, failures: 0 },
+                &self.broker,
+            )?,
         ))
     }
 

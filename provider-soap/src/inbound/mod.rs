@@ -1,6 +1,5 @@
 //! HTTP as a server, for whatever listens: bounded requests in, and envelopes out.
 
-mod budget;
 mod gate;
 mod quota;
 mod reply;
@@ -9,7 +8,6 @@ mod request;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use budget::{Budget, Charge};
 pub(crate) use gate::{
     Identity, WRONG_PASSWORD, basic_credentials_in, failed_authentication, forbidden,
 };
@@ -17,6 +15,7 @@ use jms_core::{Error, ErrorKind, Result};
 use jms_net::admission::{Admission, Site};
 use jms_net::http::Serving;
 pub(crate) use jms_net::http::Socket;
+pub(crate) use jms_net::listener::{Budget, Charge};
 pub(crate) use jms_net::listener::{Listener, Tasks};
 use jms_net::tls::Trust;
 pub(crate) use quota::{Quota, Share};

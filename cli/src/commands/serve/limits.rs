@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
+use jms_api::amqp;
 use jms_api::soap::{RequestLimits, ServerOptions};
 
 use crate::options;
@@ -22,7 +23,7 @@ pub(super) struct Limits {
     /// Requests under way, and connections [default: 16384]
     #[arg(long, value_name = "N")]
     max_open_requests: Option<usize>,
-    /// The bodies of all requests and responses under way [default: 256MiB, or one request's]
+    /// The memory for messages under way [default: 256MiB or one request's for HTTP, and 1GiB for AMQP]
     #[arg(long, value_name = "SIZE", value_parser = options::size)]
     max_buffered_size: Option<usize>,
     /// The longest silence in or between requests [default: 30s]
@@ -40,10 +41,27 @@ pub(super) struct Limits {
     /// How long a silent soap:// client keeps its connection [default: 20s]
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
     lease: Option<Duration>,
+    /// AMQP connections [default: 10000]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<usize>,
+    /// How long an AMQP client may be silent, or may not read [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
+    idle_timeout: Option<Duration>,
+    /// How long an AMQP client may take to log in [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
+    handshake_timeout: Option<Duration>,
 }
 
 impl Limits {
-    pub(super) fn apply(self, options: ServerOptions) -> ServerOptions {
+    pub(super) fn for_amqp(&self, mut options: amqp::ServerOptions) -> amqp::ServerOptions {
+        use amqp::ServerOptions as Options;
+        options = self.max_connections.into_iter().fold(options, Options::max_connections);
+        options = self.max_buffered_size.into_iter().fold(options, Options::max_buffered_bytes);
+        options = self.idle_timeout.into_iter().fold(options, Options::idle_timeout);
+        self.handshake_timeout.into_iter().fold(options, Options::handshake_timeout)
+    }
+
+    pub(super) fn for_http(&self, options: ServerOptions) -> ServerOptions {
         let mut limits = RequestLimits::default();
         limits.max_request_bytes = self.max_request_size.unwrap_or(limits.max_request_bytes);
         let buffered = limits.max_buffered_bytes.max(limits.max_request_bytes);

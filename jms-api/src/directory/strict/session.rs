@@ -32,6 +32,10 @@ impl ConnectionFactory for StrictFactory {
         self.inner.backend()
     }
 
+    fn limits(&self) -> crate::Limits {
+        self.inner.limits()
+    }
+
     async fn close(&self) -> Result<()> {
         self.inner.close().await
     }

@@ -52,8 +52,11 @@ impl ConnectionFactory for Factory {
     }
 
     fn backend(&self) -> Option<Arc<dyn Backend>> {
-        let limits = self.options.limits.clone().unwrap_or_default();
-        Some(guarded(self.backend.lock().clone()?, Validation::new(limits)))
+        Some(guarded(self.backend.lock().clone()?, Validation::new(self.limits())))
+    }
+
+    fn limits(&self) -> crate::Limits {
+        self.options.limits.clone().unwrap_or_default()
     }
 
     async fn close(&self) -> Result<()> {

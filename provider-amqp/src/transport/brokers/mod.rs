@@ -12,12 +12,11 @@ use jms_core::{
     Capabilities, Capability, Destination, DestinationKind, Error, ErrorKind, Metadata, Result,
     Selector,
 };
-use serde_amqp::Value;
 
 pub(crate) use self::management::Management;
 pub(crate) use self::rabbitmq::{has_several_consumers, unbind, until_deleted_or_read};
-use crate::mapping::Dialect;
-use crate::protocol::{LinkId, symbols};
+use crate::mapping::{Dialect, Party};
+use crate::protocol::{LinkId, property, symbols};
 use crate::transport::{Shared, Terms, illegal_state};
 
 const PREFETCH: u32 = 1000;
@@ -55,14 +54,6 @@ pub(crate) struct Subscribed {
     pub(crate) counts_failures: bool,
     /// Whether a message that was only fetched may be held back once it is returned.
     pub(crate) may_delay_returns: bool,
-}
-
-fn property<'a>(open: &'a Open, name: &str) -> Option<&'a str> {
-    match open.properties.as_ref()?.get(name)? {
-        Value::String(text) => Some(text),
-        Value::Symbol(symbol) => Some(symbol.as_str()),
-        _ => None,
-    }
 }
 
 pub(crate) fn in_use(name: &str) -> Error {
@@ -230,8 +221,8 @@ impl Broker {
 }
 
 impl Dialect for Broker {
-    fn serves_0_9_1(&self) -> bool {
-        *self == Self::RabbitMq
+    fn party(&self) -> Party {
+        if *self == Self::RabbitMq { Party::RabbitMq } else { Party::Broker }
     }
 
     fn address_of(&self, destination: &Destination) -> Result<String> {

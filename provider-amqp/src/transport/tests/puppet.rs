@@ -20,11 +20,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::dial::Dialled;
 use crate::options::Options;
 use crate::protocol::fields;
 use crate::protocol::frame::{self, Kind};
 use crate::transport::{Identity, Legacy, establish, random};
+use crate::wire::Opening;
 
 /// Gives senders no credit.
 pub(super) const FULL: &str = "full";
@@ -118,7 +118,7 @@ impl Backend for Puppet {
             desired_capabilities: None,
             properties: Some(fields([("product", "artemis".into())])),
         };
-        let transport = Dialled { socket: Box::new(near), input: BytesMut::new() };
+        let transport = Opening::new(Box::new(near));
         establish(
             Identity::of(&hello, self.legacy.clone())?,
             self.options.clone(),

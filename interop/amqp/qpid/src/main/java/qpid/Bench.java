@@ -57,11 +57,11 @@ public final class Bench {
         Workload workload = Workload.named(arguments[1]);
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = input.readLine(); line != null; line = input.readLine()) {
-            double rate;
+            String figures;
             try (Connection connection = factory.createConnection()) {
-                rate = new Bench(connection, workload).run((long) (Double.parseDouble(line) * 1e9));
+                figures = new Bench(connection, workload).run((long) (Double.parseDouble(line) * 1e9));
             }
-            System.out.println("{\"messages_per_second\": " + rate + ", \"peak_memory_bytes\": " + peakMemory() + "}");
+            System.out.println("{" + figures + ", \"peak_memory_bytes\": " + peakMemory() + "}");
         }
     }
 
@@ -70,7 +70,7 @@ public final class Bench {
         return 1024 * Long.parseLong(status.split("VmHWM:\\s*")[1].split(" ")[0]);
     }
 
-    private double run(long nanos) throws Exception {
+    private String run(long nanos) throws Exception {
         CompletableFuture<Void> consumed = consume();
         var started = new CompletableFuture<Long>();
         List<FutureTask<Long>> tasks = new ArrayList<>();
@@ -90,7 +90,7 @@ public final class Bench {
             sent += task.get();
         }
         consumed.get(PATIENCE_SECONDS, TimeUnit.SECONDS);
-        return sent * 1e9 / (System.nanoTime() - start);
+        return "\"messages\": " + sent + ", \"messages_per_second\": " + sent * 1e9 / (System.nanoTime() - start);
     }
 
     /** Ends once each producer's last message has come, and fails at one that is out of its turn. */

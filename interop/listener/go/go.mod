@@ -1,0 +1,5 @@
+module partner
+
+go 1.25
+
+require github.com/Azure/go-amqp v1.7.0
