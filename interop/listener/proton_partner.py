@@ -26,7 +26,9 @@ class Partner(MessagingHandler, TransactionHandler):
         self.container.selectable(self.injector)
         url = f"amqp://{NAME}:secret@{ADDRESS}"
         self.connection = self.container.connect(url)
-        self.container.create_receiver(self.connection, f"inbox.{NAME}", options=Selector("n > 0"))
+        self.inbox = self.container.create_receiver(
+            self.connection, f"inbox.{NAME}", options=Selector("n > 0")
+        )
         self.container.create_receiver(self.connection, "topic:news")
         self.container.create_receiver(self.connection, f"ask.{NAME}")
         self.replies = self.container.create_receiver(self.connection, dynamic=True)
@@ -63,7 +65,7 @@ class Partner(MessagingHandler, TransactionHandler):
                 Message(address=message.reply_to, body=NAME, correlation_id=message.correlation_id)
             )
         else:
-            where = "news" if "news" in event.receiver.source.address else "inbox"
+            where = "inbox" if event.receiver == self.inbox else "news"
             said = message.properties
             print(where, said["sender"], int(said["n"]), message.body.count("é"), flush=True)
 

@@ -73,7 +73,10 @@ class Clients(unittest.TestCase):
         home = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         for name in EVERYONE:
             jms("user", "add", name, "--users", home / "users", given="secret")
-        grants = 'send = ["queue:inbox.*", "queue:ask.*", "topic:news"]\nreceive = ["queue:*.{0}", "topic:news"]\n'
+        grants = (
+            'send = ["queue:inbox.*", "queue:ask.*", "topic:news"]\n'
+            'receive = ["queue:*.{0}", "topic:news"]\n'
+        )
         (home / "permissions").write_text(
             "".join(f"[{name}]\n{grants.format(name)}" for name in EVERYONE)
         )

@@ -115,6 +115,7 @@ impl Engine {
             waiter: None,
             window: Window::default(),
             last_group: 0,
+            last_served: self.next_number(),
             held: 0,
             owns_groups: false,
             closed: false,

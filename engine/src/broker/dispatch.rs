@@ -346,6 +346,7 @@ impl Engine {
         queue.turns().into_iter().for_each(|turns| turns.remove(&entry));
         queue.backlog.aside.insert(Aside { entry, held: true });
         (consumer.held, queue.held) = (consumer.held + 1, queue.held + 1);
+        consumer.last_served = tag.0;
         let deadline = consumer.deadline.map(|wait| self.now.steady_after(wait));
         if let Some(deadline) = deadline {
             self.timers.steady.add(deadline, Timer::Deadline(consumer.session, tag));

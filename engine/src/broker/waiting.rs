@@ -14,9 +14,13 @@ use crate::state::timers::Timer;
 const RECHECK: Duration = Duration::from_millis(2);
 
 impl Engine {
+    /// Consumers wait in the order in which they were last served, so they take turns, and one that
+    /// withdraws its fetch and asks again keeps its place.
     pub(super) fn wait_for_message(&mut self, id: ConsumerRef, waiter: Waiter) {
         if let Some(queue) = self.hold(id, waiter).and_then(|queue| self.queues.get_mut(&queue)) {
-            queue.waiting.push_back(id);
+            let served = |id: &ConsumerRef| self.consumers.get(id).map(|one| one.last_served);
+            let own = served(&id);
+            queue.waiting.insert(queue.waiting.partition_point(|other| served(other) <= own), id);
         }
     }
 
@@ -64,7 +68,7 @@ impl Engine {
         }
     }
 
-    /// Wakes the consumer that has waited longest of those that can take this ready entry. If one is
+    /// Wakes the first waiting consumer of those that can take this ready entry. If one is
     /// on its way already, that one wakes the next, so a burst does not wake them all for nothing.
     pub(super) fn wake_one_for(&mut self, id: QueueId, place: Place) {
         let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.is_paused) else { return };

@@ -62,6 +62,9 @@ pub(crate) struct Consumer {
     /// On a paced queue, the group that had its last turn.
     #[serde(skip)]
     pub(crate) last_group: u16,
+    /// The number of its last transfer or, before it has had one, of its attach.
+    #[serde(skip)]
+    pub(crate) last_served: u64,
     pub(crate) held: usize,
     pub(crate) owns_groups: bool,
     pub(crate) closed: bool,

@@ -45,6 +45,24 @@ async fn a_consumer_gets_what_its_credit_allows_and_a_drain_ends_its_wait() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn consumers_take_turns_though_the_next_one_has_drained_and_asked_again() {
+    let rig = Rig::new().await;
+    let mut clients = [with_queue(&rig, &[]), with_queue(&rig, &[])];
+    for (turn, body) in ["a", "b", "c", "d"].into_iter().enumerate() {
+        for at in [turn + 1, turn] {
+            let (client, receiver) = &mut clients[at % 2];
+            assert!(client.drain(*receiver, 5).is_empty());
+            client.grant(*receiver, 5, false);
+            // The server takes frames in order, so once it has answered this, the consumer waits.
+            client.sender("other");
+        }
+        let (client, _) = &mut clients[turn % 2];
+        client.send(0, &text(body));
+        assert_eq!(client.next().text(), body);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_outcome_decides_a_messages_fate() {
     let rig = Rig::new().await;
     let (mut client, receiver) = with_queue(
