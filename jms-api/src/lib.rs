@@ -5,6 +5,7 @@
 //! | `mem` | `file:PATH` | in this process, durable in that directory |
 //! | `mem` | `mem://`, `mem://NAME` | in this process, nothing kept |
 //! | `multicast` | `multicast://GROUP:PORT?dir=PATH` | between processes and hosts, durable, with no server |
+//! | `postgres` | `postgres://USER:PASSWORD@HOST:PORT/DATABASE` | in your PostgreSQL database, and in its transactions |
 //! | `soap` | `soap://HOST:PORT`, `soaps://…` | any of these behind a server, which `soap-server` adds |
 //! | `amqp` | `amqp://USER:PASSWORD@HOST:PORT`, `amqps://…` | ActiveMQ Artemis, RabbitMQ, or any of these behind the listener that `amqp-server` adds |
 //!
@@ -59,7 +60,8 @@
 //! - `#[doc(hidden)]` items and the crates `jms-engine` and `jms-net` are for this project's own
 //!   crates, and may change in any release.
 //! - The signatures here name no other crate's types but those of `bytes` 1, `serde` 1 and
-//!   `futures` 0.3. The one exception is the SOAP server's `router`, which is for `axum` 0.8.
+//!   `futures` 0.3. The exceptions are the servers' `router`, which is for `axum` 0.8, and the
+//!   transactions of `sqlx` 0.8, `tokio-postgres` 0.7 and `deadpool-postgres` 0.15.
 
 pub mod bridge;
 pub mod container;
@@ -87,6 +89,14 @@ pub mod amqp {
 #[cfg(feature = "multicast")]
 pub mod multicast {
     pub use jms_provider_multicast::{Counters, Holding, Peer};
+}
+
+/// Sending in the transactions of the database behind a `postgres:` URL.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use jms_provider_postgres::{
+        PooledTransaction, PostgresProvider, ProducerExt, SqlPool, SqlTransaction, schema_sql,
+    };
 }
 
 /// WS-Notification and PFJM WS: their clients, and with the feature `soap-server`, the server.

@@ -9,12 +9,14 @@ use jms_core::{
 };
 
 /// The feature that brings each of our schemes, for the error when it is missing.
-const FEATURES: [(&str, &str); 7] = [
+const FEATURES: [(&str, &str); 9] = [
     ("amqp", "amqp"),
     ("amqps", "amqp"),
     ("file", "mem"),
     ("mem", "mem"),
     ("multicast", "multicast"),
+    ("postgres", "postgres"),
+    ("postgresql", "postgres"),
     ("soap", "soap"),
     ("soaps", "soap"),
 ];
@@ -72,6 +74,8 @@ impl Registry {
                 Arc::new(jms_provider_mem::MemProvider::new()),
                 #[cfg(feature = "multicast")]
                 Arc::new(jms_provider_multicast::MulticastProvider::new()),
+                #[cfg(feature = "postgres")]
+                Arc::new(jms_provider_postgres::PostgresProvider::new()),
                 #[cfg(feature = "soap")]
                 Arc::new(jms_provider_soap::SoapProvider::new()),
             ],

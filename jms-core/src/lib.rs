@@ -44,6 +44,7 @@ pub mod internal {
     pub use crate::runtime::{current_runtime, epoch_millis, millis_of, random_bytes, time_of};
     pub use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
     pub use crate::selector::{Budget, Findings};
+    pub use crate::session::joining::Joining;
 }
 
 pub use api::*;

@@ -282,9 +282,11 @@ proptest! {
 fn decoding_enforces_what_the_constructors_do() {
     let valid = Message::empty().with_property("qty", 3).unwrap();
     let valid = serde_json::to_string(&valid).unwrap();
-    for name in ["", "a b", "NULL", "JMSPriority", "JMSXDeliveryCount", "JMSXGroupID"] {
+    for name in ["", "a=b", "a\\tb", "JMSPriority", "JMSXDeliveryCount", "JMSXGroupID"] {
         assert!(serde_json::from_str::<Message>(&valid.replace("qty", name)).is_err(), "{name}");
     }
+    // Other software's messages keep names that a selector cannot use.
+    assert!(serde_json::from_str::<Message>(&valid.replace("qty", "a b")).is_ok());
     assert!(serde_json::from_str::<MessageId>(r#""42""#).is_err());
     assert!(serde_json::from_str::<Destination>(r#""topic:a..b""#).is_err());
     assert!(serde_json::from_str::<jms_core::Priority>("10").is_err());

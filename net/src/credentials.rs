@@ -92,7 +92,8 @@ impl fmt::Debug for Login {
     }
 }
 
-fn decoded(text: &str) -> Result<String> {
+/// A user or a password without its percent-encoding.
+pub fn decoded(text: &str) -> Result<String> {
     let text = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
     text.map(Into::into).ok_or_else(|| {
         invalid("the URL's user or password is not percent-encoded UTF-8; write a % as %25")

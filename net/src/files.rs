@@ -68,6 +68,6 @@ pub(crate) fn decode(source: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// The lines of a text, whatever ends them, without the blanks around each.
-pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| line.split('\r')).map(str::trim)
 }

@@ -23,7 +23,7 @@ fn invalid(description: impl Into<String>) -> Error {
 }
 
 /// Runs `work` on a thread that may block.
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let ended = jms_core::internal::current_runtime()?.spawn_blocking(work).await;

@@ -11,6 +11,7 @@ mod operations;
 mod peer;
 mod receive;
 mod schedule;
+mod schema;
 mod selector;
 mod send;
 mod serve;
@@ -49,6 +50,8 @@ pub(crate) enum Command {
     Check,
     /// Salvage a damaged store, keeping its original files and listing what was lost
     Repair,
+    /// Print the SQL that creates a store in PostgreSQL
+    Schema(schema::Arguments),
     /// Serve the provider over HTTP and AMQP 1.0
     Serve(Box<serve::Arguments>),
     /// Add and remove a server's users
@@ -86,6 +89,7 @@ impl Command {
             Self::Operations(command) => command.run(provider, interrupt).await,
             Self::Check => maintenance::check(provider, interrupt).await,
             Self::Repair => maintenance::repair(provider, interrupt).await,
+            Self::Schema(arguments) => schema::run(arguments, interrupt).await,
             Self::Serve(arguments) => serve::run(*arguments, provider, interrupt).await,
             Self::User(command) => command.run(interrupt).await,
             Self::Bridge(arguments) => bridge::run(arguments, provider, interrupt).await,

@@ -1,12 +1,12 @@
 //! Whether a send or a commit can go in now: where it is routed, and what is full.
 
 use jms_core::backend::Outgoing;
+use jms_core::backend::refusals::{deadline_exceeded, gone, no_such_temporary};
 use jms_core::internal::Findings;
 use jms_core::{DeliveryMode, Destination, Envelope, Overflow, Result};
 use smallvec::SmallVec;
 
 use super::Engine;
-use crate::state::errors::{deadline_exceeded, gone, no_such_temporary};
 use crate::state::ids::{ConnectionId, Place, QueueId, SessionRef};
 use crate::state::keyed::KeyedRecords;
 use crate::state::operation::{Obstacle, Operation, Route, Target, Targets, Transaction};

@@ -1,13 +1,13 @@
 //! How queues come and go: attaching consumers, subscriptions and temporary destinations.
 
+use jms_core::backend::refusals::{self, gone, in_use};
 use jms_core::backend::{Answer, Attach, Reply};
-use jms_core::{Destination, Error, ErrorKind, Result, Selector, Subscription};
+use jms_core::{Destination, Result, Subscription};
 
 use super::Engine;
 use crate::format::{Position, Record};
 use crate::state::clients::Consumer;
 use crate::state::cursor::Cursor;
-use crate::state::errors::{gone, in_use};
 use crate::state::ids::{ConnectionId, ConsumerRef, QueueId, SessionRef};
 use crate::state::lease::Window;
 use crate::state::operation::Obstacle;
@@ -155,28 +155,15 @@ impl Engine {
             if keep_existing && wanted.selector.is_none() {
                 wanted.selector.clone_from(&current.selector);
             }
-            let name = wanted.kind.name().unwrap_or_default();
             let unchanged = current == wanted && queue.destination == *topic;
-            let problem = if current.kind.is_shared() != wanted.kind.is_shared() {
-                let kind = if current.kind.is_shared() { "shared" } else { "unshared" };
-                Some(format!("exists and is {kind}; use another name, or unsubscribe first"))
-            } else if keep_existing && !unchanged {
-                let selector = current.selector.as_ref().map_or("", Selector::as_str);
-                Some(format!(
-                    "exists for {} with the selector {selector:?}; match those, or unsubscribe first",
-                    queue.destination
-                ))
-            } else if queue.open_consumers == 0 {
-                None
-            } else if !wanted.kind.is_shared() {
-                Some("has a consumer already; close it, or use a shared subscription".to_owned())
-            } else {
-                let changed = "is in use with another topic or selector; match those, or rename it";
-                (!unchanged).then(|| changed.to_owned())
+            let found = refusals::Existing {
+                topic: &queue.destination,
+                is_shared: current.kind.is_shared(),
+                selector: current.selector.as_ref(),
+                has_consumers: queue.open_consumers > 0,
+                is_unchanged: unchanged,
             };
-            if let Some(problem) = problem {
-                return Err(in_use(format!("the subscription {name:?} {problem}")));
-            }
+            found.check(&wanted.kind, keep_existing)?;
             return Ok(if unchanged { Existing::Same(id) } else { Existing::OnOtherTerms(id) });
         }
         Ok(Existing::None)
@@ -299,18 +286,10 @@ impl Engine {
         let full_name = SubscriptionName { client_id, name, durable: true };
         let SubscriptionName { client_id, name, .. } = &full_name;
         let Some(id) = self.queues.subscription(&full_name) else {
-            let owner =
-                client_id.as_ref().map_or("no client id".into(), |id| format!("client id {id:?}"));
-            return Err(Error::new(
-                ErrorKind::InvalidDestination,
-                format!("there is no durable subscription {name:?} with {owner}; check both"),
-            ));
+            return Err(refusals::no_such_subscription(name, client_id.as_deref()));
         };
         if self.queues.get(&id).is_some_and(|queue| !queue.consumers.is_empty()) {
-            return Err(in_use(format!(
-                "the subscription {name:?} has a consumer or an unsettled message; close and \
-                 settle those first"
-            )));
+            return Err(refusals::subscription_in_use(name));
         }
         self.end_queue(id);
         Ok(self.log.answer_when_safe(Ok(Reply::Done)))
@@ -326,7 +305,7 @@ impl Engine {
         if named.is_some_and(|queue| queue.open_consumers > 0)
             || self.queues.topics().is_subscribed_to(destination)
         {
-            return Err(in_use(format!("{destination} has consumers; close them first")));
+            return Err(refusals::has_consumers(destination));
         }
         self.connections.delete_temporary(destination);
         self.end_temporary(destination);

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use jms_core::backend::refusals::gone;
 use jms_core::backend::{Answer, EventSink, Hello, Outcome, Reconnection, Reply, SessionId};
 use jms_core::{Error, ErrorKind, Result};
 
 use super::Engine;
 use crate::state::clients::{Consumer, Held};
 use crate::state::cursor::Cursor;
-use crate::state::errors::gone;
 use crate::state::ids::{ConnectionId, ConsumerRef, QueueId, SessionRef};
 use crate::state::invariant::Invariant;
 

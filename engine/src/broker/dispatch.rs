@@ -1,5 +1,6 @@
 //! Finding a consumer's next messages, and transferring them to it.
 
+use jms_core::backend::refusals::{gone, too_slow, unsubscribed};
 use jms_core::backend::{
     Answer, Credit, Fetch, Few, LastAttempts, Outcome, Reply, Responder, Tag, Transfer,
 };
@@ -9,7 +10,6 @@ use super::Engine;
 use super::backoff::{Holdup, holdup};
 use crate::state::backlog::{Aside, Entry, SCAN_LIMIT};
 use crate::state::clients::{Consumer, Held, Waiter};
-use crate::state::errors::{gone, too_slow, unsubscribed};
 use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
 use crate::state::invariant::Invariant;
 use crate::state::queue::Queue;

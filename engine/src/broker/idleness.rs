@@ -1,12 +1,12 @@
 //! Callers who wait until consumers, or the disk, have nothing left to do.
 
+use jms_core::backend::refusals::gone;
 use jms_core::backend::{Answer, Reply, Responder};
 use jms_core::{Error, Result};
 
 use super::Engine;
 use crate::state::backlog::Failure;
 use crate::state::clients::{Asker, Idler};
-use crate::state::errors::gone;
 use crate::state::ids::ConsumerRef;
 use crate::state::operation::Obstacle;
 

@@ -4,11 +4,11 @@
 //! gave back would reach another after later ones. Whatever could tell a prefetched message from a
 //! ready one, or an unreported acknowledgement from a reported one, recalls the lease and waits.
 
+use jms_core::backend::refusals::gone;
 use jms_core::backend::{Answer, Command, Outcome, Reply, Responder, Tag};
 use jms_core::{Error, ErrorKind, Overflow, Priority, Result};
 
 use super::Engine;
-use crate::state::errors::gone;
 use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
 use crate::state::operation::Obstacle;
 use crate::state::timers::Timer;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use jms_core::backend::refusals::gone;
 use jms_core::backend::{Answer, Commit, Few, OperationId, Outcome, Outgoing, Responder};
 use jms_core::internal::Budget;
 use jms_core::{Destination, Error, ErrorKind, Result};
@@ -10,7 +11,6 @@ use jms_core::{Destination, Error, ErrorKind, Result};
 use super::Engine;
 use super::admission::Admission;
 use super::publish::Confirmation;
-use crate::state::errors::gone;
 use crate::state::ids::{ConnectionId, SessionRef};
 use crate::state::lines::{Line, Parked};
 use crate::state::log::Effect;

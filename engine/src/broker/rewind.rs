@@ -4,6 +4,7 @@
 //! window at a time as its consumers fetch, and in the step in which none is left it joins the live
 //! ones. So it misses none, and gets none twice.
 
+use jms_core::backend::refusals::{gone, not_retained, retains_nothing};
 use jms_core::backend::{Answer, Attach, Responder};
 use jms_core::internal::millis_of;
 use jms_core::{Destination, Error, ErrorKind, MessageId, Result, Start};
@@ -14,7 +15,6 @@ use super::dispatch::Search;
 use crate::format::{Position, Record};
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::delay_keys::KeyHash;
-use crate::state::errors::gone;
 use crate::state::history::History;
 use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
 use crate::state::operation::{Route, Targets};
@@ -57,10 +57,7 @@ impl Engine {
         let may_retain =
             if topic.is_wildcard() { self.histories.is_enabled } else { self.retains(topic) };
         if !may_retain && histories.peek().is_none() {
-            let description = format!(
-                "{topic} retains no messages; set retain or retain-size for it, or give no start"
-            );
-            return Err(Error::new(ErrorKind::InvalidDestination, description));
+            return Err(retains_nothing(topic));
         }
         let beginning = self.position_at(0);
         let first_of =
@@ -375,14 +372,6 @@ impl Engine {
             self.reply(seek.responder, Err(error.clone()));
         }
     }
-}
-
-fn not_retained(id: &MessageId, topic: &Destination) -> Error {
-    let description = format!(
-        "{topic} does not retain the message {id}, so what followed it may be gone too; check the id, \
-         or start at the beginning or at a time"
-    );
-    Error::new(ErrorKind::InvalidArgument, description)
 }
 
 fn too_many_keys(topic: &Destination) -> Error {

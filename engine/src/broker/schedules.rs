@@ -1,8 +1,9 @@
 //! Storing schedules, and sending their messages. A message and its schedule's next time share a
 //! batch, so each occurrence is sent once.
 
+use jms_core::Result;
+use jms_core::backend::refusals::cancelled_too_late;
 use jms_core::backend::{Answer, Reply, ScheduleChange};
-use jms_core::{Error, ErrorKind, Result};
 
 use super::Engine;
 use crate::format::Record;
@@ -50,13 +51,9 @@ impl Engine {
     ) -> Result<()> {
         for change in changes {
             let ScheduleChange::Cancel { destination, key } = change else { continue };
-            let (target, _) = self.delayed_under(destination, key).ok_or_else(|| {
-                let description = format!(
-                    "the transaction was rolled back: the message {key:?} of {destination} stopped \
-                     waiting after the transaction had cancelled it; do the work again"
-                );
-                Error::new(ErrorKind::TransactionRolledBack, description)
-            })?;
+            let (target, _) = self
+                .delayed_under(destination, key)
+                .ok_or_else(|| cancelled_too_late(destination, key))?;
             freed.extend(Some(target).filter(|target| !freed.contains(target)));
         }
         self.schedules.check_room(changes)

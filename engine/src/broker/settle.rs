@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use jms_core::backend::refusals::{dead_letter_already, deadline_exceeded, gone};
 use jms_core::backend::{Answer, DeadLetter, Outcome, Reply, Tag};
-use jms_core::{Envelope, Error, ErrorKind, RedeliveryPolicy, Result};
+use jms_core::{Envelope, RedeliveryPolicy, Result};
 
 use super::Engine;
 use crate::format::Record;
 use crate::state::backlog::{Aside, Entry};
 use crate::state::clients::Held;
-use crate::state::errors::{deadline_exceeded, gone};
 use crate::state::ids::{Place, QueueId, SessionRef};
 use crate::state::invariant::Invariant;
 use crate::state::timers::Timer;
@@ -30,8 +30,7 @@ impl Engine {
         };
         let mut reply = Ok(Reply::Done);
         if matches!(outcome, Outcome::DeadLetter(_)) && tags.iter().any(is_dead_letter) {
-            let description = "the message is in a dead-letter queue already, and stays there";
-            reply = Err(Error::new(ErrorKind::IllegalState, description));
+            reply = Err(dead_letter_already());
         }
         let (records_before, seq_before) = (self.log.records, self.last_seq);
         if !self.settle_all(session, tags, outcome) {

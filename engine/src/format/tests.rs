@@ -271,7 +271,7 @@ fn what_no_writer_gives_is_damage() {
         format!("{PLAIN_HEADERS} {huge}"),
         format!("{PLAIN_HEADERS} 00 04 {huge}"),
         format!("{PLAIN_HEADERS} 00 00 00"),
-        format!("{PLAIN_HEADERS} 01 04 'NULL 01 01 00"),
+        format!("{PLAIN_HEADERS} 01 07 'JMSType 01 01 00"),
         format!("{} 00 00", PLAIN_HEADERS.replace("04 07", "0a 07")),
         format!("{} 00 00", PLAIN_HEADERS.replace("01 'q", "00")),
         format!("{} 00 00", PLAIN_HEADERS.replace("ID:x", "id:x")),

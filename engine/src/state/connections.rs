@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jms_core::backend::refusals::{self, gone, no_such_temporary};
 use jms_core::backend::{EventSink, Hello, SessionId};
 use jms_core::{ConnectionEvent, Destination, Error, ErrorKind, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::errors::{gone, no_such_temporary};
 use super::ids::ConnectionId;
 
 #[derive(Serialize, Deserialize)]
@@ -62,12 +62,7 @@ impl Connections {
         if let Some(name) = &hello.client_id
             && !self.client_ids.insert(name.clone())
         {
-            return Err(Error::new(
-                ErrorKind::InvalidClientId,
-                format!(
-                    "another connection has the client id {name:?}; close it, or use another id"
-                ),
-            ));
+            return Err(refusals::client_id_in_use(name));
         }
         let (label, (sessions, temporaries)) = (label_of(&hello), Default::default());
         let Hello { client_id, key, .. } = hello;
@@ -117,10 +112,7 @@ impl Connections {
     pub(crate) fn check_owns(&self, id: ConnectionId, temporary: &Destination) -> Result<()> {
         match self.temporaries.get(temporary) {
             Some(owner) if *owner == id => Ok(()),
-            Some(_) => Err(Error::new(
-                ErrorKind::InvalidDestination,
-                format!("{temporary} belongs to another connection; others can only send to it"),
-            )),
+            Some(_) => Err(refusals::foreign_temporary(temporary)),
             None => Err(no_such_temporary(temporary)),
         }
     }

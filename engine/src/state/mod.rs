@@ -6,7 +6,6 @@ pub(crate) mod connections;
 pub(crate) mod cursor;
 pub(crate) mod dedup;
 pub(crate) mod delay_keys;
-pub(crate) mod errors;
 pub(crate) mod groups;
 pub(crate) mod history;
 pub(crate) mod hosting;

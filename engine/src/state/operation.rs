@@ -1,6 +1,6 @@
 //! A send or a commit on its way in: where it goes, and what it waits for.
 
-use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, ScheduleChange, Tag};
+use jms_core::backend::{Few, OperationId, Outgoing, RecordChange, ScheduleChange, Tag, refusals};
 use jms_core::internal::Findings;
 use jms_core::{Destination, Envelope, Error, ErrorKind};
 use smallvec::SmallVec;
@@ -73,15 +73,7 @@ pub(crate) enum Obstacle {
 impl Obstacle {
     pub(crate) fn into_error(self) -> Error {
         let description = match self {
-            Self::Bound { of: Some(queue), name } if queue.is_topic() => format!(
-                "a subscription to {queue} is full, or its delayed messages are too many, and no room \
-                 came in time; consume from it, or raise {name}"
-            ),
-            Self::Bound { of: Some(queue), name } => {
-                format!(
-                    "{queue} is full, and no room came in time; consume from it, or raise {name}"
-                )
-            }
+            Self::Bound { of: Some(queue), name } => return refusals::full(&queue, name),
             Self::Bound { of: None, name } => {
                 format!("the store is full, and no room came in time; consume, or raise {name}")
             }

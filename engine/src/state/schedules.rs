@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use jms_core::backend::ScheduleChange;
-use jms_core::{CatchUp, Envelope, Error, ErrorKind, Result, Schedule, StoredSchedule};
+use jms_core::{Envelope, Error, ErrorKind, Result, Schedule, StoredSchedule};
 
 use super::log::Log;
 use crate::format::{Record, ScheduleRecord};
@@ -15,8 +15,6 @@ const MOST_BYTES: u64 = 256 << 20;
 const PAGE_BYTES: usize = 1 << 20;
 /// More than a schedule's record takes beside its message.
 const RECORD_BYTES: u64 = 512;
-/// An occurrence that is no older than this is not skipped.
-const GRACE_MILLIS: u64 = 60_000;
 /// If the wall clock gains this much on the steady one, the machine has slept or its clock was set.
 const JUMP_MILLIS: i128 = 5000;
 
@@ -170,12 +168,9 @@ impl Schedules {
         if let Some((scheduled, envelope)) = evaluating.take() {
             return Some(Occurrence::Send(scheduled, envelope));
         }
-        let mut scheduled = *next;
-        if scheduled < self.awake_since && schedule.catch_up != CatchUp::All {
-            scheduled = schedule.recurrence.latest_millis(scheduled, self.awake_since - 1);
-            if schedule.catch_up == CatchUp::None && scheduled + GRACE_MILLIS < self.awake_since {
-                return Some(Occurrence::Skip(scheduled));
-            }
+        let (scheduled, is_sent) = schedule.catch_up_from(*next, self.awake_since);
+        if !is_sent {
+            return Some(Occurrence::Skip(scheduled));
         }
         Some(Occurrence::Send(scheduled, schedule.occurrence(*origin, scheduled, now)))
     }

@@ -64,7 +64,7 @@ impl Context {
         Box::pin(self.0.delivery.lock()).await.take().zip(work).ok_or_else(ended)
     }
 
-    fn session_for_effect(&self) -> Result<&ListenerContext> {
+    pub(super) fn session_for_effect(&self) -> Result<&ListenerContext> {
         self.0.work.lock().as_mut().ok_or_else(ended)?.has_effects = true;
         Ok(&self.0.session)
     }

@@ -37,6 +37,8 @@ mod builder;
 mod context;
 mod handler;
 mod recent;
+#[cfg(feature = "postgres")]
+mod sql;
 mod supervisor;
 mod worker;
 

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 
+use crate::session::joining::Joining;
 use crate::{Destination, Message, Result, SendFuture, SendOptions, SessionKey, StartSend};
 
 /// Sends messages. Tasks can share one.
@@ -97,6 +98,12 @@ pub trait Producer: Debug + Send + Sync {
     ///
     /// Cancel safety: the producer is closed from the first poll, and its sends go on.
     async fn close(&self) -> Result<()>;
+
+    /// For sending in an SQL transaction.
+    #[doc(hidden)]
+    fn joining(&self) -> Joining<'_> {
+        Joining::default()
+    }
 }
 
 #[async_trait]
@@ -123,5 +130,9 @@ impl<P: Producer + ?Sized> Producer for Box<P> {
 
     async fn close(&self) -> Result<()> {
         (**self).close().await
+    }
+
+    fn joining(&self) -> Joining<'_> {
+        (**self).joining()
     }
 }

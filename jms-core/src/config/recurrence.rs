@@ -131,8 +131,7 @@ impl Recurrence {
     }
 
     /// The last occurrence up to `time`, given that `first` is one.
-    #[doc(hidden)]
-    pub fn latest_millis(&self, first: u64, time: u64) -> u64 {
+    pub(crate) fn latest_millis(&self, first: u64, time: u64) -> u64 {
         // Searching forwards alone keeps to one reading of the hours in which the clocks change.
         let has_next = |after| self.millis_after(after).filter(|next| *next <= time);
         if let Rule::Every { millis } = self.0 {

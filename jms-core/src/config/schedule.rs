@@ -135,6 +135,19 @@ impl Schedule {
         Envelope::new(headers, message)
     }
 
+    /// For a provider that has been running since `awake_since`: the occurrence to deal with when
+    /// `next` is due, and whether to send it.
+    #[doc(hidden)]
+    pub fn catch_up_from(&self, next: u64, awake_since: u64) -> (u64, bool) {
+        /// An occurrence that is no older than this is not skipped.
+        const GRACE_MILLIS: u64 = 60_000;
+        if next >= awake_since || self.catch_up == CatchUp::All {
+            return (next, true);
+        }
+        let latest = self.recurrence.latest_millis(next, awake_since - 1);
+        (latest, self.catch_up != CatchUp::None || latest + GRACE_MILLIS >= awake_since)
+    }
+
     /// Roughly the memory that it takes, for budgets.
     pub fn footprint(&self) -> usize {
         /// A parsed cron line is most of this.

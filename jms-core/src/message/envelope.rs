@@ -15,7 +15,7 @@ use super::{Headers, Message, memory};
 #[serde(transparent)]
 pub struct Envelope(Arc<Contents>);
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(from = "Parts")]
 struct Contents {
     #[serde(skip)]
@@ -35,6 +35,13 @@ impl Contents {
     fn new(headers: Headers, mut message: Message, trim_bytes: impl Fn(&mut Bytes)) -> Self {
         message.trim(trim_bytes);
         Self { footprint: memory::footprint(&headers, &message), headers, message }
+    }
+}
+
+/// Equal messages can take unequal room.
+impl PartialEq for Contents {
+    fn eq(&self, other: &Self) -> bool {
+        self.headers == other.headers && self.message == other.message
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Administer, Few};
+use super::{Administer, Few, Opaque};
 use crate::config::Dedup;
 use crate::{
     Destination, Envelope, Priority, RedeliveryPolicy, Schedule, Selector, Start, Subscription,
@@ -217,13 +217,17 @@ pub struct Commit {
     pub records: Vec<RecordChange>,
     /// What it cancels and does to schedules, in order and before its sends.
     pub rescheduled: Vec<ScheduleChange>,
+    /// The application's SQL transaction, which has to commit with it. Only a transport that has a
+    /// [database](super::Transport::database) is given one.
+    #[serde(skip)]
+    pub enlisted: Option<Opaque>,
 }
 
 impl Commit {
     /// A transaction that does nothing yet.
     pub fn new(session: SessionId, transaction: OperationId) -> Self {
-        let (sends, acknowledged, records, rescheduled) = Default::default();
-        Self { session, transaction, sends, acknowledged, records, rescheduled }
+        let (sends, acknowledged, records, rescheduled, enlisted) = Default::default();
+        Self { session, transaction, sends, acknowledged, records, rescheduled, enlisted }
     }
 
     /// What returns its messages, for a transport that refuses it without passing it on.

@@ -11,6 +11,14 @@ use crate::{Destination, Envelope, PropertyValue};
 /// Longer reasons are cut, so that a dead letter cannot outgrow the message limit by much.
 pub(crate) const LONGEST_REASON_BYTES: usize = 1024;
 
+const PROPERTIES: [&str; 5] = [
+    DEAD_LETTER_REASON,
+    DEAD_LETTER_ORIGIN,
+    DEAD_LETTER_SUBSCRIPTION,
+    DEAD_LETTER_CLIENT_ID,
+    DEAD_LETTER_DELIVERIES,
+];
+
 /// Why a message is given up on, and where it goes. Every provider makes its dead letters with
 /// this, so that they look alike and can be redriven.
 ///
@@ -56,14 +64,14 @@ impl<'a> DeadLetter<'a> {
     pub fn of(&self, original: &Envelope) -> Envelope {
         let (mut headers, mut message) = (original.headers().clone(), original.message().clone());
         let deliveries = i32::try_from(self.deliveries).unwrap_or(i32::MAX);
-        let properties: [(_, Option<PropertyValue>); 5] = [
-            (DEAD_LETTER_REASON, Some(self.reason.into())),
-            (DEAD_LETTER_ORIGIN, Some(headers.destination.to_string().into())),
-            (DEAD_LETTER_SUBSCRIPTION, self.subscription.map(Into::into)),
-            (DEAD_LETTER_CLIENT_ID, self.subscription.and(self.client_id).map(Into::into)),
-            (DEAD_LETTER_DELIVERIES, Some(deliveries.into())),
+        let values: [Option<PropertyValue>; 5] = [
+            Some(self.reason.into()),
+            Some(headers.destination.to_string().into()),
+            self.subscription.map(Into::into),
+            self.subscription.and(self.client_id).map(Into::into),
+            Some(deliveries.into()),
         ];
-        for (name, value) in properties {
+        for (name, value) in PROPERTIES.into_iter().zip(values) {
             message.remove_property(name);
             value.into_iter().for_each(|value| message.stamp(name, value));
         }
@@ -72,6 +80,28 @@ impl<'a> DeadLetter<'a> {
         headers.expiration = 0;
         Envelope::new(headers, message)
     }
+
+    /// The message as it was sent, unless the dead letter names no destination that it could go back
+    /// to.
+    pub fn original_of(letter: &Envelope) -> Option<Envelope> {
+        let origin: Destination = text_of(letter, DEAD_LETTER_ORIGIN)?.parse().ok()?;
+        if origin.is_temporary() || origin.is_wildcard() {
+            return None;
+        }
+        let (mut headers, mut message) = (letter.headers().clone(), letter.message().clone());
+        PROPERTIES.into_iter().for_each(|name| drop(message.remove_property(name)));
+        headers.destination = origin;
+        Some(Envelope::decoded(headers, message))
+    }
+
+    /// The name and the client id of the subscription that gave up on a message.
+    pub fn subscription_of(letter: &Envelope) -> Option<(String, Option<String>)> {
+        Some((text_of(letter, DEAD_LETTER_SUBSCRIPTION)?, text_of(letter, DEAD_LETTER_CLIENT_ID)))
+    }
+}
+
+fn text_of(envelope: &Envelope, property: &str) -> Option<String> {
+    envelope.message().property(property).ok().flatten()
 }
 
 /// As much of a reason as a dead letter carries.

@@ -8,6 +8,8 @@ mod events;
 mod few;
 mod guard;
 mod reconnect;
+#[doc(hidden)]
+pub mod refusals;
 pub mod remote;
 mod reply;
 
@@ -67,6 +69,9 @@ pub trait Backend: Send + Sync {
     }
 }
 
+/// Something of one provider's own, which the session layer only passes on. It crosses no wire.
+pub type Opaque = Arc<dyn std::any::Any + Send + Sync>;
+
 /// Who is connecting.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -120,6 +125,11 @@ pub trait Transport: Send + Sync {
     /// The time that messages are stamped with, in milliseconds since the Unix epoch.
     fn wall_clock(&self) -> u64 {
         crate::runtime::epoch_millis()
+    }
+
+    /// The SQL database whose transactions its sends and commits can join, if there is one.
+    fn database(&self) -> Option<Opaque> {
+        None
     }
 
     /// How often the transport has broken and gone on; see [`Reconnection`].

@@ -9,6 +9,7 @@ pub(crate) mod connection;
 mod credit;
 mod delivery;
 pub(crate) mod fetching;
+pub(crate) mod joining;
 pub(crate) mod lifecycle;
 mod pipeline;
 mod prefetch;

@@ -179,7 +179,7 @@ impl Deref for Receipt {
     }
 }
 
-fn receipt(headers: Headers, reply: &Reply) -> Receipt {
+pub(super) fn receipt(headers: Headers, reply: &Reply) -> Receipt {
     Receipt {
         headers,
         duplicate: matches!(reply, Reply::Duplicate),

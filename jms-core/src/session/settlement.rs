@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::joining::no_database;
 use super::lifecycle::{illegal_state, released};
 use super::pipeline::Waiter;
 use super::shared::{Buffer, SessionCore};
 use super::unsettled::OpenTransaction;
 use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
 use crate::seam::{
-    Answer, Command, Commit, Few, OperationId, Outcome, RecordChange, Reply, Tag, Transfer,
+    Answer, Command, Commit, Few, Opaque, OperationId, Outcome, RecordChange, Reply, Tag, Transfer,
 };
 use crate::{AckMode, Capability, DeliveryMode, Error, ErrorKind, ReceivedMessage, Result};
 
@@ -233,12 +234,13 @@ impl SessionCore {
                 return Err(cause.into_rolled_back());
             }
         };
-        let OpenTransaction { id, sends, records, rescheduled, .. } = transaction;
+        let OpenTransaction { id, sends, records, rescheduled, enlisted, .. } = transaction;
         let commit = Commit {
             sends,
             acknowledged: tags.into(),
             records,
             rescheduled,
+            enlisted,
             ..Commit::new(self.id, id)
         };
         let command = Command::Commit(Box::new(commit));
@@ -267,6 +269,13 @@ impl SessionCore {
             let OperationId(number) = self.unsettled.lock().transaction.id;
             format!("TX:{:032x}-{number}", u128::from_be_bytes(self.key.0))
         })
+    }
+
+    pub(crate) fn enlist(&self, sql: Opaque) -> Result<()> {
+        self.check_transacted()?;
+        self.connection.transport.database().ok_or_else(no_database)?;
+        self.unsettled.lock().transaction.enlisted = Some(sql);
+        Ok(())
     }
 
     pub(crate) fn change_record(&self, key: &str, value: Option<Bytes>) -> Result<()> {

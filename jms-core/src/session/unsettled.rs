@@ -10,8 +10,8 @@ use super::connection::ConnectionCore;
 use super::shared::Buffer;
 use crate::config::TransactionSize;
 use crate::seam::{
-    ConsumerId, Few, LastAttempts, OperationId, Outgoing, RecordChange, ScheduleChange, Tag,
-    Transfer,
+    ConsumerId, Few, LastAttempts, Opaque, OperationId, Outgoing, RecordChange, ScheduleChange,
+    Tag, Transfer,
 };
 use crate::{AckMode, Error, ErrorKind, Limits, Result};
 
@@ -38,6 +38,7 @@ pub(crate) struct OpenTransaction {
     pub(crate) sends: Vec<Outgoing>,
     pub(crate) records: Vec<RecordChange>,
     pub(crate) rescheduled: Vec<ScheduleChange>,
+    pub(crate) enlisted: Option<Opaque>,
     size: TransactionSize,
     /// Why it can only roll back.
     doomed: Option<Error>,
@@ -213,6 +214,7 @@ impl OpenTransaction {
             sends: Vec::new(),
             records: Vec::new(),
             rescheduled: Vec::new(),
+            enlisted: None,
             size: TransactionSize::default(),
             doomed: None,
             era: None,
@@ -223,6 +225,7 @@ impl OpenTransaction {
         self.sends.is_empty()
             && self.records.is_empty()
             && self.rescheduled.is_empty()
+            && self.enlisted.is_none()
             && self.doomed.is_none()
     }
 

@@ -11,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 
+pub use self::verifier::Check;
 use self::verifier::Verifier;
 use crate::files::{NamedFile, decode, lines};
 use crate::{blocking, invalid};
@@ -58,23 +59,44 @@ impl Trust {
     /// Trusts what a URL's `ca-file` holds, if it names one.
     pub async fn of(ca_file: Option<PathBuf>) -> Result<Self> {
         let Some(path) = ca_file else { return Ok(Self::default()) };
-        let file = NamedFile::new("ca-file", path);
+        Self::in_file(NamedFile::new("ca-file", path)).await
+    }
+
+    /// Trusts only what this file holds.
+    pub async fn in_file(file: NamedFile) -> Result<Self> {
         blocking(move || Self::only(&file.read()?).map_err(|error| file.error(error))).await
     }
 
     /// The client's side of TLS.
     pub async fn client_config(&self) -> Result<ClientConfig> {
+        self.client_config_with(Check::All, None).await
+    }
+
+    /// The same with a lesser check, or with the files of the client's own certificate and key.
+    pub async fn client_config_with(
+        &self,
+        check: Check,
+        identity: Option<[NamedFile; 2]>,
+    ) -> Result<ClientConfig> {
         let (roots, named) = match self.0.clone() {
             Some(own) => own,
+            None if check == Check::Nothing => (RootCertStore::empty(), Vec::new()),
             None => (blocking(|| Ok(system_roots())).await?, Vec::new()),
         };
         let provider = cryptography();
-        let verifier = Verifier { roots, named, provider: provider.clone() };
+        let verifier = Verifier { check, roots, named, provider: provider.clone() };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| invalid(format!("TLS cannot be set up: {error}")))?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(builder.with_no_client_auth())
+        let Some([certificate, key]) = identity else { return Ok(builder.with_no_client_auth()) };
+        blocking(move || {
+            let chain =
+                certificates_in(&certificate.read()?).map_err(|error| certificate.error(error))?;
+            let secret = private_key_in(&key.read()?).map_err(|error| key.error(error))?;
+            builder.with_client_auth_cert(chain, secret).map_err(|error| key.error(error))
+        })
+        .await
     }
 }
 
@@ -84,15 +106,18 @@ fn system_roots() -> RootCertStore {
     roots
 }
 
-/// The server's side of TLS, from a certificate chain and its private key as PEM.
-pub fn server_config(certificates: &[u8], key: &[u8]) -> Result<ServerConfig> {
-    let key = PrivateKeyDer::from_pem_slice(&tidied(key)).map_err(|_| {
+fn private_key_in(pem: &[u8]) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(&tidied(pem)).map_err(|_| {
         invalid(
             "there is no private key; give it as PEM without a passphrase, to which `openssl pkey` \
              converts it",
         )
-    })?;
-    let chain = certificates_in(certificates)?;
+    })
+}
+
+/// The server's side of TLS, from a certificate chain and its private key as PEM.
+pub fn server_config(certificates: &[u8], key: &[u8]) -> Result<ServerConfig> {
+    let (key, chain) = (private_key_in(key)?, certificates_in(certificates)?);
     (ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions())
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| invalid(format!("the certificate and key cannot be used: {error}")))

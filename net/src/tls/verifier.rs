@@ -12,8 +12,20 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+/// How much of a server's certificate is checked. Less than all is only for libpq's `sslmode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Nothing, so the connection is only encrypted.
+    Nothing,
+    /// That a trusted authority has issued it.
+    Authority,
+    /// That, and that it has the server's name.
+    All,
+}
+
 #[derive(Debug)]
 pub(super) struct Verifier {
+    pub(super) check: Check,
     pub(super) roots: RootCertStore,
     /// The certificates that the user gave as roots.
     pub(super) named: Vec<CertificateDer<'static>>,
@@ -35,6 +47,9 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.check == Check::Nothing {
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(certificate)?;
         let (roots, algorithms) =
             (&self.roots, self.provider.signature_verification_algorithms.all);
@@ -52,7 +67,10 @@ impl ServerCertVerifier for Verifier {
             }
             checked => checked?,
         }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+        if self.check == Check::All {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -169,6 +169,7 @@ impl Endpoint {
         }
     }
 
+    #[cfg(feature = "server")]
     pub(crate) fn partial_bytes(&self) -> usize {
         self.partial_bytes
     }

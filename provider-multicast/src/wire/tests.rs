@@ -169,6 +169,7 @@ fn notices() -> Vec<(&'static str, Notice)> {
             "error-with-code",
             Notice::Reply { id: 9, result: Err(Error::new(ErrorKind::Other, "e").with_code("c")) },
         ),
+        ("snooze", settle(Outcome::Snooze(second))),
     ]
 }
 

@@ -1,12 +1,9 @@
 //! Purging, moving, redriving and deleting. A step's records share a batch, so a message is never
 //! in both places or in neither.
 
+use jms_core::backend::refusals::has_consumers;
 use jms_core::backend::{
-    Answer, BulkAction, BulkCursor, BulkOperation, BulkStep, MessageState, Reply,
-};
-use jms_core::property_names::{
-    DEAD_LETTER_CLIENT_ID, DEAD_LETTER_DELIVERIES, DEAD_LETTER_ORIGIN, DEAD_LETTER_REASON,
-    DEAD_LETTER_SUBSCRIPTION,
+    Answer, BulkAction, BulkCursor, BulkOperation, BulkStep, DeadLetter, MessageState, Reply,
 };
 use jms_core::{Destination, Envelope, Error, ErrorKind, Result};
 
@@ -14,40 +11,16 @@ use super::unknown_request;
 use crate::broker::Engine;
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::clients::ask_again_later;
-use crate::state::errors::in_use;
 use crate::state::ids::{Place, QueueId};
 use crate::state::operation::{Obstacle, Route, Targets};
 use crate::state::selector_work::Subject;
 
 const STEP_BYTES: usize = 1 << 20;
-const DEAD_LETTER_PROPERTIES: [&str; 5] = [
-    DEAD_LETTER_REASON,
-    DEAD_LETTER_ORIGIN,
-    DEAD_LETTER_SUBSCRIPTION,
-    DEAD_LETTER_CLIENT_ID,
-    DEAD_LETTER_DELIVERIES,
-];
 
 /// Why a step ends short of a message.
 enum Halt {
     NotLoaded,
     Blocked(Obstacle),
-}
-
-fn text_of(envelope: &Envelope, property: &str) -> Option<String> {
-    envelope.message().property(property).ok().flatten()
-}
-
-/// `None` if the dead letter names no destination that it could go back to.
-fn as_it_was_sent(dead_letter: &Envelope) -> Option<Envelope> {
-    let origin: Destination = text_of(dead_letter, DEAD_LETTER_ORIGIN)?.parse().ok()?;
-    if origin.is_temporary() || origin.is_wildcard() {
-        return None;
-    }
-    let (mut headers, mut message) = (dead_letter.headers().clone(), dead_letter.message().clone());
-    DEAD_LETTER_PROPERTIES.into_iter().for_each(|name| drop(message.remove_property(name)));
-    headers.destination = origin;
-    Some(Envelope::decoded(headers, message))
 }
 
 impl Engine {
@@ -79,9 +52,7 @@ impl Engine {
             .filter_map(|id| self.queues.get(id))
             .any(|queue| !queue.consumers.is_empty())
         {
-            return Err(in_use(format!(
-                "{destination} has consumers, which `jms stats` names; close them first"
-            )));
+            return Err(has_consumers(destination));
         }
         Ok(())
     }
@@ -175,7 +146,7 @@ impl Engine {
             (BulkAction::MoveTo(to), Some(envelope)) => {
                 Some(self.readdress(Subject::Accepted(place.seq()), &envelope, to)?)
             }
-            (BulkAction::Redrive, Some(envelope)) => match as_it_was_sent(&envelope) {
+            (BulkAction::Redrive, Some(envelope)) => match DeadLetter::original_of(&envelope) {
                 Some(sent) => {
                     Some(self.way_back(Subject::Redriven(place.seq()), &envelope, sent)?)
                 }
@@ -225,10 +196,9 @@ impl Engine {
         if sent.headers().destination.is_queue() {
             return self.readdress(subject, &sent, &sent.headers().destination);
         }
-        let Some(name) = text_of(dead_letter, DEAD_LETTER_SUBSCRIPTION) else {
+        let Some((name, client_id)) = DeadLetter::subscription_of(dead_letter) else {
             return Ok((sent, Route::default()));
         };
-        let client_id = text_of(dead_letter, DEAD_LETTER_CLIENT_ID);
         let targets = self.route(subject, &sent, |engine, queue| {
             let subscriber =
                 engine.queues.get(&queue).and_then(|queue| queue.subscriber.as_deref());

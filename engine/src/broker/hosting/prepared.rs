@@ -4,12 +4,12 @@
 //! commit and crash, and the message would be delivered again although its effects stand.
 
 use jms_core::Result;
+use jms_core::backend::refusals::{deadline_exceeded, gone};
 use jms_core::backend::{Outcome, SessionId, Tag};
 
 use crate::broker::Engine;
 use crate::state::backlog::Aside;
 use crate::state::clients::Held;
-use crate::state::errors::{deadline_exceeded, gone};
 use crate::state::hosting::Prepared;
 use crate::state::ids::{ConnectionId, PRIORITIES, Place, QueueId, SessionRef};
 use crate::state::invariant::Invariant;

@@ -1,11 +1,11 @@
 //! Queues that the host names and ends.
 
 use jms_core::backend::Attach;
+use jms_core::backend::refusals::{in_use, too_slow, unsubscribed};
 use jms_core::{Destination, Result, Selector, Subscription};
 
 use crate::broker::Engine;
 use crate::format::QueueRole;
-use crate::state::errors::{in_use, too_slow, unsubscribed};
 use crate::state::ids::{ConnectionId, QueueId, QueueKey};
 use crate::state::queue::{Queue, Subscriber};
 

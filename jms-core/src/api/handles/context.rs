@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::consumer::ConsumerHandle;
 use crate::runtime::current_runtime;
+use crate::seam::Opaque;
 use crate::session::fetching::ConsumerCore;
 use crate::session::lifecycle::Phase;
 use crate::session::producer::ProducerCore;
@@ -49,6 +50,12 @@ impl ListenerContext {
         timeout: Duration,
     ) -> Result<Option<Vec<Delivery>>> {
         self.0.consumer.receive_batch(&self.0.source, max, timeout).await
+    }
+
+    /// Has the session's transaction commit together with an SQL transaction of its provider's.
+    #[doc(hidden)]
+    pub fn enlist(&self, sql: Opaque) -> Result<()> {
+        self.session().enlist(sql)
     }
 
     /// Sends a message. In a transacted session it commits together with the listener's message.

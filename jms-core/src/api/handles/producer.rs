@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
+use crate::session::joining::Joining;
 use crate::session::producer::ProducerCore;
 use crate::{
     Destination, Message, Producer, Result, SendFuture, SendOptions, SessionKey, StartSend,
@@ -25,6 +26,10 @@ impl Producer for ProducerCore {
 
     fn start_send_with(&self, message: Message, options: SendOptions) -> StartSend<'_> {
         StartSend::of(self, message, options)
+    }
+
+    fn joining(&self) -> Joining<'_> {
+        Joining(Some(self))
     }
 
     async fn flush(&self) -> Result<()> {

@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 
 use super::calls::{Answers, Calls, Numbering};
 use super::{Reconnection, is_notice_of_move, is_notice_of_silence};
-use crate::seam::{Answer, Command, Reply, Responder, Transport};
+use crate::runtime::epoch_millis;
+use crate::seam::{Answer, Command, Opaque, Reply, Responder, Transport};
 use crate::{Capability, Error, ErrorKind, Metadata, Result};
 
 /// For noticing a break, and for a provider's clock that is set forward.
@@ -24,6 +25,7 @@ pub(super) struct Shared {
     interruptions: AtomicU64,
     /// Tells the supervisor that the condition has changed.
     pub(super) changed: Notify,
+    database: Option<Opaque>,
 }
 
 struct State {
@@ -60,10 +62,10 @@ impl Shared {
         let window = settings.timeout.saturating_add(WINDOW_MARGIN);
         calls.numbering = (metadata.capabilities().has(Capability::DuplicateDetection))
             .then(|| Numbering { prefix, window, opened: 0, streams: Default::default() });
-        let condition = Condition::Linked(transport);
+        let (database, condition) = (transport.database(), Condition::Linked(transport));
         let state = State { condition, calls, is_closing: false, is_sending: false };
         let (era, interruptions, changed) = Default::default();
-        Arc::new(Self { state: state.into(), era, interruptions, changed })
+        Arc::new(Self { state: state.into(), era, interruptions, changed, database })
     }
 
     pub(super) fn condition(&self) -> Condition {
@@ -236,6 +238,17 @@ impl Transport for Reconnecting {
 
     fn is_in_process(&self) -> bool {
         matches!(self.0.condition(), Condition::Linked(transport) if transport.is_in_process())
+    }
+
+    fn wall_clock(&self) -> u64 {
+        match self.0.condition() {
+            Condition::Linked(transport) => transport.wall_clock(),
+            _ => epoch_millis(),
+        }
+    }
+
+    fn database(&self) -> Option<Opaque> {
+        self.0.database.clone()
     }
 
     fn interruptions(&self) -> u64 {

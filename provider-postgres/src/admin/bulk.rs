@@ -1,0 +1,183 @@
+//! Purging, moving, redriving and deleting. A step commits whole, so a message is never in both
+//! places or in neither.
+
+use std::collections::HashSet;
+
+use jms_core::backend::{
+    BulkAction, BulkCursor, BulkOperation, BulkStep, DeadLetter, Reply, refusals,
+};
+use jms_core::{Envelope, Error, Result};
+use uuid::Uuid;
+
+use super::reading::{after, entries};
+use super::set_paused;
+use crate::database::{given, is_outdated};
+use crate::process::{Process, Settings, decide};
+use crate::request::{Request, Route};
+use crate::stored::{Entry, home_of, state};
+
+pub(super) async fn step(process: &Process, bulk: &BulkOperation) -> Result<Reply> {
+    let (source, database) = (home_of(&bulk.source), &process.database);
+    let mut step = BulkStep::default();
+    if bulk.source.is_topic() {
+        let count: Option<i64> =
+            database.value("SELECT jms.delete_topic($1)", given![source]).await?;
+        step.depth = count.ok_or_else(|| refusals::has_consumers(&bulk.source))?.unsigned_abs();
+        (step.swept.messages, step.examined) = (step.depth, step.depth);
+    } else {
+        let statement = "SELECT FROM jms.consumers WHERE queue = $1 LIMIT 1";
+        if bulk.action == BulkAction::Delete
+            && !database.query(statement, given![source]).await?.is_empty()
+        {
+            return Err(refusals::has_consumers(&bulk.source));
+        }
+        match step_through(process, bulk, source, &mut step).await {
+            Err(error) if is_outdated(&error) => return Ok(Reply::AskAgain),
+            done => done?,
+        }
+    }
+    if bulk.action == BulkAction::Delete && step.next.is_none() {
+        set_paused(process, &bulk.source, false).await?;
+    }
+    Ok(Reply::Swept(step))
+}
+
+async fn step_through(
+    process: &Process,
+    bulk: &BulkOperation,
+    source: Uuid,
+    step: &mut BulkStep,
+) -> Result<()> {
+    let mut cursor = match bulk.from {
+        Some(cursor) => cursor,
+        None => {
+            // What is found stranded is never written, so nothing else would tell of a new subscription.
+            process.refresh().await?;
+            step.depth = process.count(source).await?.messages;
+            let newest: i64 = process.database.value("SELECT jms.last_id()", &[]).await?;
+            BulkCursor { place: 0, newest: newest.unsigned_abs() }
+        }
+    };
+    let rows = entries(process, source, cursor.place, cursor.newest.cast_signed(), true).await?;
+    let selector = bulk.selector.clone();
+    let page = decide(selector.is_some(), move || {
+        let judge = |entry: Entry| {
+            (selector.as_ref().is_none_or(|one| one.matches(&entry.envelope)), entry)
+        };
+        rows.iter().map(|row| Entry::of(row).map(judge)).collect::<Result<Vec<_>>>()
+    })
+    .await?;
+    let (settings, mut counted) = (process.settings(), HashSet::new());
+    let (mut request, mut removed) = (Request::default(), Vec::new());
+    for (is_meant, Entry { place, envelope, .. }) in page {
+        step.next = Some(cursor);
+        if step.swept.messages >= bulk.limit {
+            break;
+        }
+        if is_meant && place.state == state::HELD {
+            step.swept.in_flight += 1;
+        } else if is_meant {
+            match onward(process, &bulk.action, &envelope, &settings).await? {
+                Onward::Nowhere => removed.push(place),
+                Onward::To(envelope, route)
+                    if route.retained.is_some()
+                        || route.targets.iter().any(|to| to.queue != source) =>
+                {
+                    if !bulk.dry_run {
+                        match obstacle(process, &envelope, &route, &settings, &mut counted).await? {
+                            Some(full) if step.examined == 0 => return Err(full),
+                            Some(_) => break,
+                            None => request.insert(&envelope, &route, None)?,
+                        }
+                    }
+                    removed.push(place);
+                }
+                _ => step.swept.stranded += 1,
+            }
+            step.swept.messages = removed.len() as u64;
+        }
+        (step.examined, cursor.place) = (step.examined + 1, after(&place));
+        step.next = Some(cursor);
+    }
+    if !bulk.dry_run && !removed.is_empty() {
+        request.remove(&removed);
+        process.exchange(&request, &settings).await?;
+    }
+    Ok(())
+}
+
+enum Onward {
+    Nowhere,
+    To(Envelope, Route),
+    Stranded,
+}
+
+async fn onward(
+    process: &Process,
+    action: &BulkAction,
+    envelope: &Envelope,
+    settings: &Settings,
+) -> Result<Onward> {
+    let moved = match action {
+        BulkAction::MoveTo(to) => {
+            let mut headers = envelope.headers().clone();
+            headers.destination = to.clone();
+            Envelope::decoded(headers, envelope.message().clone())
+        }
+        BulkAction::Redrive => match DeadLetter::original_of(envelope) {
+            Some(sent) if sent.headers().destination.is_queue() => sent,
+            Some(sent) => return way_back(process, envelope, sent).await,
+            None => return Ok(Onward::Stranded),
+        },
+        _ => return Ok(Onward::Nowhere),
+    };
+    let route = process.route(&moved, false, None, settings).await?;
+    Ok(Onward::To(moved, route))
+}
+
+/// A topic's dead letter skips the other subscriptions, which have had it.
+async fn way_back(process: &Process, letter: &Envelope, sent: Envelope) -> Result<Onward> {
+    let Some((name, client_id)) = DeadLetter::subscription_of(letter) else {
+        return Ok(Onward::Stranded);
+    };
+    let subscribers = process.subscribers(&sent.headers().destination).await?;
+    decide(true, move || {
+        let named = subscribers
+            .all
+            .iter()
+            .filter(|one| one.name.as_ref() == Some(&name) && one.client_id == client_id);
+        let own =
+            named.filter(|one| one.wants(&sent, None)).max_by_key(|one| one.target.is_lasting);
+        let targets = own.map(|one| one.target.clone()).into_iter().collect();
+        Ok(Onward::To(sent, Route { targets, basis: Some(subscribers.basis), ..Route::default() }))
+    })
+    .await
+}
+
+/// A move never makes room by dropping messages or subscribers.
+async fn obstacle(
+    process: &Process,
+    envelope: &Envelope,
+    route: &Route,
+    settings: &Settings,
+    counted: &mut HashSet<Uuid>,
+) -> Result<Option<Error>> {
+    for target in &route.targets {
+        let (policy, is_volatile) =
+            (settings.policy(&target.destination), target.is_volatile(envelope));
+        if !is_volatile && policy.max_messages.or(policy.max_stored_bytes).is_none() {
+            continue;
+        }
+        let usage =
+            match process.bounds.estimate(target.queue).filter(|_| !counted.insert(target.queue)) {
+                Some(usage) => usage,
+                None => process.count(target.queue).await?,
+            };
+        counted.insert(target.queue);
+        if let Some(bound) = usage.reached(policy, is_volatile) {
+            return Ok(Some(refusals::full(&target.destination, bound)));
+        }
+        process.bounds.add(target.queue, envelope.stored_size(), is_volatile);
+    }
+    Ok(None)
+}
