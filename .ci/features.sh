@@ -8,9 +8,14 @@ cd "$(dirname "$0")/.."
 source .ci/tools.sh
 [[ ${1:-} == built ]] || .ci/installing.sh
 scratch=$(mktemp -d)
+need_postgres
+postgres() {
+    (cd "$scratch/postgres" && setpriv --reuid=nobody "$JMS_POSTGRES/$1" -D data "${@:2}" >/dev/null)
+}
 server=
 broker=interop/amqp/broker.sh
-trap '[[ -z $server ]] || { kill "$server"; wait "$server"; }; $broker kill "$scratch/artemis"; rm -rf "$scratch"' EXIT
+trap '[[ -z $server ]] || { kill "$server"; wait "$server"; }; $broker kill "$scratch/artemis"
+    postgres pg_ctl stop -m immediate || true; rm -rf "$scratch"' EXIT
 programs=${CARGO_TARGET_DIR:-target}/debug
 
 # After `cargo test --workspace` this builds nothing. The counter service is a whole SOAP server.
@@ -24,11 +29,18 @@ port=$($broker port)
 $broker install artemis
 $broker start artemis "$scratch/artemis" "$port"
 
+database_port=$($broker port)
+chmod a+x "$scratch"
+install -d -o nobody "$scratch/postgres"
+postgres initdb --no-sync -U postgres -A trust -E UTF8 --locale=C
+postgres pg_ctl start -l log -o "-p $database_port -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+
 # A feature of jms-api, and a URL of its provider.
 declare -A urls=(
     [amqp]="amqp://jms:secret@127.0.0.1:$port"
     [mem]="file:$scratch/store"
     [multicast]="multicast://239.251.$((RANDOM % 256)).$((RANDOM % 256)):20400?dir=$scratch/peer&interface=127.0.0.1"
+    [postgres]="postgres://postgres@127.0.0.1:$database_port/postgres"
     [soap]="soap://${BASH_REMATCH[1]}"
 )
 

@@ -15,6 +15,7 @@ set -x
 cargo fmt --all --check
 cargo fmt --manifest-path fuzz/Cargo.toml --check
 cargo fmt --manifest-path interop/amqp/bare/Cargo.toml --check
+cargo fmt --manifest-path interop/postgres/Cargo.toml --check
 shellcheck --external-sources .ci/run .ci/*.sh interop/amqp/broker.sh
 for project in interop/bench interop/listener interop/soap; do
     (cd "$project" && ruff format --check . && ruff check . && mypy .)
@@ -34,3 +35,4 @@ for feature in "" $features; do
 done
 # A check links nothing, so libFuzzer's C++ need not be compiled.
 CUSTOM_LIBFUZZER_PATH=$PWD/fuzz/libfuzzer.a cargo clippy --quiet --manifest-path fuzz/Cargo.toml -- -D warnings
+cargo clippy --quiet --locked --manifest-path interop/postgres/Cargo.toml -- -D warnings

@@ -22,6 +22,20 @@ need_java() {
     need javac=default-jdk-headless mvn=maven time=time
 }
 
+# Installs PostgreSQL, with no cluster, and PgBouncer. JMS_POSTGRES is where the server's programs are.
+need_postgres() {
+    local found=(/usr/lib/postgresql/*/bin/initdb)
+    if [[ ! -x ${found[0]} ]]; then
+        mkdir -p /etc/postgresql-common/createcluster.d
+        echo 'create_main_cluster = false' >/etc/postgresql-common/createcluster.d/jms.conf
+        need /usr/lib/postgresql/none=postgresql
+        found=(/usr/lib/postgresql/*/bin/initdb)
+    fi
+    PATH=$PATH:/usr/sbin
+    need pgbouncer=pgbouncer
+    export JMS_POSTGRES=${found[-1]%/*}
+}
+
 need_namespaces() {
     need ip=iproute2 nft=nftables
 }

@@ -28,7 +28,7 @@ const URL_VARIABLE: &str = "JMS_URL";
 pub(crate) struct ProviderFlags {
     /// The provider: file:PATH for a store in that directory, multicast://GROUP:PORT?dir=PATH for
     /// a peer among others, soap://HOST:PORT for a server, amqp://USER:PASSWORD@HOST:PORT for a
-    /// broker, or mem:// to keep nothing
+    /// broker, postgres://USER:PASSWORD@HOST/DATABASE for a database, or mem:// to keep nothing
     #[arg(long, global = true, env = URL_VARIABLE, hide_env_values = true)]
     #[arg(default_value = "file:./jms-data")]
     url: String,

@@ -27,6 +27,8 @@ mod manual {
     mod directory {}
     #[doc = include_str!("../../docs/pace.md")]
     mod pace {}
+    #[doc = include_str!("../../docs/postgres.md")]
+    mod postgres {}
     #[doc = include_str!("../../docs/providers.md")]
     mod providers {}
     #[doc = include_str!("../../docs/retention.md")]

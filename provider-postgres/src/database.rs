@@ -1,11 +1,11 @@
 //! A few connections to the database, and what its errors mean.
 //!
-//! Every statement is a transaction of its own, and leaves nothing in its session, so a pooler can
-//! give each to any server connection.
+//! Every statement is a transaction of its own. Behind a pooler it leaves nothing in its session, so
+//! any server connection can take the next.
 
 use std::error::Error as _;
 
-use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, PoolError};
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError};
 use futures::future::BoxFuture;
 use jms_core::{Error, ErrorKind, Result};
 use jms_net::tls::certificate_refusal;
@@ -21,6 +21,7 @@ use crate::target::{Endpoint, Target};
 
 /// The SQLSTATE of a statement that has to be built again from what is there now.
 const OUTDATED: &str = "JM001";
+const TOO_MANY_CONNECTIONS: &str = "53300";
 const PROBES: usize = 4;
 
 /// A value with its type, which spares the server a round trip to prepare the statement.
@@ -87,7 +88,7 @@ pub(crate) fn refusal(code: &str, message: &str) -> Error {
         OUTDATED | "JM004" => ErrorKind::TransactionRolledBack,
         "JM003" => ErrorKind::InvalidDestination,
         // A server that has become a standby is as good as gone.
-        "JM002" | "25006" | "25P03" | "53300" => ErrorKind::ConnectionLost,
+        "JM002" | "25006" | "25P03" | TOO_MANY_CONNECTIONS => ErrorKind::ConnectionLost,
         "42501" => ErrorKind::Security,
         "3D000" => ErrorKind::InvalidConfiguration,
         _ if code.starts_with("57P") => ErrorKind::ConnectionLost,
@@ -118,7 +119,10 @@ pub(crate) fn explain(error: tokio_postgres::Error) -> Error {
     let explained = match known {
         Some((refused, false)) => refused,
         Some((refused, true))
-            if matches!(refused.kind(), ErrorKind::Security | ErrorKind::InvalidConfiguration) =>
+            if matches!(
+                refused.kind(),
+                ErrorKind::Security | ErrorKind::InvalidConfiguration | ErrorKind::ConnectionLost
+            ) =>
         {
             refused
         }
@@ -210,20 +214,37 @@ impl Database {
         Ok(Self { pool, schema: target.schema.clone(), is_behind_pooler })
     }
 
+    /// If the server has no room for another, the pool makes do with those that it has.
+    async fn connection(&self) -> Result<Object> {
+        loop {
+            let cause = match self.pool.get().await {
+                Ok(client) => return Ok(client),
+                Err(PoolError::Backend(error)) => explain(error),
+                Err(other) => Error::new(ErrorKind::Other, other.to_string()),
+            };
+            if cause.code() != Some(TOO_MANY_CONNECTIONS) || self.pool.status().size == 0 {
+                return Err(
+                    Error::new(ErrorKind::ConnectionLost, cause.to_string()).with_source(cause)
+                );
+            }
+            self.pool.resize(self.pool.status().size);
+        }
+    }
+
     /// Runs a statement in which `jms.` stands for the schema.
     pub(crate) async fn query(
         &self,
         statement: &str,
         parameters: &[Typed<'_>],
     ) -> Result<Vec<Row>> {
-        let client = self.pool.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => {
-                let cause = explain(error);
-                Error::new(ErrorKind::ConnectionLost, cause.to_string()).with_source(cause)
-            }
-            other => Error::new(ErrorKind::ConnectionLost, other.to_string()),
-        })?;
-        client.query_typed(&self.schema.sql(statement), parameters).await.map_err(explain)
+        let client = self.connection().await?;
+        let statement = self.schema.sql(statement);
+        if self.is_behind_pooler {
+            return client.query_typed(&statement, parameters).await.map_err(explain);
+        }
+        let (values, types): (Vec<_>, Vec<_>) = parameters.iter().cloned().unzip();
+        let prepared = client.prepare_typed_cached(&statement, &types).await.map_err(explain)?;
+        client.query(&prepared, &values).await.map_err(explain)
     }
 
     pub(crate) async fn row(&self, statement: &str, parameters: &[Typed<'_>]) -> Result<Row> {

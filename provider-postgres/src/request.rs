@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jms_core::backend::{Dedup, Outgoing, RecordChange, Reply, ScheduleChange, refusals};
 use jms_core::{DeliveryMode, Destination, Envelope, Headers, MessageId, Result, Schedule};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -52,15 +52,16 @@ impl Route {
     }
 }
 
-#[derive(Serialize)]
+/// Copies of the messages from `message` to `last`, which are alike in all else.
+#[derive(PartialEq, Serialize)]
 struct Copy {
     queue: Uuid,
     state: i16,
     rank: u8,
-    size: usize,
     since: i64,
     destination: Destination,
     message: usize,
+    last: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,6 +76,13 @@ struct Copy {
     delay_key: Option<Uuid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sender: Option<Uuid>,
+}
+
+impl Copy {
+    fn goes_on_with(&self, next: &Self) -> bool {
+        let (message, last, destination) = (self.message, self.last, next.destination.clone());
+        next.message == last + 1 && *self == Self { message, last, destination, ..*next }
+    }
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -103,10 +111,40 @@ enum Step {
     Send(Send),
     Number(Seen),
     Acknowledge {
-        entries: Vec<Place>,
+        entries: Removal,
     },
     #[serde(untagged)]
     Other(Value),
+}
+
+/// The ids and the holders of entries, by what else they have in common.
+#[derive(Default)]
+struct Removal(BTreeMap<(Uuid, i16, i16, i32), [BTreeSet<i64>; 2]>);
+
+impl Removal {
+    fn add(&mut self, Place { queue, state, rank, id, holder, deliveries }: Place) {
+        let [ids, holders] = self.0.entry((queue, state, rank, deliveries)).or_default();
+        ids.insert(id);
+        holders.insert(holder);
+    }
+}
+
+impl Serialize for Removal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(
+            |((queue, state, rank, deliveries), [ids, holders])| {
+                json!({
+                    "queue": queue, "state": state, "rank": rank, "deliveries": deliveries,
+                    "ids": array(ids), "holders": array(holders),
+                })
+            },
+        ))
+    }
+}
+
+/// Numbers as PostgreSQL writes an array of them, which it reads faster than JSON.
+pub(crate) fn array(numbers: &impl Serialize) -> String {
+    serde_json::to_string(numbers).unwrap_or_default().replace('[', "{").replace(']', "}")
 }
 
 /// A held entry on its way back.
@@ -173,17 +211,19 @@ impl Request {
     pub(crate) fn acknowledge(&mut self, place: Place) {
         let at = self
             .acknowledgement
-            .unwrap_or_else(|| self.push(Step::Acknowledge { entries: Vec::new() }));
+            .unwrap_or_else(|| self.push(Step::Acknowledge { entries: Removal::default() }));
         self.acknowledgement = Some(at);
         if let Some(Step::Acknowledge { entries }) = self.steps.get_mut(at) {
-            entries.push(place);
+            entries.add(place);
         }
     }
 
     /// Deletes entries that nobody holds, or has the whole request fail as outdated.
     pub(crate) fn remove(&mut self, entries: &[Place]) {
         self.wakes.extend(entries.iter().map(|entry| entry.queue));
-        self.add(json!({"do": "remove", "entries": entries}));
+        let mut removal = Removal::default();
+        entries.iter().for_each(|entry| removal.add(*entry));
+        self.add(json!({"do": "remove", "entries": removal}));
     }
 
     pub(crate) fn give_back(&mut self, entries: &[Return]) {
@@ -245,12 +285,12 @@ impl Request {
         sender: Option<Uuid>,
         id: Option<i64>,
     ) -> Result<usize> {
-        let (headers, size) = (envelope.headers(), envelope.stored_size());
+        let headers = envelope.headers();
         let destination = &headers.destination;
         self.hold_routes(destination, route);
         if !route.targets.is_empty() || route.retained.is_some() {
             self.messages.push(encode(envelope)?);
-            self.bytes += size * route.targets.len().max(1);
+            self.bytes += envelope.stored_size() * route.targets.len().max(1);
         }
         let (message, is_delayed) = (self.messages.len(), is_delayed(headers) && id.is_none());
         let (state, due) = match (route.is_deferred, is_delayed) {
@@ -264,10 +304,10 @@ impl Request {
             queue: target.queue,
             state,
             rank: 9 - headers.priority.level(),
-            size,
             since: millis(headers.timestamp.max(headers.delivery_time)),
             destination: destination.clone(),
             message,
+            last: message,
             id,
             due,
             expires: Some(millis(headers.expiration)).filter(|time| *time != 0),
@@ -278,7 +318,7 @@ impl Request {
         }));
         own.retained.extend(route.retained.map(|key| {
             json!({
-                "topic": home_of(destination), "size": size, "key": key, "sender": sender,
+                "topic": home_of(destination), "key": key, "sender": sender,
                 "message_id": key_of(&[&headers.message_id.to_string()]),
                 "destination": destination, "message": message,
             })
@@ -289,7 +329,10 @@ impl Request {
         if let Some(at) = self.plain_send.filter(|_| is_plain)
             && let Some(Step::Send(all)) = self.steps.get_mut(at)
         {
-            all.copies.append(&mut own.copies);
+            match (all.copies.last_mut(), &own.copies[..]) {
+                (Some(run), [one]) if run.goes_on_with(one) => run.last = one.last,
+                _ => all.copies.append(&mut own.copies),
+            }
             all.retained.append(&mut own.retained);
             return Ok(at);
         }

@@ -1,9 +1,7 @@
 //! Messages and names as the tables hold them.
 
-use jms_core::json::{read_message, write_message};
-use jms_core::{
-    Destination, Envelope, Headers, Message, MessageId, ReceivedMessage, Result, Selector,
-};
+use jms_core::json::{read_message, write_briefly};
+use jms_core::{Destination, Envelope, Headers, Message, MessageId, Result, Selector};
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use tokio_postgres::Row;
@@ -49,8 +47,8 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 pub(crate) fn encode(envelope: &Envelope) -> Result<String> {
-    let mut line = Vec::with_capacity(envelope.stored_size() + 384);
-    write_message(&mut line, &ReceivedMessage::new(envelope.clone(), 1))?;
+    let mut line = Vec::with_capacity(envelope.stored_size() + 128);
+    write_briefly(&mut line, envelope)?;
     String::from_utf8(line).map_err(unreadable)
 }
 
@@ -83,6 +81,10 @@ pub(crate) struct Place {
     pub(crate) deliveries: i32,
 }
 
+pub(crate) fn snoozes_of(row: &Row) -> Result<u16> {
+    Ok(row.read::<i32>("snoozes")?.try_into().unwrap_or(u16::MAX))
+}
+
 /// A row of `entries`.
 pub(crate) struct Entry {
     pub(crate) place: Place,
@@ -106,7 +108,6 @@ impl Entry {
 
     pub(crate) fn at(place: Place, envelope: Envelope, row: &Row) -> Result<Self> {
         let failures = row.read::<i32>("failures")?.unsigned_abs();
-        let snoozes = row.read::<i32>("snoozes")?.try_into().unwrap_or(u16::MAX);
-        Ok(Self { place, envelope, failures, snoozes })
+        Ok(Self { place, envelope, failures, snoozes: snoozes_of(row)? })
     }
 }

@@ -163,7 +163,7 @@ impl Settler {
 
     async fn consume(&self, delivery: Delivery, session: &Session) -> HandlerResult {
         match self.mode {
-            AckMode::Transacted => session.commit().await?,
+            AckMode::Transacted => session.commit_last().await?,
             AckMode::Client => Box::pin(session.acknowledge()).await?,
             _ => Box::pin(delivery.ack()).await?,
         }

@@ -10,4 +10,4 @@ mod write;
 pub use draft::{Draft, GivenHeaders};
 pub use read::{read_message, read_selector_case};
 pub use value::{parse as read_value, priority as read_priority};
-pub use write::{write_map, write_message, write_stream};
+pub use write::{write_briefly, write_map, write_message, write_stream};

@@ -1,6 +1,8 @@
 //! From a message to a JSON line.
 
-use crate::{Body, MapBody, ObjectBody, ReceivedMessage, StreamBody, Value};
+use crate::{
+    Body, DeliveryMode, Envelope, MapBody, ObjectBody, Priority, ReceivedMessage, StreamBody, Value,
+};
 use base64::Engine;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
@@ -11,7 +13,13 @@ use crate::{Error, ErrorKind, Result};
 
 /// Appends a message as one line.
 pub fn write_message(buffer: &mut Vec<u8>, message: &ReceivedMessage) -> Result<()> {
-    write(buffer, &Json(message))
+    write(buffer, &Line(message.envelope(), Some(message)))
+}
+
+/// Appends a line that reads back as the same message, less its destination. It leaves out what a
+/// reader would assume.
+pub fn write_briefly(buffer: &mut Vec<u8>, envelope: &Envelope) -> Result<()> {
+    write(buffer, &Line(envelope, None))
 }
 
 /// Appends a map body.
@@ -33,14 +41,15 @@ fn write(buffer: &mut Vec<u8>, value: &impl Serialize) -> Result<()> {
 /// Something in the form of a JSON line, and not that of its own `Serialize`.
 struct Json<T>(T);
 
-struct HeadersOf<'a>(&'a ReceivedMessage);
+/// A message, and its delivery unless the line is brief.
+struct Line<'a>(&'a Envelope, Option<&'a ReceivedMessage>);
+struct HeadersOf<'a>(&'a Line<'a>);
+struct PropertiesOf<'a>(&'a Line<'a>);
 
-struct PropertiesOf<'a>(&'a ReceivedMessage);
-
-impl Serialize for Json<&ReceivedMessage> {
+impl Serialize for Line<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut line = serializer.serialize_map(None)?;
-        match self.0.body() {
+        match self.0.message().body() {
             Body::Empty => {}
             Body::Text(text) => line.serialize_entry("text", text)?,
             Body::Bytes(bytes) => line.serialize_entry("bytes", &BASE64.encode(bytes))?,
@@ -54,9 +63,11 @@ impl Serialize for Json<&ReceivedMessage> {
                 }
             },
         }
-        line.serialize_entry("headers", &HeadersOf(self.0))?;
-        line.serialize_entry("properties", &PropertiesOf(self.0))?;
-        if let Some(original) = self.0.envelope().message().original() {
+        line.serialize_entry("headers", &HeadersOf(self))?;
+        if self.1.is_some() || self.0.message().properties().len() > 0 {
+            line.serialize_entry("properties", &PropertiesOf(self))?;
+        }
+        if let Some(original) = self.0.message().original() {
             line.serialize_entry(ORIGINAL, &BASE64.encode(original))?;
         }
         line.end()
@@ -72,16 +83,30 @@ fn embeddable(object: &ObjectBody) -> Option<&RawValue> {
 
 impl Serialize for HeadersOf<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (message, headers) = (self.0, self.0.headers());
+        let Line(envelope, delivery) = self.0;
+        let (message, headers, is_full) =
+            (envelope.message(), envelope.headers(), delivery.is_some());
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("JMSMessageID", &headers.message_id)?;
-        map.serialize_entry("JMSDestination", &headers.destination)?;
-        map.serialize_entry("JMSDeliveryMode", headers.delivery_mode.as_str())?;
-        map.serialize_entry("JMSPriority", &headers.priority.level())?;
+        if is_full {
+            map.serialize_entry("JMSDestination", &headers.destination)?;
+        }
+        if is_full || headers.delivery_mode != DeliveryMode::default() {
+            map.serialize_entry("JMSDeliveryMode", headers.delivery_mode.as_str())?;
+        }
+        if is_full || headers.priority != Priority::DEFAULT {
+            map.serialize_entry("JMSPriority", &headers.priority.level())?;
+        }
         map.serialize_entry("JMSTimestamp", &headers.timestamp)?;
-        map.serialize_entry("JMSExpiration", &headers.expiration)?;
-        map.serialize_entry("JMSDeliveryTime", &headers.delivery_time)?;
-        map.serialize_entry("JMSRedelivered", &message.is_redelivered())?;
+        if is_full || headers.expiration != 0 {
+            map.serialize_entry("JMSExpiration", &headers.expiration)?;
+        }
+        if is_full || headers.delivery_time != headers.timestamp {
+            map.serialize_entry("JMSDeliveryTime", &headers.delivery_time)?;
+        }
+        if let Some(delivery) = delivery {
+            map.serialize_entry("JMSRedelivered", &delivery.is_redelivered())?;
+        }
         if let Some(id) = message.correlation_id() {
             map.serialize_entry("JMSCorrelationID", id)?;
         }
@@ -98,8 +123,15 @@ impl Serialize for HeadersOf<'_> {
 impl Serialize for PropertiesOf<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        for (name, value) in self.0.properties() {
-            map.serialize_entry(name, &Json(&Value::from(value)))?;
+        let mut add = |name: &str, value| map.serialize_entry(name, &Json(&Value::from(value)));
+        match self.0 {
+            Line(_, Some(delivery)) => {
+                delivery.properties().try_for_each(|(name, value)| add(name, value))?
+            }
+            Line(sent, None) => sent
+                .message()
+                .properties()
+                .try_for_each(|(name, value)| add(name, value.clone()))?,
         }
         map.end()
     }

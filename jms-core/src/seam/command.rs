@@ -221,13 +221,27 @@ pub struct Commit {
     /// [database](super::Transport::database) is given one.
     #[serde(skip)]
     pub enlisted: Option<Opaque>,
+    /// A consumer that fetches as soon as this has committed, with no call of the application's in
+    /// between. A backend may claim its next messages in the same round trip.
+    #[serde(skip)]
+    pub fetches_next: Option<ConsumerId>,
 }
 
 impl Commit {
     /// A transaction that does nothing yet.
     pub fn new(session: SessionId, transaction: OperationId) -> Self {
-        let (sends, acknowledged, records, rescheduled, enlisted) = Default::default();
-        Self { session, transaction, sends, acknowledged, records, rescheduled, enlisted }
+        let (sends, acknowledged, records, rescheduled) = Default::default();
+        let (enlisted, fetches_next) = (None, None);
+        Self {
+            session,
+            transaction,
+            sends,
+            acknowledged,
+            records,
+            rescheduled,
+            enlisted,
+            fetches_next,
+        }
     }
 
     /// What returns its messages, for a transport that refuses it without passing it on.

@@ -12,7 +12,8 @@ use super::shared::{Buffer, SessionCore};
 use super::unsettled::OpenTransaction;
 use crate::seam::dead_letters::{reason_at_the_limit, shortened_reason};
 use crate::seam::{
-    Answer, Command, Commit, Few, Opaque, OperationId, Outcome, RecordChange, Reply, Tag, Transfer,
+    Answer, Command, Commit, ConsumerId, Few, Opaque, OperationId, Outcome, RecordChange, Reply,
+    Tag, Transfer,
 };
 use crate::{AckMode, Capability, DeliveryMode, Error, ErrorKind, ReceivedMessage, Result};
 
@@ -197,12 +198,12 @@ impl SessionCore {
         self.observe_settling("snooze", None, snoozing).await
     }
 
-    pub(crate) async fn commit(&self) -> Result<()> {
+    pub(crate) async fn commit(&self, fetches_next: Option<ConsumerId>) -> Result<()> {
         self.check_transacted()?;
         if !self.is_observed() && self.commit_later() {
             return Ok(());
         }
-        Box::pin(self.observe_settling("commit", None, self.commit_transaction())).await
+        Box::pin(self.observe_settling("commit", None, self.commit_transaction(fetches_next))).await
     }
 
     /// As [`acknowledge_later`](Self::acknowledge_later), for a transaction that has only received.
@@ -215,7 +216,7 @@ impl SessionCore {
         is_kept
     }
 
-    async fn commit_transaction(&self) -> Result<()> {
+    async fn commit_transaction(&self, fetches_next: Option<ConsumerId>) -> Result<()> {
         if self.is_observed() && self.commit_later() {
             return Ok(());
         }
@@ -241,6 +242,7 @@ impl SessionCore {
             records,
             rescheduled,
             enlisted,
+            fetches_next,
             ..Commit::new(self.id, id)
         };
         let command = Command::Commit(Box::new(commit));

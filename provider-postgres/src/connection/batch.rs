@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jms_core::backend::refusals::{self, deadline_exceeded, gone};
 use jms_core::backend::{
-    Commit, Dedup, Opaque, OperationId, Outcome, Outgoing, RecordChange, Reply, Responder,
-    ScheduleChange, SessionId,
+    Commit, ConsumerId, Dedup, Opaque, OperationId, Outcome, Outgoing, RecordChange, Reply,
+    Responder, ScheduleChange, SessionId,
 };
 use jms_core::{Destination, Error, ErrorKind, Overflow, Result};
 use serde_json::json;
@@ -38,6 +38,7 @@ pub(super) struct Job {
     records: Vec<RecordChange>,
     rescheduled: Vec<ScheduleChange>,
     enlisted: Option<Opaque>,
+    fetches_next: Option<ConsumerId>,
     responder: Option<Responder>,
     /// The reply, if that does not depend on the database.
     reply: Option<Result<Reply>>,
@@ -120,6 +121,7 @@ impl Connection {
             records,
             rescheduled,
             enlisted,
+            fetches_next: commit.fetches_next,
             responder: Some(responder),
             reply: Some(Ok(Reply::Done)),
             waiting: None,
@@ -152,8 +154,9 @@ impl Connection {
             let settings = self.process.settings();
             let mut batch = self.gather(most, &settings).await?;
             let has_claims = self.jobs.is_empty() && (most == MOST_JOBS || batch.jobs.is_empty());
+            let next: Vec<_> = batch.jobs.iter().filter_map(|(job, _)| job.fetches_next).collect();
             let claims = if has_claims {
-                self.add_claims(&mut batch.request, &settings)
+                self.add_claims(&mut batch.request, &next, &settings)
             } else {
                 Vec::new()
             };
@@ -254,12 +257,18 @@ impl Connection {
     }
 
     async fn admit(&self, job: &Job, batch: &mut Batch, settings: &Settings) -> Result<Admission> {
-        let mut routes = Vec::with_capacity(job.sends.len());
+        let mut routes: Vec<Route> = Vec::with_capacity(job.sends.len());
         // A transaction passes a bound that its own acknowledgements relieve.
         let mut admitted: BTreeSet<_> =
             job.settled.iter().map(|(held, _)| held.terms.queue).collect();
         for Outgoing { envelope, replaces, .. } in &job.sends {
             let to = &envelope.headers().destination;
+            if let Some(same) = routes.last().filter(|route| {
+                to.is_queue() && route.targets.iter().any(|one| one.destination == *to)
+            }) {
+                routes.push(same.clone());
+                continue;
+            }
             let sends_there = |other: &&Job| {
                 other.sends.iter().any(|one| one.envelope.headers().destination == *to)
             };

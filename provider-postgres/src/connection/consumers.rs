@@ -56,6 +56,8 @@ pub(super) struct Consumer {
     pub(super) progress: Progress,
     /// With those whose settlement is under way.
     pub(super) held: usize,
+    /// The most messages that it has wanted to hold at a time.
+    pub(super) appetite: usize,
     /// The tag of its last transfer, so that consumers take turns.
     pub(super) last_served: u64,
     pub(super) is_open: bool,
@@ -91,6 +93,7 @@ impl Connection {
             waiter: None,
             progress,
             held: 0,
+            appetite: 0,
             last_served: self.last_tag,
             is_open: true,
         };

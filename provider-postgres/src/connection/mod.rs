@@ -5,6 +5,7 @@
 
 mod attach;
 mod batch;
+mod claims;
 mod consumers;
 mod fetching;
 mod replay;
@@ -63,6 +64,7 @@ struct Connection {
     parked: Vec<Job>,
     retry_parked: Option<Instant>,
     fetching: fetching::Agenda,
+    ahead: claims::Ahead,
     deadlines: Deadlines,
     /// Consumers that have closed, and have now settled all that they held.
     finished: Vec<ConsumerId>,
@@ -104,6 +106,7 @@ pub(crate) async fn open(
         parked: Vec::new(),
         retry_parked: None,
         fetching: fetching::Agenda::default(),
+        ahead: claims::Ahead::default(),
         deadlines: Deadlines::default(),
         finished: Vec::new(),
         last_tag: 0,
@@ -164,7 +167,8 @@ impl Connection {
     async fn serve(&mut self, inbox: &mut UnboundedReceiver<Event>) -> Result<Option<Responder>> {
         let mut events = Vec::new();
         loop {
-            let timers = [self.retry_parked, self.deadlines.next(), self.fetching.next()];
+            let timers =
+                [self.retry_parked, self.deadlines.next(), self.fetching.next(), self.ahead.next()];
             let next = timers.into_iter().flatten().min();
             tokio::select! {
                 biased;
@@ -185,6 +189,8 @@ impl Connection {
                     Event::Committed(job, outcome) => self.conclude_enlisted(*job, outcome),
                 }
             }
+            self.wake_on_time();
+            self.release_ahead(|_, until| until <= Instant::now());
             self.flush().await?;
         }
     }
@@ -217,6 +223,8 @@ impl Connection {
             // It only asks whether a consumer may prefetch, so it need not wait its turn.
             Command::Lease { .. } => responder.respond(Err(unsupported())),
             other => {
+                self.flush().await?;
+                self.release_ahead(|_, _| true);
                 self.flush().await?;
                 let reply = self.carry_out(other).await;
                 match reply {
@@ -271,6 +279,7 @@ impl Connection {
         let all: Vec<_> = self.consumers.keys().copied().collect();
         all.into_iter().for_each(|consumer| self.end_wait(consumer));
         self.flush().await?;
+        self.release_ahead(|_, _| true);
         self.withdraw(|_| true);
         self.flush().await?;
         if self.id.is_some() {

@@ -40,6 +40,8 @@ pub(super) struct Progress {
     holdups: Option<Option<String>>,
     /// How many entries it has passed since it last found one.
     drought: usize,
+    /// How many entries rivals may take between its offer and its claim.
+    crowd: usize,
     /// On a paced queue, the group that had the last turn.
     last_group: Option<i32>,
 }
@@ -102,7 +104,7 @@ impl Search {
             .chain(&progress.passed_returns)
             .copied()
             .collect();
-        let page = MOST_MESSAGES.min(self.demand + SPARE + progress.drought);
+        let page = MOST_MESSAGES.min(self.demand + SPARE + progress.drought + progress.crowd);
         let last_group = self.is_paced.then(|| progress.last_group.unwrap_or(-1));
         let limit = page as i32;
         let parameters = given![
@@ -179,10 +181,8 @@ impl Search {
             };
             self.progress.drought += usize::from(is_passed);
             match (is_passed, place.state, stops.get_mut(place.rank as usize)) {
-                (true, state::FRESH, _) => {
-                    drop(self.progress.passed.insert((place.rank, place.id)))
-                }
-                (true, ..) => drop(self.progress.passed_returns.insert(place.id)),
+                (true, state::FRESH, _) => self.progress.passed.extend([(place.rank, place.id)]),
+                (true, ..) => self.progress.passed_returns.extend([place.id]),
                 (false, state::FRESH, Some(stop)) => *stop = place.id.min(*stop),
                 (false, ..) => {}
             }
@@ -392,8 +392,10 @@ impl Connection {
     /// Does one round of the due fetches. An error ends the connection.
     pub(super) async fn search(&mut self) -> Result<()> {
         let (process, settings) = (self.process.clone(), self.process.settings());
-        let mut due: Vec<_> = self.fetching.due.iter().copied().collect();
-        due.sort_by_key(|id| self.consumers.get(id).map(|consumer| consumer.last_served));
+        let due = self.fetching.due.iter().filter_map(|id| self.consumers.get(id));
+        let mut due: Vec<_> = due.filter(|one| self.needs_search(one, &settings)).collect();
+        due.sort_by_key(|consumer| consumer.last_served);
+        let mut due: Vec<_> = due.into_iter().map(|consumer| consumer.terms.id).collect();
         due.truncate(if self.jobs.is_empty() { MOST_SEARCHES } else { 0 });
         if !due.is_empty()
             && let Err(error) = self.search_for(&due, &process, &settings).await
@@ -481,6 +483,8 @@ impl Connection {
                 None => throttle = Some(row.read::<Option<i64>>("number")?.map(i64::unsigned_abs)),
             }
         }
+        let lost = chosen.iter().take_while(|(entry, ..)| !taken.contains(&entry.place.id)).count();
+        progress.crowd = if throttle.is_some() { 0 } else { 2 * lost };
         let mut entries = Vec::new();
         for (mut entry, group, _) in
             chosen.into_iter().filter(|(entry, ..)| taken.contains(&entry.place.id))
@@ -491,7 +495,9 @@ impl Connection {
             progress.last_group = group;
             entries.push(entry);
         }
-        self.queues.entry(terms.queue).and_modify(|queue| queue.needs_search = !standing.is_plain);
+        // Returned messages that a claim has passed over would send it straight back here.
+        let needs_search = !standing.is_plain || (standing.has_returns && entries.is_empty());
+        self.queues.entry(terms.queue).and_modify(|queue| queue.needs_search = needs_search);
         self.consumers.entry(terms.id).and_modify(|consumer| consumer.progress = progress);
         match (throttle, next) {
             _ if !entries.is_empty() => self.hand_over(terms.id, entries, settings),

@@ -99,6 +99,8 @@ impl Connection {
         if !self.sessions.contains_key(&id) {
             return responder.respond(Err(gone("session")));
         }
+        // Nothing may overtake a message that goes back.
+        self.release_ahead(|other, _| other == id && *outcome != Outcome::Acknowledge);
         let (settled, settings) = (self.let_go(id, tags, outcome), self.process.settings());
         let is_dead_letter = |(held, _): &(Held, _)| held.terms.takes_dead_letters(&settings);
         let reply = match outcome {
@@ -123,6 +125,7 @@ impl Connection {
         let Some(session) = self.consumers.get(&id).map(|consumer| consumer.session) else {
             return responder.respond(Ok(Reply::Done));
         };
+        self.release_ahead(|other, _| other == session);
         let later =
             self.sessions.get(&session).into_iter().flat_map(|one| one.held.range(unseen_from..));
         let unseen: Vec<_> =

@@ -1,14 +1,17 @@
 -- One round trip for all that a connection has to do: its steps are carried out in order, and commit
 -- together. With no process, they are part of an application's own transaction.
 CREATE FUNCTION jms.exchange(_process integer, _version bigint, _steps jsonb, _messages text[])
-RETURNS TABLE (step integer, outcome text, number bigint, rank smallint, id bigint, destination text, message text)
-LANGUAGE plpgsql AS $$
+RETURNS TABLE (
+    step integer, outcome text, number bigint, rank smallint, id bigint, deliveries integer, snoozes integer,
+    destination text, message text
+) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     _step jsonb;
-    _outcome text;
     _holders bigint[];
     _count bigint;
+    _now bigint;
+    _standing record;
 BEGIN
     IF _process IS NOT NULL THEN
         IF jms.enter(_process) <> _version THEN
@@ -17,7 +20,7 @@ BEGIN
     END IF;
     FOR _at IN 0 .. jsonb_array_length(_steps) - 1 LOOP
         _step := _steps->_at;
-        _outcome := NULL;
+        outcome := NULL;
         CASE _step->>'do'
         WHEN 'claim' THEN
             _holders := _step->>'holders';
@@ -25,10 +28,19 @@ BEGIN
                 (_step->'keeps_order')::boolean, (_step->'floor')::bigint, _holders);
             GET DIAGNOSTICS _count = ROW_COUNT;
             IF _count < cardinality(_holders) THEN
-                _count := jms.clock();
-                RETURN QUERY SELECT _at, to_json(standing)::text, NULL::bigint, NULL::smallint, NULL::bigint, NULL, NULL
-                FROM jms.standing((_step->>'queue')::uuid, (_step->>'home')::uuid,
-                    (_step->'keeps_order')::boolean, _count) AS standing;
+                _now := jms.clock();
+                SELECT * INTO _standing FROM jms.standing((_step->>'queue')::uuid, (_step->>'home')::uuid,
+                    (_step->'keeps_order')::boolean, _now);
+                IF _count = 0 AND _standing.is_plain AND _standing.has_returns AND NOT _standing.is_paused THEN
+                    -- A batch takes returned and fresh messages together, which needs a search.
+                    IF (_step->'are_single')::boolean THEN
+                        RETURN QUERY SELECT _at, NULL::text, *
+                        FROM jms.claim_returned((_step->>'queue')::uuid, (_step->'floor')::bigint, _holders);
+                        GET DIAGNOSTICS _count = ROW_COUNT;
+                    END IF;
+                    _standing.is_plain := _count > 0;
+                END IF;
+                outcome := to_json(_standing);
             END IF;
         WHEN 'acknowledge' THEN
             IF NOT jms.remove(_step->'entries') THEN
@@ -36,13 +48,14 @@ BEGIN
                     USING ERRCODE = CASE WHEN _process IS NULL THEN 'JM004' ELSE 'JM002' END;
             END IF;
         WHEN 'send' THEN
-            _outcome := jms.deliver(_step, _messages);
+            outcome := jms.deliver(_step, _messages);
         WHEN 'number' THEN
             IF NOT jms.is_new(_step) THEN
                 RAISE 'some of these sends are repeats' USING ERRCODE = 'JM004';
             END IF;
         WHEN 'take' THEN
-            RETURN QUERY SELECT _at, NULL, not_before, NULL::smallint, its_id, NULL, NULL FROM jms.take(_step);
+            RETURN QUERY SELECT _at, NULL, not_before, NULL::smallint, its_id, NULL::integer, NULL::integer, NULL, NULL
+            FROM jms.take(_step);
         WHEN 'give_back' THEN
             PERFORM jms.give_back(_step->'entries');
         WHEN 'hold_routes' THEN
@@ -55,7 +68,7 @@ BEGIN
             PERFORM jms.drop_oldest(_step);
         WHEN 'cancel' THEN
             IF NOT jms.cancel((_step->>'queue')::uuid, (_step->>'key')::uuid) THEN
-                _outcome := 'absent';
+                outcome := 'absent';
                 IF _step ? 'refusal' THEN
                     RAISE '%', _step->>'refusal' USING ERRCODE = 'JM004';
                 END IF;
@@ -77,7 +90,7 @@ BEGIN
                         IS NOT DISTINCT FROM (excluded.every, excluded.cron, excluded.zone) AS is_same) AS terms);
         WHEN 'remove_schedule' THEN
             DELETE FROM jms.schedules WHERE name = _step->>'name';
-            _outcome := CASE WHEN NOT FOUND THEN 'absent' END;
+            outcome := CASE WHEN NOT FOUND THEN 'absent' END;
         WHEN 'advance_schedule' THEN
             UPDATE jms.schedules SET next = (_step->'to')::bigint
             WHERE name = _step->>'name' AND next = (_step->'from')::bigint AND origin = (_step->>'origin')::uuid;
@@ -103,8 +116,9 @@ BEGIN
         WHEN 'wake' THEN
             PERFORM jms.wake((_step->>'queue')::uuid);
         END CASE;
-        IF _outcome IS NOT NULL THEN
-            RETURN QUERY SELECT _at, _outcome, NULL::bigint, NULL::smallint, NULL::bigint, NULL, NULL;
+        IF outcome IS NOT NULL THEN
+            step := _at;
+            RETURN NEXT;
         END IF;
     END LOOP;
 END $$;

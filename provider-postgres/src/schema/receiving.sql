@@ -1,28 +1,30 @@
 -- Handing messages to consumers, and settling them.
 
--- What a consumer has to know of a queue beside its messages. A queue is plain if its next messages
--- are simply its first fresh ones.
+-- What a consumer has to know of a queue beside its messages. A queue is plain if any consumer can
+-- simply take its first ready messages.
 CREATE FUNCTION jms.standing(_queue uuid, _home uuid, _keeps_order boolean, _now bigint)
-RETURNS TABLE (is_paused boolean, is_plain boolean, fate text, has_backoff boolean, next_due bigint)
+RETURNS TABLE (is_paused boolean, is_plain boolean, has_returns boolean, fate text, has_backoff boolean, next_due bigint)
 LANGUAGE sql STABLE AS $$
     SELECT
         EXISTS (SELECT FROM jms.pauses WHERE key = _home),
-        NOT EXISTS (SELECT FROM jms.entries WHERE queue = _queue AND state <= CASE
-                WHEN NOT _keeps_order THEN 0 ELSE 1 END AND (state = 0 OR NOT EXISTS (
-                    SELECT FROM jms.consumers WHERE queue = _queue AND is_open AND selector IS NULL OFFSET 1)))
-            AND NOT EXISTS (SELECT FROM jms.entries WHERE queue = _queue AND due <= _now AND state < 6)
+        NOT EXISTS (SELECT FROM jms.entries WHERE queue = _queue AND due <= _now AND state < 6)
             AND NOT EXISTS (SELECT FROM jms.entries
-                WHERE queue = _queue AND (grp IS NOT NULL OR size > 65536) AND state < 3),
+                WHERE queue = _queue AND (grp IS NOT NULL OR size > 65536 OR state = 0 AND failures > 0) AND state < 3)
+            AND (NOT _keeps_order OR NOT EXISTS (SELECT FROM jms.entries WHERE queue = _queue AND state = 1)
+                OR EXISTS (SELECT FROM jms.consumers WHERE queue = _queue AND is_open AND selector IS NULL OFFSET 1)),
+        EXISTS (SELECT FROM jms.entries WHERE queue = _queue AND state = 0),
         (SELECT fate FROM jms.subscriptions WHERE queue = _queue),
         EXISTS (SELECT FROM jms.entries WHERE queue = _queue AND state = 1),
         (SELECT min(due) FROM jms.entries WHERE queue = _queue AND due IS NOT NULL AND state < 6)
 $$;
 
--- Gives each of `_holders` in turn the next message of a plain queue. No fresh entry has an id below
+CREATE TYPE jms.claimed AS (
+    holder bigint, rank smallint, id bigint, deliveries integer, snoozes integer, destination text, message text);
+
+-- Gives each of `_holders` in turn the next fresh message of a plain queue. No fresh entry has an id below
 -- `_floor`, so the search passes over the dead rows that vacuum has yet to remove.
 CREATE FUNCTION jms.claim(_queue uuid, _home uuid, _keeps_order boolean, _floor bigint, _holders bigint[])
-RETURNS TABLE (consumer bigint, its_rank smallint, its_id bigint, its_destination text, its_message text)
-LANGUAGE plpgsql AS $$
+RETURNS SETOF jms.claimed LANGUAGE plpgsql AS $$
 DECLARE
     _now bigint := jms.clock();
     _wanted integer := cardinality(_holders);
@@ -36,11 +38,36 @@ BEGIN
                     AND (expires IS NULL OR expires > _now)
                 ORDER BY id LIMIT _wanted FOR UPDATE SKIP LOCKED) AS one
             LIMIT _wanted) AS places
-        FROM jms.standing(_queue, _home, _keeps_order, _now) WHERE is_plain AND NOT is_paused)
+        FROM jms.standing(_queue, _home, _keeps_order, _now) WHERE is_plain AND NOT is_paused AND NOT has_returns)
     UPDATE jms.entries
     SET state = 3, deliveries = 1, holder = _holders[array_position((SELECT places FROM next), ctid)]
     WHERE ctid = ANY ((SELECT places FROM next)::tid[])
-    RETURNING holder, rank, id, destination, message;
+    RETURNING holder, rank, id, deliveries, snoozes, destination, message;
+END $$;
+
+-- The same for the returned messages that come before all the fresh ones.
+CREATE FUNCTION jms.claim_returned(_queue uuid, _floor bigint, _holders bigint[]) RETURNS SETOF jms.claimed
+LANGUAGE plpgsql AS $$
+DECLARE
+    _now bigint := jms.clock();
+BEGIN
+    RETURN QUERY
+    WITH fresh AS MATERIALIZED (
+        SELECT one.* FROM generate_series(0, 9) AS ranks (rank), LATERAL (
+            SELECT rank, id FROM jms.entries
+            WHERE queue = _queue AND state = 2 AND rank = ranks.rank AND id >= _floor ORDER BY id LIMIT 1) AS one
+        LIMIT 1
+    ), next AS MATERIALIZED (
+        SELECT ARRAY(
+            SELECT ctid FROM jms.entries
+            WHERE queue = _queue AND state = 0 AND (expires IS NULL OR expires > _now)
+                AND (rank, id) < (coalesce((SELECT rank FROM fresh), 10::smallint), coalesce((SELECT id FROM fresh), 0))
+            ORDER BY rank, id LIMIT cardinality(_holders) FOR UPDATE SKIP LOCKED) AS places
+        FROM jms.standing(_queue, NULL, false, _now) WHERE is_plain)
+    UPDATE jms.entries
+    SET state = 3, deliveries = deliveries + 1, holder = _holders[array_position((SELECT places FROM next), ctid)]
+    WHERE ctid = ANY ((SELECT places FROM next)::tid[])
+    RETURNING holder, rank, id, deliveries, snoozes, destination, message;
 END $$;
 
 -- Makes ready what has waited long enough.
@@ -219,19 +246,25 @@ END $$;
 -- deliveries are a claim's proof, so a consumer that has lost its claim deletes nothing.
 CREATE FUNCTION jms.remove(_entries jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
+    _alike jsonb;
+    _ids bigint[];
+    _holders bigint[];
     _removed bigint;
 BEGIN
-    WITH named AS MATERIALIZED (
-        SELECT holder, (
-            SELECT ctid FROM jms.entries AS one
-            WHERE one.queue = given.queue AND one.state = given.state AND one.rank = given.rank
-                AND one.id = given.id AND one.holder = given.holder AND one.deliveries = given.deliveries) AS place
-        FROM jsonb_to_recordset(_entries) AS given (
-            queue uuid, state smallint, rank smallint, id bigint, holder bigint, deliveries integer))
-    DELETE FROM jms.entries
-    WHERE ctid = ANY (ARRAY(SELECT place FROM named)) AND holder = ANY (ARRAY(SELECT DISTINCT holder FROM named));
-    GET DIAGNOSTICS _removed = ROW_COUNT;
-    RETURN _removed = jsonb_array_length(_entries);
+    FOR _at IN 0 .. jsonb_array_length(_entries) - 1 LOOP
+        _alike := _entries->_at;
+        _ids := _alike->>'ids';
+        _holders := _alike->>'holders';
+        DELETE FROM jms.entries
+        WHERE queue = (_alike->>'queue')::uuid AND state = (_alike->'state')::smallint
+            AND rank = (_alike->'rank')::smallint AND id = ANY (_ids)
+            AND deliveries = (_alike->'deliveries')::integer AND holder = ANY (_holders);
+        GET DIAGNOSTICS _removed = ROW_COUNT;
+        IF _removed < cardinality(_ids) THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
 END $$;
 
 -- Puts held entries back.

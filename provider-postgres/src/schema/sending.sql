@@ -74,12 +74,13 @@ CREATE FUNCTION jms.put(_copies jsonb, _messages text[]) RETURNS void LANGUAGE p
 BEGIN
     INSERT INTO jms.entries
         (queue, state, rank, size, id, since, due, expires, grp, is_volatile, delay_key, sender, destination, message)
-    SELECT queue, state, rank, size, coalesce(id, nextval('jms.ids')), since, due, expires, grp,
-        is_volatile IS TRUE, delay_key, sender, destination, _messages[message]
-    FROM jsonb_to_recordset(_copies) AS copies (
-        queue uuid, state smallint, rank smallint, size integer, id bigint, since bigint, due bigint,
-        expires bigint, grp integer, is_volatile boolean, delay_key uuid, sender uuid, destination text,
-        message integer);
+    SELECT queue, state, rank, octet_length(line), coalesce(id, nextval('jms.ids')), since, due, expires, grp,
+        is_volatile IS TRUE, delay_key, sender, destination, line
+    FROM (
+        SELECT *, unnest(_messages[message:last]) AS line FROM jsonb_to_recordset(_copies) AS runs (
+            queue uuid, state smallint, rank smallint, id bigint, since bigint, due bigint, expires bigint,
+            grp integer, is_volatile boolean, delay_key uuid, sender uuid, destination text,
+            message integer, last integer)) AS copies;
 END $$;
 
 -- Gives 'duplicate', 'replaced' or nothing.
@@ -112,9 +113,10 @@ BEGIN
     END IF;
     IF _step ? 'retained' THEN
         INSERT INTO jms.retained
-        SELECT topic, nextval('jms.ids'), jms.clock(), size, key, message_id, sender, destination, _messages[message]
+        SELECT topic, nextval('jms.ids'), jms.clock(), octet_length(_messages[message]), key, message_id, sender,
+            destination, _messages[message]
         FROM jsonb_to_recordset(_step->'retained') AS kept (
-            topic uuid, size integer, key uuid, message_id uuid, sender uuid, destination text, message integer);
+            topic uuid, key uuid, message_id uuid, sender uuid, destination text, message integer);
     END IF;
     RETURN _outcome;
 END $$;

@@ -34,6 +34,7 @@ CREATE TABLE jms.entries (
     state smallint NOT NULL,
     -- 9 less the priority.
     rank smallint NOT NULL,
+    -- The length of the message.
     size integer NOT NULL,
     id bigint NOT NULL,
     holder bigint NOT NULL DEFAULT 0,
@@ -53,7 +54,7 @@ CREATE TABLE jms.entries (
     sender uuid,
     destination text NOT NULL,
     error text,
-    -- A line of the JSON that `jms browse --json` prints.
+    -- A JSON line, as `jms send --jsonl` reads it.
     message text NOT NULL,
     PRIMARY KEY (queue, state, rank, id)
 ) WITH (
@@ -65,7 +66,7 @@ CREATE INDEX entries_due ON jms.entries (queue, due, id) WHERE due IS NOT NULL A
 CREATE INDEX entries_unrouted ON jms.entries (due, id) WHERE state = 6;
 CREATE INDEX entries_expiry ON jms.entries (expires) WHERE expires IS NOT NULL AND state <> 3;
 CREATE INDEX entries_special ON jms.entries (queue, grp, state, rank, id)
-    WHERE (grp IS NOT NULL OR size > 65536) AND state < 3;
+    WHERE (grp IS NOT NULL OR size > 65536 OR state = 0 AND failures > 0) AND state < 3;
 CREATE UNIQUE INDEX entries_keyed ON jms.entries (queue, delay_key) WHERE delay_key IS NOT NULL;
 
 -- What topics keep for later subscriptions.

@@ -73,7 +73,7 @@ impl Server {
         server
             .run("initdb", "-D data -U postgres -A trust -E UTF8 --locale=C --no-sync".split(' '));
         server.configure(
-            "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nshared_buffers = 32MB",
+            "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nshared_buffers = 32MB\nmax_connections = 200",
         );
         server.up();
         server

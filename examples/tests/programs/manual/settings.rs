@@ -70,7 +70,7 @@ async fn the_directory_loads_and_takes_an_order() -> jms_api::Result<()> {
 
 #[tokio::test]
 async fn urls_with_parameters_are_valid() {
-    const SCHEMES: [&str; 5] = ["file:", "mem:", "multicast:", "soap", "amqp"];
+    const SCHEMES: [&str; 6] = ["file:", "mem:", "multicast:", "postgres:", "soap", "amqp"];
     let mut checked = 0;
     for page in Page::all() {
         let words = page.text.split(|c: char| c.is_whitespace() || "`'\"".contains(c));
@@ -86,7 +86,13 @@ async fn urls_with_parameters_are_valid() {
 /// What the providers say they take, as they refuse something else.
 async fn parameters_taken() -> BTreeSet<String> {
     let mut taken = BTreeSet::new();
-    for url in ["file:data?", "multicast://239.255.77.1:1?dir=a&", "soaps://h?", "amqps://h?"] {
+    for url in [
+        "file:data?",
+        "multicast://239.255.77.1:1?dir=a&",
+        "soaps://h?",
+        "amqps://h?",
+        "postgres://h?",
+    ] {
         let refusal = check(&format!("{url}zzzzzzzz=1")).await.unwrap_err().to_string();
         let (_, list) = refusal.rsplit_once("one of ").expect(&refusal);
         taken.extend(list.split(", ").map(String::from));

@@ -116,7 +116,13 @@ impl ListenerContext {
 
     /// See [`Session::commit`](crate::Session::commit).
     pub async fn commit(&self) -> Result<()> {
-        self.session().commit().await
+        self.session().commit(None).await
+    }
+
+    /// As [`commit`](Self::commit), as the last thing that the listener does with its message.
+    #[doc(hidden)]
+    pub async fn commit_last(&self) -> Result<()> {
+        self.session().commit(Some(self.0.consumer.id)).await
     }
 
     /// See [`Session::rollback`](crate::Session::rollback).

@@ -223,7 +223,7 @@ impl Dispatcher {
     ) -> Result<()> {
         let (session, tag) = (&self.session, self.unsettled.take());
         match session.mode {
-            AckMode::Transacted if !self.manual_commit => session.commit().await,
+            AckMode::Transacted if !self.manual_commit => session.commit(None).await,
             AckMode::Auto | AckMode::DupsOk => {
                 let Some(tag) = tag.filter(|tag| !session.acknowledge_later(Some(*tag))) else {
                     return Ok(());

@@ -112,7 +112,7 @@ impl Session for SessionHandle {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.0.commit().await
+        self.0.commit(None).await
     }
 
     async fn rollback(&mut self) -> Result<()> {
