@@ -26,6 +26,7 @@ ruff check "${ruff[@]}"
 mypy --strict .ci/layers.py
 python3 .ci/layers.py
 eslint
+tsc --project console
 cargo deny --locked check licenses bans sources
 
 cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
+use jms_api::console::AUDIT_TARGET;
 use jms_core::internal::Passwords;
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::filter_fn;
@@ -18,16 +19,22 @@ pub(crate) fn say(line: impl Display) {
     let _ = Redacted.write_all(format!("{line}\n").as_bytes());
 }
 
-/// Shows what the library warns of, such as a torn tail that it recovered from.
-pub(crate) fn show_library_warnings() {
+/// Shows what the library warns of, such as a torn tail that it recovered from, and what the users of a
+/// console do.
+pub(crate) fn show_library_warnings(is_server: bool) {
+    let level = if is_server { Level::INFO } else { Level::WARN };
     let subscriber = tracing_subscriber::fmt()
-        .with_max_level(Level::WARN)
+        .with_max_level(level)
         .with_writer(|| Redacted)
         .with_target(false)
         .without_time()
         .log_internal_errors(false);
     // This fails only if there is a subscriber already.
-    let _ = subscriber.finish().with(filter_fn(|event| !is_reported_anyway(event))).try_init();
+    let _ = subscriber.finish().with(filter_fn(is_shown).with_max_level_hint(level)).try_init();
+}
+
+fn is_shown(event: &Metadata<'_>) -> bool {
+    event.target() == AUDIT_TARGET || *event.level() <= Level::WARN && !is_reported_anyway(event)
 }
 
 /// The error that ends a bridge is also the command's.

@@ -53,7 +53,7 @@ fn main() -> ExitCode {
     };
     // The suite provokes the library's warnings on purpose.
     if !matches!(arguments.command, Command::Conformance(_)) {
-        diagnostics::show_library_warnings();
+        diagnostics::show_library_warnings(matches!(arguments.command, Command::Serve(_)));
     }
     match run(arguments, &matches) {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,7 +6,8 @@ use jms_core::{Capabilities, Capability};
 pub fn capabilities(is_durable: bool) -> Capabilities {
     use Capability::*;
 
-    let alone = [MessageGroups, DelayKeys, Schedules, Snoozing, Pacing, Retention, IdleWaiting];
+    let alone =
+        [MessageGroups, DelayKeys, Schedules, Snoozing, Pacing, Retention, IdleWaiting, Inspection];
     let offered = alone.into_iter().fold(hosted_capabilities(), Capabilities::with);
     if is_durable { offered } else { offered.without(Persistence) }
 }

@@ -32,7 +32,7 @@
 //!
 //! A service is built on a [`container`], and asks others through [`request`]. Every operation has a
 //! `tracing` span. The feature `opentelemetry` carries traces from sender to handler, and `metrics`
-//! adds metrics.
+//! adds metrics. With `console`, a program can serve a web console and a JSON API.
 //!
 //! # Errors
 //!
@@ -83,6 +83,12 @@ pub mod amqp {
     pub use jms_provider_amqp::AmqpProvider;
     #[cfg(feature = "amqp-server")]
     pub use jms_provider_amqp::{Admission, Listener, Server, ServerOptions};
+}
+
+/// The web console and the JSON API, over any provider.
+#[cfg(feature = "console")]
+pub mod console {
+    pub use jms_console::{AUDIT_TARGET, Admission, Console, ConsoleOptions, Listener};
 }
 
 /// The peer behind a `multicast:` URL: its neighbours, its counters and what it holds.

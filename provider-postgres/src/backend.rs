@@ -55,6 +55,7 @@ fn metadata() -> Metadata {
         Pacing,
         Retention,
         IdleWaiting,
+        Inspection,
     ]);
     Metadata::new("jms-provider-postgres", env!("CARGO_PKG_VERSION"), offered)
 }

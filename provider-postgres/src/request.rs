@@ -172,6 +172,8 @@ pub(crate) struct Request {
     pub(crate) bytes: usize,
     /// The queues whose consumers may find something new.
     pub(crate) wakes: BTreeSet<Uuid>,
+    /// How many entries it takes out of each queue.
+    pub(crate) departures: BTreeMap<Uuid, i64>,
 }
 
 /// The reply for a step that has given this outcome.
@@ -209,6 +211,7 @@ impl Request {
     }
 
     pub(crate) fn acknowledge(&mut self, place: Place) {
+        *self.departures.entry(place.queue).or_default() += 1;
         let at = self
             .acknowledgement
             .unwrap_or_else(|| self.push(Step::Acknowledge { entries: Removal::default() }));
@@ -222,7 +225,10 @@ impl Request {
     pub(crate) fn remove(&mut self, entries: &[Place]) {
         self.wakes.extend(entries.iter().map(|entry| entry.queue));
         let mut removal = Removal::default();
-        entries.iter().for_each(|entry| removal.add(*entry));
+        for entry in entries {
+            removal.add(*entry);
+            *self.departures.entry(entry.queue).or_default() += 1;
+        }
         self.add(json!({"do": "remove", "entries": removal}));
     }
 

@@ -55,6 +55,7 @@ pub(crate) async fn run(process: Arc<Process>, listens: bool) {
             error = repeat(|| sparingly(poll, look(process, true))) => error,
             error = repeat(|| sparingly(SLOW, process.reap(None))) => error,
             error = repeat(|| sparingly(SLOW, sweep(process))) => error,
+            error = repeat(|| sparingly(SLOW, process.report_departures())) => error,
             error = async { sleep(TIDYING).await; repeat(|| sparingly(TIDYING, tidy(process))).await } => error,
         }
     };

@@ -10,7 +10,7 @@ use jms_api::{
 };
 use jms_core::internal::epoch_millis;
 
-use super::operations::describe_backoff;
+use super::operations::{describe_backoff, subscription_id};
 use super::receive::Printing;
 use crate::diagnostics;
 use crate::failure::{Failure, Result};
@@ -23,8 +23,16 @@ use crate::provider::Provider;
 #[derive(Args)]
 #[command(mut_arg("idle", |idle| idle.hide(true)))]
 pub(crate) struct Arguments {
-    /// queue:NAME, or a bare name
+    /// queue:NAME or a bare name, or topic:NAME with --subscription or --retained
     queue: String,
+
+    /// Show the messages of this subscription to the topic, by its name or id
+    #[arg(long, value_name = "NAME")]
+    subscription: Option<String>,
+
+    /// Show the messages that the topic retains
+    #[arg(long, conflicts_with_all = ["subscription", "all"])]
+    retained: bool,
 
     /// Show only the messages for which this condition is true
     #[arg(long, allow_hyphen_values = true)]
@@ -40,18 +48,27 @@ pub(crate) struct Arguments {
 }
 
 pub(super) async fn run(
-    Arguments { queue, selector, all, printing }: Arguments,
+    Arguments { queue, subscription, retained, selector, all, printing }: Arguments,
     provider: &Provider,
     interrupt: &Interrupt,
 ) -> Result<()> {
     let options = selector.into_iter().fold(BrowseOptions::new(), BrowseOptions::selector);
     let options = if all { options.operator_view() } else { options };
+    let options = if retained { options.retained() } else { options };
     let queue = provider.destination(&queue)?;
     let visitor = provider.visiting_peer()?;
     let own = provider.looking_at_the_store();
     let own = if visitor.is_some() { own.ok() } else { Some(own?) };
     let left = printing.count.unwrap_or(usize::MAX);
-    let mut listing = Listing { queue, options, is_whole: all, printing, left, interrupt };
+    let mut listing = Listing {
+        queue,
+        subscription,
+        options,
+        is_whole: all || retained,
+        printing,
+        left,
+        interrupt,
+    };
 
     // A peer that is running shows what is in its directory a second time.
     let mut stored = HashSet::new();
@@ -70,6 +87,7 @@ pub(super) async fn run(
 
 struct Listing<'a> {
     queue: Destination,
+    subscription: Option<String>,
     options: BrowseOptions,
     is_whole: bool,
     printing: Printing,
@@ -87,7 +105,16 @@ impl Listing<'_> {
         let (interrupt, queue) = (self.interrupt, self.queue.clone());
         let work = async |connection: &dyn Connection| {
             let session = interrupt.or_give_up(connection.create_session(AckMode::Auto)).await??;
-            let opening = session.create_browser_with(&queue, self.options.clone());
+            let id = match &self.subscription {
+                Some(name) => Some(
+                    interrupt
+                        .or_give_up(subscription_id(&*connection.admin(), &queue, name))
+                        .await??,
+                ),
+                None => None,
+            };
+            let options = id.into_iter().fold(self.options.clone(), BrowseOptions::subscription);
+            let opening = session.create_browser_with(&queue, options);
             let mut browser = interrupt.or_give_up(opening).await??;
             let mut output = Output::new(interrupt);
             let scan = self.print_all(&mut *browser, &mut output, is_new).await;
@@ -95,7 +122,7 @@ impl Listing<'_> {
             match (&scan, &flushed) {
                 (Ok(Some(_)), Ok(())) if self.is_whole => {}
                 (Ok(Some(shown)), Ok(())) => {
-                    let telling = tell_what_is_left_out(&queue, *shown, connection);
+                    let telling = tell_what_is_left_out(&queue, id, *shown, connection);
                     interrupt.unless_requested(telling).await;
                 }
                 _ => self.left = 0,
@@ -149,10 +176,19 @@ fn unless_closed(unwritten: Unwritten) -> Result<()> {
     }
 }
 
-async fn tell_what_is_left_out(queue: &Destination, shown: u64, connection: &dyn Connection) {
+async fn tell_what_is_left_out(
+    queue: &Destination,
+    subscription: Option<u64>,
+    shown: u64,
+    connection: &dyn Connection,
+) {
     // Not every provider has statistics.
     let all = connection.admin().stats().await.unwrap_or_default();
-    let Some(stats) = all.iter().find(|one| one.destination == *queue) else { return };
+    let Some(stats) =
+        all.iter().find(|one| one.destination == *queue && one.subscription_id == subscription)
+    else {
+        return;
+    };
     let aside = stats.delayed + stats.in_flight;
     let left_out = aside.min(stats.depth.saturating_sub(shown));
     if left_out > 0 {

@@ -31,7 +31,7 @@ pub(crate) enum Command {
     Send(send::Arguments),
     /// Cancel a delayed message by its key
     Cancel(cancel::Arguments),
-    /// Add, list and remove messages that are sent again and again
+    /// Add, list, run and remove messages that are sent again and again
     #[command(subcommand)]
     Schedule(schedule::Command),
     /// Print messages, and acknowledge those that were printed
@@ -52,7 +52,7 @@ pub(crate) enum Command {
     Repair,
     /// Print the SQL that creates a store in PostgreSQL
     Schema(schema::Arguments),
-    /// Serve the provider over HTTP and AMQP 1.0
+    /// Serve a web console, a JSON API, SOAP and AMQP 1.0
     Serve(Box<serve::Arguments>),
     /// Add and remove a server's users
     #[command(subcommand)]

@@ -1,11 +1,13 @@
 //! `jms schedule`.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
-use jiff::Timestamp;
-use jms_api::{CatchUp, Message, Priority, Recurrence, Schedule, Session, StoredSchedule};
-use serde_json::{Value, json};
+use jms_api::json::{describe_schedule, next_times};
+use jms_api::{
+    CatchUp, Connection, Message, Priority, Recurrence, Schedule, Session, StoredSchedule,
+};
+use serde_json::Value;
 
 use crate::diagnostics;
 use crate::failure::{Failure, Result};
@@ -14,9 +16,6 @@ use crate::options::{self, Property};
 use crate::output::print;
 use crate::provider::Provider;
 use crate::table::{self, printable};
-
-/// The occurrences that a list shows of each schedule.
-const UPCOMING: usize = 3;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -27,6 +26,11 @@ pub(crate) enum Command {
         /// Print one line of JSON: an array with an object for each schedule
         #[arg(long)]
         json: bool,
+    },
+    /// Send a schedule's message now, beside its occurrences
+    Run {
+        /// The name that was given to `schedule add`
+        name: String,
     },
     /// Delete a schedule. What it has sent stays
     Remove {
@@ -86,11 +90,12 @@ impl Command {
             Self::List { json } => {
                 let all = provider.looking_at_the_store()?.with_session(read).await?;
                 if json {
-                    all.iter().map(as_json).collect::<Value>().to_string()
+                    all.iter().map(describe_schedule).collect::<Value>().to_string()
                 } else {
                     list(&all)
                 }
             }
+            Self::Run { name } => run_now(&name, provider).await?,
             Self::Remove { name } => remove(&name, provider).await?,
         };
         print(report, interrupt).await
@@ -130,7 +135,18 @@ async fn remove(name: &str, provider: &Provider) -> Result<String> {
     if provider.with_session(async |session| session.remove_schedule(name).await).await? {
         return Ok(format!("removed the schedule {name:?}"));
     }
-    Err(Failure::bad_input(format!("there is no schedule {name:?}; `jms schedule list` shows all")))
+    Err(no_such(name))
+}
+
+async fn run_now(name: &str, provider: &Provider) -> Result<String> {
+    provider.require_store()?;
+    let run = async |connection: &dyn Connection| Ok(connection.admin().run_schedule(name).await?);
+    let receipt = provider.with_connection(None, run).await?.ok_or_else(|| no_such(name))?;
+    Ok(format!("sent {} to {}", receipt.message_id, printable(&receipt.destination.to_string())))
+}
+
+fn no_such(name: &str) -> Failure {
+    Failure::bad_input(format!("there is no schedule {name:?}; `jms schedule list` shows all"))
 }
 
 fn list(all: &[StoredSchedule]) -> String {
@@ -141,36 +157,4 @@ fn list(all: &[StoredSchedule]) -> String {
         [name, destination, recurrence, next_times(stored).join("  ")]
     };
     table::aligned(["NAME", "DESTINATION", "WHEN", "NEXT"], all.iter().map(row), 0..0)
-}
-
-fn as_json(stored: &StoredSchedule) -> Value {
-    let Schedule { name, destination, recurrence, message, catch_up, .. } = &stored.schedule;
-    let (cron, zone) = recurrence.line_and_zone().unzip();
-    json!({
-        "name": name,
-        "destination": destination.to_string(),
-        "cron": cron,
-        "zone": zone,
-        "every_seconds": recurrence.interval().map(|interval| interval.as_secs_f64()),
-        "catch_up": catch_up.as_str(),
-        "text": message.body().text().ok(),
-        "next": next_times(stored),
-    })
-}
-
-/// In RFC 3339, as the clocks of the schedule's zone show them.
-fn next_times(stored: &StoredSchedule) -> Vec<String> {
-    let recurrence = &stored.schedule.recurrence;
-    let precision = match recurrence.interval() {
-        Some(interval) if interval.subsec_nanos() > 0 => 3,
-        _ => 0,
-    };
-    let written = |time: SystemTime| {
-        let time = Timestamp::try_from(time).ok()?;
-        let Some((_, zone)) = recurrence.line_and_zone().filter(|(_, zone)| *zone != "UTC") else {
-            return Some(format!("{time:.precision$}"));
-        };
-        Some(time.display_with_offset(time.in_tz(zone).ok()?.offset()).to_string())
-    };
-    stored.upcoming().take(UPCOMING).map_while(written).collect()
 }

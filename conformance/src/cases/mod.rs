@@ -13,6 +13,7 @@ mod faults;
 mod groups;
 mod headers;
 mod idleness;
+mod inspection;
 mod kit;
 mod limits;
 mod listeners;
@@ -74,6 +75,7 @@ pub(crate) fn all() -> Vec<Case> {
         limits::cases,
         once_only::cases,
         administration::cases,
+        inspection::cases,
         cancellation::cases,
         load::cases,
     ];

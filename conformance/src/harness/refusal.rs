@@ -61,6 +61,7 @@ pub(crate) async fn make_use_of(env: &Env, capability: Capability) -> Result<()>
         Forwarding => send(options.forward(producer.send(Message::empty()).await?.headers())).await,
         Backlogs => session.create_consumer((&queue).into()).await?.backlog().await.map(drop),
         Administration => connection.admin().stats().await.map(drop),
+        Inspection => connection.admin().connections().await.map(drop),
         DelayKeys => send(options.delay_key("key")).await,
         Schedules => session.schedules().await.map(drop),
         Snoozing => {

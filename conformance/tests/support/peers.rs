@@ -37,7 +37,8 @@ pub(crate) fn runner(layout: Layout) -> Runner {
         Ok(Peers { pool: Arc::new(pool), backend: None })
     });
     use Capability::*;
-    let lacking = [MessageGroups, DelayKeys, Schedules, Snoozing, Pacing, Retention, IdleWaiting];
+    let lacking =
+        [MessageGroups, DelayKeys, Schedules, Snoozing, Pacing, Retention, IdleWaiting, Inspection];
     Runner::new(suite).skip_only_for(lacking.map(Need::Capability))
 }
 

@@ -88,6 +88,20 @@ impl Engine {
         self.remember_failure(id, place, is_stored, failure);
     }
 
+    /// Has a message that is backing off wait no longer. It keeps its last error.
+    pub(super) fn cut_backoff_short(&mut self, id: QueueId, place: Place, is_stored: bool) {
+        let Some(failure) =
+            self.queues.get_mut(&id).and_then(|queue| queue.backlog.failures.get_mut(&place))
+        else {
+            return;
+        };
+        (failure.not_before, failure.retry_at, failure.wait) = (self.now.steady, self.now.wall, 0);
+        if is_stored {
+            self.log.write(&failure.record(id, place));
+        }
+        self.end_backoff(id, place);
+    }
+
     pub(super) fn remember_failure(
         &mut self,
         id: QueueId,

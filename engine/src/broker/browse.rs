@@ -1,12 +1,13 @@
-//! Reading a queue without consuming.
+//! Reading a queue, a subscription or a topic's past without consuming.
 
 use jms_core::Result;
-use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply};
+use jms_core::backend::{Answer, Browse, Browsed, MessageState, Reply, Responder};
 
 use super::Engine;
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::clients::ask_again_later;
-use crate::state::ids::{ConnectionId, Place};
+use crate::state::ids::{ConnectionId, Place, QueueId};
+use crate::state::readers::{Reader, Retained};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -28,12 +29,57 @@ pub struct Page {
     pub next: Option<u64>,
 }
 
+fn has_room(browse: &Browse, messages: usize, bytes: usize) -> bool {
+    messages < browse.limit.max(1) as usize && bytes < PAGE_BYTES
+}
+
 impl Engine {
+    fn browse_past(&mut self, browse: &Browse) -> Answer {
+        let (number, (responder, pending)) = (self.next_number(), Responder::pair());
+        let position = self.position_at(browse.from);
+        self.readers.browsers.insert(number, (browse.clone(), position, responder));
+        self.read_past(Reader::Browser(number));
+        if !self.readers.waiting.contains(&Reader::Browser(number)) {
+            self.end_browse_of_past(number, Vec::new(), None);
+        }
+        Answer::Later(pending)
+    }
+
+    /// Answers the browse, if it still waits, with what has been read before `next`.
+    pub(super) fn end_browse_of_past(
+        &mut self,
+        number: u64,
+        found: Vec<Retained>,
+        mut next: Option<u64>,
+    ) {
+        let Some((browse, _, responder)) = self.readers.browsers.remove(&number) else { return };
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        for Retained { seq, envelope, .. } in found {
+            let is_selected = has_room(&browse, messages.len(), bytes)
+                .then(|| self.selector_work.selects(browse.selector.as_ref(), seq, &envelope));
+            let Some(is_selected) = is_selected.flatten() else {
+                next = Some(seq);
+                break;
+            };
+            if is_selected && !envelope.headers().is_expired_at(self.now.wall) {
+                bytes += envelope.footprint();
+                messages.push(Browsed::new(envelope, 1, MessageState::Ready));
+            }
+        }
+        let last = self.histories.get(&browse.queue).and_then(|history| history.last_seq());
+        let next = next.filter(|next| Some(*next) <= last);
+        self.reply(responder, Ok(Reply::Page { messages, next }));
+    }
+
     pub(super) fn browse(&mut self, connection: ConnectionId, browse: &Browse) -> Result<Answer> {
         if browse.queue.is_temporary() {
             self.connections.check_owns(connection, &browse.queue)?;
         }
-        Ok(match self.read_page(browse) {
+        if browse.retained {
+            return Ok(self.browse_past(browse));
+        }
+        let queue = self.queues.addressed(&browse.queue, browse.subscription)?;
+        Ok(match self.read_page(queue, browse) {
             Progress::Done(Page { messages, next }) => {
                 let messages = messages.into_iter().map(|(_, message)| message).collect();
                 Answer::Now(Ok(Reply::Page { messages, next }))
@@ -48,14 +94,13 @@ impl Engine {
             Some(queue) if !self.recall_all(Some(queue)) => {
                 Progress::AskAgainAfter(self.leases.defer(None))
             }
-            _ => self.read_page(browse),
+            queue => self.read_page(queue, browse),
         }
     }
 
-    fn read_page(&mut self, browse: &Browse) -> Progress<Page> {
+    fn read_page(&mut self, queue: Option<QueueId>, browse: &Browse) -> Progress<Page> {
         let (mut messages, mut bytes, mut next) = (Vec::new(), 0, None);
-        let found =
-            self.queues.named(&browse.queue).and_then(|id| Some((id, self.queues.get(&id)?)));
+        let found = queue.and_then(|id| Some((id, self.queues.get(&id)?)));
         let Some((id, queue)) = found else {
             return Progress::Done(Page { messages, next });
         };
@@ -66,7 +111,8 @@ impl Engine {
                 self.store.read_ahead(from(entry.place).map(|(entry, _)| entry));
                 return Progress::AskAgainAfter(ask_again_later(&mut self.askers));
             }
-            let Some(envelope) = envelope.filter(|_| scanned < SCAN_LIMIT && bytes < PAGE_BYTES)
+            let Some(envelope) = envelope
+                .filter(|_| scanned < SCAN_LIMIT && has_room(browse, messages.len(), bytes))
             else {
                 next = Some(entry.place.0);
                 break;

@@ -106,7 +106,9 @@ impl Engine {
     pub(super) fn recall_for(&mut self, connection: ConnectionId, command: &Command) -> bool {
         let queue = match command {
             Command::Administer(_) => return self.recall_all(None),
-            Command::Browse(browse) => self.queues.named(&browse.queue),
+            Command::Browse(browse) => {
+                self.queues.addressed(&browse.queue, browse.subscription).unwrap_or_default()
+            }
             Command::Measure { consumer } => self
                 .consumers
                 .get(&ConsumerRef(connection, *consumer))

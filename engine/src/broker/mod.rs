@@ -54,6 +54,8 @@ pub struct Engine {
     last_number: u64,
     /// Numbers messages.
     last_seq: u64,
+    /// What the journal and the archive take, as the writer last said.
+    pub(crate) disk_bytes: u64,
     failure: Option<Error>,
     /// It carries out no more commands, and its clients wait for the next engine.
     is_stopping: bool,
@@ -187,6 +189,7 @@ impl Engine {
             Command::Close | Command::CloseSession { .. } | Command::Detach { .. }
         ) {
             self.check_healthy()?;
+            self.connections.check_not_evicted(connection)?;
         }
         if self.leases.is_any_open() && !self.recall_for(connection, &command) {
             return Ok(self.leases.defer(Some((connection, command))));

@@ -30,7 +30,7 @@ const FIRST_STRETCH: u64 = 1024;
 const KEY_BYTES: u64 = 64;
 const FULL_DISK_MILLIS: u64 = 250;
 
-enum Read {
+pub(super) enum Read {
     Done,
     FromDisk,
     /// Nothing is retained from there on.
@@ -92,7 +92,7 @@ impl Engine {
         }))
     }
 
-    fn position_at(&self, next: u64) -> Position {
+    pub(super) fn position_at(&self, next: u64) -> Position {
         Position {
             next,
             newest: self.last_seq,
@@ -230,7 +230,7 @@ impl Engine {
         self.readers.replayers.entry(id).and_modify(|one| one.unread = one.position.newest + 1);
     }
 
-    fn read_past(&mut self, reader: Reader) -> Read {
+    pub(super) fn read_past(&mut self, reader: Reader) -> Read {
         if self.readers.waiting.contains(&reader) {
             return Read::FromDisk;
         }
@@ -269,6 +269,7 @@ impl Engine {
     fn stop_waiting_for_disk(&mut self) {
         match self.readers.waiting.pop_front() {
             Some(Reader::Seek(id)) => self.go_on_seeking(id),
+            Some(Reader::Browser(number)) => self.end_browse_of_past(number, Vec::new(), None),
             _ => self.wake_askers(),
         }
     }
@@ -297,6 +298,7 @@ impl Engine {
                     replayer.last_values.insert(seq);
                 }
             }
+            Reader::Browser(number) => self.end_browse_of_past(number, found, Some(to + 1)),
             Reader::Seek(id) => {
                 let Some(seek) = self.readers.seeks.get_mut(&id) else { return };
                 seek.unread = to + 1;
@@ -370,6 +372,9 @@ impl Engine {
     pub(super) fn end_all_seeks(&mut self, error: &Error) {
         for seek in std::mem::take(&mut self.readers.seeks).into_values() {
             self.reply(seek.responder, Err(error.clone()));
+        }
+        for (.., responder) in std::mem::take(&mut self.readers.browsers).into_values() {
+            self.reply(responder, Err(error.clone()));
         }
     }
 }

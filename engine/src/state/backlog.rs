@@ -125,6 +125,8 @@ pub(crate) struct Usage {
     pub(crate) messages: u64,
     pub(crate) memory_bytes: u64,
     pub(crate) stored_bytes: u64,
+    /// The messages that are no longer counted.
+    pub(crate) departed: u64,
 }
 
 impl Usage {
@@ -138,7 +140,7 @@ impl Usage {
     }
 
     pub(crate) fn subtract(&mut self, footprint: u32, stored: bool) {
-        self.messages -= 1;
+        (self.messages, self.departed) = (self.messages - 1, self.departed + 1);
         *self.bytes(stored) -= u64::from(footprint);
     }
 }

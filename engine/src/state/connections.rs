@@ -1,6 +1,7 @@
 //! The connections, and what each has to itself: its client id and its temporary destinations.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use jms_core::backend::refusals::{self, gone, no_such_temporary};
 use jms_core::backend::{EventSink, Hello, SessionId};
@@ -18,6 +19,8 @@ pub(crate) struct Client {
     /// What an operator is shown.
     pub(crate) label: String,
     #[serde(skip)]
+    is_unlisted: bool,
+    #[serde(skip)]
     events: EventSink,
     pub(crate) sessions: BTreeSet<SessionId>,
     pub(crate) temporaries: BTreeSet<Destination>,
@@ -30,6 +33,8 @@ pub(crate) struct Connections {
     temporaries: FxHashMap<Destination, ConnectionId>,
     /// By their keys, the clients of the engine before this one that have not yet resumed.
     awaited: BTreeMap<u128, ConnectionId>,
+    /// Those that an operator has closed, until their clients close them too.
+    evicted: FxHashSet<ConnectionId>,
 }
 
 /// Short and on one line, whatever a remote client has sent.
@@ -65,18 +70,53 @@ impl Connections {
             return Err(refusals::client_id_in_use(name));
         }
         let (label, (sessions, temporaries)) = (label_of(&hello), Default::default());
-        let Hello { client_id, key, .. } = hello;
-        self.by_id.insert(id, Client { client_id, key, label, events, sessions, temporaries });
+        let Hello { client_id, key, is_unlisted, .. } = hello;
+        self.by_id.insert(
+            id,
+            Client { client_id, key, label, is_unlisted, events, sessions, temporaries },
+        );
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, id: ConnectionId) -> Option<Client> {
-        let client = self.by_id.remove(&id)?;
+        let Some(client) = self.by_id.remove(&id) else {
+            self.evicted.remove(&id);
+            return None;
+        };
         client.client_id.as_ref().map(|name| self.client_ids.remove(name));
         for temporary in &client.temporaries {
             self.temporaries.remove(temporary);
         }
         Some(client)
+    }
+
+    /// Those that an operator is shown, in the order of their ids.
+    pub(crate) fn listed_after(
+        &self,
+        id: ConnectionId,
+    ) -> impl Iterator<Item = (&ConnectionId, &Client)> {
+        self.by_id.range((Excluded(id), Unbounded)).filter(|(_, client)| !client.is_unlisted)
+    }
+
+    /// Tells a client that an operator has closed its connection, which must be removed next. False if
+    /// none is listed under this id.
+    pub(crate) fn evict(&mut self, id: ConnectionId) -> bool {
+        let Some(client) = self.by_id.get(&id).filter(|client| !client.is_unlisted) else {
+            return false;
+        };
+        client.events.publish(ConnectionEvent::Lost(refusals::closed_by_an_operator()));
+        let awaited = self.awaited.len();
+        self.awaited.retain(|_, other| *other != id);
+        self.evicted.extend((self.awaited.len() == awaited).then_some(id));
+        true
+    }
+
+    #[inline]
+    pub(crate) fn check_not_evicted(&self, id: ConnectionId) -> Result<()> {
+        if !self.evicted.is_empty() && self.evicted.contains(&id) {
+            return Err(refusals::closed_by_an_operator());
+        }
+        Ok(())
     }
 
     pub(crate) fn publish_loss(&self, error: &Error) {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use jms_core::Destination;
+use jms_core::backend::refusals::no_such_subscription_id;
+use jms_core::{Destination, Result};
 use rustc_hash::FxHashMap;
 
 use super::ids::{QueueId, QueueKey};
@@ -73,6 +74,20 @@ impl Queues {
 
     pub(crate) fn named(&self, name: &Destination) -> Option<QueueId> {
         self.by_name.get(name).copied()
+    }
+
+    /// The one of this name, or that of the topic's subscription with this id.
+    pub(crate) fn addressed(
+        &self,
+        destination: &Destination,
+        subscription: Option<u64>,
+    ) -> Result<Option<QueueId>> {
+        let Some(id) = subscription else { return Ok(self.named(destination)) };
+        let is_it = |queue: &Queue| {
+            queue.destination == *destination && queue.subscriber.is_some() && !queue.ended
+        };
+        let found = self.get(&QueueId(id)).is_some_and(is_it);
+        found.then_some(Some(QueueId(id))).ok_or_else(|| no_such_subscription_id(destination, id))
     }
 
     pub(crate) fn subscription(&self, name: &SubscriptionName) -> Option<QueueId> {

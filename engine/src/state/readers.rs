@@ -1,9 +1,10 @@
-//! Whoever reads the topics' past: subscriptions that replay it, and searches for a message's id.
+//! Whoever reads the topics' past: subscriptions that replay it, searches for a message's id, and
+//! browsers.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 
-use jms_core::backend::{Attach, Responder};
+use jms_core::backend::{Attach, Browse, Responder};
 use jms_core::{Destination, Envelope, MessageId};
 
 use super::delay_keys::KeyHash;
@@ -22,6 +23,7 @@ const READING_ITEMS: usize = 2048;
 pub(crate) enum Reader {
     Replay(QueueId),
     Seek(ConsumerRef),
+    Browser(u64),
 }
 
 pub(crate) struct Retained {
@@ -108,6 +110,8 @@ impl Reading {
 pub(crate) struct Readers {
     pub(crate) replayers: BTreeMap<QueueId, Replayer>,
     pub(crate) seeks: BTreeMap<ConsumerRef, Seek>,
+    /// The requests for a page that have no answer yet.
+    pub(crate) browsers: BTreeMap<u64, (Browse, Position, Responder)>,
     /// Those that wait for the disk, in turn. The first may be being served.
     pub(crate) waiting: VecDeque<Reader>,
 }
@@ -137,6 +141,10 @@ impl Readers {
                 let one = self.replayers.get(&id)?;
                 let to = if one.survey.is_some() { one.position.newest } else { last_seq };
                 (&one.pattern, one.position, one.unread, to)
+            }
+            Reader::Browser(number) => {
+                let (browse, position, _) = self.browsers.get(&number)?;
+                (&browse.queue, *position, browse.from, last_seq)
             }
             Reader::Seek(id) => {
                 let one = self.seeks.get(&id)?;

@@ -73,6 +73,7 @@ impl JournalWriter {
             callers: 0,
         };
         writer.report_room(&mut engine);
+        writer.report_disk_usage(&mut engine);
         engine.syncing = settings.syncing();
         settings.store.iter().try_for_each(|settings| engine.configure(settings))?;
         Ok((writer, engine))
@@ -137,6 +138,7 @@ impl JournalWriter {
             self.patrol_due = now + PATROL_MILLIS;
             self.journal.patrol()?;
             self.archiving.is_tidying = true;
+            engine.step(|engine| self.report_disk_usage(engine));
         } else if placed.is_some() {
             self.journal.ensure_present()?;
         }
@@ -187,6 +189,11 @@ impl JournalWriter {
             }
         });
         Ok(())
+    }
+
+    fn report_disk_usage(&self, engine: &mut Engine) {
+        let archived: u64 = self.archive.files().map(|(_, bytes)| bytes).sum();
+        engine.disk_bytes = self.journal.used_bytes() + self.journal.room() + archived;
     }
 
     fn report_room(&self, engine: &mut Engine) {

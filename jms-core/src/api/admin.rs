@@ -5,7 +5,10 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
-use crate::{Destination, Error, ErrorKind, Progress, Result, Stats, StoreSettings, Swept};
+use crate::{
+    BrowseOptions, ConnectionStats, Destination, Error, ErrorKind, Page, Progress, Receipt, Result,
+    Stats, StoreSettings, Swept,
+};
 
 /// Inspects and manages a provider's destinations. [`Connection::admin`](crate::Connection::admin)
 /// gives one. On `multicast://` it acts on what this peer holds.
@@ -39,7 +42,45 @@ pub trait Admin: Debug + Send + Sync {
 
     /// The policies and bounds that the store keeps.
     async fn settings(&self) -> Result<StoreSettings> {
-        Err(Error::new(ErrorKind::Unsupported, "this Admin does not give its store's settings"))
+        Err(not_passed_on("settings"))
+    }
+
+    /// The bytes that the store takes on disk, which is 0 for one in memory.
+    async fn disk_usage(&self) -> Result<u64> {
+        Err(not_passed_on("disk_usage"))
+    }
+
+    /// Reads about `limit` messages as a [`Browser`](crate::Browser) does, from 0 or from where the
+    /// page before said. It keeps nothing open between two pages.
+    async fn browse(
+        &self,
+        _destination: &Destination,
+        _options: BrowseOptions,
+        _from: u64,
+        _limit: u32,
+    ) -> Result<Page> {
+        Err(not_passed_on("browse"))
+    }
+
+    /// Ends the wait of messages that are backing off or snoozed. They keep their count of attempts.
+    async fn retry(&self, _queue: &Destination, _selection: Selection) -> Result<Swept> {
+        Err(not_passed_on("retry"))
+    }
+
+    /// Sends a schedule's message now, beside its occurrences. `None` if there is no such schedule.
+    async fn run_schedule(&self, _name: &str) -> Result<Option<Receipt>> {
+        Err(not_passed_on("run_schedule"))
+    }
+
+    /// The provider's connections, oldest first.
+    async fn connections(&self) -> Result<Vec<ConnectionStats>> {
+        Err(not_passed_on("connections"))
+    }
+
+    /// Ends a connection as if its client had died, so that what it holds is delivered again. A client
+    /// that restores its connection comes back under another id. False if there is no such connection.
+    async fn close_connection(&self, _id: u64) -> Result<bool> {
+        Err(not_passed_on("close_connection"))
     }
 
     /// Discards a queue's messages.
@@ -80,11 +121,17 @@ pub trait Admin: Debug + Send + Sync {
     async fn backup(&self, directory: &Path, progress: Progress) -> Result<u64>;
 }
 
-/// Which messages an [`Admin`] purges, moves or redrives.
+fn not_passed_on(method: &str) -> Error {
+    let description = format!("this wrapper of an Admin does not pass {method} on; add that to it");
+    Error::new(ErrorKind::Unsupported, description)
+}
+
+/// Which messages an [`Admin`] purges, moves, redrives or retries.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Selection {
     pub(crate) selector: Option<String>,
+    pub(crate) subscription: Option<u64>,
     pub(crate) limit: Option<u64>,
     pub(crate) dry_run: bool,
     pub(crate) progress: Progress,
@@ -99,6 +146,13 @@ impl Selection {
     /// Only those for which this [`Selector`](crate::Selector) is true.
     pub fn selector(mut self, selector: impl Into<String>) -> Self {
         self.selector = Some(selector.into());
+        self
+    }
+
+    /// Those of the subscription with this [id](Stats::subscription_id). Name its topic in place of a
+    /// queue.
+    pub fn subscription(mut self, id: u64) -> Self {
+        self.subscription = Some(id);
         self
     }
 

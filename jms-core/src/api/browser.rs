@@ -45,6 +45,8 @@ pub trait Browser: Debug + Send + Sync {
 pub struct BrowseOptions {
     pub(crate) selector: Option<String>,
     pub(crate) as_operator: bool,
+    pub(crate) subscription: Option<u64>,
+    pub(crate) retained: bool,
 }
 
 impl BrowseOptions {
@@ -60,9 +62,33 @@ impl BrowseOptions {
     }
 
     /// Also shows delayed messages and those that consumers hold, each with its
-    /// [`JMSXState`](crate::property_names::STATE).
+    /// [`JMSXState`](crate::property_names::STATE). For a topic, it shows the messages that the topic
+    /// itself holds back.
     pub fn operator_view(mut self) -> Self {
         self.as_operator = true;
         self
     }
+
+    /// For a topic: shows the messages of the subscription with this
+    /// [id](crate::Stats::subscription_id).
+    pub fn subscription(mut self, id: u64) -> Self {
+        self.subscription = Some(id);
+        self
+    }
+
+    /// For a topic: shows the messages that it retains, oldest first.
+    pub fn retained(mut self) -> Self {
+        self.retained = true;
+        self
+    }
+}
+
+/// Some messages, as [`Admin::browse`](crate::Admin::browse) gives them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Page {
+    /// The messages. There can be none even though more follow, since one call searches only so far.
+    pub messages: Vec<ReceivedMessage>,
+    /// Where the next page starts, unless this is the last.
+    pub next: Option<u64>,
 }

@@ -11,7 +11,7 @@ mod session;
 mod transaction;
 
 pub use admin::{Admin, Selection};
-pub use browser::{BrowseOptions, Browser};
+pub use browser::{BrowseOptions, Browser, Page};
 pub use connection::{Connection, ConnectionFactory};
 pub use consumer::{Consumer, ConsumerExt};
 pub use handles::{Closer, Deliveries, ListenerContext, Listening};

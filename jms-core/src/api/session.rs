@@ -63,7 +63,7 @@ pub trait Session: Debug + Send + Sync {
         self.create_browser_with(queue, BrowseOptions::new()).await
     }
 
-    /// Makes a browser with a selector, or for an operator.
+    /// Makes a browser with a selector, for an operator, or of a topic's messages.
     async fn create_browser_with(
         &self,
         queue: &Destination,

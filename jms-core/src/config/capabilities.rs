@@ -71,7 +71,7 @@ capabilities! {
     Forwarding => "forwarding",
     /// [`Consumer::backlog`](crate::Consumer::backlog).
     Backlogs => "measuring a backlog",
-    /// The calls of an [`Admin`](crate::Admin), other than `backup`.
+    /// The calls of an [`Admin`](crate::Admin), other than `backup` and those of `Inspection`.
     Administration => "administration",
     /// Delayed messages that can be replaced and cancelled; see
     /// [`SendOptions::delay_key`](crate::SendOptions::delay_key).
@@ -86,6 +86,9 @@ capabilities! {
     Retention => "retained topics",
     /// [`Listening::idle`](crate::Listening::idle), and a container's `idle`.
     IdleWaiting => "waiting until idle",
+    /// An [`Admin`](crate::Admin)'s browsing and sweeping of topics and subscriptions, `retry`,
+    /// `connections`, `close_connection` and `disk_usage`.
+    Inspection => "inspection",
 }
 
 impl fmt::Display for Capability {

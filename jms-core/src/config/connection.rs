@@ -15,6 +15,7 @@ pub struct ConnectionOptions {
     pub(crate) receive_timestamps: Option<bool>,
     pub(crate) prefetch: Option<u32>,
     pub(crate) limits: Option<Limits>,
+    pub(crate) is_unlisted: bool,
 }
 
 impl ConnectionOptions {
@@ -67,6 +68,12 @@ impl ConnectionOptions {
         self
     }
 
+    /// For a server's own connection, which an operator must not close.
+    #[doc(hidden)]
+    pub fn unlisted(self) -> Self {
+        Self { is_unlisted: true, ..self }
+    }
+
     /// These options, with whatever they leave unset taken from `configured`.
     pub(crate) fn over(self, configured: &Self) -> Result<Self> {
         if let (Some(wanted), Some(fixed)) = (&self.client_id, &configured.client_id)
@@ -88,6 +95,7 @@ impl ConnectionOptions {
             receive_timestamps: self.receive_timestamps.or(configured.receive_timestamps),
             prefetch: self.prefetch.or(configured.prefetch),
             limits: self.limits.or_else(|| configured.limits.clone()),
+            is_unlisted: self.is_unlisted,
         })
     }
 }

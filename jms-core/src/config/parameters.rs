@@ -101,6 +101,7 @@ impl ProviderUrl {
         }
         limits.validate()?;
         let from_url = ConnectionOptions {
+            is_unlisted: false,
             client_id: self.take("client-id")?,
             app_id: self.take("app-id")?,
             user_id: self.take("user-id")?,

@@ -23,6 +23,13 @@ pub enum Administer {
     /// Replaces the store's settings, for a program that has opened it with its own. Replies once
     /// that is safe.
     SetSettings(StoreSettings),
+    /// Replies `Connections`, with some of those whose ids are higher. None means the end.
+    Connections { after: u64 },
+    /// Ends a connection as if its client had died, and tells it that it is
+    /// [lost](crate::ConnectionEvent::Lost). Replies `Done` or `Absent`.
+    CloseConnection { id: u64 },
+    /// Replies `DiskUsage`.
+    DiskUsage,
 }
 
 impl Administer {
@@ -30,6 +37,9 @@ impl Administer {
     pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
         let named = match self {
             Self::Stats { .. } | Self::Settings | Self::SetSettings(_) => [None, None],
+            Self::Connections { .. } | Self::CloseConnection { .. } | Self::DiskUsage => {
+                [None, None]
+            }
             Self::SetPaused { destination, .. } => [Some(destination), None],
             Self::BulkOperation(BulkOperation {
                 source, action: BulkAction::MoveTo(to), ..
@@ -38,14 +48,27 @@ impl Administer {
         };
         named.into_iter().flatten()
     }
+
+    /// Whether it changes nothing.
+    pub fn only_looks(&self) -> bool {
+        match self {
+            Self::Stats { .. } | Self::Settings | Self::Connections { .. } | Self::DiskUsage => {
+                true
+            }
+            Self::BulkOperation(bulk) => bulk.dry_run,
+            Self::SetPaused { .. } | Self::SetSettings(_) | Self::CloseConnection { .. } => false,
+        }
+    }
 }
 
 /// One step through a queue's messages.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BulkOperation {
-    /// A lasting queue, or for a deletion also a topic.
+    /// A lasting queue. It is a topic for a deletion, or with a `subscription`.
     pub source: Destination,
+    /// The [subscription](crate::Stats::subscription_id) whose messages are meant.
+    pub subscription: Option<u64>,
     /// What becomes of the messages.
     pub action: BulkAction,
     /// Which messages are meant; `None` is all.
@@ -61,7 +84,15 @@ pub struct BulkOperation {
 impl BulkOperation {
     /// The first step through all of a queue's messages.
     pub fn new(source: Destination, action: BulkAction) -> Self {
-        Self { source, action, selector: None, limit: u64::MAX, dry_run: false, from: None }
+        Self {
+            source,
+            subscription: None,
+            action,
+            selector: None,
+            limit: u64::MAX,
+            dry_run: false,
+            from: None,
+        }
     }
 }
 
@@ -74,6 +105,7 @@ pub enum BulkAction {
     MoveTo(Destination),
     Redrive,
     Delete,
+    Retry,
 }
 
 /// Where a bulk operation goes on. Only the provider understands the numbers.

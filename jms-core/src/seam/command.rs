@@ -392,7 +392,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Browse {
-    /// The queue.
+    /// The queue. A provider that offers inspection can also be given a topic.
     pub queue: Destination,
     /// Which messages are wanted; `None` is all.
     pub selector: Option<Selector>,
@@ -400,11 +400,25 @@ pub struct Browse {
     pub as_operator: bool,
     /// Where to start: 0, or what the page before said.
     pub from: u64,
+    /// The most messages that are wanted. A provider that offers no inspection may give more.
+    pub limit: u32,
+    /// For a topic: the [subscription](crate::Stats::subscription_id) whose messages are wanted.
+    pub subscription: Option<u64>,
+    /// For a topic: whether its retained messages are wanted, and not those that it holds back.
+    pub retained: bool,
 }
 
 impl Browse {
     /// A request for the start of a queue.
     pub fn new(queue: Destination) -> Self {
-        Self { queue, selector: None, as_operator: false, from: 0 }
+        Self {
+            queue,
+            selector: None,
+            as_operator: false,
+            from: 0,
+            limit: u32::MAX,
+            subscription: None,
+            retained: false,
+        }
     }
 }

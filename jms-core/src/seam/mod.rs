@@ -91,6 +91,10 @@ pub struct Hello {
     /// The most messages to prefetch for a consumer, if the application has said. It is for a
     /// backend that prefetches by itself, and not under a [lease](Command::Lease).
     pub prefetch: Option<u32>,
+    /// Whether it is a server's own, which cannot restore itself, so that an operator is neither
+    /// shown it nor can close it. No remote client can say so.
+    #[serde(skip)]
+    pub is_unlisted: bool,
 }
 
 // Without the key, with which anyone could close the connection.

@@ -140,3 +140,12 @@ impl Existing<'_> {
         Err(in_use(format!("the subscription {name:?} {problem}")))
     }
 }
+
+pub fn no_such_subscription_id(topic: &Destination, id: u64) -> Error {
+    let description = format!("{topic} has no subscription with the id {id}; it may have ended");
+    Error::new(ErrorKind::InvalidDestination, description)
+}
+
+pub fn closed_by_an_operator() -> Error {
+    Error::new(ErrorKind::ConnectionLost, "an operator has closed the connection")
+}

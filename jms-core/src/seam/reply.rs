@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{BulkStep, Credit, Few, Tag};
 use crate::{
-    Backlog, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings, StoredSchedule,
+    Backlog, ConnectionStats, Destination, Envelope, Error, ErrorKind, Stats, StoreSettings,
+    StoredSchedule,
 };
 
 /// The success of a [`Command`](super::Command).
@@ -49,10 +50,14 @@ pub enum Reply {
     Settings(Box<StoreSettings>),
     /// The send is done, and has replaced a message that waited under its key.
     Replaced,
-    /// There is no such delayed message or schedule.
+    /// There is no such delayed message, schedule or connection.
     Absent,
     /// Some schedules.
     Schedules(Vec<StoredSchedule>),
+    /// Some connections, in the order of their ids.
+    Connections(Vec<ConnectionStats>),
+    /// The bytes that the store takes on disk.
+    DiskUsage(u64),
 }
 
 impl Reply {

@@ -41,7 +41,8 @@ impl ConnectionCore {
         }
         let events = EventSink::default();
         let (client_id, process) = (options.client_id.clone(), Some(this_process(&options)));
-        let hello = Hello { client_id, process, prefetch: options.prefetch, ..Hello::default() };
+        let (prefetch, is_unlisted) = (options.prefetch, options.is_unlisted);
+        let hello = Hello { client_id, process, prefetch, is_unlisted, ..Hello::default() };
         let (transport, metadata) = backend.connect(hello, events.clone()).await?;
         Ok(Arc::new(Self {
             transport,

@@ -1,7 +1,7 @@
 //! The guard of a URL with `read-only=true`, whose connections only look.
 
 use super::lifecycle::illegal_state;
-use crate::seam::{Action, Administer, Guard, Hello};
+use crate::seam::{Action, Guard, Hello};
 use crate::{Metadata, Result};
 
 pub(crate) struct ReadOnly;
@@ -15,11 +15,8 @@ impl Guard for ReadOnly {
 
     fn permit(&self, action: Action<'_>, _: &Metadata) -> Result<()> {
         match action {
-            Action::Browse(_)
-            | Action::ReadRecords
-            | Action::ReadSchedules
-            | Action::Administer(Administer::Stats { .. } | Administer::Settings) => Ok(()),
-            Action::Administer(Administer::BulkOperation(bulk)) if bulk.dry_run => Ok(()),
+            Action::Browse(_) | Action::ReadRecords | Action::ReadSchedules => Ok(()),
+            Action::Administer(request) if request.only_looks() => Ok(()),
             _ => Err(illegal_state(
                 "the connection is read-only; to send, receive or change anything, take read-only \
                  out of its URL",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::quoted;
-use crate::seam::{Administer, Attach, BulkAction, BulkOperation, Dedup, ScheduleChange};
+use crate::seam::{Administer, Attach, Browse, BulkAction, BulkOperation, Dedup, ScheduleChange};
 use crate::session::lifecycle::illegal_state;
 use crate::{Capability, Destination, Error, ErrorKind, Limits, Metadata, Result, Subscription};
 
@@ -140,8 +140,48 @@ impl Rules<'_> {
         }
     }
 
+    pub(crate) fn check_browse(self, browse: &Browse) -> Result<()> {
+        let Browse { queue, selector, as_operator, subscription, retained, .. } = browse;
+        self.require(Capability::Browsing)?;
+        self.limits.check_destination(queue)?;
+        let is_of_a_topic = *retained || subscription.is_some();
+        let problem = match queue.is_topic() {
+            true if !is_of_a_topic && !as_operator => {
+                "cannot be browsed; name a queue, a subscription, or what is retained"
+            }
+            true if queue.is_temporary() => "is its connection's own; name a lasting topic",
+            true if *retained && subscription.is_some() => {
+                "is browsed by subscription or for what it retains; ask for one"
+            }
+            true if *retained && queue.is_wildcard() => "is a pattern; name one topic",
+            false if is_of_a_topic => "has no subscriptions and retains nothing; name a topic",
+            _ => "",
+        };
+        if !problem.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidDestination, format!("{queue} {problem}")));
+        }
+        let needs = [
+            (selector.is_some(), Capability::QueueSelectors),
+            (*as_operator, Capability::OperatorBrowsing),
+            (queue.is_topic(), Capability::Inspection),
+        ];
+        needs.into_iter().filter(|(needed, _)| *needed).try_for_each(|(_, one)| self.require(one))
+    }
+
     pub(crate) fn check_administer(self, request: &Administer) -> Result<()> {
         self.require(Capability::Administration)?;
+        let inspects = match request {
+            Administer::BulkOperation(bulk) => {
+                bulk.subscription.is_some() || bulk.action == BulkAction::Retry
+            }
+            Administer::Connections { .. }
+            | Administer::CloseConnection { .. }
+            | Administer::DiskUsage => true,
+            _ => false,
+        };
+        if inspects {
+            self.require(Capability::Inspection)?;
+        }
         let refuse = |description| Err(Error::new(ErrorKind::InvalidDestination, description));
         for destination in request.destinations() {
             self.limits.check_destination(destination)?;
@@ -151,25 +191,36 @@ impl Rules<'_> {
                 ));
             }
         }
-        let Administer::BulkOperation(BulkOperation { source, action, selector, dry_run, .. }) =
-            request
+        let Administer::BulkOperation(BulkOperation {
+            source,
+            subscription,
+            action,
+            selector,
+            dry_run,
+            ..
+        }) = request
         else {
             return Ok(());
         };
         match action {
-            BulkAction::Delete if *dry_run || selector.is_some() => Err(Error::new(
-                ErrorKind::InvalidArgument,
-                "a deletion takes no selection; purge instead",
-            )),
+            BulkAction::Delete if *dry_run || selector.is_some() || subscription.is_some() => {
+                Err(Error::new(
+                    ErrorKind::InvalidArgument,
+                    "a deletion takes no selection; purge instead",
+                ))
+            }
             BulkAction::Delete => Ok(()),
-            _ if source.is_topic() => {
-                refuse(format!("{source} keeps no messages of its own; name a queue"))
+            _ if source.is_topic() && subscription.is_none() => refuse(format!(
+                "{source} keeps no messages of its own; name a queue, or a subscription"
+            )),
+            _ if source.is_queue() && subscription.is_some() => {
+                refuse(format!("{source} cannot have subscriptions; name a topic"))
             }
             BulkAction::MoveTo(to) if to == source => {
                 refuse(format!("the messages are in {to} already; name another destination"))
             }
             BulkAction::MoveTo(to) => self.check_target(to),
-            BulkAction::Purge | BulkAction::Redrive => Ok(()),
+            BulkAction::Purge | BulkAction::Redrive | BulkAction::Retry => Ok(()),
         }
     }
 

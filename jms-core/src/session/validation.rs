@@ -90,13 +90,9 @@ impl Guard for Validation {
             {
                 Err(Error::new(ErrorKind::LimitExceeded, "the reason is too long; shorten it"))
             }
-            Action::Browse(browse) if browse.queue.is_topic() => {
-                Err(Error::new(ErrorKind::InvalidDestination, "only a queue can be browsed"))
-            }
             Action::Browse(browse) => {
-                rules.require(Capability::Browsing)?;
                 self.check_selector(browse.selector.as_ref())?;
-                self.limits.check_destination(&browse.queue)
+                rules.check_browse(browse)
             }
             Action::ChangeTemporary(destination) if !destination.is_temporary() => {
                 let description = format!("{destination} is not temporary");

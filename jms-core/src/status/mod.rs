@@ -6,4 +6,4 @@ mod stats;
 
 pub use connection::{ConnectionEvent, Events, Metadata, PeerInfo};
 pub use progress::Progress;
-pub use stats::{Backlog, ConsumerStats, Stats, Swept};
+pub use stats::{Backlog, ConnectionStats, ConsumerStats, Stats, Swept};

@@ -22,7 +22,7 @@ pub struct Backlog {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Swept {
-    /// Those that were purged, moved or redriven, or in a dry run would have been.
+    /// Those that were purged, moved, redriven or retried, or in a dry run would have been.
     pub messages: u64,
     /// Those that were left because a consumer holds them.
     pub in_flight: u64,
@@ -72,6 +72,13 @@ pub struct Stats {
     pub retained_bytes: u64,
     /// For a subscription, whether retained messages are still to come beside its `depth`.
     pub is_replaying: bool,
+    /// What an [`Admin`](crate::Admin) knows the subscription by, if the provider offers inspection.
+    pub subscription_id: Option<u64>,
+    /// Whether it has reached a bound at which sends wait.
+    pub is_full: bool,
+    /// Counts the messages that leave it, for rates. The count starts again from 0 whenever the
+    /// provider has restarted, or has forgotten a queue that was empty and had no consumer.
+    pub departed: u64,
 }
 
 impl Stats {
@@ -96,6 +103,9 @@ impl Stats {
             retained: 0,
             retained_bytes: 0,
             is_replaying: false,
+            subscription_id: None,
+            is_full: false,
+            departed: 0,
         }
     }
 
@@ -117,6 +127,20 @@ pub struct ConsumerStats {
     pub holder: String,
     /// Its selector, if it reads a queue.
     pub selector: Option<String>,
+    /// The messages that it holds.
+    pub in_flight: u64,
+}
+
+/// One connection to a provider.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ConnectionStats {
+    /// What [`Admin::close_connection`](crate::Admin::close_connection) takes.
+    pub id: u64,
+    /// Its program, process id and client id, as it gives them: a label, not proof.
+    pub holder: String,
+    /// Its open consumers.
+    pub consumers: u64,
     /// The messages that it holds.
     pub in_flight: u64,
 }

@@ -30,6 +30,8 @@ struct Inner {
     user: Option<(String, String)>,
     /// The user's name and a colon, if there are permissions.
     prefix: Option<String>,
+    /// Whether it sees other users' schedules, under the names that they are stored by.
+    is_operator: bool,
     open: Mutex<Open>,
 }
 
@@ -43,7 +45,28 @@ impl Account {
     pub(super) fn new(admission: Admission, user: Option<(String, String)>) -> Self {
         let named = user.as_ref().filter(|_| admission.has_permissions());
         let prefix = named.map(|(name, _)| format!("{name}:"));
-        Self(Arc::new(Inner { admission, user, prefix, open: Mutex::default() }))
+        Self(Arc::new(Inner {
+            admission,
+            user,
+            prefix,
+            is_operator: false,
+            open: Mutex::default(),
+        }))
+    }
+
+    /// The same user, for a connection that looks after the whole store. It lists the schedules of every
+    /// destination that the user may view, and names them as they are stored.
+    #[must_use]
+    pub fn as_operator(&self) -> Self {
+        let (admission, user, prefix) =
+            (self.0.admission.clone(), self.0.user.clone(), self.0.prefix.clone());
+        Self(Arc::new(Inner { admission, user, prefix, is_operator: true, open: Mutex::default() }))
+    }
+
+    /// Fails with `Security` unless the user has this right for every queue and topic, which is what
+    /// it takes for anything that belongs to none.
+    pub fn permit_everywhere(&self, right: Right) -> Result<()> {
+        ["queue:>", "topic:>"].iter().try_for_each(|all| self.permit(right, &all.parse()?))
     }
 
     /// The user's name, unless the server has no users.
@@ -58,7 +81,8 @@ impl Account {
         if is_free { Ok(()) } else { self.0.admission.permit(self.user(), right, destination) }
     }
 
-    fn may(&self, right: Right, destination: &Destination) -> bool {
+    /// Whether the user has this right now.
+    pub fn may(&self, right: Right, destination: &Destination) -> bool {
         self.permit(right, destination).is_ok()
     }
 
@@ -104,7 +128,9 @@ impl Account {
             BulkAction::MoveTo(to) => {
                 self.permit(Right::Receive, source).and_then(|()| self.permit(Right::Send, to))
             }
-            BulkAction::Purge | BulkAction::Redrive | BulkAction::Delete => Ok(()),
+            BulkAction::Purge | BulkAction::Redrive | BulkAction::Delete | BulkAction::Retry => {
+                Ok(())
+            }
             _ => Err(not_granted()),
         }
     }
@@ -136,6 +162,10 @@ impl Account {
         prefix.map(|prefix| name.drain(..prefix.len())).is_some()
     }
 
+    fn is_own(&self, name: &str) -> bool {
+        self.0.prefix.as_ref().is_some_and(|prefix| name.starts_with(prefix))
+    }
+
     fn claim_send(&self, outgoing: &mut Outgoing) {
         if let Some(message) = self.vouched(outgoing.envelope.message()) {
             outgoing.envelope = Envelope::new(outgoing.envelope.headers().clone(), message);
@@ -153,8 +183,8 @@ impl Account {
                 self.own(&mut schedule.name);
                 self.vouched(&schedule.message).into_iter().for_each(|one| schedule.message = one);
             }
-            ScheduleChange::Remove { name } => self.own(name),
-            ScheduleChange::Cancel { .. } => {}
+            ScheduleChange::Remove { name } if !self.0.is_operator => self.own(name),
+            ScheduleChange::Remove { .. } | ScheduleChange::Cancel { .. } => {}
         }
     }
 
@@ -249,6 +279,34 @@ impl Account {
         })
     }
 
+    /// A page that is empty would mean the end, so this reads on until it has something to show.
+    fn read_visible_schedules(
+        self,
+        after: Option<String>,
+        to: &Arc<dyn Transport>,
+        responder: Responder,
+    ) {
+        let link = Arc::downgrade(to);
+        to.call(Command::ReadSchedules { after }).on_reply(move |reply| {
+            match (reply, link.upgrade()) {
+                (Ok(Reply::Schedules(mut page)), Some(link)) if !page.is_empty() => {
+                    let last = page.last().map(|one| one.schedule.name.clone());
+                    page.retain(|one| {
+                        self.is_own(&one.schedule.name)
+                            || self.may(Right::View, &one.schedule.destination)
+                    });
+                    if page.is_empty() {
+                        self.read_visible_schedules(last, &link, responder);
+                    } else {
+                        responder.respond(Ok(Reply::Schedules(page)));
+                    }
+                }
+                (reply, Some(_)) => responder.respond(reply),
+                (_, None) => {}
+            }
+        });
+    }
+
     /// Keeps the list of what is open true, once the provider has answered.
     fn keep_track(&self, command: Command, to: &Arc<dyn Transport>) -> Answer {
         let (own, asked) = (self.clone(), command.clone());
@@ -325,7 +383,18 @@ impl Guard for Account {
             Action::Administer(Administer::BulkOperation(bulk)) => self.permit_bulk(bulk),
             // The replies to these are censored.
             Action::Administer(Administer::Stats { .. } | Administer::Settings) => Ok(()),
+            Action::Administer(Administer::Connections { .. } | Administer::DiskUsage) => {
+                self.permit_everywhere(Right::View)
+            }
+            Action::Administer(Administer::CloseConnection { .. }) => {
+                self.permit_everywhere(Right::Manage)
+            }
             Action::Administer(_) => Err(not_granted()),
+            Action::Reschedule(ScheduleChange::Remove { name })
+                if self.0.is_operator && !self.is_own(name) =>
+            {
+                self.permit_everywhere(Right::Manage)
+            }
             // These reach only what is the user's own.
             Action::Reschedule(ScheduleChange::Remove { .. })
             | Action::ReadSchedules
@@ -347,6 +416,11 @@ impl Guard for Account {
             | Command::CreateTemporary { .. }
             | Command::DeleteTemporary { .. } => self.keep_track(command, to),
             _ if self.0.prefix.is_none() => to.call(command),
+            Command::ReadSchedules { after } if self.0.is_operator => {
+                let (responder, pending) = Responder::pair();
+                self.clone().read_visible_schedules(after, to, responder);
+                Answer::Later(pending)
+            }
             Command::ReadSchedules { after } => self.read_schedules(after, to),
             Command::Administer(_) | Command::ReadRecords { .. } => {
                 let own = self.clone();

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::Body;
 use axum::response::Response;
 use futures::FutureExt;
@@ -14,6 +15,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tower_service::Service;
 
 use super::Socket;
 use crate::admission::{Client, Site};
@@ -38,6 +40,16 @@ pub struct Serving {
 }
 
 impl Listener {
+    /// As [`serve`](Self::serve), with a router.
+    #[doc(hidden)]
+    pub fn serve_router(self, serving: Serving, router: Router) {
+        // This makes its handlers into services once, and not for each request.
+        let router = router.with_state(());
+        self.serve(serving, move |request| {
+            router.clone().call(request).map(|Ok(response)| response)
+        });
+    }
+
     /// Hands each request to `handle` until the tasks stop.
     #[doc(hidden)]
     pub fn serve<F: Future<Output = Response> + Send + 'static>(

@@ -78,6 +78,7 @@ pub(crate) fn of(kind: &str) -> (&'static str, Exceptions, Vec<Need>) {
         Pacing,
         Retention,
         IdleWaiting,
+        Inspection,
     ];
     let on_rabbitmq =
         [Transactions, QueueSelectors, Browsing, Priority, DeliveryDelay, MessageGroups];

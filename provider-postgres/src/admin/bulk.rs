@@ -1,4 +1,4 @@
-//! Purging, moving, redriving and deleting. A step commits whole, so a message is never in both
+//! Purging, moving, redriving, retrying and deleting. A step commits whole, so a message is never in both
 //! places or in neither.
 
 use std::collections::HashSet;
@@ -9,17 +9,18 @@ use jms_core::backend::{
 use jms_core::{Envelope, Error, Result};
 use uuid::Uuid;
 
-use super::reading::{after, entries};
+use super::reading::{addressed, after, entries};
 use super::set_paused;
-use crate::database::{given, is_outdated};
+use crate::database::{Columns, given, is_outdated};
 use crate::process::{Process, Settings, decide};
 use crate::request::{Request, Route};
-use crate::stored::{Entry, home_of, state};
+use crate::stored::{Entry, Place, state};
 
 pub(super) async fn step(process: &Process, bulk: &BulkOperation) -> Result<Reply> {
-    let (source, database) = (home_of(&bulk.source), &process.database);
+    let (source, database) =
+        (addressed(process, &bulk.source, bulk.subscription).await?, &process.database);
     let mut step = BulkStep::default();
-    if bulk.source.is_topic() {
+    if bulk.source.is_topic() && bulk.subscription.is_none() {
         let count: Option<i64> =
             database.value("SELECT jms.delete_topic($1)", given![source]).await?;
         step.depth = count.ok_or_else(|| refusals::has_consumers(&bulk.source))?.unsigned_abs();
@@ -59,12 +60,17 @@ async fn step_through(
         }
     };
     let rows = entries(process, source, cursor.place, cursor.newest.cast_signed(), true).await?;
-    let selector = bulk.selector.clone();
+    let (selector, now) = (bulk.selector.clone(), process.now().cast_signed());
+    let is_retry = bulk.action == BulkAction::Retry;
     let page = decide(selector.is_some(), move || {
-        let judge = |entry: Entry| {
-            (selector.as_ref().is_none_or(|one| one.matches(&entry.envelope)), entry)
+        let judge = |row| {
+            let entry = Entry::of(row)?;
+            let is_backing_off = [state::BACKING_OFF, state::SNOOZED].contains(&entry.place.state)
+                && row.read::<Option<i64>>("due")? > Some(now);
+            let is_selected = || selector.as_ref().is_none_or(|one| one.matches(&entry.envelope));
+            Ok(((is_backing_off || !is_retry) && is_selected(), entry))
         };
-        rows.iter().map(|row| Entry::of(row).map(judge)).collect::<Result<Vec<_>>>()
+        rows.iter().map(judge).collect::<Result<Vec<_>>>()
     })
     .await?;
     let (settings, mut counted) = (process.settings(), HashSet::new());
@@ -99,11 +105,22 @@ async fn step_through(
         (step.examined, cursor.place) = (step.examined + 1, after(&place));
         step.next = Some(cursor);
     }
-    if !bulk.dry_run && !removed.is_empty() {
+    if bulk.dry_run || removed.is_empty() {
+        Ok(())
+    } else if is_retry {
+        cut_backoffs_short(process, source, &removed).await
+    } else {
         request.remove(&removed);
-        process.exchange(&request, &settings).await?;
+        process.exchange(&request, &settings).await.map(drop)
     }
-    Ok(())
+}
+
+async fn cut_backoffs_short(process: &Process, queue: Uuid, places: &[Place]) -> Result<()> {
+    let statement = "WITH changed AS (UPDATE jms.entries SET due = jms.clock() \
+            WHERE queue = $1 AND state IN (1, 4) AND id = ANY ($2)) \
+        SELECT $1, jms.commit_durably()";
+    let ids: Vec<_> = places.iter().map(|place| place.id).collect();
+    process.waking(statement, given![queue, ids]).await
 }
 
 enum Onward {

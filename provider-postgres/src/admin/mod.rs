@@ -1,6 +1,7 @@
 //! Commands that need nothing of their connection: reading, and an operator's requests.
 
 mod bulk;
+mod connections;
 mod reading;
 mod stats;
 
@@ -26,6 +27,14 @@ pub(crate) async fn administer(process: &Process, request: Administer) -> Result
         }
         Administer::SetSettings(settings) => {
             set_settings(process, &settings).await.map(|()| Reply::Done)
+        }
+        Administer::Connections { after } => connections::page(process, after).await,
+        Administer::CloseConnection { id } => connections::evict(process, id).await,
+        Administer::DiskUsage => {
+            let statement = "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class WHERE relkind = 'r' \
+                AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'jms.store'::regclass)";
+            let bytes: i64 = process.database.value(statement, &[]).await?;
+            Ok(Reply::DiskUsage(bytes.unsigned_abs()))
         }
         _ => Err(Error::new(
             ErrorKind::Unsupported,

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use jms_core::backend::refusals::no_such_subscription_id;
 use jms_core::backend::{Browse, Browsed, MessageState, Reply, ScheduleChange};
-use jms_core::{Bytes, Recurrence, Result, Schedule, StoredSchedule};
+use jms_core::{Bytes, Destination, Recurrence, Result, Schedule, StoredSchedule};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use crate::database::{Columns, given};
 use crate::process::{Process, decide};
-use crate::stored::{Entry, Place, decode, home_of, key_of, state};
+use crate::stored::{Entry, Place, decode, decode_or_wrap, home_of, key_of, state};
 
 const ID_BITS: u32 = 56;
 
@@ -32,13 +33,59 @@ pub(super) async fn entries(
     process.database.query(statement, given![queue, rank, id, newest, is_operator]).await
 }
 
+/// The queue of this name, or that of the topic's subscription with this id.
+pub(super) async fn addressed(
+    process: &Process,
+    destination: &Destination,
+    subscription: Option<u64>,
+) -> Result<Uuid> {
+    let home = home_of(destination);
+    let Some(id) = subscription else { return Ok(home) };
+    let statement =
+        "SELECT queue FROM jms.subscriptions WHERE topic = $1 AND number = $2 AND fate IS NULL";
+    let found = process.database.query(statement, given![home, id.cast_signed()]).await?;
+    found.first().ok_or_else(|| no_such_subscription_id(destination, id))?.read("queue")
+}
+
+async fn browse_past(process: &Process, browse: Browse) -> Result<Reply> {
+    let statement = "SELECT * FROM jms.replay(ARRAY[$1], $2, $3, false) ORDER BY id";
+    let (topic, now) = (home_of(&browse.queue), process.now());
+    let rows = process
+        .database
+        .query(statement, given![topic, browse.from.cast_signed(), i64::MAX])
+        .await?;
+    decide(browse.selector.is_some(), move || {
+        let (mut messages, mut next) = (Vec::new(), None);
+        for row in rows {
+            if messages.len() >= browse.limit.max(1) as usize {
+                break;
+            }
+            next = Some(row.read::<i64>("id")?.unsigned_abs());
+            let envelope = decode_or_wrap(row.read("destination")?, row.read("message")?)?;
+            if !envelope.headers().is_expired_at(now)
+                && browse.selector.as_ref().is_none_or(|one| one.matches(&envelope))
+            {
+                messages.push(Browsed::new(envelope, 1, MessageState::Ready));
+            }
+        }
+        Ok(Reply::Page { messages, next })
+    })
+    .await
+}
+
 pub(crate) async fn browse(process: &Process, browse: Browse) -> Result<Reply> {
-    let rows =
-        entries(process, home_of(&browse.queue), browse.from, i64::MAX, browse.as_operator).await?;
+    if browse.retained {
+        return browse_past(process, browse).await;
+    }
+    let queue = addressed(process, &browse.queue, browse.subscription).await?;
+    let rows = entries(process, queue, browse.from, i64::MAX, browse.as_operator).await?;
     let now = process.now();
     decide(browse.selector.is_some(), move || {
         let (mut messages, mut next) = (Vec::new(), None);
         for row in rows {
+            if messages.len() >= browse.limit.max(1) as usize {
+                break;
+            }
             let Entry { place, envelope, .. } = Entry::of(&row)?;
             next = Some(after(&place));
             if browse.selector.as_ref().is_some_and(|selector| !selector.matches(&envelope)) {

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use jms_core::backend::Reply;
-use jms_core::{ConsumerStats, Destination, Result, Stats, Subscription};
+use jms_core::{ConsumerStats, Destination, Overflow, Result, Stats, Subscription};
 use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::database::{Columns, given, unreadable};
-use crate::process::Process;
+use crate::process::bounds::Usage;
+use crate::process::{Process, Settings};
 
 /// As many as `jms.stats` gives at a time.
 const PAGE: usize = 1000;
@@ -20,6 +21,8 @@ struct Described {
     is_paused: bool,
     depth: u64,
     bytes: u64,
+    volatile_bytes: u64,
+    departed: u64,
     delayed: u64,
     backing_off: u64,
     next_attempt: Option<u64>,
@@ -33,6 +36,7 @@ struct Described {
 
 #[derive(Deserialize)]
 struct Subscribed {
+    number: u64,
     name: Option<String>,
     client_id: Option<String>,
     is_durable: bool,
@@ -48,7 +52,7 @@ fn text_of(hex: Option<String>) -> Option<String> {
 }
 
 impl Described {
-    fn into_stats(self, now: u64) -> Option<Stats> {
+    fn into_stats(self, now: u64, settings: &Settings) -> Option<Stats> {
         let mut stats = Stats::new(self.destination);
         if let Some(own) = self.subscription {
             own.fate.is_none().then_some(())?;
@@ -60,7 +64,8 @@ impl Described {
                 (Some(name), true, true) => Subscription::SharedDurable { name },
             });
             (stats.client_id, stats.selector) = (own.client_id, text_of(own.selector));
-            stats.is_replaying = own.replay_to.is_some();
+            (stats.is_replaying, stats.subscription_id) =
+                (own.replay_to.is_some(), Some(own.number));
         } else if self.depth + self.retained == 0 && self.consumers.is_empty() && !self.is_paused {
             return None;
         }
@@ -78,6 +83,15 @@ impl Described {
             self.oldest.map(|since| Duration::from_millis(now.saturating_sub(since)));
         (stats.retained, stats.retained_bytes, stats.is_paused) =
             (self.retained, self.retained_bytes, self.is_paused);
+        let (policy, volatile_bytes) = (settings.policy(&stats.destination), self.volatile_bytes);
+        let usage = Usage {
+            messages: self.depth,
+            volatile_bytes,
+            stored_bytes: self.bytes - volatile_bytes,
+        };
+        let bound = usage.reached(policy, true).or(usage.reached(policy, false));
+        (stats.is_full, stats.departed) =
+            (bound.is_some() && policy.overflow != Overflow::DropOldest, self.departed);
         Some(stats)
     }
 }
@@ -92,7 +106,7 @@ pub(super) async fn page(process: &Process, from: u64) -> Result<Reply> {
         entries.extend(
             serde_json::from_str::<Described>(row.read("stats")?)
                 .map_err(unreadable)?
-                .into_stats(now),
+                .into_stats(now, &process.settings()),
         );
     }
     let last = rows.get(PAGE - 1).map(|row| row.read::<Uuid>("key")).transpose()?;

@@ -415,7 +415,7 @@ impl Connection {
         let process = self.process.clone();
         tokio::spawn(async move {
             let outcome = sql.commit(&store, &request).await;
-            process.hub.wake(request.wakes.into_iter());
+            process.note_commit(&request);
             drop(mailbox.send(Event::Committed(Box::new(job), outcome)));
         });
         Ok(())

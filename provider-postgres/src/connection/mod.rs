@@ -43,6 +43,8 @@ enum Event {
     Call(Call),
     /// A commit that ran in the application's own transaction has ended.
     Committed(Box<Job>, Result<()>),
+    /// An operator has closed the connection.
+    Evicted,
 }
 
 struct Connection {
@@ -142,8 +144,16 @@ impl Connection {
         keepsake: impl Send,
     ) {
         let process = self.process.clone();
+        let (id, mailbox, mut evicted) =
+            (self.id, self.mailbox.clone(), process.evicted.subscribe());
+        let watching = async {
+            drop(evicted.wait_for(|all| id.is_some_and(|id| all.contains(&id))).await);
+            drop(mailbox.upgrade().map(|open| open.send(Event::Evicted)));
+            process.ended().await
+        };
         let ended = tokio::select! {
-            ended = self.serve(&mut inbox) => ended,
+            ended = self.serve(&mut inbox, &events) => ended,
+            cause = watching => Err(cause),
             cause = process.ended() => Err(cause),
         };
         inbox.close();
@@ -164,7 +174,11 @@ impl Connection {
     }
 
     /// Gives who asked for the close, unless the transport was only dropped.
-    async fn serve(&mut self, inbox: &mut UnboundedReceiver<Event>) -> Result<Option<Responder>> {
+    async fn serve(
+        &mut self,
+        inbox: &mut UnboundedReceiver<Event>,
+        sink: &EventSink,
+    ) -> Result<Option<Responder>> {
         let mut events = Vec::new();
         loop {
             let timers =
@@ -185,6 +199,10 @@ impl Connection {
                         return self.close().await.map(|()| Some(closer));
                     }
                     Event::Command(command, responder) => self.accept(command, responder).await?,
+                    Event::Evicted => {
+                        sink.publish(ConnectionEvent::Lost(refusals::closed_by_an_operator()));
+                        return self.close().await.map(|()| None);
+                    }
                     Event::Call(call) => self.answer_call(call),
                     Event::Committed(job, outcome) => self.conclude_enlisted(*job, outcome),
                 }

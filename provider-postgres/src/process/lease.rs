@@ -100,6 +100,10 @@ async fn renew(process: &Process, client: &Client, lease: Duration) -> Result<()
             // Without waiting for the pool: the consumers' next requests are refused as outdated.
             process.hub.wake_all_here();
         }
+        let evicted: Vec<i64> = row.read("evicted")?;
+        if !evicted.is_empty() {
+            process.evicted.send_replace(evicted);
+        }
         sleep(pause).await;
     }
 }

@@ -8,12 +8,14 @@ pub(crate) mod hub;
 pub(crate) mod lease;
 mod routing;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use jms_core::internal::epoch_millis;
 use jms_core::{Destination, DestinationPolicy, Error, Result, StoreSettings};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_postgres::Row;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -50,6 +52,9 @@ pub(crate) struct Process {
     pub(crate) store: Uuid,
     pub(crate) hub: Hub,
     pub(crate) bounds: Bounds,
+    /// Its connections that an operator has closed.
+    pub(crate) evicted: watch::Sender<Vec<i64>>,
+    departures: Mutex<BTreeMap<Uuid, i64>>,
     settings: Mutex<Arc<Settings>>,
     routes: routing::Cache,
     /// The database's clock less this host's.
@@ -68,6 +73,8 @@ impl Process {
             store: row.read("id")?,
             hub: Hub::default(),
             bounds: Bounds::default(),
+            evicted: watch::Sender::default(),
+            departures: Mutex::default(),
             settings: Mutex::default(),
             routes: routing::Cache::default(),
             clock_offset: AtomicI64::new(0),
@@ -121,11 +128,33 @@ impl Process {
         let parameters = given![self.id, settings.version, steps, request.messages];
         let done = self.database.query(EXCHANGE, parameters).await;
         match &done {
-            Ok(_) => self.hub.wake(request.wakes.iter().copied()),
+            Ok(_) => self.note_commit(request),
             Err(error) if is_outdated(error) => self.refresh().await?,
             Err(_) => {}
         }
         done
+    }
+
+    pub(crate) fn note_commit(&self, request: &Request) {
+        self.hub.wake(request.wakes.iter().copied());
+        let mut departures = self.departures.lock();
+        request
+            .departures
+            .iter()
+            .for_each(|(queue, count)| *departures.entry(*queue).or_default() += count);
+    }
+
+    /// Adds what has left each queue since the last call to the store's counts. That is done apart
+    /// from the commits, which would otherwise all wait for one row.
+    pub(crate) async fn report_departures(&self) -> Result<()> {
+        let (queues, counts): (Vec<Uuid>, Vec<i64>) =
+            std::mem::take(&mut *self.departures.lock()).into_iter().unzip();
+        if queues.is_empty() {
+            return Ok(());
+        }
+        let statement = "INSERT INTO jms.departures AS old SELECT *, jms.clock() FROM unnest($1, $2) \
+            ON CONFLICT (queue) DO UPDATE SET count = old.count + excluded.count, noted = excluded.noted";
+        self.database.query(statement, given![queues, counts]).await.map(drop)
     }
 
     /// Runs a statement that gives queues, and wakes those.

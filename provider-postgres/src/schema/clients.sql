@@ -16,12 +16,13 @@ END $$;
 
 -- Gives no row to a process that has been evicted.
 CREATE FUNCTION jms.renew(_process integer, _lease bigint)
-RETURNS TABLE (now bigint, is_alone boolean, version bigint) LANGUAGE plpgsql AS $$
+RETURNS TABLE (now bigint, is_alone boolean, version bigint, evicted bigint[]) LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
     RETURN QUERY UPDATE jms.leases SET until = jms.clock() + _lease WHERE process = _process
     RETURNING jms.clock(), NOT EXISTS (SELECT FROM jms.processes WHERE id <> _process),
-        (SELECT settings_version FROM jms.store);
+        (SELECT settings_version FROM jms.store),
+        ARRAY(SELECT id FROM jms.connections WHERE process = _process AND is_evicted);
 END $$;
 
 -- Gives nothing if the client id is in use.

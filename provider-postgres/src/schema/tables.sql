@@ -128,7 +128,9 @@ CREATE TABLE jms.connections (
     id bigint PRIMARY KEY DEFAULT nextval('jms.numbers'),
     process integer NOT NULL,
     client_key uuid UNIQUE,
-    label text NOT NULL
+    label text NOT NULL,
+    -- An operator has closed it, which its process sees when it next renews its lease.
+    is_evicted boolean NOT NULL DEFAULT false
 );
 CREATE INDEX connections_processes ON jms.connections (process);
 
@@ -161,6 +163,10 @@ CREATE TABLE jms.pauses (key uuid PRIMARY KEY, destination text NOT NULL);
 
 -- When a queue with a rate may next deliver, in microseconds.
 CREATE TABLE jms.meters (queue uuid PRIMARY KEY, next bigint NOT NULL) WITH (fillfactor = 20);
+
+-- How many messages have left a queue, for an operator's rates. It is of no use after a crash.
+CREATE UNLOGGED TABLE jms.departures (queue uuid PRIMARY KEY, count bigint NOT NULL, noted bigint NOT NULL)
+    WITH (fillfactor = 20);
 
 -- The keys and the ranges of numbers by which repeated sends are recognised.
 CREATE TABLE jms.seen (

@@ -32,16 +32,28 @@ BEGIN
     END LOOP;
     DELETE FROM jms.meters WHERE queue = ANY (ARRAY(
         SELECT queue FROM jms.meters WHERE next < (_now - 60000) * 1000 FOR UPDATE SKIP LOCKED));
+    DELETE FROM jms.departures WHERE queue = ANY (ARRAY(
+        SELECT queue FROM jms.departures WHERE noted < _now - 600000 FOR UPDATE SKIP LOCKED));
     RETURN _total >= 5000;
 END $$;
 
--- Vacuum cuts a table's empty end off, but leaves its indexes at their largest. So they are made
--- again once the table is small, which takes a moment.
-CREATE FUNCTION jms.shrink(_table regclass) RETURNS void LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+-- Vacuum cuts only a table's empty end off, so one row there keeps it large, and its indexes never
+-- get smaller. So a table that has few rows left is written afresh, which takes a moment. It is read
+-- by its key, since reading its empty pages would hold the lock for long.
+CREATE FUNCTION jms.shrink(_table regclass) RETURNS void LANGUAGE plpgsql
+SET lock_timeout = '100ms' SET enable_seqscan = off SET enable_sort = off AS $$
+DECLARE
+    _rows bigint := pg_stat_get_live_tuples(_table) + pg_stat_get_dead_tuples(_table);
+    _size bigint := pg_relation_size(_table) + pg_indexes_size(_table);
 BEGIN
-    IF pg_relation_size(_table) < 4194304 AND pg_indexes_size(_table) > 8388608 THEN
-        EXECUTE format('LOCK %s', _table);
-        EXECUTE format('REINDEX TABLE %s', _table);
+    IF _rows >= 20000 OR _size <= 8388608 + 4096 * _rows OR pg_total_relation_size(_table) - _size > 67108864 THEN
+        RETURN;
+    END IF;
+    -- The statistics lag, and a crash empties them.
+    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s LIMIT 20000) AS first', _table) INTO _rows;
+    IF _rows < 20000 THEN
+        EXECUTE format('CLUSTER %s USING %I', _table, (
+            SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = _table AND indisprimary));
     END IF;
 EXCEPTION WHEN lock_not_available OR insufficient_privilege THEN
     NULL;
@@ -135,6 +147,7 @@ CREATE FUNCTION jms.stats(_from uuid) RETURNS TABLE (key uuid, stats jsonb) LANG
         'subscription', CASE WHEN sub.queue IS NOT NULL
             THEN to_jsonb(sub) || jsonb_build_object('selector', encode(sub.selector, 'hex')) END,
         'is_paused', EXISTS (SELECT FROM jms.pauses WHERE key = coalesce(sub.topic, listed.queue)),
+        'departed', coalesce((SELECT count FROM jms.departures WHERE queue = listed.queue), 0),
         'last_error', (SELECT error FROM jms.entries
             WHERE queue = listed.queue AND due = next_attempt AND state IN (1, 4) AND state < 6 ORDER BY id LIMIT 1),
         'consumers', ARRAY(
@@ -145,6 +158,7 @@ CREATE FUNCTION jms.stats(_from uuid) RETURNS TABLE (key uuid, stats jsonb) LANG
     LATERAL (SELECT (date_part('epoch', now()) * 1000)::bigint AS now) AS clock,
     LATERAL (
         SELECT count(*) AS depth, coalesce(sum(size), 0) AS bytes,
+            coalesce(sum(size) FILTER (WHERE is_volatile), 0) AS volatile_bytes,
             count(*) FILTER (WHERE state >= 5 AND due > now) AS delayed,
             count(*) FILTER (WHERE state IN (1, 4) AND due > now) AS backing_off,
             min(due) FILTER (WHERE state IN (1, 4) AND due > now) AS next_attempt,

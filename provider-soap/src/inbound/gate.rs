@@ -1,18 +1,11 @@
 //! What a request's HTTP headers decide, before any of its body is read.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-
-use axum::extract::ConnectInfo;
-use hyper::HeaderMap;
-use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::request::Parts;
 use jms_core::{Error, ErrorKind};
-use jms_net::admission::{Client, Site};
+use jms_net::http::{basic_credentials_in, check_site, client_of};
 
 use super::Front;
 use crate::soap::{Fault, SECURITY};
-use crate::xml::from_base64;
 
 pub(crate) const WRONG_PASSWORD: &str = "the user or the password is wrong";
 
@@ -35,31 +28,10 @@ pub(crate) fn forbidden(error: Error) -> Fault {
     }
 }
 
-/// The user and password of HTTP Basic. What cannot be decoded is given as empty, which is wrong.
-pub(crate) fn basic_credentials_in(headers: &HeaderMap) -> Option<(String, String)> {
-    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
-    let bytes =
-        scheme.eq_ignore_ascii_case("basic").then(|| from_base64(encoded).unwrap_or_default())?;
-    // Older clients send Latin-1.
-    let text = String::from_utf8(bytes)
-        .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
-    let (user, password) = text.split_once(':').unwrap_or_default();
-    Some((user.to_owned(), password.to_owned()))
-}
-
-/// Our own listener labels each request, and an application's may.
-pub(crate) fn client_of(request: &Parts) -> Option<Client> {
-    let told = || request.extensions.get::<ConnectInfo<SocketAddr>>();
-    request.extensions.get().cloned().or_else(|| Some(Client::new(told()?.0, None)))
-}
-
 impl Front {
     /// Fails if another site's page may have sent the request.
     pub(crate) fn check_site(&self, request: &Parts) -> Result<(), Fault> {
-        let site = request.extensions.get::<Arc<Site>>().map_or(&self.site, |own| own);
-        let text = |name| request.headers.get(name).map(|one| one.to_str().unwrap_or_default());
-        let host = text(HOST).or(request.uri.authority().map(|one| one.as_str()));
-        self.admission.check_site(site, host, text(ORIGIN)).map_err(forbidden)
+        check_site(&self.admission, &self.site, request).map_err(forbidden)
     }
 
     pub(crate) async fn identify(&self, request: &Parts) -> Result<Identity, Fault> {

@@ -8,13 +8,11 @@ mod request;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use gate::{
-    Identity, WRONG_PASSWORD, basic_credentials_in, failed_authentication, forbidden,
-};
+pub(crate) use gate::{Identity, WRONG_PASSWORD, failed_authentication, forbidden};
 use jms_core::{Error, ErrorKind, Result};
 use jms_net::admission::{Admission, Site};
 use jms_net::http::Serving;
-pub(crate) use jms_net::http::Socket;
+pub(crate) use jms_net::http::{Socket, basic_credentials_in};
 pub(crate) use jms_net::listener::{Budget, Charge};
 pub(crate) use jms_net::listener::{Listener, Tasks};
 use jms_net::tls::Trust;

@@ -12,10 +12,10 @@ use hyper::body::Body as _;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
+use jms_net::http::client_of;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
-use super::gate::client_of;
 use super::{Charge, Front, failed_authentication};
 use crate::http::charset_of;
 use crate::reliable::{self, Reliability};

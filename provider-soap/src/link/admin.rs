@@ -1,7 +1,7 @@
 //! An operator's requests and their replies, as XML.
 
 use jms_core::backend::{Administer, BulkAction, BulkCursor, BulkOperation, BulkStep, Reply};
-use jms_core::{ConsumerStats, Stats};
+use jms_core::{ConnectionStats, ConsumerStats, Stats};
 
 use super::attributes::{Attributes, Exact, Read, Seconds, flag};
 use super::calls::{read_selector, read_subscription, write_subscription};
@@ -17,6 +17,11 @@ pub(super) fn write_request<'w>(
     Some(match request {
         Administer::Stats { from } => open(w, "GetStats").attribute("from", from),
         Administer::Settings => open(w, "GetSettings"),
+        Administer::Connections { after } => open(w, "GetConnections").attribute("after", after),
+        Administer::CloseConnection { id } => {
+            open(w, "CloseConnection").attribute("connection", id)
+        }
+        Administer::DiskUsage => open(w, "GetDiskUsage"),
         Administer::SetPaused { destination, is_paused } => open(w, "SetPaused")
             .attribute("destination", Exact(destination))
             .optional("paused", flag(*is_paused)),
@@ -26,10 +31,12 @@ pub(super) fn write_request<'w>(
                 BulkAction::MoveTo(to) => ("move", Some(to)),
                 BulkAction::Redrive => ("redrive", None),
                 BulkAction::Delete => ("delete", None),
+                BulkAction::Retry => ("retry", None),
                 _ => return None,
             };
             write_cursor(open(w, "Sweep"), bulk.from)
                 .attribute("destination", Exact(&bulk.source))
+                .optional("subscription", bulk.subscription)
                 .attribute("action", action)
                 .optional("to", to.map(Exact))
                 .optional("selector", bulk.selector.as_ref().map(|one| Exact(one.as_str())))
@@ -46,6 +53,9 @@ pub(super) fn read_request(element: Node<'_, '_>) -> Read<Option<Administer>> {
     Ok(Some(match element.local() {
         "GetStats" => Administer::Stats { from: given.get("from")? },
         "GetSettings" => Administer::Settings,
+        "GetConnections" => Administer::Connections { after: given.get("after")? },
+        "CloseConnection" => Administer::CloseConnection { id: given.get("connection")? },
+        "GetDiskUsage" => Administer::DiskUsage,
         "SetPaused" => Administer::SetPaused {
             destination: given.get("destination")?,
             is_paused: given.flag("paused")?,
@@ -56,11 +66,13 @@ pub(super) fn read_request(element: Node<'_, '_>) -> Read<Option<Administer>> {
                 "move" => BulkAction::MoveTo(given.get("to")?),
                 "redrive" => BulkAction::Redrive,
                 "delete" => BulkAction::Delete,
+                "retry" => BulkAction::Retry,
                 other => return Err(format!("{} is not an action", excerpt(other))),
             };
             let mut bulk = BulkOperation::new(given.get("destination")?, action);
             (bulk.selector, bulk.from) = (read_selector(given)?, read_cursor(given)?);
             (bulk.limit, bulk.dry_run) = (given.get("limit")?, given.flag("dryRun")?);
+            bulk.subscription = given.optional("subscription")?;
             Administer::BulkOperation(bulk)
         }
         _ => return Ok(None),
@@ -109,6 +121,9 @@ pub(super) fn write_stats<'w>(w: &'w mut Writer, stats: &Stats) -> &'w mut Write
         .optional("paused", flag(stats.is_paused))
         .optional("outbound", flag(stats.is_outbound))
         .optional("replaying", flag(stats.is_replaying))
+        .optional("subscriptionId", stats.subscription_id)
+        .optional("full", flag(stats.is_full))
+        .attribute("departed", stats.departed)
         .when(stats.retained > 0, |w| {
             w.attribute("retained", stats.retained).attribute("retainedBytes", stats.retained_bytes)
         })
@@ -137,6 +152,9 @@ pub(super) fn read_stats(element: Node<'_, '_>) -> Read<Stats> {
     stats.is_replaying = given.flag("replaying")?;
     stats.retained = given.optional("retained")?.unwrap_or(0);
     stats.retained_bytes = given.optional("retainedBytes")?.unwrap_or(0);
+    (stats.subscription_id, stats.is_full) =
+        (given.optional("subscriptionId")?, given.flag("full")?);
+    stats.departed = given.optional("departed")?.unwrap_or(0);
     stats.subscription = read_subscription(element)?;
     for given in element.all("Consumer").map(Attributes) {
         let mut consumer = ConsumerStats::default();
@@ -145,4 +163,20 @@ pub(super) fn read_stats(element: Node<'_, '_>) -> Read<Stats> {
         stats.consumers.push(consumer);
     }
     Ok(stats)
+}
+
+pub(super) fn write_connection<'w>(w: &'w mut Writer, one: &ConnectionStats) -> &'w mut Writer {
+    w.open("Connection")
+        .attribute("connection", one.id)
+        .attribute("holder", Exact(&one.holder))
+        .attribute("consumers", one.consumers)
+        .attribute("inFlight", one.in_flight)
+        .close()
+}
+
+pub(super) fn read_connection(element: Node<'_, '_>) -> Read<ConnectionStats> {
+    let (given, mut one) = (Attributes(element), ConnectionStats::default());
+    (one.id, one.holder) = (given.get("connection")?, given.get("holder")?);
+    (one.consumers, one.in_flight) = (given.get("consumers")?, given.get("inFlight")?);
+    Ok(one)
 }

@@ -144,6 +144,9 @@ fn write_command<'w>(w: &'w mut Writer, id: u64, command: &Command) -> Option<&'
             .attribute("destination", Exact(&browse.queue))
             .optional("selector", browse.selector.as_ref().map(|one| Exact(one.as_str())))
             .optional("asOperator", flag(browse.as_operator))
+            .optional("limit", Some(browse.limit).filter(|limit| *limit < u32::MAX))
+            .optional("subscription", browse.subscription)
+            .optional("retained", flag(browse.retained))
             .attribute("from", browse.from),
         Command::ReadRecords { prefix, after } => open(w, "ReadRecords")
             .attribute("prefix", Exact(prefix))
@@ -310,6 +313,9 @@ fn read_command(element: Node<'_, '_>) -> Read<Command> {
             let mut browse = Browse::new(given.get("destination")?);
             browse.selector = read_selector(given)?;
             (browse.as_operator, browse.from) = (given.flag("asOperator")?, given.get("from")?);
+            browse.limit = given.optional("limit")?.unwrap_or(u32::MAX);
+            (browse.subscription, browse.retained) =
+                (given.optional("subscription")?, given.flag("retained")?);
             Command::Browse(Box::new(browse))
         }
         "ReadRecords" => {

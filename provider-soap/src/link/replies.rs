@@ -142,6 +142,8 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
         Reply::Created(destination) => {
             open(w, "Created").attribute("destination", Exact(destination))
         }
+        Reply::Connections(all) => open(w, "Connections").each(all, admin::write_connection),
+        Reply::DiskUsage(bytes) => open(w, "DiskUsage").attribute("bytes", bytes),
         Reply::Swept(step) => admin::write_step(open(w, "Swept"), step),
         _ => {
             let unknown =
@@ -218,6 +220,10 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
             next: given.optional("next")?,
         },
         "Created" => Reply::Created(given.get("destination")?),
+        "Connections" => {
+            Reply::Connections(element.elements().map(admin::read_connection).collect::<Read<_>>()?)
+        }
+        "DiskUsage" => Reply::DiskUsage(given.get("bytes")?),
         "Swept" => admin::read_step(given)?,
         other => return Err(format!("{} is not a reply", excerpt(other))),
     })

@@ -149,14 +149,20 @@ impl Server {
     /// Serves the listener in the background, with `/health` and `/metrics`. Off loopback, the
     /// options must name users or say [`without_authentication`](ServerOptions::without_authentication).
     pub fn listen(&self, listener: Listener) -> Result<()> {
+        self.listen_with(listener, Router::new())
+    }
+
+    /// As [`listen`](Self::listen), with other routes beside the server's, such as a console's. They
+    /// admit their clients themselves.
+    pub fn listen_with(&self, listener: Listener, others: Router) -> Result<()> {
         self.core.front.admission.check_listener(listener.local_addr())?;
         if !listener.local_addr().ip().is_unspecified() {
             self.core.base.get_or_init(|| listener.url());
         }
         let (core, is_tls) = (self.core.clone(), listener.is_tls());
-        listener.serve(self.core.front.serving(), move |request| {
-            routes::handle(core.clone(), is_tls, request)
-        });
+        let own =
+            move |request: axum::extract::Request| routes::handle(core.clone(), is_tls, request);
+        listener.serve_router(self.core.front.serving(), others.fallback(own));
         Ok(())
     }
 

@@ -159,15 +159,18 @@ impl Store {
             Sessions::new(factory.create_connection().await?),
         );
         let state = match &options.state {
-            Some(state) => Some(Sessions::new(state.create_connection().await?)),
+            Some(state) => Some(Sessions::new(
+                state.create_connection_with(ConnectionOptions::new().unlisted()).await?,
+            )),
             None => None,
         };
         let identity =
             identify(state.as_ref().unwrap_or(&first), &prefix, first.connection.client_id())
                 .await?;
         first.connection.close().await?;
-        let named =
-            factory.create_connection_with(ConnectionOptions::new().client_id(&identity.client_id));
+        let named = factory.create_connection_with(
+            ConnectionOptions::new().unlisted().client_id(&identity.client_id),
+        );
         let connection = named.await.map_err(|error| match error.kind() {
             ErrorKind::InvalidClientId => invalid(format!(
                 "another server named {:?} uses this store; stop it, or give this one another name",

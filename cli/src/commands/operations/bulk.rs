@@ -1,9 +1,9 @@
-//! `jms purge`, `move`, `redrive` and `delete`.
+//! `jms purge`, `move`, `redrive`, `retry` and `delete`.
 
 use clap::Args;
 use jms_api::{Admin, Destination, Progress, Selection, Swept};
 
-use super::with_admin;
+use super::{subscription_id, with_admin};
 use crate::diagnostics::messages;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
@@ -18,6 +18,10 @@ pub(crate) struct Selecting {
     #[arg(long, allow_hyphen_values = true, value_parser = options::not_blank)]
     selector: Option<String>,
 
+    /// The messages of this subscription, by its name or id; give its topic in place of a queue
+    #[arg(long, value_name = "NAME")]
+    subscription: Option<String>,
+
     /// Only the first N, in the order of delivery
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -28,11 +32,16 @@ pub(crate) struct Selecting {
 }
 
 impl Selecting {
-    fn selection(&self, progress: &Progress) -> Selection {
-        let selection = Selection::new().progress(progress.clone());
+    async fn selection(&self, admin: &dyn Admin, source: &Destination) -> Result<Selection> {
+        let selection = match &self.subscription {
+            Some(name) => {
+                Selection::new().subscription(subscription_id(admin, source, name).await?)
+            }
+            None => Selection::new(),
+        };
         let selection = self.selector.iter().fold(selection, Selection::selector);
         let selection = self.count.into_iter().fold(selection, Selection::limit);
-        if self.dry_run { selection.dry_run() } else { selection }
+        Ok(if self.dry_run { selection.dry_run() } else { selection })
     }
 }
 
@@ -40,6 +49,7 @@ pub(super) enum Action {
     Purge(Selecting),
     Move(Destination, Selecting),
     Redrive(Selecting),
+    Retry(Selecting),
     Delete,
 }
 
@@ -49,23 +59,36 @@ impl Action {
         admin: &dyn Admin,
         source: &Destination,
         progress: &Progress,
-    ) -> jms_api::Result<Swept> {
-        match self {
-            Self::Purge(which) => admin.purge(source, which.selection(progress)).await,
-            Self::Move(to, which) => {
-                admin.move_messages(source, to, which.selection(progress)).await
-            }
-            Self::Redrive(which) => admin.redrive(source, which.selection(progress)).await,
+    ) -> Result<Swept> {
+        let selection = match self.selecting() {
+            Some(which) => which.selection(admin, source).await?.progress(progress.clone()),
+            None => Selection::new(),
+        };
+        Ok(match self {
+            Self::Purge(_) => admin.purge(source, selection).await?,
+            Self::Move(to, _) => admin.move_messages(source, to, selection).await?,
+            Self::Redrive(_) => admin.redrive(source, selection).await?,
+            Self::Retry(_) => admin.retry(source, selection).await?,
             Self::Delete => {
                 let mut swept = Swept::default();
                 swept.messages = admin.delete(source, progress.clone()).await?;
-                Ok(swept)
+                swept
             }
+        })
+    }
+
+    fn selecting(&self) -> Option<&Selecting> {
+        match self {
+            Self::Purge(which)
+            | Self::Move(_, which)
+            | Self::Redrive(which)
+            | Self::Retry(which) => Some(which),
+            Self::Delete => None,
         }
     }
 
     fn is_dry_run(&self) -> bool {
-        matches!(self, Self::Purge(which) | Self::Move(_, which) | Self::Redrive(which) if which.dry_run)
+        self.selecting().is_some_and(|which| which.dry_run)
     }
 
     fn describe(&self, source: &Destination, count: u64) -> String {
@@ -74,6 +97,7 @@ impl Action {
             Self::Purge(which) => (verb(which, "would purge", "purged"), String::new()),
             Self::Move(to, which) => (verb(which, "would move", "moved"), format!(" to {to}")),
             Self::Redrive(which) => (verb(which, "would redrive", "redrove"), String::new()),
+            Self::Retry(which) => (verb(which, "would retry", "retried"), String::new()),
             Self::Delete => ("deleted", String::new()),
         };
         format!("{verb} {} from {source}{to}", messages(count))

@@ -1,18 +1,19 @@
 //! An operator's commands.
 
 mod bulk;
+mod connections;
 mod settings;
 mod stats;
 
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use jms_api::Progress;
 use jms_api::backend::Backups;
+use jms_api::{Admin, Progress};
 use jms_engine::maintenance::StoreBackups;
 
 use self::bulk::{Action, Selecting};
-pub(super) use self::stats::describe_backoff;
+pub(super) use self::stats::{describe_backoff, subscription_id};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::print;
@@ -45,6 +46,24 @@ pub(crate) enum Command {
         queue: String,
         #[command(flatten)]
         selecting: Selecting,
+    },
+    /// End the wait of messages that are backing off or snoozed
+    Retry {
+        /// queue:NAME, or a bare name
+        queue: String,
+        #[command(flatten)]
+        selecting: Selecting,
+    },
+    /// Show each connection to the provider, with what it holds
+    Connections {
+        /// Print one line of JSON: an array with an object for each connection
+        #[arg(long)]
+        json: bool,
+    },
+    /// Close a connection, so that what it holds is delivered again
+    Disconnect {
+        /// Its id, as `jms connections` shows it
+        id: u64,
     },
     /// Hold delivery from a queue, or from a topic's subscriptions; sends go on
     Pause {
@@ -82,6 +101,23 @@ impl Command {
             Self::Resume { destination } => {
                 return set_paused(&destination, false, provider, interrupt).await;
             }
+            Self::Connections { json } => {
+                let list = async |admin: &dyn Admin| {
+                    interrupt.or_give_up(connections::list(admin, json)).await?
+                };
+                return print(
+                    with_admin(&provider.looking_at_the_store()?, list).await?,
+                    interrupt,
+                )
+                .await;
+            }
+            Self::Disconnect { id } => {
+                let close = async |admin: &dyn Admin| {
+                    interrupt.or_give_up(connections::close(admin, id)).await?
+                };
+                return print(with_admin(provider, close).await?, interrupt).await;
+            }
+            Self::Retry { queue, selecting } => (queue, Action::Retry(selecting)),
             Self::Backup { directory } => return back_up(directory, provider, interrupt).await,
             Self::Purge { queue, selecting } => (queue, Action::Purge(selecting)),
             Self::Move { from, to, selecting } => {
@@ -97,7 +133,7 @@ impl Command {
 /// As [`Provider::with_connection`], but a mistyped path does not become a new, empty store.
 async fn with_admin<T>(
     provider: &Provider,
-    work: impl AsyncFnOnce(&dyn jms_api::Admin) -> Result<T>,
+    work: impl AsyncFnOnce(&dyn Admin) -> Result<T>,
 ) -> Result<T> {
     provider.require_store()?;
     provider.with_connection(None, async |connection| work(&*connection.admin()).await).await

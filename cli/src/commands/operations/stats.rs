@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use jms_api::{Admin, Connection, ConnectionFactory, Stats, StoreSettings, Subscription};
-use serde_json::{Value, json};
+use jms_api::json::describe_stats;
+use jms_api::{
+    Admin, Connection, ConnectionFactory, Destination, Stats, StoreSettings, Subscription,
+};
+use serde_json::Value;
 
 use super::settings;
 use crate::diagnostics::messages;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::options;
 use crate::output::{Output, Unwritten};
@@ -40,6 +43,10 @@ pub(crate) struct Arguments {
     /// Print only the store's settings, with those that are the defaults
     #[arg(long, conflicts_with = "watch")]
     settings: bool,
+
+    /// Print only the bytes that the store takes on disk
+    #[arg(long, conflicts_with = "settings")]
+    disk: bool,
 
     /// Print again at each interval, until Ctrl-C
     #[arg(long)]
@@ -80,6 +87,7 @@ async fn show(admin: &dyn Admin, arguments: &Arguments, output: &mut Output) -> 
     let settings = admin.settings().await?;
     let clear = if arguments.watch && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
     match (arguments.settings, arguments.json) {
+        _ if arguments.disk => output.line(admin.disk_usage().await?),
         (true, true) => output.line(settings::as_json(&settings)),
         (true, false) => output.line(settings::lines(&settings, true).join("\n")),
         (false, true) => {
@@ -98,38 +106,9 @@ async fn show(admin: &dyn Admin, arguments: &Arguments, output: &mut Output) -> 
 }
 
 fn as_json(stats: &Stats, settings: &StoreSettings) -> Value {
-    let subscription = stats.subscription.as_ref().map(|kind| {
-        json!({
-            "name": kind.name(),
-            "client_id": stats.client_id,
-            "durable": kind.is_durable(),
-            "shared": kind.is_shared(),
-            "selector": stats.selector,
-        })
-    });
-    let holders = stats.consumers.iter().map(
-        |one| json!({"holder": one.holder, "selector": one.selector, "in_flight": one.in_flight}),
-    );
-    json!({
-        "destination": stats.destination.to_string(),
-        "subscription": subscription,
-        "depth": stats.depth,
-        "delayed": stats.delayed,
-        "backing_off": stats.backing_off,
-        "next_attempt_seconds": stats.next_attempt.map(|wait| wait.as_secs_f64()),
-        "last_error": stats.last_error,
-        "in_flight": stats.in_flight,
-        "bytes": stats.bytes,
-        "consumers": stats.consumers.len(),
-        "holders": holders.collect::<Value>(),
-        "oldest_age_seconds": stats.oldest_age.map(|age| age.as_secs_f64()),
-        "paused": stats.is_paused,
-        "retained": stats.retained,
-        "retained_bytes": stats.retained_bytes,
-        "replaying": stats.is_replaying,
-        "outbound": stats.is_outbound,
-        "settings": settings::of_destination(settings, &stats.destination),
-    })
+    let mut described = describe_stats(stats);
+    described["settings"] = settings::of_destination(settings, &stats.destination);
+    described
 }
 
 fn table(all: &[Stats], settings: &StoreSettings) -> String {
@@ -150,6 +129,7 @@ fn table(all: &[Stats], settings: &StoreSettings) -> String {
 fn row(stats: &Stats) -> [String; HEADINGS.len()] {
     let state = [
         (stats.is_paused, "paused"),
+        (stats.is_full, "full"),
         (stats.is_replaying, "replaying"),
         (stats.is_outbound, "outbound"),
     ];
@@ -205,4 +185,36 @@ fn roughly(age: Duration) -> String {
     let (seconds, unit) =
         units.into_iter().find(|(seconds, _)| age.as_secs() >= 2 * seconds).unwrap_or((1, "s"));
     format!("{}{unit}", age.as_secs() / seconds)
+}
+
+/// The id of the topic's subscription that has this name, as the table shows it or without its client
+/// id, or that has this id.
+pub(in crate::commands) async fn subscription_id(
+    admin: &dyn Admin,
+    topic: &Destination,
+    wanted: &str,
+) -> Result<u64> {
+    let all = admin.stats().await?;
+    let of_topic = all
+        .iter()
+        .filter(|one| one.destination == *topic)
+        .filter_map(|one| Some((one.subscription_id?, one)));
+    let is_meant = |(id, one): &(u64, &Stats)| {
+        [
+            subscription(one).as_deref(),
+            one.subscription.as_ref().and_then(Subscription::name),
+            Some(&id.to_string()),
+        ]
+        .contains(&Some(wanted))
+    };
+    let problem = match of_topic.clone().filter(is_meant).collect::<Vec<_>>()[..] {
+        [(id, _)] => return Ok(id),
+        [] => "no subscription",
+        _ => "more than one subscription",
+    };
+    let known: Vec<_> = of_topic
+        .map(|(id, one)| format!("{} with the id {id}", subscription(one).unwrap_or_default()))
+        .collect();
+    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+    Err(Failure::bad_input(format!("{topic} has {problem} {wanted:?}; it has {known}")))
 }

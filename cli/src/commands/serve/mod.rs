@@ -1,4 +1,4 @@
-//! `jms serve`, which puts the provider behind web services and an AMQP listener.
+//! `jms serve`, which puts the provider behind a console, web services and an AMQP listener.
 
 mod limits;
 mod recorder;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use clap::Args;
 use futures::future::OptionFuture;
 use jms_api::amqp;
+use jms_api::console::{Console, ConsoleOptions};
 use jms_api::soap::{Admission, Listener, Server, ServerOptions};
 use jms_net::files::NamedFile;
 
@@ -106,6 +107,9 @@ pub(super) async fn run(
     let mut options = arguments.http_options(admission.clone())?;
     let amqp_options =
         arguments.limits.for_amqp(amqp::ServerOptions::new().admission(admission.clone()));
+    let console_options = ConsoleOptions::new().admission(admission.clone());
+    let console_options =
+        arguments.public_url.iter().fold(console_options, ConsoleOptions::public_url);
     let usual = arguments.amqp.is_none().then_some("127.0.0.1:8080");
     let http = arguments.bind(arguments.listen.as_deref().or(usual)).await?;
     let amqp = arguments.bind(arguments.amqp.as_deref()).await?;
@@ -134,7 +138,10 @@ pub(super) async fn run(
                 let server =
                     interrupt.or_give_up(Server::start(Arc::clone(factory), options)).await??;
                 servers.urls.push(listener.url());
-                servers.http.insert(server).listen(listener)?;
+                let server = servers.http.insert(server);
+                let console =
+                    servers.console.insert(Console::start(Arc::clone(factory), console_options)?);
+                server.listen_with(listener, console.router())?;
             }
             if let Some(listener) = amqp {
                 servers.urls.push(listener.url_for("amqp"));
@@ -157,6 +164,7 @@ pub(super) async fn run(
 #[derive(Default)]
 struct Servers {
     http: Option<Server>,
+    console: Option<Console>,
     amqp: Option<amqp::Server>,
     urls: Vec<String>,
 }
@@ -180,6 +188,7 @@ impl Servers {
 
     async fn close(self) -> Result<()> {
         OptionFuture::from(self.amqp.map(amqp::Server::close)).await;
+        OptionFuture::from(self.console.as_ref().map(Console::close)).await;
         OptionFuture::from(self.http.as_ref().map(Server::close))
             .await
             .unwrap_or(Ok(()))

@@ -1,4 +1,4 @@
-//! Purging, moving, redriving and deleting. A step's records share a batch, so a message is never
+//! Purging, moving, redriving, retrying and deleting. A step's records share a batch, so a message is never
 //! in both places or in neither.
 
 use jms_core::backend::refusals::has_consumers;
@@ -28,12 +28,13 @@ impl Engine {
         let mut step = BulkStep::default();
         match bulk.action {
             BulkAction::Delete => self.check_unused(&bulk.source)?,
-            BulkAction::Purge | BulkAction::MoveTo(_) | BulkAction::Redrive => {}
+            BulkAction::Purge | BulkAction::MoveTo(_) | BulkAction::Redrive | BulkAction::Retry => {
+            }
             _ => return Err(unknown_request()),
         }
-        if bulk.source.is_topic() {
+        if bulk.source.is_topic() && bulk.subscription.is_none() {
             self.delete_subscriptions(&bulk.source, &mut step)?;
-        } else if let Some(id) = self.queues.named(&bulk.source)
+        } else if let Some(id) = self.queues.addressed(&bulk.source, bulk.subscription)?
             && let Some((place, halt)) = self.bulk_queue(id, bulk, &mut step)
             && step.examined == 0
         {
@@ -81,7 +82,7 @@ impl Engine {
         let mut cursor = bulk.from.unwrap_or(BulkCursor { place: 0, newest: self.last_seq });
         step.depth = self.queues.get(&id)?.backlog.usage.messages;
         let is_read = bulk.selector.is_some()
-            || !matches!(bulk.action, BulkAction::Purge | BulkAction::Delete);
+            || !matches!(bulk.action, BulkAction::Purge | BulkAction::Delete | BulkAction::Retry);
         let mut bytes = 0;
         loop {
             let backlog = &self.queues.get(&id)?.backlog;
@@ -120,7 +121,13 @@ impl Engine {
             let Some(is_meant) = is_meant else {
                 return Some((place, Halt::Blocked(Obstacle::Selectors)));
             };
-            if is_meant && state == MessageState::Held {
+            if bulk.action == BulkAction::Retry {
+                let is_waiting = is_meant && backlog.backoff_of(place, self.now.steady).is_some();
+                step.swept.messages += u64::from(is_waiting);
+                if is_waiting && !bulk.dry_run {
+                    self.cut_backoff_short(id, place, entry.is_stored());
+                }
+            } else if is_meant && state == MessageState::Held {
                 step.swept.in_flight += 1;
             } else if is_meant {
                 match self.dispose_of(id, place, envelope, bulk) {

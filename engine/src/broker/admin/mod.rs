@@ -1,6 +1,7 @@
 //! An operator's commands.
 
 mod bulk;
+mod connections;
 mod pauses;
 mod stats;
 
@@ -8,6 +9,7 @@ use jms_core::backend::{Administer, Answer, Reply};
 use jms_core::{Error, ErrorKind, Result};
 
 use super::Engine;
+use crate::state::ids::ConnectionId;
 
 impl Engine {
     pub(super) fn administer(&mut self, request: Administer) -> Result<Answer> {
@@ -24,6 +26,9 @@ impl Engine {
                 self.configure(&settings)?;
                 Ok(self.log.answer_when_safe(Ok(Reply::Done)))
             }
+            Administer::Connections { after } => Ok(self.list_connections(ConnectionId(after))),
+            Administer::CloseConnection { id } => Ok(self.evict(ConnectionId(id))),
+            Administer::DiskUsage => Ok(Answer::Now(Ok(Reply::DiskUsage(self.disk_bytes)))),
             _ => Err(unknown_request()),
         }
     }

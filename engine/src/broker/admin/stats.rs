@@ -44,7 +44,7 @@ impl Engine {
             }
             let held = self.oldest_held(id, queue, &mut oldest_held);
             let oldest = head.flatten().map(due_since).into_iter().chain(held).min();
-            entries.push(self.describe(queue, oldest));
+            entries.push(self.describe(id, queue, oldest));
             size += entries.last().map_or(0, Stats::footprint);
         }
         if entries.is_empty() && next.is_some() {
@@ -79,13 +79,14 @@ impl Engine {
         known.since.get(&id).copied()
     }
 
-    fn describe(&self, queue: &Queue, oldest: Option<u64>) -> Stats {
+    fn describe(&self, id: QueueId, queue: &Queue, oldest: Option<u64>) -> Stats {
         let own = queue.is_topics_own().then(|| self.describe_topic(&queue.destination));
         let mut stats = own.unwrap_or_else(|| Stats::new(queue.destination.clone()));
         stats.is_replaying = queue.is_replaying;
         if let Some(subscriber) = queue.subscriber.as_ref().filter(|_| queue.destination.is_topic())
         {
             stats.subscription = Some(subscriber.kind.clone());
+            stats.subscription_id = subscriber.hosted.is_none().then_some(id.0);
             stats.client_id.clone_from(&subscriber.client_id);
             stats.selector = text_of(subscriber.selector.as_ref());
         }
@@ -100,6 +101,7 @@ impl Engine {
         }
         let backlog = queue.measure();
         (stats.depth, stats.bytes) = (backlog.messages, backlog.bytes);
+        (stats.is_full, stats.departed) = (backlog.is_full, queue.backlog.usage.departed);
         let aside = (queue.backlog.aside.len() as u64).saturating_sub(stats.in_flight);
         if queue.is_forwarding {
             stats.in_flight += aside;

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::runtime::current_runtime;
-use crate::seam::{Administer, Answer, BulkAction, BulkOperation, Command, Reply};
+use super::browser::{read_page, request_for};
+use super::session::SessionHandle;
+use crate::runtime::{current_runtime, random_bytes};
+use crate::seam::{Administer, Answer, Browse, BulkAction, BulkOperation, Command, Reply};
 use crate::session::connection::ConnectionCore;
 use crate::session::settlement::confirmed;
+use crate::session::shared::SessionCore;
 use crate::{
-    Admin, Destination, Error, ErrorKind, Progress, Result, Selection, Stats, StoreSettings,
-    Subscription, Swept,
+    AckMode, Admin, BrowseOptions, ConnectionStats, Destination, Error, ErrorKind, Page, Progress,
+    Receipt, Result, Selection, SendOptions, Session, Stats, StoreSettings, Subscription, Swept,
 };
 
 pub(super) struct AdminHandle(pub(super) Arc<ConnectionCore>);
@@ -35,11 +38,12 @@ impl AdminHandle {
         action: BulkAction,
         selection: Selection,
     ) -> Result<Swept> {
-        let Selection { selector, limit, dry_run, progress } = selection;
+        let Selection { selector, subscription, limit, dry_run, progress } = selection;
         let selector = self.0.limits.parse_selector(selector.as_deref())?;
         let limit = limit.unwrap_or(u64::MAX);
         let bulk = BulkOperation {
             selector,
+            subscription,
             limit,
             dry_run,
             ..BulkOperation::new(source.clone(), action)
@@ -111,6 +115,59 @@ impl Admin for AdminHandle {
             Reply::Settings(settings) => Ok(*settings),
             _ => Err(Reply::unexpected("a request for settings")),
         }
+    }
+
+    async fn disk_usage(&self) -> Result<u64> {
+        match self.call(Administer::DiskUsage).await?.await? {
+            Reply::DiskUsage(bytes) => Ok(bytes),
+            _ => Err(Reply::unexpected("a request for the use of its disk")),
+        }
+    }
+
+    async fn browse(
+        &self,
+        destination: &Destination,
+        options: BrowseOptions,
+        from: u64,
+        limit: u32,
+    ) -> Result<Page> {
+        self.0.check_open()?;
+        let request = request_for(&self.0, destination, options)?;
+        read_page(&self.0, &Browse { from, limit, ..request }).await
+    }
+
+    async fn retry(&self, queue: &Destination, selection: Selection) -> Result<Swept> {
+        self.bulk(queue, BulkAction::Retry, selection).await
+    }
+
+    async fn run_schedule(&self, name: &str) -> Result<Option<Receipt>> {
+        self.0.check_open()?;
+        let session = SessionHandle(SessionCore::open(&self.0, AckMode::Auto).await?);
+        let mut all = session.schedules().await?.into_iter().map(|stored| stored.schedule);
+        let Some(schedule) = all.find(|one| one.name == name) else { return Ok(None) };
+        let now = self.0.transport.wall_clock();
+        let message = schedule.occurrence(random_bytes()?, now, now).message().clone();
+        let options = SendOptions::new().to(&schedule.destination).priority(schedule.priority);
+        let producer =
+            session.create_producer_with(options.time_to_live(schedule.time_to_live)).await?;
+        producer.send(message).await.map(Some)
+    }
+
+    async fn connections(&self) -> Result<Vec<ConnectionStats>> {
+        let mut all: Vec<ConnectionStats> = Vec::new();
+        loop {
+            let after = all.last().map_or(0, |last| last.id);
+            match self.call(Administer::Connections { after }).await?.await? {
+                Reply::Connections(page) if page.is_empty() => return Ok(all),
+                Reply::Connections(page) => all.extend(page),
+                _ => return Err(Reply::unexpected("a request for connections")),
+            }
+        }
+    }
+
+    async fn close_connection(&self, id: u64) -> Result<bool> {
+        let reply = confirmed(self.call(Administer::CloseConnection { id }).await?).await?;
+        Ok(!matches!(reply, Reply::Absent))
     }
 
     async fn purge(&self, queue: &Destination, selection: Selection) -> Result<Swept> {

@@ -7,16 +7,52 @@ use async_trait::async_trait;
 
 use crate::property_names::{HOLDER, LAST_ERROR, NEXT_ATTEMPT, STATE};
 use crate::seam::{Browse, Browsed, Command, Reply};
+use crate::session::connection::ConnectionCore;
 use crate::session::lifecycle::closed;
 use crate::session::shared::SessionCore;
-use crate::{
-    BrowseOptions, Browser, Capability, Destination, Error, ErrorKind, ReceivedMessage, Result,
-};
+use crate::{BrowseOptions, Browser, Destination, Page, ReceivedMessage, Result};
+
+pub(super) fn request_for(
+    connection: &ConnectionCore,
+    queue: &Destination,
+    options: BrowseOptions,
+) -> Result<Browse> {
+    let BrowseOptions { selector, as_operator, subscription, retained } = options;
+    let selector = connection.limits.parse_selector(selector.as_deref())?;
+    let request =
+        Browse { selector, as_operator, subscription, retained, ..Browse::new(queue.clone()) };
+    connection.rules().check_browse(&request).map(|()| request)
+}
+
+pub(super) async fn read_page(connection: &ConnectionCore, request: &Browse) -> Result<Page> {
+    let shown = |browsed: Browsed| {
+        let mut message = ReceivedMessage::new(browsed.envelope, browsed.delivery_count);
+        if request.as_operator && !request.retained {
+            message.stamp(STATE, browsed.state as i32);
+            browsed.holder.into_iter().for_each(|holder| message.stamp(HOLDER, holder));
+            browsed.last_error.into_iter().for_each(|error| message.stamp(LAST_ERROR, error));
+            if let Some(time) = browsed.next_attempt {
+                message.stamp(NEXT_ATTEMPT, i64::try_from(time).unwrap_or(i64::MAX));
+            }
+        }
+        message
+    };
+    loop {
+        tokio::task::coop::consume_budget().await;
+        match connection.transport.call(Command::Browse(Box::new(request.clone()))).await? {
+            Reply::Page { messages, next } => {
+                return Ok(Page { messages: messages.into_iter().map(shown).collect(), next });
+            }
+            Reply::AskAgain => tokio::task::yield_now().await,
+            _ => return Err(Reply::unexpected("a browse")),
+        }
+    }
+}
 
 pub(super) struct BrowserHandle {
     session: Arc<SessionCore>,
     request: Browse,
-    page: VecDeque<Browsed>,
+    page: VecDeque<ReceivedMessage>,
     is_last_page: bool,
     closed: bool,
 }
@@ -25,26 +61,12 @@ impl BrowserHandle {
     pub(super) fn open(
         session: &Arc<SessionCore>,
         queue: &Destination,
-        BrowseOptions { selector, as_operator }: BrowseOptions,
+        options: BrowseOptions,
     ) -> Result<Self> {
         session.check_open()?;
-        let connection = &session.connection;
-        connection.require(Capability::Browsing)?;
-        connection.limits.check_destination(queue)?;
-        if queue.is_topic() {
-            let description = format!("{queue} cannot be browsed; name a queue");
-            return Err(Error::new(ErrorKind::InvalidDestination, description));
-        }
-        let selector = connection.limits.parse_selector(selector.as_deref())?;
-        if selector.is_some() {
-            connection.require(Capability::QueueSelectors)?;
-        }
-        if as_operator {
-            connection.require(Capability::OperatorBrowsing)?;
-        }
         Ok(Self {
             session: session.clone(),
-            request: Browse { selector, as_operator, ..Browse::new(queue.clone()) },
+            request: request_for(&session.connection, queue, options)?,
             page: VecDeque::new(),
             is_last_page: false,
             closed: false,
@@ -64,29 +86,12 @@ impl Browser for BrowserHandle {
             return Err(closed("browser"));
         }
         while self.page.is_empty() && !self.is_last_page {
-            tokio::task::coop::consume_budget().await;
-            match self.session.call(Command::Browse(Box::new(self.request.clone()))).await? {
-                Reply::Page { messages, next } => {
-                    self.page = messages.into();
-                    self.is_last_page = next.is_none();
-                    self.request.from = next.unwrap_or_default();
-                }
-                Reply::AskAgain => tokio::task::yield_now().await,
-                _ => return Err(Reply::unexpected("a browse")),
-            }
+            let Page { messages, next } =
+                read_page(&self.session.connection, &self.request).await?;
+            (self.page, self.is_last_page) = (messages.into(), next.is_none());
+            self.request.from = next.unwrap_or_default();
         }
-        Ok(self.page.pop_front().map(|browsed| {
-            let mut message = ReceivedMessage::new(browsed.envelope, browsed.delivery_count);
-            if self.request.as_operator {
-                message.stamp(STATE, browsed.state as i32);
-                browsed.holder.into_iter().for_each(|holder| message.stamp(HOLDER, holder));
-                browsed.last_error.into_iter().for_each(|error| message.stamp(LAST_ERROR, error));
-                if let Some(time) = browsed.next_attempt {
-                    message.stamp(NEXT_ATTEMPT, i64::try_from(time).unwrap_or(i64::MAX));
-                }
-            }
-            message
-        }))
+        Ok(self.page.pop_front())
     }
 
     async fn close(&mut self) -> Result<()> {

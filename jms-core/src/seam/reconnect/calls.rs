@@ -137,9 +137,12 @@ impl Call {
             Command::Reschedule { change, dry_run } => {
                 *dry_run || matches!(**change, ScheduleChange::Put { .. })
             }
-            Command::Administer(request) => {
-                !matches!(&**request, Administer::BulkOperation(bulk) if !bulk.dry_run)
-            }
+            Command::Administer(request) => match **request {
+                Administer::BulkOperation(_) | Administer::CloseConnection { .. } => {
+                    request.only_looks()
+                }
+                _ => true,
+            },
             _ => true,
         }
     }

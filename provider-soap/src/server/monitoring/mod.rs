@@ -126,8 +126,7 @@ async fn metrics(core: &Core, user: Option<&str>) -> Response {
         }
     }
     // These name destinations of every kind.
-    let sees_all =
-        ["queue:>", "topic:>"].iter().all(|all| all.parse().is_ok_and(|all| may_view(&all)));
+    let sees_all = core.front.admission.account(user).permit_everywhere(Right::View).is_ok();
     page.extend(core.options.metrics.as_ref().filter(|_| sees_all).map(|render| render()));
     let mut response = text(StatusCode::OK, page);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PROMETHEUS_TEXT));
