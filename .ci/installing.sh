@@ -112,7 +112,7 @@ build_with_each_provider() {
             echo "${package##*/} = { path = '$package/package' }"
         done
         echo '[patch.crates-io]'
-        for package in ../packages/jms-{core,engine,journal,net,provider-*}; do
+        for package in ../packages/jms-{console,core,engine,journal,net,provider-*}; do
             echo "${package##*/} = { path = '$package/package' }"
         done
     } >>Cargo.toml

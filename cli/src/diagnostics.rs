@@ -27,10 +27,14 @@ pub(crate) fn show_library_warnings(is_server: bool) {
         .with_max_level(level)
         .with_writer(|| Redacted)
         .with_target(false)
-        .without_time()
+        .with_ansi(false)
         .log_internal_errors(false);
+    let shown = filter_fn(is_shown).with_max_level_hint(level);
     // This fails only if there is a subscriber already.
-    let _ = subscriber.finish().with(filter_fn(is_shown).with_max_level_hint(level)).try_init();
+    let _ = match is_server {
+        true => subscriber.finish().with(shown).try_init(),
+        false => subscriber.without_time().finish().with(shown).try_init(),
+    };
 }
 
 fn is_shown(event: &Metadata<'_>) -> bool {

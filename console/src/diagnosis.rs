@@ -129,7 +129,7 @@ pub(crate) fn reasons(stats: &Stats, policies: &Policies, head: &[ReceivedMessag
         add(
             Cause::DeadLetters,
             true,
-            format!("{count} given up on. Mend the cause, and then send them back or delete them."),
+            format!("{count} given up on. Fix the cause, and then send them back or delete them."),
         );
     } else if stats.is_outbound && due > 0 {
         add(

@@ -19,6 +19,8 @@ mod manual {
     mod bridge {}
     #[doc = include_str!("../../docs/concepts.md")]
     mod concepts {}
+    #[doc = include_str!("../../docs/console.md")]
+    mod console {}
     #[doc = include_str!("../../docs/containers.md")]
     mod containers {}
     #[doc = include_str!("../../docs/delays.md")]

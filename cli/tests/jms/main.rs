@@ -10,6 +10,7 @@ mod conformance;
 mod delays;
 #[cfg(unix)]
 mod exec;
+mod inspection;
 mod json;
 #[cfg(unix)]
 mod kills;

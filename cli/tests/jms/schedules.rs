@@ -19,7 +19,11 @@ fn a_schedule_is_added_listed_and_removed() {
     assert_eq!((&leap["zone"], &leap["text"]), (&json!("Asia/Kathmandu"), &json!("hello")));
     assert_eq!(leap["next"].as_array().unwrap().len(), 3);
 
+    shell.run("subscribe topic:days --durable d").ok();
+    shell.run("schedule run leap").ok();
+    assert_eq!(shell.run("browse topic:days --subscription d").ok(), "hello\n");
     shell.run("schedule remove leap").ok();
+    shell.run("schedule run leap").exits(2, &["no schedule \"leap\""]);
     shell.run("schedule remove leap").exits(2, &["no schedule \"leap\""]);
     assert_eq!(listed(&shell), json!([]));
 }

@@ -35,14 +35,15 @@ export async function offer(sweep, place, which, then = () => {}) {
   if (!limit) return notify(sweep === "retry" ? "None of these messages is backing off." : outcome("There are", counted));
 
   const to = h("input", { required: true, placeholder: "queue:NAME or topic:NAME", autocomplete: "off" });
+  const [count, matching] = [messages(limit), which.selector ? ", which is all that match" : ""];
   const effects = {
-    purge: "They cannot be brought back.",
-    move: "They keep their order, and begin a fresh count of attempts.",
-    redrive: "Each returns to where it came from, with a fresh count of attempts.",
-    retry: "They stop backing off, and are delivered again now.",
+    purge: `This deletes ${count} from ${place.label}${matching}. That cannot be undone.`,
+    move: `This moves ${count} from ${place.label}${matching}. The order is kept, and each begins a fresh count of attempts.`,
+    redrive: `This takes ${count} from ${place.label}${matching}. Each returns to where it came from, with a fresh count of attempts.`,
+    retry: `This ends the backoff of ${count} in ${place.label}${matching}.`,
   };
   const contents = [
-    h("p", {}, `${which.ids ? "These are" : which.selector ? "These are all that match" : "These are all that no consumer holds"} in ${place.label}. ${effects[sweep]}`),
+    h("p", {}, effects[sweep]),
     which.selector && h("code", {}, which.selector),
     sweep === "move" && field("Move to", to),
   ];

@@ -34,7 +34,7 @@ function chart(title, points, format, series) {
   const timeStyle = last.time - first.time < 300_000 ? "medium" : "short";
   const times = [first.time, (first.time + last.time) / 2, last.time].map((time) => h("span", {}, new Date(time).toLocaleTimeString(undefined, { timeStyle })));
   const scale = [top, top / 2, 0].map((value) => h("span", {}, brief(value)));
-  const keys = legend.map((text, at) => h("span", { class: colours[at] }, `${at ? "┅" : "━"} ${text}`));
+  const keys = series.map(([name], at) => series.length > 1 && h("span", { class: colours[at] }, `${at ? "┅" : "━"} ${name}`));
   return card(title, keys, h("div", { class: "chart" }, h("div", { class: "scale" }, ...scale), picture, h("div", { class: "times" }, ...times)));
 }
 

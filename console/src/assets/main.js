@@ -80,8 +80,8 @@ function enter() {
   const region = h("div");
   present([region]);
   live(region, leave(), async (signal) => {
-    /** @type {Session} */
-    const { user } = (session = await get("session", {}, signal));
+    session = /** @type {Session} */ (await get("session", {}, signal));
+    const { user } = session;
     if (user !== null) part("account").replaceChildren(h("span", {}, user), button("Sign out", () => call("DELETE", "session").then(signOut, signOut)));
     show();
     /** @type {{ jobs: Job[] }} */

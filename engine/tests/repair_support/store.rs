@@ -85,9 +85,13 @@ impl Store {
         let (sender, replies) = mpsc::sync_channel(1);
         let answer = self.engine.step(|engine| engine.handle(self.connection, command));
         answer.on_reply(move |reply| sender.send(reply).unwrap());
-        let reply = (0..100).find_map(|_| match self.writer.work(&mut self.engine) {
-            Ok(()) => replies.try_recv().ok(),
-            Err(error) => Some(Err(error)),
+        let reply = (0..200).find_map(|round| {
+            // Only a command that waits for a timer gets this far.
+            self.engine.1.steady += u64::from(round >= 100);
+            match self.writer.work(&mut self.engine) {
+                Ok(()) => replies.try_recv().ok(),
+                Err(error) => Some(Err(error)),
+            }
         });
         reply.expect("an answer")
     }

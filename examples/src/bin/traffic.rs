@@ -8,6 +8,7 @@ use clap::Parser;
 use jms_api::console::{Console, ConsoleOptions};
 use jms_api::prelude::*;
 use jms_api::{DestinationPolicy, FactoryOptions, Policies, Recurrence, Schedule};
+use jms_examples::Stop;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -111,7 +112,7 @@ async fn work(
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { url, listen } = Arguments::parse();
+    let (Arguments { url, listen }, stop) = (Arguments::parse(), Stop::listen()?);
     let factory = jms_api::factory_with(&url, FactoryOptions::new().policies(policies()?)).await?;
     let session = factory.connect().await?.create_session(AckMode::Auto).await?;
     let nightly = Recurrence::cron("0 2 * * *", "Europe/Berlin")?;
@@ -127,7 +128,7 @@ async fn main() -> anyhow::Result<()> {
     let console = Console::start(factory.clone(), ConsoleOptions::new())?;
     let application = console.router().into_make_service_with_connect_info::<SocketAddr>();
     let listener = tokio::net::TcpListener::bind(listen).await?;
-    println!("the console is at http://{}/console/", listener.local_addr()?);
+    eprintln!("ready at http://{}", listener.local_addr()?);
 
     let services: [(_, _, _, &[&str]); 5] = [
         (
@@ -147,7 +148,7 @@ async fn main() -> anyhow::Result<()> {
         served = axum::serve(listener, application).into_future() => served?,
         worked = futures::future::try_join_all(working) => drop(worked?),
         taken = take_orders(&*session) => taken?,
-        interrupted = tokio::signal::ctrl_c() => interrupted?,
+        () = stop.requested() => {}
     }
     console.close().await;
     Ok(())

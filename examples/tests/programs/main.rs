@@ -16,3 +16,4 @@ mod readme;
 mod shop;
 mod support;
 mod teashop;
+mod traffic;

@@ -17,6 +17,7 @@ macro_rules! with_a_server {
 }
 
 mod faults;
+mod formats;
 mod joining;
 mod opening;
 mod programs;

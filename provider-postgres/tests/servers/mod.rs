@@ -119,6 +119,14 @@ impl Server {
         self.run("psql", ["-X", "-v", "ON_ERROR_STOP=1", &url].into_iter().chain(each));
     }
 
+    /// The SQL that makes the database `shop` again.
+    pub(crate) fn dump(&self) -> String {
+        self.run("pg_dump", ["--inserts", "--no-owner", "-f", "dump", &self.url()]);
+        let dump = std::fs::read_to_string(self.home.path().join("dump")).unwrap();
+        let is_sql = |line: &&str| !(line.is_empty() || line.starts_with(['-', '\\']));
+        dump.lines().filter(is_sql).flat_map(|line| [line, "\n"]).collect()
+    }
+
     /// For the next start.
     pub(crate) fn configure(&self, lines: &str) {
         let path = self.home.path().join("data/postgresql.conf");

@@ -78,7 +78,7 @@ export function destinationPage(route, place, destination) {
     }
     const figures = tiles([
       ["Depth", number(page.depth)],
-      ["Oldest message", duration(page.oldest_age_seconds)],
+      ["Oldest", duration(page.oldest_age_seconds)],
       ["In flight", number(page.in_flight)],
       ["Backing off", number(page.backing_off)],
       ["Delayed", number(page.delayed)],

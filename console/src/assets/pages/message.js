@@ -59,15 +59,16 @@ export function messagePage(route, place, destination, id) {
     fill(tools,
       message.state === "delayed" && key && page.may.send && button("Cancel", () => offerToCancel(place, key, leave), { class: "danger" }),
       ...(page.may.manage && !("retained" in place.scope) ? sweepButtons(place, page.takes_dead_letters, () => ({ ids: [id] }), "", leave) : []));
+    const { headers, properties } = message.message;
+    const attempts = /** @type {{ value?: number } | undefined} */ (properties.JMS_DeadLetterDeliveries)?.value;
     const delivery = facts([
       ["State", standing(message) || "Retained"],
-      ["Attempt", message.state && number(message.delivery_count)],
+      attempts === undefined ? ["Attempt", message.state && number(message.delivery_count)] : ["Failed attempts", String(attempts)],
       ["Held by", message.holder],
       ["Last error", message.last_error],
       ["Next attempt", message.next_attempt !== null && moment(message.next_attempt)],
       ["Given up because", message.dead_letter_reason],
     ]);
-    const { headers, properties } = message.message;
     return [card("Delivery", [], delivery), body(message, buffer, signal), h("div", { class: "pair" }, card("Headers", [], fields(headers)), card("Properties", [], fields(properties)))];
   }, false);
   const heading = h("div", { class: "lead" }, h("h1", {}, "Message"), h("p", { class: "quiet" }, "In ", h("a", { href: back }, place.scope.subscription ? place.label : destination)));

@@ -71,8 +71,8 @@ export function messageList(route, place, page) {
     const rows = table([
       ...(mayAct ? [{ title: checkbox("Select all on this page", found.map((one) => one.id)), class: "tight", cell: (/** @type {Summary} */ one) => checkbox(`Select ${one.id}`, [one.id]) }] : []),
       { title: "Message", class: "name", cell: (one) => [body(one), note(one)] },
-      { title: "State", class: "tight", cell: (one) => [standing(one), cancel(one)] },
-      { title: "Attempt", class: "number tight wide", cell: (one) => number(one.delivery_count) },
+      { title: "State", class: place.scope.retained ? "hidden" : "tight", cell: (one) => [standing(one), cancel(one)] },
+      { title: "Attempt", class: page.takes_dead_letters || isWholeTopic ? "hidden" : "number tight wide", cell: (one) => number(one.delivery_count) },
       { title: "Sent", class: "tight wide quiet", cell: (one) => moment(one.timestamp) },
     ], found);
     const none = query.has("from") ? "There are no more messages." : selector || contains ? "No message matches." : "There are no messages.";

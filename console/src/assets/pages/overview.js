@@ -63,7 +63,7 @@ export function overviewPage(route) {
     const overview = await get("overview", {}, signal);
     const figures = tiles([
       ["Depth", number(overview.depth)],
-      ["Oldest message", duration(overview.oldest_age_seconds)],
+      ["Oldest", duration(overview.oldest_age_seconds)],
       ["In", rate(overview.in_per_second)],
       ["Out", rate(overview.out_per_second)],
       ["Dead letters", number(overview.dead_letters), overview.dead_letters > 0],

@@ -28,11 +28,11 @@ export function schedulesPage(route) {
     const { schedules } = await get("schedules", {}, signal);
     if (!schedules.length) return [state("There are no schedules", "A program or the command jms schedule add can store one.")];
     return [table([
-      { title: "Name", class: "name", cell: (one) => one.name },
+      { title: "Name", cell: (one) => one.name },
       { title: "Sends to", class: "wide", cell: (one) => link(one.destination) },
       { title: "When", class: "wide", cell: (one) => (one.cron ? [h("code", {}, one.cron), ` in ${one.zone}`] : `Every ${duration(one.every_seconds)}`) },
-      { title: "Next", class: "wide", cell: (one) => (one.next.length ? moment(one.next[0]) : "Never") },
-      { title: h("span", { class: "unseen" }, "Actions"), class: "tight", cell: tools },
+      { title: "Next", cell: (one) => (one.next.length ? moment(one.next[0]) : "Never") },
+      { title: h("span", { class: "unseen" }, "Actions"), class: "actions", cell: tools },
     ], schedules)];
   });
   return [h("h1", {}, "Schedules"), list];

@@ -17,7 +17,7 @@ pub(crate) const FAR_FUTURE: u64 = 32_503_680_000_000;
 pub(crate) const SECTOR_BYTES: usize = 512;
 
 pub(crate) fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format_v1/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/fixtures").join(name)
 }
 
 /// Leaves out the files that hold no data, and that a store makes again.

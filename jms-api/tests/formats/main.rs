@@ -1,4 +1,5 @@
-//! What the first release wrote to disk, every later one must understand.
+//! What a release wrote to disk, every later one must understand. The fixtures are of version 1,
+//! except those in `version-2/`.
 //!
 //! Nothing in `fixtures/` is ever written again: a failure here means that real stores would not
 //! open. `JMS_WRITE_FIXTURES=DIRECTORY` makes these tests keep

@@ -155,7 +155,8 @@ fn kinds_of_note(root: &Path) -> BTreeSet<String> {
 async fn the_fixture_opens_whole() -> Result<()> {
     let kinds = "committed forgotten keeper pin run subscribed unsubscribed watermark";
     assert_eq!(kinds_of_note(&fixture("peers")), kinds.split(' ').map(String::from).collect());
-    assert_open_whole(copy_of("peers").path()).await
+    assert_open_whole(copy_of("peers").path()).await?;
+    assert_open_whole(copy_of("version-2/peers").path()).await
 }
 
 #[tokio::test]

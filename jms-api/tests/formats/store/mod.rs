@@ -3,6 +3,7 @@
 #[path = "../../../../engine/tests/repair_support/store.rs"]
 mod by_hand;
 pub(crate) mod generator;
+mod version_2;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -100,7 +101,8 @@ async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
 
 #[tokio::test]
 async fn the_fixture_opens_whole() -> jms_api::Result<()> {
-    assert_opens_whole(copy_of("store").path()).await
+    assert_opens_whole(copy_of("store").path()).await?;
+    assert_opens_whole(copy_of("version-2/store").path()).await
 }
 
 #[tokio::test]
