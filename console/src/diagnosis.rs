@@ -7,7 +7,7 @@ use jms_core::property_names::{NEXT_ATTEMPT, STATE};
 use jms_core::{Policies, ReceivedMessage, Selector, Stats};
 use serde::Serialize;
 
-/// A queue whose consumers have not reached a message in this long has fallen behind.
+/// A queue whose consumers have not finished a message in this long has fallen behind.
 const BEHIND: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -184,16 +184,14 @@ pub(crate) fn reasons(stats: &Stats, policies: &Policies, head: &[ReceivedMessag
                 "Every consumer holds a message that it has not finished.".into(),
             );
         }
-        if let Some(age) = stats.oldest_age.filter(|age| *age > BEHIND && stats.backing_off == 0) {
-            add(
-                Cause::Behind,
-                policy.rate.is_none(),
-                format!(
-                    "It has consumers, but its oldest message has waited for {}.",
-                    roughly(age)
-                ),
-            );
-        }
+    }
+    let is_read = !stats.consumers.is_empty() && !stats.is_paused && stats.backing_off == 0;
+    if let Some(age) = stats.oldest_age.filter(|age| is_read && *age > BEHIND) {
+        let text = format!(
+            "It has consumers, but its oldest message has been unfinished for {}.",
+            roughly(age)
+        );
+        add(Cause::Behind, policy.rate.is_none(), text);
     }
     all.sort_by_key(|reason| reason.cause);
     all

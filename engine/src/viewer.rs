@@ -4,7 +4,7 @@
 use jms_core::{Envelope, Error, ErrorKind, Result};
 
 use crate::broker::Replay;
-use crate::disk::{Disk, FsDisk};
+use crate::disk::{Access, Disk, FsDisk};
 use crate::format::Record;
 use crate::journal::view::{self, Rereader};
 use crate::journal::{Location, with_snapshot};
@@ -18,30 +18,54 @@ pub(crate) struct Viewer {
 
 impl Viewer {
     pub(crate) fn open(disk: FsDisk, now: Now) -> Result<(Self, Engine)> {
-        let engine = with_snapshot(&disk, |snapshot| {
+        let mut engine = with_snapshot(&disk, |snapshot| {
             let mut replay = Replay::new(now);
             view::replay(snapshot, &mut |location, payload| replay.apply(location, payload))?;
             replay.finish()
         })?;
+        let size = |name: String| disk.open(&name, Access::Read).and_then(|file| file.len()).ok();
+        engine.disk_bytes = disk
+            .list()
+            .into_iter()
+            .flatten()
+            .filter(|name| name.ends_with(".journal") || name.ends_with(".retained"))
+            .filter_map(size)
+            .sum();
         Ok((Self { disk, reader: Rereader::default() }, engine))
     }
 
     /// If an owner has since moved a message, the engine's connections are lost, and the next ones
     /// find the store as it is by then.
     pub(crate) fn work(&mut self, engine: &mut impl EngineAccess) {
-        let Some(mut loading) = engine.step(Engine::begin_loading) else { return };
-        let mut locations = loading.locations().into_iter().enumerate();
-        let mut add = |(index, at)| loading.add(index, |seq| self.load(seq, at).ok_or(()));
-        match locations.try_for_each(&mut add) {
-            Ok(()) => engine.step(|engine| engine.end_loading(loading)),
-            Err(()) => {
-                let description =
-                    format!("the store {} changed while it was read", self.disk.display_name());
-                engine.step(|engine| {
-                    engine.fail(&Error::new(ErrorKind::ConnectionLost, description))
-                });
-            }
+        if self.load_messages(engine).and_then(|()| self.read_past(engine)).is_none() {
+            engine.step(|engine| engine.fail(&self.changed()));
         }
+    }
+
+    fn changed(&self) -> Error {
+        let description =
+            format!("the store {} changed while it was read", self.disk.display_name());
+        Error::new(ErrorKind::ConnectionLost, description)
+    }
+
+    fn load_messages(&mut self, engine: &mut impl EngineAccess) -> Option<()> {
+        let Some(mut loading) = engine.step(Engine::begin_loading) else { return Some(()) };
+        for (index, at) in loading.locations().into_iter().enumerate() {
+            loading.add(index, |seq| self.load(seq, at).ok_or(())).ok()?;
+        }
+        engine.step(|engine| engine.end_loading(loading));
+        Some(())
+    }
+
+    fn read_past(&mut self, engine: &mut impl EngineAccess) -> Option<()> {
+        let Some(mut reading) = engine.step(Engine::begin_reading) else { return Some(()) };
+        reading.add_chunks(|chunk| chunk.read(&self.disk)?.map_err(|_| self.changed())).ok()?;
+        let read = reading.add_records(|locations, add| {
+            (locations.iter().enumerate()).try_for_each(|(index, at)| {
+                add(index, &self.reader.payload(&self.disk, *at).map_err(|_| self.changed())?)
+            })
+        });
+        read.ok().map(|()| engine.step(|engine| engine.end_reading(reading)))
     }
 
     fn load(&mut self, seq: u64, location: Location) -> Option<Envelope> {

@@ -8,7 +8,7 @@ use crate::interrupt::Interrupt;
 use crate::output::{Output, Unwritten};
 
 #[derive(Args)]
-#[command(after_help = "To run it in one transaction: jms schema | psql --single-transaction -f -")]
+#[command(after_help = "To run it in one transaction: jms schema | psql -1 -f -")]
 pub(crate) struct Arguments {
     /// The schema's name, as in the URL's parameter `schema`
     #[arg(default_value = "jms")]

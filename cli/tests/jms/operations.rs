@@ -28,7 +28,8 @@ fn stats_show_queues_and_subscriptions() {
     assert_eq!(rows[3][..3], ["topic:news", "jms-audit/audit", "0"], "{table}");
     let all = stats(&shell);
     assert!(all[1]["oldest_age_seconds"].is_number());
-    let audit = json!({"name": "audit", "client_id": "jms-audit", "durable": true, "shared": false, "selector": "n = 1"});
+    let id = all[2]["subscription"]["id"].as_u64().unwrap();
+    let audit = json!({"id": id, "name": "audit", "client_id": "jms-audit", "durable": true, "shared": false, "selector": "n = 1"});
     assert_eq!(all[2]["subscription"], audit);
 
     assert_eq!(shell.run("browse orders").exits(0, &["passed over 1 message"]), "a\nb\n");

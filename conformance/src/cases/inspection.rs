@@ -153,6 +153,7 @@ async fn a_retry_ends_a_backoff(env: Env) -> Checked {
         env.expect_one(&mut consumer, text).await?.ack().await?;
     }
     ensure_eq!(admin.retry(&queue, Selection::new()).await?.messages, 0);
+    ensure_eq!(admin.purge(&queue, Selection::new()).await?.messages, 1);
     Ok(())
 }
 

@@ -65,16 +65,16 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
 }
 
 /// A body of JSON. It must be there, and the query must be empty.
-pub(super) struct Given<T>(pub(super) T);
+pub(super) struct Given<T, const LIMIT: usize = LONGEST_JSON_BYTES>(pub(super) T);
 
-impl<T: DeserializeOwned> FromRequest<Arc<Shared>> for Given<T> {
+impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Given<T, LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, shared: &Arc<Shared>) -> Answer<Self> {
         if request.uri().query().is_some_and(|query| !query.is_empty()) {
             return Err(Problem::invalid("this takes no query; give its fields in a body of JSON"));
         }
-        let (body, _charge) = read_body(shared, request.into_body(), LONGEST_JSON_BYTES).await?;
+        let (body, _charge) = read_body(shared, request.into_body(), LIMIT).await?;
         let wrong = |error| {
             Problem::invalid(format_args!(
                 "the body is not the JSON object that this takes: {error}"

@@ -16,6 +16,9 @@ use crate::caller::{BEARER, Caller, WRONG_PASSWORD};
 use crate::problem::{Answer, Problem};
 use crate::shared::Shared;
 
+/// Anyone can send these, so together they must stay far below the budget for bodies.
+const LONGEST_BYTES: usize = 4096;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Credentials {
@@ -25,7 +28,7 @@ pub(super) struct Credentials {
 
 pub(super) async fn sign_in(
     State(shared): State<Arc<Shared>>,
-    Given(given): Given<Credentials>,
+    Given(given): Given<Credentials, LONGEST_BYTES>,
 ) -> Answer {
     let account = shared.admission.log_in(&given.user, &given.password).await?;
     let account = account.ok_or_else(|| Problem::unauthorized(WRONG_PASSWORD, BEARER))?;

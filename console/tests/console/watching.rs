@@ -85,6 +85,15 @@ async fn a_queue_says_that_it_backs_off_holds_a_group_or_is_limited() {
 }
 
 #[tokio::test]
+async fn a_queue_says_that_a_consumer_is_stuck_on_an_old_message() {
+    let rig = Rig::new("mem://").await;
+    let described = rig.client.header("content-type", "application/vnd.jms-api.message+json");
+    described.post("queues/q/messages", json!({"headers": {"JMSTimestamp": 1000}})).await.is(201);
+    let _held = rig.consumer(Source::queue("q").unwrap()).await.receive().await.unwrap();
+    expect_causes(&rig, json!(["behind"])).await;
+}
+
+#[tokio::test]
 async fn a_deep_queue_is_searched_and_nothing_is_consumed() {
     let rig = Rig::new("mem://").await;
     rig.fill("queue:q", 20_000).await;

@@ -5,18 +5,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 
 use jms_core::backend::{Attach, Browse, Responder};
-use jms_core::{Destination, Envelope, MessageId};
+use jms_core::{Destination, Envelope, MessageId, Result};
 
 use super::delay_keys::KeyHash;
 use super::history::Histories;
 use super::ids::{ConsumerRef, QueueId};
 use super::sorted::Keyed;
 use super::store::Store;
-use crate::format::{Chunk, Position};
-use crate::journal::Location;
+use crate::format::{Arrival, Chunk, ChunkContents, Position, Record, read_message};
+use crate::journal::{ChunkLocation, Location};
 
 /// One reading brings about this much, and no more than so many messages from tails.
-pub(crate) const READING_BYTES: u64 = 1 << 20;
+const READING_BYTES: u64 = 1 << 20;
 const READING_ITEMS: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,6 +103,52 @@ pub(crate) struct Reading {
 impl Reading {
     pub(crate) fn needs_disk(&self) -> bool {
         !(self.chunks.is_empty() && self.records.is_empty())
+    }
+
+    /// Decodes no more than a reading should bring, and ends the reading there.
+    pub(crate) fn add_chunks(
+        &mut self,
+        read: impl Fn(ChunkLocation) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let chunks = self.chunks.iter().map(|(chunk, _)| read(chunk.location()));
+        let (chunks, mut messages) = (chunks.collect::<Result<Vec<_>>>()?, Vec::new());
+        for (chunk, (_, horizon)) in chunks.iter().zip(&self.chunks) {
+            let mut contents = ChunkContents::read(chunk)?;
+            while let Some((arrival, message)) = contents.next()? {
+                if (self.from..=self.to).contains(&arrival.seq) && arrival.at >= *horizon {
+                    messages.push((arrival, message));
+                }
+            }
+        }
+        messages.sort_by_key(|(arrival, _)| arrival.seq);
+        let mut bytes = 0;
+        for (Arrival { seq, at, .. }, message) in messages {
+            if bytes > READING_BYTES {
+                self.to = seq - 1;
+                break;
+            }
+            bytes += message.len() as u64;
+            self.found.push(Retained { seq, at, envelope: read_message(message)? });
+        }
+        Ok(())
+    }
+
+    /// Completes the reading. `read` gives each location's payload, with its index.
+    pub(crate) fn add_records(
+        &mut self,
+        read: impl FnOnce(&[Location], &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { records, found, to, .. } = self;
+        records.sort_unstable();
+        let locations: Vec<_> = records.iter().map(|(location, _)| *location).collect();
+        read(&locations, &mut |index, payload| {
+            let (seq, envelope) = Record::read_envelope(payload)?;
+            found.push(Retained { seq, at: records[index].1, envelope });
+            Ok(())
+        })?;
+        found.retain(|one| one.seq <= *to);
+        found.sort_by_key(|one| one.seq);
+        Ok(())
     }
 }
 

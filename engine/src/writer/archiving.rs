@@ -7,9 +7,8 @@ use jms_core::{Destination, Result};
 
 use super::{EngineAccess, JournalWriter};
 use crate::Engine;
-use crate::format::{Arrival, ChunkContents, Record, read_message};
+use crate::format::{ChunkContents, Record};
 use crate::state::history::Draft;
-use crate::state::readers::{READING_BYTES, Reading, Retained};
 
 /// A segment is so many chunks long.
 const CHUNKS_PER_SEGMENT: u64 = 16;
@@ -165,46 +164,9 @@ impl JournalWriter {
     /// Serves the first of the readers that wait.
     pub(super) fn read_past(&mut self, engine: &mut impl EngineAccess) -> Result<()> {
         let Some(mut reading) = engine.step(Engine::begin_reading) else { return Ok(()) };
-        self.read_chunks(&mut reading)?;
-        let Reading { records, found, to, .. } = &mut reading;
-        records.sort_unstable();
-        let locations: Vec<_> = records.iter().map(|(location, _)| *location).collect();
-        self.journal.read(&locations, &mut |index, payload| {
-            let (seq, envelope) = Record::read_envelope(payload)?;
-            found.push(Retained { seq, at: records[index].1, envelope });
-            Ok(())
-        })?;
-        found.retain(|one| one.seq <= *to);
-        found.sort_by_key(|one| one.seq);
+        reading.add_chunks(|chunk| self.archive.read(&self.journal, chunk))?;
+        reading.add_records(|locations, add| self.journal.read(locations, add))?;
         engine.step(|engine| engine.end_reading(reading));
-        Ok(())
-    }
-
-    /// Decodes no more than a reading should bring, and ends the reading there.
-    fn read_chunks(&mut self, reading: &mut Reading) -> Result<()> {
-        let read = reading
-            .chunks
-            .iter()
-            .map(|(chunk, _)| self.archive.read(&self.journal, chunk.location()));
-        let (chunks, mut messages) = (read.collect::<Result<Vec<_>>>()?, Vec::new());
-        for (chunk, (_, horizon)) in chunks.iter().zip(&reading.chunks) {
-            let mut contents = ChunkContents::read(chunk)?;
-            while let Some((arrival, message)) = contents.next()? {
-                if (reading.from..=reading.to).contains(&arrival.seq) && arrival.at >= *horizon {
-                    messages.push((arrival, message));
-                }
-            }
-        }
-        messages.sort_by_key(|(arrival, _)| arrival.seq);
-        let mut bytes = 0;
-        for (Arrival { seq, at, .. }, message) in messages {
-            if bytes > READING_BYTES {
-                reading.to = seq - 1;
-                break;
-            }
-            bytes += message.len() as u64;
-            reading.found.push(Retained { seq, at, envelope: read_message(message)? });
-        }
         Ok(())
     }
 }

@@ -94,6 +94,18 @@ fn write_store(directory: &Path) {
 async fn assert_opens_whole(directory: &Path) -> jms_api::Result<()> {
     let checked = maintenance::check(&FsDisk::new(directory))?;
     assert!(checked.is_healthy(), "{checked}");
+    let looking = jms_api::connect(&format!("{}?read-only=true", file_url(directory))).await?;
+    let (mut seen, mut next) = (0, Some(0));
+    while let Some(from) = next {
+        let page = looking
+            .admin()
+            .browse(&"topic:past".parse()?, BrowseOptions::new().retained(), from, 7)
+            .await?;
+        (seen, next) = (seen + page.messages.len(), page.next);
+    }
+    assert_eq!(seen, RETAINED);
+    looking.close().await?;
+
     let connection = jms_api::connect(&file_url(directory)).await?;
     let (admin, session) = (connection.admin(), connection.create_session(AckMode::Auto).await?);
     assert_eq!(admin.settings().await?, settings());
