@@ -1,6 +1,7 @@
 //! Reading a request's path, query and body. A name that is not known is refused, since a misspelt
 //! selector would otherwise select everything.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,7 +82,8 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Given
             ))
         };
         // A list would otherwise pass for the fields in their order.
-        let fields: serde_json::Map<_, _> = serde_json::from_slice(&body).map_err(wrong)?;
+        let fields: serde_json::Map<_, _> =
+            serde_json::from_str(&text_of(&body)?).map_err(wrong)?;
         if let Some((name, _)) = fields.iter().find(|(_, value)| value.is_null()) {
             return Err(Problem::invalid(format_args!(
                 "{name:?} is null; give it a value, or leave it out"
@@ -89,6 +91,14 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Given
         }
         serde_json::from_value(fields.into()).map(Self).map_err(wrong)
     }
+}
+
+/// A file from Windows can have a byte order mark, and be UTF-16.
+pub(super) fn text_of(body: &[u8]) -> jms_core::Result<Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
+    (!is_malformed)
+        .then_some(text)
+        .ok_or_else(|| Error::new(ErrorKind::InvalidArgument, "the body is not UTF-8"))
 }
 
 pub(super) async fn read_body(

@@ -13,7 +13,7 @@ use jms_net::blocking;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Asked, Named, Span, Subject, read_body};
+use super::input::{Asked, Named, Span, Subject, read_body, text_of};
 use crate::caller::Caller;
 use crate::problem::{Answer, Problem};
 
@@ -31,14 +31,8 @@ fn message_of(body: Bytes, content_type: Option<mime::Mime>, limit: usize) -> Re
                 .any(|name| [mime::JSON, mime::XML, mime::WWW_FORM_URLENCODED].contains(&name))
     };
     match (std::str::from_utf8(&body), content_type) {
-        (text, Some(kind)) if kind.essence_str() == WHOLE_MESSAGE => {
-            let wrong = |error| {
-                jms_core::Error::new(
-                    jms_core::ErrorKind::InvalidArgument,
-                    format!("the body is not UTF-8: {error}"),
-                )
-            };
-            read_message(text.map_err(wrong)?, limit)
+        (_, Some(kind)) if kind.essence_str() == WHOLE_MESSAGE => {
+            read_message(&text_of(&body)?, limit)
         }
         (Ok(text), Some(kind)) if is_textual(&kind) => Ok(Message::text(text).into()),
         _ => Ok(Message::bytes(body).into()),

@@ -24,6 +24,9 @@ async fn one_some_or_all_are_counted_moved_and_deleted() {
     assert_eq!(client.browse("queues/q/messages?").await, ["1", "3"]);
     assert_eq!(client.browse("queues/r/messages?").await, ["4", "5"]);
     assert_eq!(client.sweep("queues/q/purge", json!({"limit": 1})).await["messages"], 1);
+    let from_windows: Vec<_> =
+        "\u{feff}{\"dry_run\": true}\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(client.api("POST", "queues/q/purge", from_windows).await.status < 300);
     assert!(client.api("DELETE", "queues/q", ()).await.status < 300);
     client.once("queues/q", |page| page["depth"] == 0).await;
 }
