@@ -10,6 +10,7 @@ mod servers;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use jms_conformance::{Fixture, Hook, Runner, Suite};
@@ -154,7 +155,9 @@ fn main() -> ExitCode {
     }
     let reach = std::env::var("JMS_REACH").unwrap_or_default();
     let own = reach.clone();
-    let runner = Runner::new(Suite::new(move || Store::new(own.clone())));
+    // Some cases have the server recover from dozens of crashes.
+    let suite = Suite::new(move || Store::new(own.clone())).patience(Duration::from_secs(120));
+    let runner = Runner::new(suite);
     let outcome = match reach.as_str() {
         "pooler" => runner.skip_only_for([Hook::Restart, Hook::Crash, Hook::Cut].map(Into::into)),
         "apart" => runner.skip_only_for([]),

@@ -24,6 +24,7 @@ mod programs;
 mod sending_from_sql;
 #[path = "../servers/mod.rs"]
 mod servers;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
