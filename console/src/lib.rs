@@ -96,7 +96,7 @@ impl ConsoleOptions {
 #[derive(Clone)]
 pub struct Console {
     shared: Arc<Shared>,
-    _running: Arc<DropGuard>,
+    running: Arc<DropGuard>,
 }
 
 impl Console {
@@ -112,7 +112,7 @@ impl Console {
         shared.tasks.spawn(async move {
             own.tasks.stopping.run_until_cancelled(own.monitor.record(&own.connections)).await;
         });
-        Ok(Self { _running: Arc::new(shared.tasks.guard()), shared })
+        Ok(Self { running: Arc::new(shared.tasks.guard()), shared })
     }
 
     /// The routes, to nest in your own `axum` 0.8 application. They admit whom
@@ -121,8 +121,7 @@ impl Console {
     /// Serve them with `ConnectInfo<SocketAddr>`. Without that, a console with no users cannot tell its
     /// own system user, and refuses everyone.
     pub fn router(&self) -> Router {
-        let routes = api::routes().merge(assets::routes());
-        routes.route_layer(from_fn_with_state(self.clone(), guard)).with_state(self.shared.clone())
+        self.routes(Some(self.running.clone()))
     }
 
     /// Serves the listener in the background. Off loopback, the admission must have users, or admit
@@ -137,16 +136,14 @@ impl Console {
             max_connections: MOST_REQUESTS,
             patience: PATIENCE,
         };
-        listener.serve_router(serving, self.weak().router());
+        listener.serve_router(serving, self.routes(None));
         Ok(())
     }
 
-    /// The same console, for its own listener, which must not keep it running.
-    fn weak(&self) -> Self {
-        Self {
-            shared: self.shared.clone(),
-            _running: Arc::new(tokio_util::sync::CancellationToken::new().drop_guard()),
-        }
+    /// The console's own listener gives no guard, since it must not keep the console running.
+    fn routes(&self, running: Option<Arc<DropGuard>>) -> Router {
+        let guarding = from_fn_with_state((self.shared.clone(), running), guard);
+        api::routes().merge(assets::routes()).route_layer(guarding).with_state(self.shared.clone())
     }
 
     /// Stops long work after its present step, returns the messages that it has lent, and closes its
@@ -161,7 +158,7 @@ impl Console {
 
 /// What holds for every request, whoever it is from.
 async fn guard(
-    State(Console { shared, .. }): State<Console>,
+    State((shared, _)): State<(Arc<Shared>, Option<Arc<DropGuard>>)>,
     request: Request,
     next: Next,
 ) -> Response {

@@ -18,7 +18,7 @@ use crate::caller::Caller;
 use crate::problem::{Answer, Problem};
 
 /// The type of a body that describes a whole message, as `jms send --jsonl` reads it.
-pub(super) const WHOLE_MESSAGE: &str = "application/vnd.jms-api.message+json";
+const WHOLE_MESSAGE: &str = "application/vnd.jms-api.message+json";
 const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
 /// A form's type is what `curl` gives any body. No byte is lost if a body is not what its type says.

@@ -50,7 +50,7 @@ impl Administer {
     }
 
     /// Whether it changes nothing.
-    pub fn only_looks(&self) -> bool {
+    pub(crate) fn only_looks(&self) -> bool {
         match self {
             Self::Stats { .. } | Self::Settings | Self::Connections { .. } | Self::DiskUsage => {
                 true
