@@ -21,6 +21,7 @@ pub(super) fn cases() -> Vec<Case> {
     cases.extend(each!(a_browser_shows_the_unseen, "QUE-4", modes, Browsing));
     cases.extend(each!(a_pause_holds_the_unseen, "ADM-1 ADM-4", modes, Administration));
     cases.extend(each!(a_purge_takes_the_unseen, "ADM-2", modes, Administration));
+    cases.extend(each!(a_purge_finds_earlier_receives_settled, "ADM-2", modes, Administration));
     cases.extend(each!(what_was_acknowledged_makes_room, "DEC-11", modes, SetPolicies));
     cases.extend(each!(the_unseen_expire, "TTL-2", modes, TimeToLive));
     cases
@@ -60,6 +61,14 @@ impl Stream {
             env.expect_one(&mut self.consumer, &number.to_string()).await?.ack().await?;
         }
         Ok(())
+    }
+
+    /// Checks that a purge takes all the unseen messages. Gives how many it has found held.
+    async fn purge(&mut self, env: &Env) -> Checked<u64> {
+        let purged = self.connection.admin().purge(&self.queue, Selection::new()).await?;
+        ensure_eq!(purged.messages, (ALL - SEEN) as u64);
+        env.expect_only(&mut self.consumer, "").await?;
+        Ok(purged.in_flight)
     }
 }
 
@@ -120,10 +129,17 @@ async fn a_pause_holds_the_unseen(env: Env, mode: DeliveryMode) -> Checked {
 }
 
 async fn a_purge_takes_the_unseen(env: Env, mode: DeliveryMode) -> Checked {
-    let mut stream = Stream::of(&env, mode).await?;
-    let purged = stream.connection.admin().purge(&stream.queue, Selection::new()).await?;
-    ensure_eq!((purged.messages, purged.in_flight), ((ALL - SEEN) as u64, 0));
-    env.expect_only(&mut stream.consumer, "").await.map(drop)
+    let mut stream = Stream::filled(&env, mode, Individual, |source| source).await?;
+    stream.acknowledge_the_first(&env).await?;
+    ensure_eq!(stream.purge(&env).await?, 0);
+    Ok(())
+}
+
+/// The last automatic acknowledgement is due only by the next receive, so it may still be on its way.
+async fn a_purge_finds_earlier_receives_settled(env: Env, mode: DeliveryMode) -> Checked {
+    let in_flight = Stream::of(&env, mode).await?.purge(&env).await?;
+    ensure!(in_flight <= 1, "{in_flight} messages are still held");
+    Ok(())
 }
 
 async fn bound(env: &Env, messages: usize, timeout: Duration) -> Result<()> {
