@@ -22,7 +22,8 @@ use crate::target::{Endpoint, Target};
 /// The SQLSTATE of a statement that has to be built again from what is there now.
 const OUTDATED: &str = "JM001";
 const TOO_MANY_CONNECTIONS: &str = "53300";
-const PROBES: usize = 4;
+/// Which of two clients asks in each probe. The order is irregular, so that no pooler's own matches it.
+const PROBES: [usize; 12] = [0, 1, 1, 0, 0, 0, 1, 0, 1, 1, 1, 0];
 
 /// A value with its type, which spares the server a round trip to prepare the statement.
 pub(crate) trait Parameter: ToSql + Sync {
@@ -76,6 +77,10 @@ impl Columns for Row {
 pub(crate) fn is_outdated(error: &Error) -> bool {
     // The others are a deadlock and a failure to serialise.
     matches!(error.code(), Some(OUTDATED | "40P01" | "40001"))
+}
+
+pub(crate) fn is_locked_out(error: &Error) -> bool {
+    error.code() == Some("55P03")
 }
 
 pub(crate) fn is_lost(error: &Error) -> bool {
@@ -151,8 +156,7 @@ impl Connect for Connector {
         _: &Config,
     ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
         Box::pin(async {
-            let (client, connection) =
-                self.endpoint.config.connect(self.endpoint.tls.clone()).await?;
+            let (client, connection) = self.endpoint.connect().await?;
             // The client sees the same failure.
             let task = tokio::spawn(async { drop(connection.await) });
             if self.relaxes {
@@ -168,11 +172,12 @@ pub(crate) const READ_COMMITTED: &str = "SET default_transaction_isolation = 're
 /// A pooler gives two clients that take turns the same server process, or changes one's.
 async fn is_pooler(clients: [&Client; 2]) -> Result<bool> {
     let mut servers = Vec::new();
-    for client in clients.iter().cycle().take(2 * PROBES) {
-        let row = client.query_typed_one("SELECT pg_backend_pid() AS pid", &[]).await;
+    for asker in PROBES {
+        let row = clients[asker].query_typed_one("SELECT pg_backend_pid() AS pid", &[]).await;
         servers.push(row.map_err(explain)?.read::<i32>("pid")?);
     }
-    Ok(servers.chunks(2).any(|pair| pair != &servers[..2] || pair[0] == pair[1]))
+    let is_steady = PROBES.iter().zip(&servers).all(|(asker, server)| *server == servers[*asker]);
+    Ok(!is_steady || servers[0] == servers[1])
 }
 
 pub(crate) struct Database {
@@ -185,7 +190,8 @@ impl Database {
     /// Checks the server, and installs the schema if that is missing.
     pub(crate) async fn open(target: &Target) -> Result<Self> {
         let mut connector = Connector { endpoint: target.endpoint(false).await?, relaxes: false };
-        let config = connector.endpoint.config.clone();
+        // The pool wants one, and the connector has its own.
+        let config = Config::new();
         let ((first, _), (second, _)) =
             futures::try_join!(connector.connect(&config), connector.connect(&config))
                 .map_err(explain)?;

@@ -167,6 +167,7 @@ pub(crate) struct Request {
     acknowledgement: Option<usize>,
     plain_send: Option<usize>,
     streams: BTreeMap<String, usize>,
+    is_hurried: bool,
     held_routes: BTreeSet<(Uuid, Option<(usize, i64)>)>,
     pub(crate) messages: Vec<String>,
     pub(crate) bytes: usize,
@@ -184,6 +185,11 @@ pub(crate) fn reply_to(outcome: Option<&str>) -> Reply {
         Some("absent") => Reply::Absent,
         _ => Reply::Done,
     }
+}
+
+/// Whether the send has a key that a send in an application's transaction can have too.
+pub(crate) fn has_key(Outgoing { dedup, replaces, .. }: &Outgoing) -> bool {
+    *replaces || dedup.as_deref().is_some_and(|dedup| !matches!(dedup, Dedup::Resend { .. }))
 }
 
 pub(crate) fn is_delayed(headers: &Headers) -> bool {
@@ -208,6 +214,14 @@ impl Request {
     pub(crate) fn add(&mut self, step: Value) -> usize {
         self.plain_send = None;
         self.push(Step::Other(step))
+    }
+
+    /// Has the later steps give up on a lock at once. An application's transaction can hold a key for
+    /// long, and all the connection's work would wait for it.
+    fn hurry(&mut self) {
+        if !std::mem::replace(&mut self.is_hurried, true) {
+            self.add(json!({"do": "hurry"}));
+        }
     }
 
     pub(crate) fn acknowledge(&mut self, place: Place) {
@@ -260,6 +274,9 @@ impl Request {
         let Outgoing { envelope, dedup, replaces, .. } = outgoing;
         let destination = &envelope.headers().destination;
         let key = envelope.message().delay_key().filter(|_| *replaces);
+        if has_key(outgoing) {
+            self.hurry();
+        }
         let own = Send {
             seen: dedup.as_deref().and_then(|dedup| Seen::of(dedup, destination)),
             replaces: key.map(|key| (home_of(destination), key_of(&[key]))),
@@ -309,7 +326,8 @@ impl Request {
         own.copies.extend(route.targets.iter().map(|target| Copy {
             queue: target.queue,
             state,
-            rank: 9 - headers.priority.level(),
+            // The past keeps its order.
+            rank: if id.is_some() { 0 } else { 9 - headers.priority.level() },
             since: millis(headers.timestamp.max(headers.delivery_time)),
             destination: destination.clone(),
             message,
@@ -380,6 +398,7 @@ impl Request {
     ) -> Result<usize> {
         let step = match change {
             ScheduleChange::Cancel { destination, key } => {
+                self.hurry();
                 let mut step =
                     json!({"do": "cancel", "queue": home_of(destination), "key": key_of(&[key])});
                 if is_commit {

@@ -220,13 +220,21 @@ pub(crate) async fn retaining(process: &Process) -> Result<Vec<Destination>> {
     rows.iter().map(|row| row.read::<&str>("destination")?.parse()).collect()
 }
 
-/// Deletes what a topic has outlived, and gives the last id of that.
+/// Deletes what a topic has outlived, and gives the last id of that. With no policy, that is nothing.
 pub(crate) async fn forget(process: &Process, topic: &Destination) -> Result<i64> {
+    with_retention(process, topic, "SELECT jms.forget($1, $2, $3)").await
+}
+
+/// The same id, with nothing deleted.
+pub(crate) async fn outlived(process: &Process, topic: &Destination) -> Result<i64> {
+    with_retention(process, topic, "SELECT jms.outlived($1, $2, $3)").await
+}
+
+async fn with_retention(process: &Process, topic: &Destination, statement: &str) -> Result<i64> {
     let settings = process.settings();
     let policy = settings.policy(topic);
-    let time = if policy.retains() { policy.retain.map(whole_millis) } else { Some(0) };
-    let (key, size) = (home_of(topic), policy.retain_bytes.map(millis));
-    process.database.value("SELECT jms.forget($1, $2, $3)", given![key, time, size]).await
+    let (time, size) = (policy.retain.map(whole_millis), policy.retain_bytes.map(millis));
+    process.database.value(statement, given![home_of(topic), time, size]).await
 }
 
 /// Only the oldest process does this. It vacuums too, since the server's workers can all be busy with

@@ -7,6 +7,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(pages_follow_each_other, "ADM-6", QueueSelectors),
         case!(a_retained_topic_is_browsed, "ADM-6", Retention, SetPolicies, QueueSelectors),
         case!(a_subscription_is_swept_alone, "ADM-6", DurableSubscriptions, QueueSelectors),
+        case!(places_tell_apart_messages_with_one_id, "ADM-6", Forwarding),
         case!(departures_are_counted, "ADM-1"),
         case!(a_full_queue_says_so, "ADM-1", SetPolicies),
         case!(a_retry_ends_a_backoff, "ADM-7", RedeliveryControl, Snoozing, DeliveryDelay),
@@ -62,6 +63,25 @@ async fn entry(
         }
     };
     env.wait(looking).await?
+}
+
+async fn places_tell_apart_messages_with_one_id(env: Env) -> Checked {
+    let (admin, queue) = (env.connect().await?.admin(), env.queue("q")?);
+    let producer = env.producer(SendOptions::new().to(&queue)).await?;
+    let first = producer.send(Message::text("0")).await?;
+    for n in 1..5 {
+        producer
+            .send_with(Message::text(n.to_string()), SendOptions::new().forward(&first))
+            .await?;
+    }
+    let places = admin.browse(&queue, BrowseOptions::new(), 0, 5).await?.places;
+    let [_, second, _, fourth, _] = places.try_into().ok().present("five places")?;
+    let from_there = admin.browse(&queue, BrowseOptions::new(), fourth, 1).await?.messages;
+    ensure_eq!(from_there.first().present("a message")?.text()?, "3");
+    for (chosen, count) in [(vec![], 0), (vec![fourth, second], 2), (vec![second], 0)] {
+        ensure_eq!(admin.purge(&queue, Selection::new().places(chosen)).await?.messages, count);
+    }
+    env.expect_left(&queue, "0 2 4").await
 }
 
 async fn pages_follow_each_other(env: Env) -> Checked {

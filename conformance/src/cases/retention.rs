@@ -15,6 +15,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(a_selector_applies_to_the_past, "RET-2", TopicSelectors),
         case!(a_pattern_gets_the_past_of_each_topic, "RET-2", Wildcards),
         case!(a_start_needs_a_retained_topic, "RET-2"),
+        case!(the_past_keeps_its_order_across_priorities, "RET-2", Capability::Priority),
         case!(what_is_too_old_is_gone, "RET-1"),
         case!(a_size_keeps_the_newest, "RET-1"),
         case!(what_has_expired_is_not_replayed, "RET-1 TTL-2", TimeToLive),
@@ -140,9 +141,22 @@ async fn a_start_needs_a_retained_topic(env: Env) -> Checked {
     Ok(())
 }
 
+async fn the_past_keeps_its_order_across_priorities(env: Env) -> Checked {
+    let topic = retained(&env, for_an_hour(), "").await?;
+    for (text, level) in [("a", 1), ("b", 9), ("c", 4)] {
+        env.send_with(SendOptions::new().to(&topic).priority(Priority::new(level)?), text).await?;
+    }
+    env.expect_left(from(&topic, Start::Beginning), "a b c").await
+}
+
 async fn what_is_too_old_is_gone(env: Env) -> Checked {
     let topic = retained(&env, DestinationPolicy::new().retain(A_MOMENT), "a b").await?;
     tokio::time::sleep(2 * A_MOMENT).await;
+    let connection = env.connect().await?;
+    if connection.metadata().capabilities().has(Inspection) {
+        let past = connection.admin().browse(&topic, BrowseOptions::new().retained(), 0, 9).await?;
+        ensure!(past.messages.is_empty(), "a browse shows {past:?}");
+    }
     let (_session, mut consumer) = env.consumer(Auto, from(&topic, Start::Beginning)).await?;
     env.send(&topic, "c").await?;
     env.expect_only(&mut consumer, "c").await.map(drop)

@@ -110,6 +110,7 @@ impl Engine {
             selector: attach.selector,
             redelivery: attach.redelivery.unwrap_or(queue.policy.redelivery),
             has_own_redelivery: attach.redelivery.is_some(),
+            discards_dead_letters: attach.discard_dead_letters,
             deadline: attach.deadline,
             cursor: Cursor::default(),
             waiter: None,

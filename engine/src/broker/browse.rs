@@ -63,7 +63,9 @@ impl Engine {
             };
             if is_selected && !envelope.headers().is_expired_at(self.now.wall) {
                 bytes += envelope.footprint();
-                messages.push(Browsed::new(envelope, 1, MessageState::Ready));
+                let mut one = Browsed::new(envelope, 1, MessageState::Ready);
+                one.place = Some(seq);
+                messages.push(one);
             }
         }
         let last = self.histories.get(&browse.queue).and_then(|history| history.last_seq());
@@ -138,6 +140,7 @@ impl Engine {
             }
             let failure = queue.backlog.failures.get(&entry.place);
             one.last_error = failure.and_then(|failure| failure.error.as_deref()).map(Into::into);
+            one.place = Some(entry.place.0);
             messages.push((entry.place.0, one));
             bytes += envelope.footprint();
         }

@@ -180,6 +180,10 @@ impl Engine {
         deliveries: u32,
     ) {
         let Some(queue) = self.queues.get(&id).asserted() else { return };
+        let mut consumers = queue.consumers.iter().filter_map(|id| self.consumers.get(id));
+        if queue.destination.is_temporary() && consumers.any(|one| one.discards_dead_letters) {
+            return self.consume(id, entry);
+        }
         let subscriber = queue.subscriber.as_deref();
         let mut letter = DeadLetter::new(reason, deliveries);
         letter.queue = queue.policy.dead_letter_queue.as_ref();

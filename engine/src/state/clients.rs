@@ -52,6 +52,7 @@ pub(crate) struct Consumer {
     pub(crate) selector: Option<Selector>,
     pub(crate) redelivery: RedeliveryPolicy,
     pub(crate) has_own_redelivery: bool,
+    pub(crate) discards_dead_letters: bool,
     pub(crate) deadline: Option<Duration>,
     #[serde(skip)]
     pub(crate) cursor: Cursor,

@@ -1,5 +1,6 @@
 //! What an operator does to destinations.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::path::Path;
 
@@ -132,6 +133,7 @@ fn not_passed_on(method: &str) -> Error {
 pub struct Selection {
     pub(crate) selector: Option<String>,
     pub(crate) subscription: Option<u64>,
+    pub(crate) places: Option<BTreeSet<u64>>,
     pub(crate) limit: Option<u64>,
     pub(crate) dry_run: bool,
     pub(crate) progress: Progress,
@@ -153,6 +155,13 @@ impl Selection {
     /// queue.
     pub fn subscription(mut self, id: u64) -> Self {
         self.subscription = Some(id);
+        self
+    }
+
+    /// Only those at these [places](Page::places). That tells apart messages whose senders have given
+    /// them the same id.
+    pub fn places(mut self, places: impl IntoIterator<Item = u64>) -> Self {
+        self.places = Some(places.into_iter().collect());
         self
     }
 

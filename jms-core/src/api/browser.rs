@@ -89,6 +89,9 @@ impl BrowseOptions {
 pub struct Page {
     /// The messages. There can be none even though more follow, since one call searches only so far.
     pub messages: Vec<ReceivedMessage>,
+    /// Where each message is, for a browse from there or for a [`Selection`](crate::Selection::places).
+    /// It is empty unless the provider offers [`Inspection`](crate::Capability::Inspection).
+    pub places: Vec<u64>,
     /// Where the next page starts, unless this is the last.
     pub next: Option<u64>,
 }

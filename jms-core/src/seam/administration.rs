@@ -1,5 +1,6 @@
 //! What the session layer asks of a provider for an operator.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -73,6 +74,8 @@ pub struct BulkOperation {
     pub action: BulkAction,
     /// Which messages are meant; `None` is all.
     pub selector: Option<Selector>,
+    /// Only the messages at these [places](super::Browsed::place) are meant.
+    pub places: Option<BTreeSet<u64>>,
     /// The most messages to touch.
     pub limit: u64,
     /// Whether to count them and change nothing.
@@ -89,10 +92,16 @@ impl BulkOperation {
             subscription: None,
             action,
             selector: None,
+            places: None,
             limit: u64::MAX,
             dry_run: false,
             from: None,
         }
+    }
+
+    /// The first place from this one on at which a message may be meant.
+    pub fn next_place(&self, from: u64) -> Option<u64> {
+        self.places.as_ref().map_or(Some(from), |all| all.range(from..).next().copied())
     }
 }
 

@@ -274,6 +274,9 @@ pub struct Attach {
     /// See [`Source::discard_backlog`](crate::Source::discard_backlog). Without it, dead-letter the
     /// backlog of a durable subscription that this replaces, or refuse with `IllegalState`.
     pub discard_backlog: bool,
+    /// For a temporary destination: delete what would be dead-lettered. A server asks this for a user
+    /// who may not send to the dead-letter queue.
+    pub discard_dead_letters: bool,
     /// Where in a retained topic the subscription begins, if it is a new one.
     pub start: Option<Start>,
 }
@@ -293,6 +296,7 @@ impl Attach {
             deadline: None,
             keep_existing: false,
             discard_backlog: false,
+            discard_dead_letters: false,
             start: None,
         }
     }

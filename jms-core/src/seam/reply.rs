@@ -122,11 +122,14 @@ pub struct Browsed {
     pub last_error: Option<String>,
     /// While it backs off: when it can be delivered again, in milliseconds since the Unix epoch.
     pub next_attempt: Option<u64>,
+    /// A browse from here begins with it. Only a provider that offers inspection need give this.
+    pub place: Option<u64>,
 }
 
 impl Browsed {
     /// Joins the parts.
     pub fn new(envelope: Envelope, delivery_count: u32, state: MessageState) -> Self {
-        Self { envelope, delivery_count, state, holder: None, last_error: None, next_attempt: None }
+        let (holder, last_error, next_attempt, place) = Default::default();
+        Self { envelope, delivery_count, state, holder, last_error, next_attempt, place }
     }
 }

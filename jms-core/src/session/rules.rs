@@ -196,19 +196,22 @@ impl Rules<'_> {
             subscription,
             action,
             selector,
+            places,
             dry_run,
             ..
         }) = request
         else {
             return Ok(());
         };
+        if places.is_some() {
+            self.require(Capability::Inspection)?;
+        }
+        let is_selective = selector.is_some() || subscription.is_some() || places.is_some();
         match action {
-            BulkAction::Delete if *dry_run || selector.is_some() || subscription.is_some() => {
-                Err(Error::new(
-                    ErrorKind::InvalidArgument,
-                    "a deletion takes no selection; purge instead",
-                ))
-            }
+            BulkAction::Delete if *dry_run || is_selective => Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "a deletion takes no selection; purge instead",
+            )),
             BulkAction::Delete => Ok(()),
             _ if source.is_topic() && subscription.is_none() => refuse(format!(
                 "{source} keeps no messages of its own; name a queue, or a subscription"

@@ -32,6 +32,7 @@ pub(super) struct Consumer {
     /// Messages below this tag went to an earlier consumer that had the same link.
     first_tag: Tag,
     pub(super) redelivery: RedeliveryPolicy,
+    pub(super) discards_dead_letters: bool,
     /// The messages that the application holds, and the tasks that still need the link.
     pub(super) claims: usize,
     pub(super) place: Place,
@@ -84,6 +85,7 @@ impl Consumer {
             is_closed: false,
             first_tag: Tag(0),
             redelivery,
+            discards_dead_letters: false,
             claims: 0,
             place,
             counts_failures: subscribed.counts_failures,

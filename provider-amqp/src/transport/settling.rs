@@ -34,7 +34,8 @@ pub(super) struct Held {
 /// A message on its way to its dead-letter queue.
 pub(super) struct Lettering {
     original: Held,
-    letter: Envelope,
+    /// Absent if its consumer discards its dead letters.
+    letter: Option<Envelope>,
 }
 
 impl State {
@@ -193,8 +194,10 @@ impl State {
     }
 
     pub(super) fn dead_letter(&mut self, original: Held, reason: &str) -> Lettering {
-        let terms = self.consumers.get(&original.link).map(|consumer| &consumer.terms);
-        let letter = self.letter_of(&original.envelope, terms, reason, original.count);
+        let consumer = self.consumers.get(&original.link);
+        let terms = consumer.map(|consumer| &consumer.terms);
+        let letter = (consumer.is_none_or(|consumer| !consumer.discards_dead_letters))
+            .then(|| self.letter_of(&original.envelope, terms, reason, original.count));
         *self.unfinished.entry(original.session).or_default() += 1;
         Lettering { original, letter }
     }
@@ -260,11 +263,15 @@ impl Lettering {
     /// If it fails, the message goes back to where it was.
     pub(super) async fn run(self, shared: &Shared) -> Result<()> {
         let Self { original, letter } = self;
-        let (session, id, to) = (
-            original.session,
-            letter.headers().message_id.clone(),
-            letter.headers().destination.clone(),
-        );
+        let session = original.session;
+        let Some(letter) = letter else {
+            shared.with(|state| {
+                state.accept(vec![original]);
+                state.finish_work_of(session);
+            });
+            return Ok(());
+        };
+        let (id, to) = (letter.headers().message_id.clone(), letter.headers().destination.clone());
         let lettered = if shared.broker == Broker::Artemis {
             shared.transact(session, Self::OPERATION, &[letter], vec![original]).await
         } else {

@@ -166,6 +166,7 @@ impl Shared {
             redelivery,
             keep_existing,
             discard_backlog,
+            discard_dead_letters,
             ..
         } = attach;
         let mut policy =
@@ -209,10 +210,10 @@ impl Shared {
                     *refusal.lock() = Some((consumer, error.clone()));
                 }
             })?;
-            state
-                .consumers
-                .entry(id)
-                .and_modify(|made| (made.session, made.redelivery) = (session, policy));
+            state.consumers.entry(id).and_modify(|made| {
+                (made.session, made.redelivery) = (session, policy);
+                made.discards_dead_letters = discard_dead_letters && destination.is_temporary();
+            });
             state.open_consumers.insert(consumer, id);
             if !is_wanted {
                 state.close_consumer(consumer);

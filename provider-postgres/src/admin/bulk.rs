@@ -9,7 +9,7 @@ use jms_core::backend::{
 use jms_core::{Envelope, Error, Result};
 use uuid::Uuid;
 
-use super::reading::{addressed, after, entries};
+use super::reading::{addressed, entries, number_of};
 use super::set_paused;
 use crate::database::{Columns, given, is_outdated};
 use crate::process::{Process, Settings, decide};
@@ -59,7 +59,8 @@ async fn step_through(
             BulkCursor { place: 0, newest: newest.unsigned_abs() }
         }
     };
-    let rows = entries(process, source, cursor.place, cursor.newest.cast_signed(), true).await?;
+    let Some(from) = bulk.next_place(cursor.place) else { return Ok(()) };
+    let rows = entries(process, source, from, cursor.newest.cast_signed(), true).await?;
     let (selector, now) = (bulk.selector.clone(), process.now().cast_signed());
     let is_retry = bulk.action == BulkAction::Retry;
     let page = decide(selector.is_some(), move || {
@@ -80,6 +81,7 @@ async fn step_through(
         if step.swept.messages >= bulk.limit {
             break;
         }
+        let is_meant = is_meant && bulk.next_place(number_of(&place)) == Some(number_of(&place));
         if is_meant && place.state == state::HELD {
             step.swept.in_flight += 1;
         } else if is_meant {
@@ -102,7 +104,7 @@ async fn step_through(
             }
             step.swept.messages = removed.len() as u64;
         }
-        (step.examined, cursor.place) = (step.examined + 1, after(&place));
+        (step.examined, cursor.place) = (step.examined + 1, number_of(&place) + 1);
         step.next = Some(cursor);
     }
     if bulk.dry_run || removed.is_empty() {

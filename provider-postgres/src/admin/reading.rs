@@ -11,12 +11,13 @@ use uuid::Uuid;
 use crate::database::{Columns, given};
 use crate::process::{Process, decide};
 use crate::stored::{Entry, Place, decode, decode_or_wrap, home_of, key_of, state};
+use crate::upkeep::outlived;
 
 const ID_BITS: u32 = 56;
 
-/// The place after this one, as one number.
-pub(super) fn after(place: &Place) -> u64 {
-    (u64::from(place.rank.unsigned_abs()) << ID_BITS) + place.id.unsigned_abs() + 1
+/// An entry's rank and id, as one number.
+pub(super) fn number_of(place: &Place) -> u64 {
+    (u64::from(place.rank.unsigned_abs()) << ID_BITS) + place.id.unsigned_abs()
 }
 
 /// The next entries from such a number, each with who holds it. There are none only at the end.
@@ -50,10 +51,11 @@ pub(super) async fn addressed(
 async fn browse_past(process: &Process, browse: Browse) -> Result<Reply> {
     let statement = "SELECT * FROM jms.replay(ARRAY[$1], $2, $3, false) ORDER BY id";
     let (topic, now) = (home_of(&browse.queue), process.now());
-    let rows = process
-        .database
-        .query(statement, given![topic, browse.from.cast_signed(), i64::MAX])
-        .await?;
+    let after = match browse.from.cast_signed() {
+        0 => outlived(process, &browse.queue).await?,
+        after => after,
+    };
+    let rows = process.database.query(statement, given![topic, after, i64::MAX]).await?;
     decide(browse.selector.is_some(), move || {
         let (mut messages, mut next) = (Vec::new(), None);
         for row in rows {
@@ -65,7 +67,9 @@ async fn browse_past(process: &Process, browse: Browse) -> Result<Reply> {
             if !envelope.headers().is_expired_at(now)
                 && browse.selector.as_ref().is_none_or(|one| one.matches(&envelope))
             {
-                messages.push(Browsed::new(envelope, 1, MessageState::Ready));
+                let mut browsed = Browsed::new(envelope, 1, MessageState::Ready);
+                browsed.place = next.map(|id| id.saturating_sub(1));
+                messages.push(browsed);
             }
         }
         Ok(Reply::Page { messages, next })
@@ -87,7 +91,7 @@ pub(crate) async fn browse(process: &Process, browse: Browse) -> Result<Reply> {
                 break;
             }
             let Entry { place, envelope, .. } = Entry::of(&row)?;
-            next = Some(after(&place));
+            next = Some(number_of(&place) + 1);
             if browse.selector.as_ref().is_some_and(|selector| !selector.matches(&envelope)) {
                 continue;
             }
@@ -101,6 +105,7 @@ pub(crate) async fn browse(process: &Process, browse: Browse) -> Result<Reply> {
             let mut browsed = Browsed::new(envelope, count.unsigned_abs(), standing);
             (browsed.holder, browsed.last_error) = (row.read("label")?, row.read("error")?);
             browsed.next_attempt = due.filter(|_| place.state < state::DELAYED);
+            browsed.place = Some(number_of(&place));
             messages.push(browsed);
         }
         Ok(Reply::Page { messages, next })
@@ -115,7 +120,7 @@ pub(crate) async fn records(
 ) -> Result<Reply> {
     // UTF-8 has no byte 255.
     let statement = "SELECT key, value FROM (SELECT *, sum(length(value)) OVER (ORDER BY key) - length(value) AS before \
-            FROM (SELECT * FROM jms.records WHERE key >= $1 AND key > $2 AND key < $1 || '\\xff'::bytea \
+            FROM (SELECT * FROM jms.records WHERE key >= $1 AND key > $2 AND key < $1 || decode('ff', 'hex') \
                 ORDER BY key LIMIT 1000) AS first \
         ) AS summed WHERE before < 1048576 ORDER BY key";
     let after = after.unwrap_or_default();

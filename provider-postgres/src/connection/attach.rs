@@ -50,6 +50,7 @@ impl Connection {
             destination: attach.destination,
             redelivery: attach.redelivery,
             deadline: attach.deadline,
+            discards_dead_letters: attach.discard_dead_letters,
         };
         self.add_consumer(attach.session, terms, attached.is_replaying);
         Ok(())

@@ -16,17 +16,20 @@ use uuid::Uuid;
 
 use super::settling::Held;
 use super::{Connection, Event};
-use crate::database::{Columns, given, is_lost, is_outdated};
+use crate::database::{Columns, given, is_locked_out, is_lost, is_outdated};
 use crate::joining::{Enlisted, Store};
 use crate::process::Settings;
 use crate::process::bounds::COUNTING_SHARE;
-use crate::request::{Request, Route, Target, reply_to};
+use crate::request::{Request, Route, Target, has_key, reply_to};
 
 /// One job may pass these.
 const MOST_JOBS: usize = 1024;
 const MOST_BYTES: usize = 4 << 20;
 /// How often a full queue is counted, unless counting it is slow.
 const ROOM_POLL: Duration = Duration::from_millis(10);
+
+/// How long a job waits for a key at least, whatever its destination's `send-timeout`.
+const PATIENCE_FOR_A_KEY: Duration = Duration::from_secs(10);
 
 /// What one command changes. It commits whole.
 #[derive(Default)]
@@ -42,8 +45,14 @@ pub(super) struct Job {
     responder: Option<Responder>,
     /// The reply, if that does not depend on the database.
     reply: Option<Result<Reply>>,
-    /// Since when it has waited for room, and in what.
-    waiting: Option<(Instant, Destination)>,
+    waiting: Option<Waiting>,
+}
+
+/// A wait for room in a destination, or for one of its keys.
+struct Waiting {
+    since: Instant,
+    destination: Destination,
+    is_for_key: bool,
 }
 
 impl Job {
@@ -57,6 +66,24 @@ impl Job {
 
     pub(super) fn rescheduling(change: ScheduleChange, responder: Responder) -> Self {
         Self { rescheduled: vec![change], responder: Some(responder), ..Self::default() }
+    }
+
+    /// The destination of the first key that it names.
+    fn keyed_destination(&self) -> Option<&Destination> {
+        let cancelled = self.rescheduled.iter().find_map(|change| match change {
+            ScheduleChange::Cancel { destination, .. } => Some(destination),
+            _ => None,
+        });
+        let sent = self.sends.iter().find(|one| has_key(one));
+        cancelled.or(sent.map(|one| &one.envelope.headers().destination))
+    }
+
+    /// What it waits for, if `later` has to wait behind it to send to `to`.
+    fn holds_up(&self, later: &Self, to: &Destination) -> Option<&Waiting> {
+        let session = |job: &Self| job.operation.map(|(session, _)| session);
+        let sends_there = self.sends.iter().any(|one| one.envelope.headers().destination == *to);
+        let waiting = self.waiting.as_ref().filter(|_| sends_there)?;
+        (!waiting.is_for_key || session(self) == session(later)).then_some(waiting)
     }
 
     /// What returns its messages, and then gives the error.
@@ -80,6 +107,8 @@ enum Admission {
     /// Its queue has to be counted once the batch is in it.
     AfterBatch,
     Full(Destination, Error),
+    /// An earlier send of its session waits for a key.
+    BehindAKey(Destination),
 }
 
 impl Connection {
@@ -160,6 +189,7 @@ impl Connection {
             } else {
                 Vec::new()
             };
+            let began = Instant::now();
             let done = match batch.request.is_empty() {
                 true => Ok(Vec::new()),
                 false => self.process.exchange(&batch.request, &settings).await,
@@ -181,7 +211,14 @@ impl Connection {
                     self.claim_again(claims);
                 }
                 Err(error) => match batch.jobs.pop() {
-                    Some((job, _)) => self.fail(job, error)?,
+                    Some((job, _)) => {
+                        match job.keyed_destination().filter(|_| is_locked_out(&error)).cloned() {
+                            Some(destination) => {
+                                self.wait_for_key(job, destination, began, settings.as_ref())
+                            }
+                            None => self.fail(job, error)?,
+                        }
+                    }
                     None => self.fail_claims(claims, &error),
                 },
             }
@@ -224,7 +261,11 @@ impl Connection {
                     self.jobs.push_front(job);
                     break;
                 }
-                Ok(Admission::Full(queue, error)) => self.park(job, queue, error, began, settings),
+                Ok(Admission::Full(destination, error)) => {
+                    let waiting = Waiting { since: began, destination, is_for_key: false };
+                    self.park(job, waiting, error, settings);
+                }
+                Ok(Admission::BehindAKey(to)) => self.wait_for_key(job, to, began, settings),
                 Err(error) if is_lost(&error) => return Err(error),
                 Err(error) => self.fail(job, error)?,
             }
@@ -239,19 +280,30 @@ impl Connection {
         Ok(batch)
     }
 
-    fn park(
+    fn wait_for_key(
         &mut self,
-        mut job: Job,
-        queue: Destination,
-        error: Error,
-        began: Instant,
+        job: Job,
+        destination: Destination,
+        since: Instant,
         settings: &Settings,
     ) {
-        let since = job.waiting.take().map_or(began, |(since, _)| since);
-        if since.elapsed() >= settings.policy(&queue).send_timeout {
+        let description = format!(
+            "an open transaction has used the same key for {destination}; try again once that has ended"
+        );
+        let error = Error::new(ErrorKind::ResourceAllocation, description).with_retryable(true);
+        self.park(job, Waiting { since, destination, is_for_key: true }, error, settings);
+    }
+
+    /// `waiting` is since this try began.
+    fn park(&mut self, mut job: Job, mut waiting: Waiting, error: Error, settings: &Settings) {
+        let began = waiting.since;
+        waiting.since = job.waiting.take().map_or(began, |earlier| earlier.since);
+        let least = if waiting.is_for_key { PATIENCE_FOR_A_KEY } else { Duration::ZERO };
+        if waiting.since.elapsed() >= settings.policy(&waiting.destination).send_timeout.max(least)
+        {
             return self.jobs.push_front(job.into_rollback(error));
         }
-        job.waiting = Some((since, queue));
+        job.waiting = Some(waiting);
         self.parked.push(job);
         self.retry_parked.get_or_insert(began + ROOM_POLL.max(began.elapsed() * COUNTING_SHARE));
     }
@@ -269,13 +321,14 @@ impl Connection {
                 routes.push(same.clone());
                 continue;
             }
-            let sends_there = |other: &&Job| {
-                other.sends.iter().any(|one| one.envelope.headers().destination == *to)
-            };
-            if let Some((_, queue)) =
-                self.parked.iter().rfind(sends_there).and_then(|other| other.waiting.as_ref())
-            {
-                return Ok(Admission::Full(queue.clone(), refusals::full(queue, "its bounds")));
+            match self.parked.iter().rev().find_map(|other| other.holds_up(job, to)) {
+                Some(Waiting { destination, is_for_key: true, .. }) => {
+                    return Ok(Admission::BehindAKey(destination.clone()));
+                }
+                Some(Waiting { destination: full, .. }) => {
+                    return Ok(Admission::Full(full.clone(), refusals::full(full, "its bounds")));
+                }
+                None => {}
             }
             let mut route =
                 self.process.route(envelope, *replaces, Some(self.sender), settings).await?;

@@ -31,6 +31,7 @@ pub(super) struct Terms {
     pub(super) selector: Option<Selector>,
     pub(super) redelivery: Option<RedeliveryPolicy>,
     pub(super) deadline: Option<Duration>,
+    pub(super) discards_dead_letters: bool,
 }
 
 impl Terms {

@@ -62,7 +62,7 @@ struct Connection {
     temporaries: Vec<Destination>,
     /// What the next round trip does.
     jobs: VecDeque<Job>,
-    /// Sends and commits that wait for room, and when they are next tried.
+    /// Sends and commits that wait for room or for a key, and when they are next tried.
     parked: Vec<Job>,
     retry_parked: Option<Instant>,
     fetching: fetching::Agenda,

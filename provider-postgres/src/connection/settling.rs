@@ -261,6 +261,9 @@ impl Connection {
         letter: DeadLetter<'_>,
         settings: &Settings,
     ) -> Result<()> {
+        if terms.discards_dead_letters && terms.destination.is_temporary() {
+            return Ok(());
+        }
         let mut letter = letter;
         letter.queue = settings.policy(&terms.destination).dead_letter_queue.as_ref();
         (letter.subscription, letter.client_id) =

@@ -18,6 +18,10 @@ use crate::target::{Listen, Target};
 
 pub(super) const NOTIFY: &str = "SELECT pg_notify($1, notice) FROM unnest($2) AS notice";
 
+/// PostgreSQL 13 has no such setting.
+const STAY: &str =
+    "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'";
+
 /// Notices that follow each other more closely than this are sent together.
 const NOTICE_GAP: Duration = Duration::from_millis(2);
 const RENEWALS_IN_A_LEASE: u32 = 5;
@@ -31,7 +35,7 @@ pub(crate) async fn begin(target: &Target, database: Database) -> Result<(Arc<Pr
     let is_direct = matches!(target.listen, Listen::At(..)) || !database.is_behind_pooler;
     let listens = is_direct && target.listen != Listen::Off;
     let endpoint = target.endpoint(true).await?;
-    let (client, mut connection) = endpoint.config.connect(endpoint.tls).await.map_err(explain)?;
+    let (client, mut connection) = endpoint.connect().await.map_err(explain)?;
     let known = Arc::new(SetOnce::<Arc<Process>>::new());
     let hearer = known.clone();
     let driver = tokio::spawn(async move {
@@ -49,9 +53,13 @@ pub(crate) async fn begin(target: &Target, database: Database) -> Result<(Arc<Pr
         }
     });
     let driver = tokio_util::task::AbortOnDropHandle::new(driver);
-    if listens {
-        let statements = format!("{READ_COMMITTED}; LISTEN \"{}\"", database.schema.name());
-        client.batch_execute(&statements).await.map_err(explain)?;
+    if is_direct {
+        let listen =
+            if listens { format!("LISTEN \"{}\"", database.schema.name()) } else { String::new() };
+        client
+            .batch_execute(&format!("{READ_COMMITTED}; {STAY}; {listen}"))
+            .await
+            .map_err(explain)?;
     }
     let (lease, lease_millis) = (target.lease, target.lease.as_millis() as i64);
     let register = database.schema.sql("SELECT jms.register($1, $2) AS id");

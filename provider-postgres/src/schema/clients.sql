@@ -139,6 +139,19 @@ BEGIN
     DELETE FROM jms.connections WHERE id = _connection;
 END $$;
 
+-- Ends a dead process's statements that wait for it to read their rows. They would keep their locks for as
+-- long as its sockets stay open.
+CREATE FUNCTION jms.cut_off(_process integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_terminate_backend(pid) FROM (
+        SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE locktype = 'advisory' AND classid = jms.lock_of(1) AND objid = _process AND objsubid = 2
+            AND mode = 'ShareLock' AND datname = current_database() AND wait_event = 'ClientWrite'
+        OFFSET 0) AS stuck;
+EXCEPTION WHEN insufficient_privilege THEN
+    NULL;
+END $$;
+
 -- Evicts the processes that have died, and `_given_up`. One that is still in a statement, or whose
 -- rows are locked, is left for the next call.
 CREATE FUNCTION jms.reap(_given_up integer) RETURNS SETOF uuid LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
@@ -158,7 +171,7 @@ BEGIN
             DELETE FROM jms.processes WHERE id = _process;
             RETURN QUERY SELECT unnest(_queues);
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            NULL;
+            PERFORM jms.cut_off(_process);
         END;
     END LOOP;
 END $$;

@@ -113,6 +113,8 @@ BEGIN
                 -- A process that froze before its commit would keep its messages from everyone.
                 PERFORM set_config('idle_in_transaction_session_timeout', '10s', true), jms.commit_durably();
             END IF;
+        WHEN 'hurry' THEN
+            PERFORM set_config('lock_timeout', '20ms', true) WHERE _process IS NOT NULL;
         WHEN 'wake' THEN
             PERFORM jms.wake((_step->>'queue')::uuid);
         END CASE;

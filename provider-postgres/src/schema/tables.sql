@@ -9,7 +9,7 @@ END $$;
 
 -- It has one row.
 CREATE TABLE jms.store (
-    id uuid NOT NULL DEFAULT gen_random_uuid(),
+    id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     format integer NOT NULL,
     settings text,
     settings_version bigint NOT NULL DEFAULT 0

@@ -10,7 +10,8 @@ use std::time::Duration;
 use jms_core::Result;
 use jms_core::backend::ProviderUrl;
 use jms_net::credentials::{decoded, split};
-use tokio_postgres::Config;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Connection, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::invalid;
@@ -44,6 +45,18 @@ const PARAMETERS: [(&str, &str); 23] = [
 ];
 const FOR_THE_DRIVER: usize = 16;
 
+/// libpq's parameters that have no effect here, each with its variable and the values that ask for
+/// nothing more than the provider does. With `None`, that is any.
+const PASSED_OVER: [(&str, &str, Option<&[&str]>); 7] = [
+    ("client_encoding", "", None),
+    ("fallback_application_name", "", None),
+    ("sslcompression", "", None),
+    ("sslsni", "", None),
+    ("gssencmode", "PGGSSENCMODE", Some(&["disable", "prefer"])),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION", Some(&["TLSv1", "TLSv1.1", "TLSv1.2"])),
+    ("service", "PGSERVICE", Some(&[])),
+];
+
 /// Where Debian and Red Hat, and then everyone else, keep the server's socket.
 const DEFAULT_HOSTS: &str = if cfg!(unix) { "/var/run/postgresql,/tmp" } else { "localhost" };
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
@@ -75,8 +88,26 @@ pub(crate) struct Target {
 /// What it takes to make a connection.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    pub(crate) config: Config,
-    pub(crate) tls: MakeRustlsConnect,
+    first: Config,
+    /// The driver gives all its hosts one password. Where theirs differ, each host has one of these.
+    others: Vec<Config>,
+    tls: MakeRustlsConnect,
+}
+
+type Stream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+
+impl Endpoint {
+    pub(crate) async fn connect(
+        &self,
+    ) -> Result<(Client, Connection<Socket, Stream>), tokio_postgres::Error> {
+        let mut connected = self.first.connect(self.tls.clone()).await;
+        for config in &self.others {
+            if connected.is_err() {
+                connected = config.connect(self.tls.clone()).await;
+            }
+        }
+        connected
+    }
 }
 
 /// Splits `HOST`, `HOST:PORT` or `[ADDRESS]:PORT`.
@@ -113,17 +144,37 @@ impl Target {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self> {
         let mut parameters = read_location(url.location())?;
+        if url.take::<bool>("ssl")? == Some(true) {
+            parameters.insert("sslmode", "require".into());
+        }
+        let inherited = |name: &str| Some(name).filter(|name| !name.is_empty()).and_then(&variable);
         for (name, fallback) in PARAMETERS {
             let given = url.take::<String>(name)?.or_else(|| parameters.remove(name));
-            let inherited = || Some(fallback).filter(|name| !name.is_empty()).and_then(&variable);
-            parameters
-                .extend(given.or_else(inherited).filter(|it| !it.is_empty()).map(|it| (name, it)));
+            let given = given.or_else(|| inherited(fallback));
+            parameters.extend(given.filter(|it| !it.is_empty()).map(|it| (name, it)));
         }
-        if !parameters.contains_key("hostaddr") {
-            parameters.entry("host").or_insert_with(|| DEFAULT_HOSTS.into());
+        for (name, fallback, harmless) in PASSED_OVER {
+            let given =
+                url.take::<String>(name)?.or_else(|| inherited(fallback)).unwrap_or_default();
+            if !given.is_empty() && harmless.is_some_and(|all| !all.contains(&given.as_str())) {
+                return Err(invalid(format!(
+                    "{name}={given:?} is not supported; take it out of the URL, and unset {fallback}"
+                )));
+            }
         }
+        let address = parameters.get("hostaddr").cloned();
+        parameters.entry("host").or_insert_with(|| address.unwrap_or(DEFAULT_HOSTS.into()));
         let is_read_only = url.is_read_only();
         let attributes = if is_read_only { "any" } else { "read-write" };
+        // The driver lacks these words.
+        if let Some(wanted) = parameters.get_mut("target_session_attrs") {
+            match wanted.as_str() {
+                "primary" => *wanted = "read-write".into(),
+                "standby" => *wanted = "read-only".into(),
+                "prefer-standby" => *wanted = attributes.into(),
+                _ => {}
+            }
+        }
         let defaults = [
             ("application_name", "jms"),
             ("connect_timeout", "10"),
@@ -166,17 +217,36 @@ impl Target {
             parameters.remove("hostaddr");
             parameters.extend([("host", host.clone()), ("port", port.clone())]);
         }
-        let mut config = config_of(&parameters)?;
-        if config.get_password().is_none() {
+        let mut first = config_of(&parameters)?;
+        let tls = tls::configure(&mut first, &parameters, self.home.as_deref()).await?;
+        let mut others = Vec::new();
+        if first.get_password().is_none() {
             let file = parameters.get("passfile").map(PathBuf::from);
             let file = file.or_else(|| Some(self.home.as_ref()?.join(".pgpass")));
-            if let Some(password) = passfile::look_up(file, &config).await? {
-                config.password(password);
+            let passwords = passfile::look_up(file, &first).await?;
+            if passwords.iter().any(|password| *password != passwords[0]) {
+                for (at, password) in passwords.iter().enumerate() {
+                    let mut own = config_of(&of_one_host(&parameters, at))?;
+                    own.ssl_mode(first.get_ssl_mode());
+                    password.iter().for_each(|password| _ = own.password(password));
+                    others.push(own);
+                }
+                first = others.remove(0);
+            } else if let Some(Some(password)) = passwords.first() {
+                first.password(password);
             }
         }
-        let tls = tls::configure(&mut config, &parameters, self.home.as_deref()).await?;
-        Ok(Endpoint { config, tls })
+        Ok(Endpoint { first, others, tls })
     }
+}
+
+fn of_one_host(parameters: &Parameters, at: usize) -> Parameters {
+    let mut own = parameters.clone();
+    for name in ["host", "hostaddr", "port"] {
+        // One port stands for all.
+        own.entry(name).and_modify(|list| *list = list.split(',').nth(at).unwrap_or(list).into());
+    }
+    own
 }
 
 fn config_of(parameters: &Parameters) -> Result<Config> {
@@ -240,6 +310,22 @@ mod tests {
             (&[Host::Tcp("far".into())][..], &[7][..])
         );
         assert_eq!((read.get_user(), read.get_dbname()), (Some("url"), Some("parameter")));
+    }
+
+    #[test]
+    fn a_url_that_other_programs_share_is_taken_unless_it_asks_for_more() {
+        let shared = "postgres:///shop?hostaddr=127.0.0.1&ssl=true&client_encoding=UTF8&gssencmode=disable\
+                      &sslsni=1&ssl_min_protocol_version=TLSv1.2&target_session_attrs=primary";
+        assert_eq!(config(shared, &[]).unwrap().get_hosts(), [Host::Tcp("127.0.0.1".into())]);
+        for variable in [
+            ("PGSERVICE", "prod"),
+            ("PGGSSENCMODE", "require"),
+            ("PGSSLMINPROTOCOLVERSION", "TLSv1.3"),
+        ] {
+            assert!(
+                config("postgres://", &[variable]).unwrap_err().to_string().contains(variable.0)
+            );
+        }
     }
 
     #[test]

@@ -120,6 +120,21 @@ with_a_server! {
         jms_api::connect(&(server.url() + "?client-id=billing")).await?;
     }
 
+    async fn so_does_one_that_falls_silent_in_the_middle_of_a_large_claim(server) {
+        let ((port, silence), app) = (network_to(server.port).await?, App::at(&server.url(), AckMode::Auto).await?);
+        let (holder, watcher) = (connect(&server.url()).await, connect(&server.url()).await);
+        holder.batch_execute("SELECT jms.send('orders', repeat('x', 60000)) FROM generate_series(1, 900)").await?;
+        let silent = App::at(&format!("postgres://app@127.0.0.1:{port}/shop?lease=3s"), AckMode::Individual).await?;
+        let mut consumer = silent.consumer("orders").await?;
+        holder.batch_execute("BEGIN; LOCK jms.pauses").await?;
+        tokio::spawn(async move { consumer.receive_batch(900, crate::PATIENCE).await });
+        until_there_are(&watcher, 1, "pg_locks WHERE relation = 'jms.pauses'::regclass AND NOT granted").await?;
+        silence.cancel();
+        holder.batch_execute("COMMIT").await?;
+        until_there_are(&watcher, 1, "jms.processes").await?;
+        next(&mut app.consumer("orders").await?).await?;
+    }
+
     async fn a_consumer_that_blocks_its_whole_runtime_keeps_its_messages(server) {
         let (url, app) = (server.url() + "?lease=3s", App::at(&server.url(), AckMode::Auto).await?);
         app.send("orders", "a").await?;

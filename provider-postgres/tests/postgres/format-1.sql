@@ -138,6 +138,18 @@ BEGIN
     ON CONFLICT DO NOTHING RETURNING id INTO _connection;
     RETURN _connection;
 END $$;
+CREATE FUNCTION jms.cut_off(_process integer) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    PERFORM pg_terminate_backend(pid) FROM (
+        SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE locktype = 'advisory' AND classid = "jms".lock_of(1) AND objid = _process AND objsubid = 2
+            AND mode = 'ShareLock' AND datname = current_database() AND wait_event = 'ClientWrite'
+        OFFSET 0) AS stuck;
+EXCEPTION WHEN insufficient_privilege THEN
+    NULL;
+END $$;
 CREATE FUNCTION jms.delete_temporaries(_keys uuid[]) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -398,6 +410,8 @@ BEGIN
                 -- A process that froze before its commit would keep its messages from everyone.
                 PERFORM set_config('idle_in_transaction_session_timeout', '10s', true), "jms".commit_durably();
             END IF;
+        WHEN 'hurry' THEN
+            PERFORM set_config('lock_timeout', '20ms', true) WHERE _process IS NOT NULL;
         WHEN 'wake' THEN
             PERFORM "jms".wake((_step->>'queue')::uuid);
         END CASE;
@@ -687,7 +701,7 @@ BEGIN
             DELETE FROM "jms".processes WHERE id = _process;
             RETURN QUERY SELECT unnest(_queues);
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            NULL;
+            PERFORM "jms".cut_off(_process);
         END;
     END LOOP;
 END $$;
@@ -846,13 +860,14 @@ BEGIN
     _problem := CASE
         WHEN destination IS NULL OR _name = '' THEN 'the destination is empty; write queue:NAME or topic:NAME'
         WHEN destination ~* '^temp-(queue|topic):' THEN 'the destination is temporary; name a queue or a topic'
-        WHEN _name ~ '[\u0001-\u001f\u007f-\u009f]|^[ \u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]|[ \u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]$'
+        WHEN _name ~ E'[\\u0001-\\u001f\\u007f-\\u009f]|^[ \\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000]|[ \\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000]$'
             THEN 'the destination has a control character, or a blank at one end; remove it'
         WHEN octet_length(_name) > 255 THEN 'the destination is longer than 255 bytes; shorten it'
-        WHEN _is_topic AND _name ~ '(^|\.)[*>]?(\.|$)'
+        WHEN _is_topic AND _name ~ E'(^|\\.)[*>]?(\\.|$)'
             THEN 'the topic has an empty level or a wildcard; name one topic, with one dot between levels'
         WHEN priority IS NULL OR priority NOT BETWEEN 0 AND 9 THEN 'the priority is out of range; use 0 to 9'
         WHEN _due < _now OR _expires < _now THEN 'the delay or the time to live is negative'
+        WHEN _expires <= _due THEN 'the message would expire before it is due; make the time to live longer than the delay'
         WHEN dedup_key IS NOT NULL AND (dedup_window > '0') IS NOT TRUE THEN 'the dedup_window is not positive'
         WHEN _size > 16777216 THEN 'the message is larger than 16 MiB; split it'
         WHEN jsonb_typeof(properties) <> 'object' THEN 'the properties are not an object, such as {"region": "eu"}'
@@ -1249,24 +1264,24 @@ CREATE TABLE jms.temporaries (
     key uuid NOT NULL,
     connection bigint NOT NULL
 );
-INSERT INTO jms.entries VALUES ('b56dc772-adc3-4a24-91a8-3963fb34a520', 2, 5, 112, 1, 0, 1798769196826, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"first","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-1","JMSTimestamp":1798769196826}}');
-INSERT INTO jms.entries VALUES ('b56dc772-adc3-4a24-91a8-3963fb34a520', 2, 5, 113, 2, 0, 1798769196826, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"second","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-2","JMSTimestamp":1798769196826}}');
-INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 2, 5, 112, 7, 0, 1798769196834, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"fresh","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-5","JMSTimestamp":1798769196834}}');
-INSERT INTO jms.entries VALUES ('5841e49d-a96d-8d7a-0fc0-3283164799df', 2, 5, 251, 8, 0, 1798769196834, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:DLQ.work', NULL, '{"text":"refused","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-3","JMSTimestamp":1798769196834},"properties":{"JMS_DeadLetterDeliveries":{"type":"int","value":1},"JMS_DeadLetterOrigin":"queue:work","JMS_DeadLetterReason":"no stock"}}');
-INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 4, 5, 114, 6, 0, 1798769196834, 17566769196853, NULL, 1, 0, 1, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"snoozed","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-4","JMSTimestamp":1798769196834}}');
-INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 2, 5, 199, 9, 0, 1798769196854, NULL, NULL, 0, 0, 0, 1292544389, false, false, NULL, NULL, 'queue:held', NULL, '{"bytes":"AP8=","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-6","JMSTimestamp":1798769196854,"JMSCorrelationID":"c"},"properties":{"JMSXGroupID":"g","n":{"type":"short","value":3}}}');
-INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 5, 5, 167, 10, 0, 17566769196857, 17566769196857, NULL, 0, 0, 0, NULL, false, false, '1c42ddc0-285b-9c25-135b-e3bf345e6a04', NULL, 'queue:held', NULL, '{"headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-7","JMSTimestamp":1798769196857,"JMSDeliveryTime":17566769196857},"properties":{"JMS_DelayKey":"cart"}}');
+INSERT INTO jms.entries VALUES ('fdf5232e-7e7a-401e-b8dc-4b3a4327d088', 2, 5, 112, 1, 0, 1798779099876, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"first","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-1","JMSTimestamp":1798779099876}}');
+INSERT INTO jms.entries VALUES ('fdf5232e-7e7a-401e-b8dc-4b3a4327d088', 2, 5, 113, 2, 0, 1798779099876, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"second","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-2","JMSTimestamp":1798779099876}}');
+INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 2, 5, 112, 7, 0, 1798779099889, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"fresh","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-5","JMSTimestamp":1798779099889}}');
+INSERT INTO jms.entries VALUES ('5841e49d-a96d-8d7a-0fc0-3283164799df', 2, 5, 251, 8, 0, 1798779099888, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:DLQ.work', NULL, '{"text":"refused","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-3","JMSTimestamp":1798779099888},"properties":{"JMS_DeadLetterDeliveries":{"type":"int","value":1},"JMS_DeadLetterOrigin":"queue:work","JMS_DeadLetterReason":"no stock"}}');
+INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 4, 5, 114, 6, 0, 1798779099889, 17566779099924, NULL, 1, 0, 1, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"snoozed","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-4","JMSTimestamp":1798779099889}}');
+INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 2, 5, 199, 9, 0, 1798779099931, NULL, NULL, 0, 0, 0, 1292544389, false, false, NULL, NULL, 'queue:held', NULL, '{"bytes":"AP8=","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-6","JMSTimestamp":1798779099931,"JMSCorrelationID":"c"},"properties":{"JMSXGroupID":"g","n":{"type":"short","value":3}}}');
+INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 5, 5, 167, 10, 0, 17566779099940, 17566779099940, NULL, 0, 0, 0, NULL, false, false, '1c42ddc0-285b-9c25-135b-e3bf345e6a04', NULL, 'queue:held', NULL, '{"headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-7","JMSTimestamp":1798779099940,"JMSDeliveryTime":17566779099940},"properties":{"JMS_DelayKey":"cart"}}');
 INSERT INTO jms.pauses VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 'queue:held');
 INSERT INTO jms.records VALUES ('\x61', '\x31');
-INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 3, 1798769196833, 112, '00000000-0000-0000-0000-000000000000', 'b3647bbe-d4f7-0514-f936-87e3160dc87c', '8178cba1-dc3b-006f-630d-4a017f55f308', 'topic:news.eu', '{"text":"first","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-1","JMSTimestamp":1798769196826}}');
-INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 4, 1798769196833, 113, '00000000-0000-0000-0000-000000000000', 'e6cf30b1-3367-a4f7-86fe-6e6e5cf57795', '8178cba1-dc3b-006f-630d-4a017f55f308', 'topic:news.eu', '{"text":"second","headers":{"JMSMessageID":"ID:93c9adbfb69ffeac333cc4a57c0744aa-2","JMSTimestamp":1798769196826}}');
-INSERT INTO jms.schedules VALUES ('rare', NULL, '0 2 29 2 *', 'Europe/Berlin', 'once', 0, '9497bf28-cc7f-0031-2944-a8132814d8ea', 1835398800000, 'queue:reports', '{"text":"sales","headers":{"JMSMessageID":"ID:00000000000000000000000000000000-0","JMSTimestamp":0}}');
-INSERT INTO jms.seen VALUES ('d13a9ea7-df19-a496-6709-377a127a520e', 1, 2, 1798769796830);
-INSERT INTO jms.seen VALUES ('4dbbe672-9bc2-8c2a-92cb-9278da1dfae6', 1, 3, 1798769796836);
-INSERT INTO jms.seen VALUES ('eb6a514b-dc51-9c82-fae1-c9739f9f04de', 0, 0, 17566769196855);
-INSERT INTO jms.seen VALUES ('c31cd6d8-8089-acd2-9b04-e8654e35f610', 1, 1, 1798769796857);
-INSERT INTO jms.store VALUES ('e886c667-8272-4f92-b3d3-c79547e8f824', 1, 'max-total-memory-size=512MiB&cache-size=32MiB&max-memory-size=64MiB&overflow=block&send-timeout=30s&max-deliveries=10&backoff=100ms&max-backoff=10s&keep-order=true&retain-size=1MiB', 1);
-INSERT INTO jms.subscriptions VALUES ('b56dc772-adc3-4a24-91a8-3963fb34a520', 2, 'c9e48c4b-8856-a1fa-2c77-4c71558e3fa1', 'topic:news.>', true, true, true, '03246e71-2dc8-e973-afae-ab45a0a83516', 'audit', NULL, '\x4a4d535072696f72697479203d2034', NULL, NULL, NULL, false, NULL);
+INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 3, 1798779099886, 112, '00000000-0000-0000-0000-000000000000', 'd610f063-1fab-5731-906b-0c77f855ee9f', '024a25a2-fd47-b76f-08ca-a703833126e7', 'topic:news.eu', '{"text":"first","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-1","JMSTimestamp":1798779099876}}');
+INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 4, 1798779099887, 113, '00000000-0000-0000-0000-000000000000', 'cc45a188-7c45-1fe1-59df-d013ae1724c4', '024a25a2-fd47-b76f-08ca-a703833126e7', 'topic:news.eu', '{"text":"second","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-2","JMSTimestamp":1798779099876}}');
+INSERT INTO jms.schedules VALUES ('rare', NULL, '0 2 29 2 *', 'Europe/Berlin', 'once', 0, 'fd532cfa-d74e-fb1b-4e28-16dfe78e152a', 1835398800000, 'queue:reports', '{"text":"sales","headers":{"JMSMessageID":"ID:00000000000000000000000000000000-0","JMSTimestamp":0}}');
+INSERT INTO jms.seen VALUES ('9e6af8ed-d0fe-cd27-05ab-d2d2673f7e2b', 1, 2, 1798779699880);
+INSERT INTO jms.seen VALUES ('4b1d87eb-aac8-c67f-5bb3-0fb147e06142', 1, 3, 1798779699891);
+INSERT INTO jms.seen VALUES ('eb6a514b-dc51-9c82-fae1-c9739f9f04de', 0, 0, 17566779099936);
+INSERT INTO jms.seen VALUES ('15916dc8-2986-756a-d770-569033c4d07c', 1, 1, 1798779699941);
+INSERT INTO jms.store VALUES ('2fa8959a-593f-4a89-b38a-4a20989232b1', 1, 'max-total-memory-size=512MiB&cache-size=32MiB&max-memory-size=64MiB&overflow=block&send-timeout=30s&max-deliveries=10&backoff=100ms&max-backoff=10s&keep-order=true&retain-size=1MiB', 1);
+INSERT INTO jms.subscriptions VALUES ('fdf5232e-7e7a-401e-b8dc-4b3a4327d088', 2, 'c9e48c4b-8856-a1fa-2c77-4c71558e3fa1', 'topic:news.>', true, true, true, '03246e71-2dc8-e973-afae-ab45a0a83516', 'audit', NULL, '\x4a4d535072696f72697479203d2034', NULL, NULL, NULL, false, NULL);
 SELECT pg_catalog.setval('jms.ids', 10, true);
 SELECT pg_catalog.setval('jms.numbers', 4, true);
 SELECT pg_catalog.setval('jms.processes_id_seq', 1, true);
@@ -1298,6 +1313,8 @@ ALTER TABLE ONLY jms.schedules
     ADD CONSTRAINT schedules_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY jms.seen
     ADD CONSTRAINT seen_pkey PRIMARY KEY (key, last);
+ALTER TABLE ONLY jms.store
+    ADD CONSTRAINT store_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY jms.subscriptions
     ADD CONSTRAINT subscriptions_pkey PRIMARY KEY (queue);
 ALTER TABLE ONLY jms.temporaries

@@ -93,6 +93,31 @@ with_a_server! {
         assert!(app.session.cancel_delayed(&"orders".parse()?, "k").await?);
     }
 
+    async fn a_key_that_an_open_transaction_holds_keeps_only_its_own_calls_waiting(server) {
+        let (app, mut client) = (App::at(&server.url(), AckMode::Auto).await?, connect(&server.url()).await);
+        let (producer, hour) = (app.producer("topic:orders").await?, Duration::from_secs(3600));
+        let (once, later) = (SendOptions::new().dedup_key("k", hour), SendOptions::new().delay_key("k").delivery_delay(hour));
+        let (mut consumer, reminders) = (app.consumer("topic:orders").await?, app.producer("reminders").await?);
+        reminders.send_with(Message::empty(), later.clone()).await?;
+        let mut open = client.transaction().await?;
+        producer.send_with_in(&mut open, Message::text("joined"), once.clone()).await?;
+        reminders.send_with_in(&mut open, Message::empty(), later).await?;
+
+        let repeat = producer.start_send_with(Message::text("repeat"), once).await?;
+        let behind = producer.start_send(Message::text("behind")).await?;
+        let (other, queue) = (app.connection.create_session(AckMode::Auto).await?, "reminders".parse()?);
+        let meanwhile = async {
+            other.create_producer(&"topic:orders".parse()?).await?.send(Message::text("free")).await?;
+            App::at(&server.url(), AckMode::Auto).await?.consumer("topic:news").await?;
+            assert_eq!(ready(&mut consumer).await?, "free");
+            HandlerResult::Ok(open.commit().await?)
+        };
+        let both = async { tokio::join!(biased; other.cancel_delayed(&queue, "k"), meanwhile) };
+        let (cancelled, committed) = tokio::time::timeout(crate::PATIENCE, both).await?;
+        committed?;
+        assert!(cancelled? && repeat.await?.is_duplicate() && !behind.await?.is_duplicate());
+    }
+
     async fn a_transaction_that_commits_late_is_never_skipped(server) {
         let (app, mut client) = (App::at(&server.url(), AckMode::Auto).await?, connect(&server.url()).await);
         let mut consumers = [app.consumer("plain").await?, app.session.consumer(Source::queue("picky")?.selector("JMSPriority = 4")).await?];

@@ -27,15 +27,36 @@ with_a_server! {
         assert_eq!(count(&connect(&server.url()).await, outside).await?, 0);
     }
 
+    async fn a_pooler_that_takes_its_servers_in_turn_is_noticed(server) {
+        let pooler = Pooler::with(&server, "server_round_robin = 1\ndefault_pool_size = 2");
+        let clients = [connect(&pooler.url()).await, connect(&pooler.url()).await];
+        try_join_all(clients.iter().map(|one| one.batch_execute("SELECT pg_sleep(0.5)"))).await?;
+        let app = App::at(&pooler.url(), AckMode::Auto).await?;
+        app.send("orders", "a b").await?;
+        assert_eq!(ready(&mut app.consumer("orders").await?).await?, "a b");
+        assert_eq!(count(&clients[0], "jms.processes WHERE keeps_lock").await?, 0);
+    }
+
+    async fn it_works_in_a_database_that_publishes_its_changes_and_has_old_strings(server) {
+        server.psql(&["ALTER DATABASE shop SET standard_conforming_strings = off", "\\c shop", "SET client_min_messages = error", "CREATE PUBLICATION cdc FOR ALL TABLES"]);
+        let app = App::at(&(server.url() + "?max-deliveries=3"), AckMode::Auto).await?;
+        let mut consumer = app.consumer("topic:orders.eu").await?;
+        connect(&server.url()).await.batch_execute("SELECT jms.send('topic:orders.eu', 'a')").await?;
+        assert_eq!(next(&mut consumer).await?.text()?, "a");
+        assert!(app.session.records("").await?.is_empty());
+    }
+
     async fn a_role_that_cannot_install_uses_what_was_migrated_by_hand(server) {
         server.psql(&["CREATE ROLE worker LOGIN"]);
         let url = server.url().replace("app@", "worker@") + "?schema=queues";
         let (kind, said) = refusal(&url).await;
         assert!(kind == ErrorKind::Security && said.contains("jms schema queues"), "{said}");
         let owner = connect(&server.url()).await;
+        owner.batch_execute("ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC").await?;
         owner.batch_execute(&jms_api::postgres::schema_sql("queues")?).await?;
         owner.batch_execute("GRANT USAGE ON SCHEMA queues TO worker; \
             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA queues TO worker; \
+            GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA queues TO worker; \
             GRANT USAGE ON ALL SEQUENCES IN SCHEMA queues TO worker").await?;
         let app = App::at(&url, AckMode::Auto).await?;
         app.send("orders", "a").await?;
@@ -128,10 +149,14 @@ with_a_server! {
         server.stop("fast");
         server.up();
         let passfile = file("pgpass", "\u{feff}# saved on Windows\r\n*:*:shop:app:se\\:cret\r\n");
+        let by_host = file("by-host", "");
+        std::fs::write(&by_host, b"# M\xfcller\n*:1:*:*:another\n*:*:*:*:se\\:cret\n")?;
         let (named, numbered) = (format!("localhost:{}", server.port), format!("127.0.0.1:{}", server.port));
         for (url, said) in [
             (format!("app:se:cret@{numbered}/shop"), "it opened"),
             (format!("app@{numbered}/shop?passfile={passfile}&channel_binding=require"), "it opened"),
+            (format!("app@127.0.0.1:1,{numbered}/shop?passfile={by_host}"), "it opened"),
+            (format!("app@/shop?hostaddr=127.0.0.1&port={}&passfile={passfile}", server.port), "it opened"),
             (format!("app:wrong@{numbered}/shop"), "password authentication failed"),
             (format!("app@{numbered}/shop?passfile=/nowhere"), "wants a password"),
             (format!("app:se:cret@{numbered}/shop?sslmode=disable"), "no encryption"),

@@ -62,6 +62,7 @@ with_a_server! {
             (r#"'q', 'a', '{"a": 9223372036854775808}'"#, "too large"),
             ("'q', 'a', priority => 10", "0 to 9"),
             ("'q', 'a', delay => '-1 s'", "negative"),
+            ("'q', 'a', delay => '1 h', time_to_live => '1 s'", "before it is due"),
         ] {
             let error = client.batch_execute(&format!("SELECT jms.send({arguments})")).await.unwrap_err();
             let said = error.as_db_error().ok_or("no answer")?;

@@ -179,11 +179,15 @@ pub(crate) struct Pooler {
 
 impl Pooler {
     pub(crate) fn before(server: &Server) -> Self {
+        Self::with(server, "")
+    }
+
+    pub(crate) fn with(server: &Server, more_settings: &str) -> Self {
         let (home, port) = (home(), free_port());
         let settings = format!(
             "[databases]\nshop = host=127.0.0.1 port={} user=app\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
              listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n\
-             ignore_startup_parameters = extra_float_digits\n",
+             ignore_startup_parameters = extra_float_digits\n{more_settings}\n",
             server.port
         );
         std::fs::write(home.path().join("pgbouncer.ini"), settings).unwrap();

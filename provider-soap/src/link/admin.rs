@@ -1,5 +1,7 @@
 //! An operator's requests and their replies, as XML.
 
+use std::collections::BTreeSet;
+
 use jms_core::backend::{Administer, BulkAction, BulkCursor, BulkOperation, BulkStep, Reply};
 use jms_core::{ConnectionStats, ConsumerStats, Stats};
 
@@ -40,6 +42,7 @@ pub(super) fn write_request<'w>(
                 .attribute("action", action)
                 .optional("to", to.map(Exact))
                 .optional("selector", bulk.selector.as_ref().map(|one| Exact(one.as_str())))
+                .optional("places", bulk.places.as_ref().map(list_of))
                 .attribute("limit", bulk.limit)
                 .optional("dryRun", flag(bulk.dry_run))
         }
@@ -73,10 +76,21 @@ pub(super) fn read_request(element: Node<'_, '_>) -> Read<Option<Administer>> {
             (bulk.selector, bulk.from) = (read_selector(given)?, read_cursor(given)?);
             (bulk.limit, bulk.dry_run) = (given.get("limit")?, given.flag("dryRun")?);
             bulk.subscription = given.optional("subscription")?;
+            bulk.places =
+                given.optional::<String>("places")?.as_deref().map(places_in).transpose()?;
             Administer::BulkOperation(bulk)
         }
         _ => return Ok(None),
     }))
+}
+
+fn list_of(places: &BTreeSet<u64>) -> String {
+    places.iter().map(u64::to_string).collect::<Vec<_>>().join(" ")
+}
+
+fn places_in(list: &str) -> Read<BTreeSet<u64>> {
+    let read = |one: &str| one.parse().map_err(|_| format!("{} is not a place", excerpt(one)));
+    list.split_whitespace().map(read).collect()
 }
 
 fn write_cursor(w: &mut Writer, cursor: Option<BulkCursor>) -> &mut Writer {

@@ -189,6 +189,7 @@ fn write_attach<'w>(w: &'w mut Writer, attach: &Attach) -> Option<&'w mut Writer
         .optional("deadline", attach.deadline.map(Seconds))
         .optional("keepExisting", flag(attach.keep_existing))
         .optional("discardBacklog", flag(attach.discard_backlog))
+        .optional("discardDeadLetters", flag(attach.discard_dead_letters))
         .each(&attach.subscription, write_subscription)
         .each(attach.redelivery, |w, policy| {
             w.open("Redelivery")
@@ -341,6 +342,7 @@ fn read_attach(element: Node<'_, '_>, session: SessionId, consumer: ConsumerId) 
     attach.deadline = given.optional("deadline")?.map(|Seconds(deadline)| deadline);
     attach.keep_existing = given.flag("keepExisting")?;
     attach.discard_backlog = given.flag("discardBacklog")?;
+    attach.discard_dead_letters = given.flag("discardDeadLetters")?;
     attach.subscription = read_subscription(element)?;
     attach.start = match element.attribute("start") {
         None => None,

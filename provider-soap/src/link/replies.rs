@@ -125,7 +125,8 @@ fn write_reply<'w>(w: &'w mut Writer, id: u64, reply: &Reply) -> &'w mut Writer 
                     .attribute("state", format_args!("{:?}", one.state))
                     .optional("holder", one.holder.as_ref().map(Exact))
                     .optional("lastError", one.last_error.as_ref().map(Exact))
-                    .optional("nextAttempt", one.next_attempt);
+                    .optional("nextAttempt", one.next_attempt)
+                    .optional("place", one.place);
                 write_message(w, &one.envelope).close()
             })
         }
@@ -189,6 +190,7 @@ fn read_reply(element: Node<'_, '_>) -> Read<Reply> {
         browsed.holder = given.optional("holder")?;
         browsed.last_error = given.optional("lastError")?;
         browsed.next_attempt = given.optional("nextAttempt")?;
+        browsed.place = given.optional("place")?;
         Ok(browsed)
     };
     let record =

@@ -86,7 +86,10 @@ impl Engine {
         let mut bytes = 0;
         loop {
             let backlog = &self.queues.get(&id)?.backlog;
-            let Some((entry, state)) = backlog.visible(Place(cursor.place), true).next() else {
+            let from = bulk.next_place(cursor.place);
+            let Some((entry, state)) =
+                from.and_then(|from| backlog.visible(Place(from), true).next())
+            else {
                 step.next = None;
                 return None;
             };
@@ -96,6 +99,9 @@ impl Engine {
                 continue;
             }
             cursor.place = place.0;
+            if bulk.next_place(place.0) != Some(place.0) {
+                continue;
+            }
             step.next = Some(cursor);
             if step.examined >= SCAN_LIMIT as u64
                 || bytes >= STEP_BYTES

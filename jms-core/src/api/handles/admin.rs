@@ -38,12 +38,13 @@ impl AdminHandle {
         action: BulkAction,
         selection: Selection,
     ) -> Result<Swept> {
-        let Selection { selector, subscription, limit, dry_run, progress } = selection;
+        let Selection { selector, subscription, places, limit, dry_run, progress } = selection;
         let selector = self.0.limits.parse_selector(selector.as_deref())?;
         let limit = limit.unwrap_or(u64::MAX);
         let bulk = BulkOperation {
             selector,
             subscription,
+            places,
             limit,
             dry_run,
             ..BulkOperation::new(source.clone(), action)

@@ -10,7 +10,7 @@ use crate::seam::{Browse, Browsed, Command, Reply};
 use crate::session::connection::ConnectionCore;
 use crate::session::lifecycle::closed;
 use crate::session::shared::SessionCore;
-use crate::{BrowseOptions, Browser, Destination, Page, ReceivedMessage, Result};
+use crate::{BrowseOptions, Browser, Capability, Destination, Page, ReceivedMessage, Result};
 
 pub(super) fn request_for(
     connection: &ConnectionCore,
@@ -41,7 +41,15 @@ pub(super) async fn read_page(connection: &ConnectionCore, request: &Browse) -> 
         tokio::task::coop::consume_budget().await;
         match connection.transport.call(Command::Browse(Box::new(request.clone()))).await? {
             Reply::Page { messages, next } => {
-                return Ok(Page { messages: messages.into_iter().map(shown).collect(), next });
+                let places = messages.iter().map(|one| one.place).collect::<Option<_>>();
+                let places = places
+                    .filter(|_| connection.offers(Capability::Inspection))
+                    .unwrap_or_default();
+                return Ok(Page {
+                    messages: messages.into_iter().map(shown).collect(),
+                    places,
+                    next,
+                });
             }
             Reply::AskAgain => tokio::task::yield_now().await,
             _ => return Err(Reply::unexpected("a browse")),
@@ -86,7 +94,7 @@ impl Browser for BrowserHandle {
             return Err(closed("browser"));
         }
         while self.page.is_empty() && !self.is_last_page {
-            let Page { messages, next } =
+            let Page { messages, next, .. } =
                 read_page(&self.session.connection, &self.request).await?;
             (self.page, self.is_last_page) = (messages.into(), next.is_none());
             self.request.from = next.unwrap_or_default();

@@ -39,6 +39,7 @@ impl ConsumerHandle {
             deadline,
             keep_existing: consumer.source.keep_existing,
             discard_backlog: consumer.source.discard_backlog,
+            discard_dead_letters: false,
             start,
         };
         session.connection.rules().check_attach(&attach)?;
