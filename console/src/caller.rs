@@ -9,7 +9,6 @@ use jms_core::{Admin, Connection, Result};
 use jms_net::admission::Account;
 use jms_net::http::{authorization_in, basic_credentials_in, client_of};
 
-use crate::audit;
 use crate::problem::{Answer, Problem};
 use crate::shared::Shared;
 
@@ -70,7 +69,7 @@ impl Caller {
             (self.connection().await?, self.account.clone(), self.shared.clone());
         let acting = async move {
             let outcome = work(connection).await;
-            audit::log(&account, &action, outcome.as_ref().map(|(_, words)| words));
+            account.audit(&action, outcome.as_ref().map(|(_, words)| words));
             shared.monitor.note_change();
             outcome.map(|(result, _)| result)
         };

@@ -92,7 +92,7 @@ impl Connections {
             tokio::select! {
                 () = stopping.cancelled() => return,
                 () = lost => {}
-                Some(_) = futures::future::OptionFuture::from(account.as_ref().map(Account::revoked)) => {}
+                Some(_) = futures::future::OptionFuture::from(account.as_ref().map(Account::removed)) => {}
             }
             open.lock().remove(&owner);
             drop(watched.close().await);

@@ -69,8 +69,9 @@ impl Leases {
     ) {
         let ((orders, mut inbox), open, stopping) =
             (mpsc::channel::<Order>(1), self.open.clone(), tasks.stopping.clone());
-        open.lock()
-            .insert(id.clone(), Lease { user: account.user().map(Into::into), queue, orders });
+        let lease = Lease { user: account.user().map(Into::into), queue: queue.clone(), orders };
+        open.lock().insert(id.clone(), lease);
+        let account = account.clone();
         tasks.spawn(async move {
             let (Loan { delivery, session, _room }, mut until) = (loan, Instant::now() + length);
             let (settlement, asker) = loop {
@@ -85,6 +86,7 @@ impl Leases {
                     },
                     () = sleep_until(until) => break (Some(Settlement::Fail("its lease ran out".into())), None),
                     () = stopping.cancelled() => break (None, None),
+                    _ = account.revoked_from(&queue) => break (None, None),
                 }
             };
             open.lock().remove(&id);
@@ -92,7 +94,12 @@ impl Leases {
                 Some(Settlement::Acknowledge) => delivery.ack().await,
                 Some(Settlement::Release) => delivery.release().await,
                 Some(Settlement::Fail(error)) => delivery.fail(error).await,
-                Some(Settlement::DeadLetter(reason)) => delivery.dead_letter(reason).await,
+                Some(Settlement::DeadLetter(reason)) => {
+                    let action = format!("dead-letter {} of {queue}", delivery.message_id());
+                    let outcome = delivery.dead_letter(reason).await;
+                    account.audit(&action, outcome.as_ref().map(|()| "done"));
+                    outcome
+                }
                 Some(Settlement::Extend(_)) | None => delivery.retry().await,
             };
             let closed = session.close().await;

@@ -5,7 +5,6 @@
 
 mod api;
 mod assets;
-mod audit;
 mod caller;
 mod connections;
 mod diagnosis;
@@ -26,13 +25,12 @@ use axum::http::HeaderValue;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use jms_core::{ConnectionFactory, Result};
-pub use jms_net::admission::Admission;
 use jms_net::admission::Site;
+pub use jms_net::admission::{AUDIT_TARGET, Admission};
 use jms_net::http::{Serving, check_site};
 pub use jms_net::listener::Listener;
 use tokio_util::sync::DropGuard;
 
-pub use self::audit::AUDIT_TARGET;
 use self::problem::Problem;
 use self::shared::{MOST_REQUESTS, PATIENCE, Shared};
 

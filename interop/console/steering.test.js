@@ -104,6 +104,21 @@ test("what destroys asks first and gives the count, and the log names the user",
   assert.match(server.log, /user="root" action="move from queue:work to queue:aside, where n > 3" outcome="messages: 2"/);
 });
 
+test("of two messages with one id, the one that is chosen is shown and deleted", async (t) => {
+  jms(["send", "twins", "--jsonl"], ["first", "second", "third"].map((text) => `{"text": "${text}", "headers": {"JMSMessageID": "ID:1"}}\n`).join(""));
+  const page = await signIn(t, "#/queues/twins");
+  await page.getByRole("row", { name: "third" }).getByRole("checkbox").check();
+  await press(page, "Delete 1 selected");
+  await confirm(page, "Delete 1 message?", "Delete");
+  await see(page, "Deleted 1 message.");
+  await page.getByRole("link", { name: "second" }).click();
+  await page.locator("pre", { hasText: "second" }).waitFor();
+  await press(page, "Delete");
+  await confirm(page, "Delete 1 message?", "Delete");
+  await page.getByRole("link", { name: "first" }).waitFor();
+  assert.deepEqual(await left("twins"), ["first"]);
+});
+
 test("a long job shows its progress, and can be stopped", async (t) => {
   fill("long", 1);
   const page = await signIn(t, "#/queues/long");

@@ -67,6 +67,31 @@ fn permissions_hold_for_soap_clients_and_change_on_sighup() {
 }
 
 #[test]
+fn a_remote_operator_is_logged_and_a_sender_is_not_warned_of_what_it_cannot_see() {
+    let shell = with_users();
+    fs::write(shell.path("permissions"), PERMISSIONS.replace("view", "manage")).unwrap();
+    let (mut server, address) = serve(&shell, "--users users --permissions permissions");
+    let run = |user: &str, command: &str| {
+        shell.run(&format!("--url soap://{user}:{user}-word@{address} {command}"))
+    };
+    run("bob", "subscribe topic:news --durable audit").ok();
+    let sent = run("ann", "send topic:news 1");
+    assert!(!sent.stderr.contains("no subscription"), "{}", sent.stderr);
+    run("ann", "send orders 1").ok();
+    run("bob", "purge orders").ok();
+    server.await_mention(r#"user="bob" action="purge queue:orders" outcome="messages: 1""#);
+}
+
+#[test]
+fn a_server_with_no_users_outlives_a_reload() {
+    let shell = Shell::new();
+    let (mut server, address) = serve(&shell, "");
+    server.signal("HUP");
+    server.await_mention("no users to reload");
+    shell.run(&format!("--url soap://{address} send orders 1")).ok();
+}
+
+#[test]
 fn permissions_hold_for_ws_notification_and_metrics() {
     let shell = with_users();
     let (_server, address) = serve(&shell, "--users users --permissions permissions");

@@ -34,6 +34,19 @@ pub(super) struct Search {
     limit: Option<u32>,
 }
 
+struct Found {
+    message: ReceivedMessage,
+    place: Option<u64>,
+}
+
+impl Found {
+    fn summary(&self) -> Value {
+        let mut row = summary(&self.message);
+        row["place"] = json!(self.place.map(|place| place.to_string()));
+        row
+    }
+}
+
 struct Scan {
     admin: Box<dyn Admin>,
     destination: Destination,
@@ -64,11 +77,17 @@ impl Scan {
         })
     }
 
-    async fn page(&mut self, limit: u32) -> Answer<Option<Vec<ReceivedMessage>>> {
+    async fn page(&mut self, limit: u32) -> Answer<Option<Vec<Found>>> {
         let Some(from) = self.next else { return Ok(None) };
         let page = self.admin.browse(&self.destination, self.options.clone(), from, limit).await?;
         self.next = page.next;
-        Ok(Some(page.messages))
+        let mut places = page.places.into_iter();
+        Ok(Some(
+            page.messages
+                .into_iter()
+                .map(|message| Found { message, place: places.next() })
+                .collect(),
+        ))
     }
 
     fn has_time(&self) -> bool {
@@ -99,10 +118,10 @@ pub(super) async fn list(
             };
             let rows = page
                 .iter()
-                .filter(|one| needle.as_deref().is_none_or(|needle| has(one, needle)))
+                .filter(|one| needle.as_deref().is_none_or(|needle| has(&one.message, needle)))
                 .map(|one| {
-                    let mut row = summary(one);
-                    row["from"] = json!(from);
+                    let mut row = one.summary();
+                    row["from"] = json!(row["place"].as_str().or(from.as_deref()));
                     row
                 });
             Ok(rows.collect::<Vec<_>>())
@@ -122,12 +141,12 @@ async fn find(
     destination: Destination,
     id: &str,
     search: Search,
-) -> Answer<ReceivedMessage> {
+) -> Answer<Found> {
     let search = Search { selector: Some(format!("JMSMessageID = {}", literal(id))), ..search };
     let mut scan = Scan::new(caller, destination, &search).await?;
     while let Some(page) = scan.page(1).await? {
-        if let Some(message) = page.into_iter().next() {
-            return Ok(message);
+        if let Some(found) = page.into_iter().next() {
+            return Ok(found);
         }
     }
     Err(Problem::not_found(
@@ -141,9 +160,9 @@ pub(super) async fn message(
     Named(Identified { id }): Named<Identified>,
     Asked(search): Asked<Search>,
 ) -> Answer<Response> {
-    let message = find(&caller, destination, &id, search).await?;
-    let beside = summary(&message);
-    Ok(whole(message, beside).await?)
+    let found = find(&caller, destination, &id, search).await?;
+    let beside = found.summary();
+    Ok(whole(found.message, beside).await?)
 }
 
 /// Whatever the message claims to be, a browser only saves it.
@@ -153,7 +172,7 @@ pub(super) async fn body(
     Named(Identified { id }): Named<Identified>,
     Asked(search): Asked<Search>,
 ) -> Answer<Response> {
-    let message = find(&caller, destination, &id, search).await?;
+    let Found { message, .. } = find(&caller, destination, &id, search).await?;
     let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
     Ok((headers, contents(message.body()).0.into_owned()).into_response())
 }
@@ -168,7 +187,7 @@ pub(super) async fn reasons(
     while scan.has_time()
         && let Some(page) = scan.page(u32::MAX).await?
     {
-        for reason in page.iter().map(|message| message.property(DEAD_LETTER_REASON).ok().flatten())
+        for reason in page.iter().map(|one| one.message.property(DEAD_LETTER_REASON).ok().flatten())
         {
             if counts.len() < MOST_REASONS || counts.contains_key(&reason) {
                 *counts.entry(reason).or_default() += 1;

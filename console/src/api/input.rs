@@ -93,6 +93,34 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Given
     }
 }
 
+/// For a request whose fields are all in its query. One in a body would be ignored, so it is refused.
+pub(super) struct NoBody;
+
+impl FromRequest<Arc<Shared>> for NoBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, shared: &Arc<Shared>) -> Answer<Self> {
+        let (body, _charge) = read_body(shared, request.into_body(), LONGEST_JSON_BYTES).await?;
+        matches!(text_of(&body)?.trim(), "" | "{}")
+            .then_some(Self)
+            .ok_or_else(|| Problem::invalid("this takes no body; leave it out"))
+    }
+}
+
+/// For a request that changes something, and takes neither a query nor a body.
+pub(super) struct Nothing;
+
+impl FromRequest<Arc<Shared>> for Nothing {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, shared: &Arc<Shared>) -> Answer<Self> {
+        if request.uri().query().is_some_and(|query| !query.is_empty()) {
+            return Err(Problem::invalid("this takes no query; leave it out"));
+        }
+        NoBody::from_request(request, shared).await.map(|NoBody| Self)
+    }
+}
+
 /// A file from Windows can have a byte order mark, and be UTF-16.
 pub(super) fn text_of(body: &[u8]) -> jms_core::Result<Cow<'_, str>> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);

@@ -55,7 +55,9 @@ pub(crate) fn routes() -> Router<Arc<Shared>> {
         ("extend", Verdict::Extend),
     ];
     for (name, verdict) in verdicts {
-        let settle = move |caller, lease, terms| receiving::settle(verdict, caller, lease, terms);
+        let settle = move |caller, lease, terms, body| {
+            receiving::settle(verdict, caller, lease, terms, body)
+        };
         all = all.route(&format!("/api/leases/{{lease}}/{name}"), post(settle));
     }
     for kind in ["queues", "topics"] {

@@ -8,7 +8,7 @@ use jms_core::{AckMode, Received, Source};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::input::{Asked, Named, Span, Subject};
+use super::input::{Asked, Named, NoBody, Span, Subject};
 use super::shown::whole;
 use crate::caller::Caller;
 use crate::leases::{Loan, Settlement};
@@ -40,6 +40,7 @@ pub(super) async fn receive(
     caller: Caller,
     Subject(queue): Subject,
     Asked(poll): Asked<Poll>,
+    _: NoBody,
 ) -> Answer<Response> {
     let (shared, length, wait) =
         (&caller.shared, length_of(poll.lease)?, poll.wait.map_or(USUAL_WAIT, |Span(wait)| wait));
@@ -51,7 +52,11 @@ pub(super) async fn receive(
     let mut consumer = session
         .create_consumer(poll.selector.into_iter().fold(Source::from(&queue), Source::selector))
         .await?;
-    let received = shared.tasks.stopping.run_until_cancelled(consumer.receive_timeout(wait)).await;
+    let received = tokio::select! {
+        biased;
+        refusal = caller.account.revoked_from(&queue) => return Err(refusal.into()),
+        received = shared.tasks.stopping.run_until_cancelled(consumer.receive_timeout(wait)) => received,
+    };
     let Some(Received::Message(delivery)) = received.transpose()? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
@@ -100,6 +105,7 @@ pub(super) async fn settle(
     caller: Caller,
     Named(Lent { lease: id }): Named<Lent>,
     Asked(Terms { reason, lease }): Asked<Terms>,
+    _: NoBody,
 ) -> Answer<StatusCode> {
     let reason = reason.unwrap_or_else(|| "its client gave no reason".into());
     let settlement = match verdict {

@@ -13,7 +13,7 @@ use jms_net::blocking;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Asked, Named, Span, Subject, read_body, text_of};
+use super::input::{Asked, Named, Nothing, Span, Subject, read_body, text_of};
 use crate::caller::Caller;
 use crate::problem::{Answer, Problem};
 
@@ -116,6 +116,17 @@ pub(super) async fn send(
         .iter()
         .try_fold((message, options), |both, (name, value)| apply(name, value, both))?;
 
+    let span_of = |wanted| {
+        let given = parameters.iter().rfind(|(name, _)| name == wanted);
+        given.and_then(|(_, value)| value.parse().ok()).map(|Span(span)| span)
+    };
+    if span_of("ttl").is_some_and(|ttl| !ttl.is_zero() && Some(ttl) <= span_of("delay")) {
+        return Err(Problem::invalid(
+            "the message would expire before its delay is over, since both count from now; give a \
+             longer ttl",
+        ));
+    }
+
     let receipt = caller.act(format!("send to {destination}"), async move |connection| {
         let (session, _charge) = (connection.create_session(AckMode::Auto).await?, charge);
         let receipt = session
@@ -154,6 +165,7 @@ pub(super) async fn cancel(
     caller: Caller,
     Subject(destination): Subject,
     Named(Keyed { key }): Named<Keyed>,
+    _: Nothing,
 ) -> Answer<StatusCode> {
     let cancelling =
         caller.act(format!("cancel {key:?} in {destination}"), async move |connection| {

@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::input::Given;
-use crate::audit;
 use crate::caller::{BEARER, Caller, WRONG_PASSWORD};
 use crate::problem::{Answer, Problem};
 use crate::shared::Shared;
@@ -32,7 +31,7 @@ pub(super) async fn sign_in(
 ) -> Answer {
     let account = shared.admission.log_in(&given.user, &given.password).await?;
     let account = account.ok_or_else(|| Problem::unauthorized(WRONG_PASSWORD, BEARER))?;
-    audit::log(&account, "sign in", Ok("done"));
+    account.audit("sign in", Ok("done"));
     Ok(Json(json!({"token": shared.sign_ins.begin(account)?})))
 }
 

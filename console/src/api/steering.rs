@@ -7,8 +7,7 @@ use jms_core::json::{describe_connection, describe_schedule};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Asked, Named, Subject};
-use super::sweeping::Nothing;
+use super::input::{Named, Nothing, Subject};
 use crate::caller::Caller;
 use crate::problem::{Answer, Problem};
 
@@ -24,7 +23,7 @@ pub(super) async fn set_paused(
     is_paused: bool,
     caller: Caller,
     Subject(destination): Subject,
-    _: Asked<Nothing>,
+    _: Nothing,
 ) -> Answer<StatusCode> {
     let action = format!("{} {destination}", if is_paused { "pause" } else { "resume" });
     let setting = caller.act(action, async move |connection| {
@@ -48,6 +47,7 @@ pub(super) struct Scheduled {
 pub(super) async fn run_schedule(
     caller: Caller,
     Named(Scheduled { schedule }): Named<Scheduled>,
+    _: Nothing,
 ) -> Answer {
     let running = caller.act(format!("run the schedule {schedule:?}"), async move |connection| {
         let receipt = connection.admin().run_schedule(&schedule).await?;
@@ -61,6 +61,7 @@ pub(super) async fn run_schedule(
 pub(super) async fn remove_schedule(
     caller: Caller,
     Named(Scheduled { schedule }): Named<Scheduled>,
+    _: Nothing,
 ) -> Answer<StatusCode> {
     let removing =
         caller.act(format!("remove the schedule {schedule:?}"), async move |connection| {
@@ -87,6 +88,7 @@ pub(super) struct Connected {
 pub(super) async fn close_connection(
     caller: Caller,
     Named(Connected { connection: id }): Named<Connected>,
+    _: Nothing,
 ) -> Answer<StatusCode> {
     let closing = caller.act(format!("close the connection {id}"), async move |connection| {
         connection.admin().close_connection(id).await.map(found)

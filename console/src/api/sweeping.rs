@@ -9,8 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::input::{Asked, Given, Named, Subject, literal};
-use crate::audit;
+use super::input::{Given, Named, Nothing, Subject, literal};
 use crate::caller::Caller;
 use crate::problem::{Answer, Problem};
 
@@ -31,6 +30,7 @@ pub(super) struct Order {
     subscription: Option<u64>,
     selector: Option<String>,
     ids: Option<Vec<String>>,
+    places: Option<Vec<String>>,
     limit: Option<u64>,
     dry_run: bool,
     to: Option<String>,
@@ -54,6 +54,14 @@ impl Order {
             (selector, None) => Ok(selector.clone()),
         }
     }
+
+    fn places(&self) -> Answer<Option<Vec<u64>>> {
+        let read = |text: &String| {
+            text.parse()
+                .map_err(|_| Problem::invalid(format_args!("{text:?} is no message's place")))
+        };
+        self.places.as_ref().map(|all| all.iter().map(read).collect()).transpose()
+    }
 }
 
 pub(super) async fn sweep(
@@ -75,13 +83,14 @@ pub(super) async fn sweep(
         (Sweep::Redrive, _) => format!("redrive {source}"),
         (Sweep::Retry, _) => format!("retry {source}"),
     };
-    let selector = order.selector()?;
-    let limit = order.limit.or(order.ids.as_ref().map(|ids| ids.len() as u64));
+    let (selector, places) = (order.selector()?, order.places()?);
     action.extend(order.subscription.map(|id| format!(", subscription {id}")));
     action.extend(selector.as_ref().map(|selector| format!(", where {selector}")));
+    action.extend(places.as_ref().map(|places| format!(", at {places:?}")));
     let selection = selector.into_iter().fold(Selection::new(), Selection::selector);
     let selection = order.subscription.into_iter().fold(selection, Selection::subscription);
-    let selection = limit.into_iter().fold(selection, Selection::limit);
+    let selection = places.into_iter().fold(selection, Selection::places);
+    let selection = order.limit.into_iter().fold(selection, Selection::limit);
     let selection = if order.dry_run { selection.dry_run() } else { selection };
     let work =
         async move |admin: Box<dyn Admin>, progress| match (kind, to, selection.progress(progress))
@@ -94,14 +103,10 @@ pub(super) async fn sweep(
     run(caller, action, order.dry_run, work).await
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Nothing {}
-
 pub(super) async fn delete(
     caller: Caller,
     Subject(destination): Subject,
-    _: Asked<Nothing>,
+    _: Nothing,
 ) -> Answer<(StatusCode, Json<Value>)> {
     let action = format!("delete {destination}");
     let work = async move |admin: Box<dyn Admin>, progress| {
@@ -125,7 +130,7 @@ async fn run<F: Future<Output = Result<Swept>> + Send + 'static>(
     let (own, mut working) = (job.clone(), Box::pin(work(admin, job.progress.clone())));
     shared.tasks.clone().spawn(async move {
         if !is_dry_run {
-            audit::log(&account, &own.action, Ok("begun"));
+            account.audit(&own.action, Ok("begun"));
         }
         let outcome = match shared.tasks.stopping.run_until_cancelled(&mut working).await {
             Some(outcome) => outcome,
@@ -135,8 +140,7 @@ async fn run<F: Future<Output = Result<Swept>> + Send + 'static>(
             }
         };
         if !is_dry_run {
-            audit::log(
-                &account,
+            account.audit(
                 &own.action,
                 outcome.as_ref().map(|swept| format!("messages: {}", swept.messages)),
             );
@@ -172,6 +176,7 @@ pub(super) async fn job(
 pub(super) async fn stop(
     Caller { shared, account }: Caller,
     Named(Identified { job }): Named<Identified>,
+    _: Nothing,
 ) -> Answer {
     let job = shared.jobs.find(account.user(), &job)?;
     if !job.outcome.initialized() {

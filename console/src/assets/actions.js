@@ -6,10 +6,17 @@ import { button, explain, field, h } from "./dom.js";
 import { messages } from "./format.js";
 
 /** @typedef {"purge" | "move" | "redrive" | "retry"} Sweep */
-/** @typedef {{ ids?: string[], selector?: string }} Which */
+/** @typedef {{ ids?: string[], places?: string[], selector?: string }} Which */
 
 /** What a button says, and what is said once it is done. @type {Record<Sweep, [string, string]>} */
 const VERBS = { purge: ["Delete", "Deleted"], move: ["Move", "Moved"], redrive: ["Send back", "Sent back"], retry: ["Retry", "Retried"] };
+
+/** Senders can give two messages the same id, so the places are named too, where they are known.
+ * @param {Summary[]} chosen @returns {Which} */
+export function exactly(chosen) {
+  const places = chosen.flatMap((one) => one.place ?? []);
+  return { ids: chosen.map((one) => one.id), ...(places.length === chosen.length && { places }) };
+}
 
 /** @param {string} verb @param {Job} job */
 export function outcome(verb, job) {

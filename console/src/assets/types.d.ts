@@ -24,7 +24,7 @@ interface Overview {
 }
 
 interface Summary {
-  id: string; state: string | null; timestamp: number; delivery_time: number; delivery_count: number; group: string | null;
+  id: string; place: string | null; state: string | null; timestamp: number; delivery_time: number; delivery_count: number; group: string | null;
   holder: string | null; last_error: string | null; next_attempt: number | null; dead_letter_reason: string | null;
   delay_key: string | null; body_kind: string; body_bytes: number; preview: string; from: string;
 }

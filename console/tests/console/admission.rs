@@ -120,6 +120,40 @@ async fn a_user_sees_and_does_only_what_is_granted() {
 }
 
 #[tokio::test]
+async fn a_removed_right_ends_its_own_polls_and_leases_and_no_others() {
+    let (rig, admission, directory) = with_users().await;
+    let root = rig.client.basic("root:r");
+    let mut leases = Vec::new();
+    for queue in ["kept", "lost"] {
+        rig.fill(queue, 1).await;
+        let lent = root.api("POST", &format!("queues/{queue}/leases?lease=1h"), ()).await.is(200);
+        leases.push(format!("leases/{}/ack", lent["lease"].as_str().unwrap()));
+    }
+    let revoking = async {
+        root.once("queues/empty", |page| page["consumers"] != json!([])).await;
+        let narrower =
+            PERMISSIONS.replace(r#"receive = ["queue:>"]"#, r#"receive = ["queue:kept"]"#);
+        std::fs::write(directory.path().join("permissions"), narrower).unwrap();
+        admission.reload().await.unwrap();
+    };
+    tokio::join!(root.api("POST", "queues/empty/leases?wait=5m", ()), revoking).0.is(403);
+    root.api("POST", &leases[0], ()).await.is(204);
+    root.once("queues/lost", |page| page["in_flight"] == 0 && page["depth"] == 1).await;
+}
+
+#[tokio::test]
+async fn each_user_has_its_own_idempotency_keys() {
+    let (rig, admission, directory) = with_users().await;
+    let both = "[root]\nsend = ['queue:orders']\n[ann]\nsend = ['queue:orders']";
+    std::fs::write(directory.path().join("permissions"), both).unwrap();
+    admission.reload().await.unwrap();
+    for (login, status) in [("ann:a", 201), ("root:r", 201), ("ann:a", 200)] {
+        let client = rig.client.basic(login).header("idempotency-key", "order-17");
+        client.post("queues/orders/messages", json!(0)).await.is(status);
+    }
+}
+
+#[tokio::test]
 async fn another_sites_page_cannot_drive_it() {
     let ((with_users, ..), without) = (with_users().await, Rig::new("mem://").await);
     for client in [with_users.client.basic("ann:a"), without.client.clone()] {

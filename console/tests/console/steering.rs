@@ -32,6 +32,48 @@ async fn one_some_or_all_are_counted_moved_and_deleted() {
 }
 
 #[tokio::test]
+async fn messages_that_have_one_id_are_shown_and_deleted_apart() {
+    let Rig { client, .. } = &Rig::new("mem://").await;
+    let whole = client.header("content-type", "application/vnd.jms-api.message+json");
+    for (text, id) in [("a", "ID:1"), ("b", "ID:1"), ("c", "ID:2"), ("d", "ID:1"), ("e", "ID:3")] {
+        let message = json!({"text": text, "headers": {"JMSMessageID": id}});
+        whole.post("queues/q/messages", message).await.is(201);
+    }
+    let second = client.get("queues/q/messages").await["messages"][1].clone();
+    let path = format!("queues/q/messages/ID:1?from={}", second["from"].as_str().unwrap());
+    let shown = client.get(&path).await;
+    assert_eq!((&shown["preview"], &shown["place"]), (&json!("b"), &second["place"]));
+    client.sweep("queues/q/purge", json!({"ids": ["ID:1"], "places": [second["place"]]})).await;
+    assert_eq!(client.browse("queues/q/messages?").await, ["a", "c", "d", "e"]);
+    client.sweep("queues/q/purge", json!({"ids": ["ID:1", "ID:2"]})).await;
+    assert_eq!(client.browse("queues/q/messages?").await, ["e"]);
+}
+
+#[tokio::test]
+async fn what_changes_something_ignores_no_field() {
+    let rig = Rig::new("mem://").await;
+    rig.fill("queue:q", 1).await;
+    let requests = [
+        "DELETE queues/q",
+        "POST queues/q/pause",
+        "POST queues/q/leases",
+        "POST leases/l/ack",
+        "DELETE queues/q/delayed/k",
+        "DELETE schedules/s",
+        "POST schedules/s/run",
+        "DELETE connections/1",
+        "DELETE jobs/j",
+    ];
+    for (method, path) in requests.map(|line| line.split_once(' ').unwrap()) {
+        let in_the_query = rig.client.api(method, &format!("{path}?dry_run=true"), ()).await;
+        let in_the_body = rig.client.api(method, path, r#"{"dry_run": true}"#).await;
+        assert_eq!((in_the_query.status, in_the_body.status), (400, 400), "{method} {path}");
+    }
+    rig.client.post("queues/q/messages?ttl=1&delay=2", json!(0)).await.is(400);
+    assert_eq!(rig.client.browse("queues/q/messages?").await, ["0"]);
+}
+
+#[tokio::test]
 async fn a_slip_never_means_every_message() {
     let rig = Rig::new("mem://").await;
     rig.fill("queue:q", 2).await;
@@ -44,6 +86,7 @@ async fn a_slip_never_means_every_message() {
         r#"{"selector": null}"#,
         r#"{"ids": []}"#,
         r#"{"ids": null}"#,
+        r#"{"places": ["first"]}"#,
         r#"{"to": "queue:r"}"#,
     ] {
         assert_eq!(rig.client.api("POST", "queues/q/purge", body).await.status, 400, "{body}");

@@ -17,6 +17,7 @@ use jms_core::{
 };
 use parking_lot::Mutex;
 
+use super::audit::action_of;
 use super::own_records::OwnRecords;
 use super::{Admission, Right};
 
@@ -95,17 +96,30 @@ impl Account {
     /// Waits until the user is removed, has another password, or may no longer receive what the
     /// connection does. The connection must then be ended with this error. It is cancel safe.
     pub async fn revoked(&self) -> Error {
+        let read =
+            || Vec::from_iter(self.0.open.lock().consumers.values().map(|one| one.1.clone()));
+        self.until_refused(|| read().iter().try_for_each(|one| self.permit(Right::Receive, one)))
+            .await
+    }
+
+    /// As [`revoked`](Self::revoked), whatever the connection receives.
+    pub async fn removed(&self) -> Error {
+        self.until_refused(|| Ok(())).await
+    }
+
+    /// As [`revoked`](Self::revoked), for receiving from this destination alone.
+    pub async fn revoked_from(&self, destination: &Destination) -> Error {
+        self.until_refused(|| self.permit(Right::Receive, destination)).await
+    }
+
+    async fn until_refused(&self, check: impl Fn() -> Result<()>) -> Error {
         let mut rules = self.0.admission.0.rules.subscribe();
         while let Some((name, secret)) = &self.0.user {
             if rules.borrow_and_update().users.get(name) != Some(secret) {
                 let description = format!("the user {name:?} is removed, or has a new password");
                 return Error::new(ErrorKind::Security, description);
             }
-            let read: Vec<_> =
-                self.0.open.lock().consumers.values().map(|one| one.1.clone()).collect();
-            if let Some(refusal) =
-                read.iter().find_map(|one| self.permit(Right::Receive, one).err())
-            {
+            if let Err(refusal) = check() {
                 return refusal;
             }
             _ = rules.changed().await;
@@ -170,10 +184,13 @@ impl Account {
         if let Some(message) = self.vouched(outgoing.envelope.message()) {
             outgoing.envelope = Envelope::new(outgoing.envelope.headers().clone(), message);
         }
-        if let Some(Dedup::Sequence { stream, .. } | Dedup::Resend { stream, .. }) =
-            outgoing.dedup.as_deref_mut()
+        if let Some(
+            Dedup::Key { key: name, .. }
+            | Dedup::Sequence { stream: name, .. }
+            | Dedup::Resend { stream: name, .. },
+        ) = outgoing.dedup.as_deref_mut()
         {
-            self.own(stream);
+            self.own(name);
         }
     }
 
@@ -201,6 +218,9 @@ impl Account {
             Command::Reschedule { change, .. } => self.claim_change(change),
             Command::Attach(attach) => {
                 attach.subscription.iter_mut().filter_map(name_in).for_each(|name| self.own(name));
+                // Anyone has temporary destinations, so those must not be a way into that queue.
+                attach.discard_dead_letters = attach.destination.is_temporary()
+                    && !self.may(Right::Send, &attach.destination.dead_letter_queue());
                 let read = (attach.session, attach.destination.clone());
                 if open().consumers.contains_key(&attach.consumer) {
                     return Err(Error::new(ErrorKind::IllegalState, "the consumer's id is in use"));
@@ -307,6 +327,29 @@ impl Account {
         });
     }
 
+    fn carry_out(&self, mut command: Command, to: &Arc<dyn Transport>) -> Answer {
+        if let Err(refusal) = self.claim(&mut command) {
+            return Answer::Now(Err(refusal));
+        }
+        match command {
+            Command::Attach(_)
+            | Command::CreateTemporary { .. }
+            | Command::DeleteTemporary { .. } => self.keep_track(command, to),
+            _ if self.0.prefix.is_none() => to.call(command),
+            Command::ReadSchedules { after } if self.0.is_operator => {
+                let (responder, pending) = Responder::pair();
+                self.clone().read_visible_schedules(after, to, responder);
+                Answer::Later(pending)
+            }
+            Command::ReadSchedules { after } => self.read_schedules(after, to),
+            Command::Administer(_) | Command::ReadRecords { .. } => {
+                let own = self.clone();
+                mapped(to.call(command), move |reply| own.censor(reply))
+            }
+            _ => to.call(command),
+        }
+    }
+
     /// Keeps the list of what is open true, once the provider has answered.
     fn keep_track(&self, command: Command, to: &Arc<dyn Transport>) -> Answer {
         let (own, asked) = (self.clone(), command.clone());
@@ -407,27 +450,14 @@ impl Guard for Account {
         }
     }
 
-    fn pass(&self, mut command: Command, to: &Arc<dyn Transport>) -> Answer {
-        if let Err(refusal) = self.claim(&mut command) {
-            return Answer::Now(Err(refusal));
-        }
-        match command {
-            Command::Attach(_)
-            | Command::CreateTemporary { .. }
-            | Command::DeleteTemporary { .. } => self.keep_track(command, to),
-            _ if self.0.prefix.is_none() => to.call(command),
-            Command::ReadSchedules { after } if self.0.is_operator => {
-                let (responder, pending) = Responder::pair();
-                self.clone().read_visible_schedules(after, to, responder);
-                Answer::Later(pending)
-            }
-            Command::ReadSchedules { after } => self.read_schedules(after, to),
-            Command::Administer(_) | Command::ReadRecords { .. } => {
-                let own = self.clone();
-                mapped(to.call(command), move |reply| own.censor(reply))
-            }
-            _ => to.call(command),
-        }
+    /// A console logs its own actions, with all that came of them.
+    fn pass(&self, command: Command, to: &Arc<dyn Transport>) -> Answer {
+        let action = match &command {
+            Command::Administer(request) if !self.0.is_operator => action_of(request),
+            _ => None,
+        };
+        let answer = self.carry_out(command, to);
+        action.into_iter().fold(answer, |answer, action| self.audit_answer(action, answer))
     }
 }
 

@@ -4,6 +4,7 @@
 //! to admit anyone.
 
 mod account;
+mod audit;
 mod client;
 mod own_records;
 #[cfg_attr(not(target_os = "linux"), path = "no_owner.rs")]
@@ -23,6 +24,7 @@ use jms_core::{Destination, Error, ErrorKind, Result};
 use tokio::sync::watch;
 
 pub use self::account::Account;
+pub use self::audit::AUDIT_TARGET;
 pub use self::client::Client;
 pub use self::own_records::SERVERS_RECORDS;
 pub use self::passwords::is_same_secret;

@@ -10,6 +10,9 @@ use serde::Deserialize;
 use crate::files::{NamedFile, lines};
 use crate::invalid;
 
+/// The most levels that `>` stands for in a redrive, under a pattern such as `*.in.>`.
+const DEEPEST_TAIL: usize = 8;
+
 /// Something that a user can be granted for a destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -81,32 +84,36 @@ impl Grants {
 
     /// A selector for dead letters that came from where the user may send.
     pub(super) fn selector_of_origins(&self) -> String {
-        let each = self.send.iter().filter_map(|Pattern(pattern)| origin_fits(pattern));
+        let each = self.send.iter().flat_map(|Pattern(pattern)| origin_fits(pattern));
         each.fold("FALSE".to_owned(), |all, one| format!("{all} OR ({one})"))
     }
 }
 
-/// `LIKE` cannot say "one level", but it can count the levels. That leaves out a pattern that has a
-/// name between a `*` and a `>`.
-fn origin_fits(pattern: &Destination) -> Option<String> {
+/// `LIKE` cannot say "one level", but it can count the levels. So a pattern that has a name between a
+/// `*` and a `>` needs a condition for each count, up to [`DEEPEST_TAIL`].
+fn origin_fits(pattern: &Destination) -> Vec<String> {
     let levels: Vec<_> = pattern.name().split('.').collect();
     let is_wild = |level: &&&str| matches!(**level, "*" | ">");
     let spelled = levels.iter().map(|level| match *level {
         "*" | ">" => "%".to_owned(),
         name => name.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('\'', "''"),
     });
-    let kind = if pattern.is_queue() { "queue" } else { "topic" };
-    let like = format!(
-        "{DEAD_LETTER_ORIGIN} LIKE '{kind}:{}' ESCAPE '!'",
-        spelled.collect::<Vec<_>>().join(".")
-    );
+    let (kind, spelled) =
+        (if pattern.is_queue() { "queue" } else { "topic" }, spelled.collect::<Vec<_>>().join("."));
+    let like = |more| {
+        format!("{DEAD_LETTER_ORIGIN} LIKE '{kind}:{spelled}{}' ESCAPE '!'", ".%".repeat(more))
+    };
+    let exactly = |more| {
+        let too_deep = "%.".repeat(levels.len() + more);
+        format!("{} AND {DEAD_LETTER_ORIGIN} NOT LIKE '{too_deep}%'", like(more))
+    };
     if levels.last() != Some(&">") {
-        return Some(format!(
-            "{like} AND {DEAD_LETTER_ORIGIN} NOT LIKE '{}%'",
-            "%.".repeat(levels.len())
-        ));
+        vec![exactly(0)]
+    } else if levels.iter().skip_while(|level| !is_wild(level)).all(|level| is_wild(&level)) {
+        vec![like(0)]
+    } else {
+        (0..DEEPEST_TAIL).map(exactly).collect()
     }
-    levels.iter().skip_while(|level| !is_wild(level)).all(|level| is_wild(&level)).then_some(like)
 }
 
 /// This blocks. An error never quotes a line, since this may be the file of users by mistake.

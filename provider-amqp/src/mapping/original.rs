@@ -14,11 +14,12 @@ use jms_core::{Body, Envelope, Headers, Message, Result};
 use serde_amqp::Value;
 
 use super::properties::Entries;
-use super::read::{Fields, NULL, decode, text_of};
+use super::read::{Fields, NULL, decode, kind_in, text_of};
 use super::values::to_amqp;
 use super::write::{map_section, text_property};
 use super::{
-    DELIVERY_TIME, Dialect, ORIGIN, PAST_DELIVERY_TIME, Party, Section, places, sections, shape_of,
+    DELIVERY_TIME, Dialect, KIND_OF_REPLY_TO, ORIGIN, PAST_DELIVERY_TIME, Party, Section, places,
+    sections, shape_of,
 };
 use crate::protocol::frame::encode;
 use crate::protocol::shape;
@@ -196,8 +197,9 @@ impl<'a, D: Dialect> Original<'a, D> {
         all
     }
 
-    /// Two things in a bare message are changed if they would mislead: a user who is not the sender, and
-    /// an expiry that no longer holds, for which a client would drop a dead letter unseen.
+    /// Three things in a bare message are changed if they would mislead: a user who is not the sender, a
+    /// reply-to that is not the one which the sender was allowed, and an expiry that no longer holds, for
+    /// which a client would drop a dead letter unseen.
     fn corrected<'b>(&self, sections: &'b [u8], now: u64) -> Option<Cow<'b, [u8]>> {
         let (headers, message) = (self.envelope.headers(), self.envelope.message());
         let all =
@@ -207,8 +209,14 @@ impl<'a, D: Dialect> Original<'a, D> {
             Fields::of(&all, sections::PROPERTIES),
             Fields::of(&all, sections::APPLICATION_PROPERTIES),
         );
-        let reply_to = fields.text(places::REPLY_TO).and_then(|address| {
-            self.dialect.destination_at(&address, message.reply_to().map(|to| to.kind()))
+        let (address, is_client) =
+            (fields.text(places::REPLY_TO), self.dialect.party() == Party::Client);
+        let read_as = |kind| self.dialect.destination_at(address.as_ref()?, kind);
+        let reply_to = read_as(match message.reply_to() {
+            Some(_) if is_client => {
+                kind_in(&Fields(shape::values(self.annotations).collect()), KIND_OF_REPLY_TO)
+            }
+            known => known.map(|to| to.kind()),
         });
         if reply_to.as_ref() != message.reply_to()
             || !is_single(sections::PROPERTIES)
@@ -218,13 +226,17 @@ impl<'a, D: Dialect> Original<'a, D> {
         }
         let mut is_changed = false;
         let expiry = fields.number(places::EXPIRY).filter(|time| *time > 0);
-        if expiry.is_some_and(|time| {
-            time != headers.expiration && (time <= now || self.dialect.party() != Party::Client)
-        }) {
+        if expiry.is_some_and(|time| time != headers.expiration && (time <= now || !is_client)) {
             (fields.0[places::EXPIRY], is_changed) = (&[NULL], true);
         }
-        let (as_binary, as_text);
+        let (as_address, as_binary, as_text);
         if let Some(user) = text_property(message, USER_ID) {
+            // Only JMS clients heed the annotation that gives its kind.
+            if let Some(to) = reply_to.filter(|to| is_client && read_as(None).as_ref() != Some(to))
+            {
+                as_address = encode(&self.dialect.address_of(&to).ok()?).ok()?;
+                (fields.0[places::REPLY_TO], is_changed) = (&as_address, true);
+            }
             let is_another = |named: &&mut &[u8]| {
                 shape::binary(named).is_some_and(|name| !name.is_empty() && name != user.as_bytes())
             };

@@ -83,6 +83,16 @@ fn number_of(value: Value) -> Option<u64> {
     to_property(value)?.read::<i64>().ok()?.try_into().ok()
 }
 
+/// In Python and JavaScript, a time in milliseconds is often a float.
+fn millis_of(value: Value) -> Option<u64> {
+    let rounded = |number: f64| number.is_finite().then(|| number.ceil() as u64);
+    match to_property(value)? {
+        PropertyValue::Double(number) => rounded(number),
+        PropertyValue::Float(number) => rounded(number.into()),
+        whole => whole.read::<i64>().ok().map(|number| number.max(0).unsigned_abs()),
+    }
+}
+
 /// `source` stands in for a destination that the message does not name. A time to live counts
 /// from `now`, unless the message says when it ends.
 pub(crate) fn read(
@@ -95,7 +105,7 @@ pub(crate) fn read(
     read_sections(payload, shape.as_deref(), source, now, dialect, made_up_id)
 }
 
-fn kind_in(annotations: &Fields<'_>, name: &str) -> Option<DestinationKind> {
+pub(super) fn kind_in(annotations: &Fields<'_>, name: &str) -> Option<DestinationKind> {
     let number = number_of(decode(annotations.find(name)?)?)?;
     DESTINATION_KINDS.get(usize::try_from(number).ok()?).copied()
 }
@@ -129,6 +139,7 @@ pub(crate) fn read_sent(
         Error::new(ErrorKind::MessageFormat, "the message is not AMQP's sections, in their order")
     })?;
     let annotations = Fields::of(&all, sections::ANNOTATIONS);
+    check_delay_annotations(&annotations)?;
     let named = || {
         let address = Fields::of(&all, sections::PROPERTIES).text(2)?;
         dialect.destination_at(&address, kind_in(&annotations, KIND_OF_DESTINATION))
@@ -145,6 +156,28 @@ pub(crate) fn read_sent(
     let replaces =
         envelope.message().delay_key().is_some() && envelope.headers().delivery_time > now;
     Ok(Sent::Message(envelope, replaces))
+}
+
+/// To pass over one of these would deliver a message early, twice, or in place of a cancellation.
+#[cfg(feature = "server")]
+fn check_delay_annotations(annotations: &Fields<'_>) -> jms_core::Result<()> {
+    let times = [DELIVERY_TIME, DELIVERY_DELAY].map(|name| (name, true));
+    for (name, is_time) in
+        times.into_iter().chain([super::DELAY_KEY, super::DELAY_CANCEL].map(|name| (name, false)))
+    {
+        let Some(value) = annotations.find(name).filter(|value| **value != [NULL]) else {
+            continue;
+        };
+        let (is_valid, wanted) = match is_time {
+            true => (decode(value).and_then(millis_of).is_some(), "a number of milliseconds"),
+            false => (decode(value).and_then(text_of).is_some(), "a string"),
+        };
+        if !is_valid {
+            let description = format!("the annotation {name} is not {wanted}; make it one");
+            return Err(jms_core::Error::new(jms_core::ErrorKind::InvalidArgument, description));
+        }
+    }
+    Ok(())
 }
 
 /// The value of a message whose body is one, such as a request to a transaction's coordinator.
@@ -258,9 +291,9 @@ fn read_sections(
     }
     headers.delivery_time = annotation(DELIVERY_TIME)
         .or_else(|| annotation(PAST_DELIVERY_TIME))
-        .and_then(number_of)
+        .and_then(millis_of)
         .or_else(|| {
-            let delay = annotation(DELIVERY_DELAY).and_then(number_of);
+            let delay = annotation(DELIVERY_DELAY).and_then(millis_of);
             Some(now.saturating_add(delay.filter(|_| party == Party::Client)?))
         })
         .unwrap_or(headers.timestamp);

@@ -2,6 +2,7 @@
 //! client's next frame finds it done.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use fe2o3_amqp_types::definitions::{Role, SenderSettleMode};
 use fe2o3_amqp_types::messaging::{DistributionMode, Source, TargetArchetype};
@@ -10,6 +11,7 @@ use jms_core::backend::{self, Browse, Command, ConsumerId, Reply, SessionId};
 use jms_core::internal::random_bytes;
 use jms_core::{Capability, Destination, DestinationKind, Error, ErrorKind, Result};
 use jms_net::admission::Right;
+use tokio::time::timeout;
 
 use super::addresses::{Filters, destination_at, kind_by, unsupported};
 use super::connection::Connection;
@@ -17,6 +19,9 @@ use super::consuming::Consumer;
 use super::is_fatal;
 use super::producing::{Producer, Target};
 use crate::protocol::{LinkId, Request};
+
+/// How long the end of a link waits for the outcomes of its sends. The whole connection waits with it.
+const PATIENCE_FOR_SENDS: Duration = Duration::from_secs(1);
 
 /// Tells a refusal, which the client is told, from a failure of the connection.
 fn refusal<T>(outcome: Result<T>) -> Result<Option<Error>> {
@@ -45,14 +50,20 @@ impl Connection<'_> {
                 self.top_up(link);
             }
             Request::Detach { link, closes } => {
+                self.await_sends(&[link]).await?;
                 let error = self.end_link(link, closes).await?;
                 self.endpoint.confirm_detach(link, closes, error.as_ref());
             }
             Request::End { channel } => {
+                self.await_sends(&self.endpoint.links_on(channel)).await?;
                 self.end_session(channel).await?;
                 self.endpoint.confirm_end(channel);
             }
             Request::Close => {
+                // A send that waits for room would otherwise be withdrawn.
+                while self.pending_bytes > 0 {
+                    self.await_reply().await?;
+                }
                 for channel in self.sessions.keys().copied().collect::<Vec<_>>() {
                     self.end_session(channel).await?;
                 }
@@ -183,17 +194,24 @@ impl Connection<'_> {
         Ok(())
     }
 
+    async fn await_sends(&mut self, links: &[LinkId]) -> Result<()> {
+        let waiting = async {
+            for link in links {
+                while self.producers.get(link).is_some_and(Producer::has_pending) {
+                    self.await_reply().await?;
+                }
+            }
+            Ok(())
+        };
+        timeout(PATIENCE_FOR_SENDS, waiting).await.unwrap_or(Ok(()))
+    }
+
     /// Gives why the client cannot have what it asks for by closing the link.
     async fn end_link(&mut self, link: LinkId, closes: bool) -> Result<Option<Error>> {
-        // A send that waits for room would otherwise be withdrawn.
-        while self.producers.get(&link).is_some_and(Producer::has_pending) {
-            self.await_reply().await?;
-        }
         self.tell_accepted();
-        self.producers.remove(&link);
+        let mut error = self.detach_producer(link);
         self.browsers.remove(&link);
         self.roll_back_all_of(link)?;
-        let mut error = None;
         if let Some((detached, subscription)) = self.end_consumer(link)? {
             refusal(detached.await)?;
             if let Some(name) = subscription.filter(|_| closes) {
@@ -214,7 +232,7 @@ impl Connection<'_> {
         for link in self.endpoint.links_on(channel) {
             self.end_link(link, false).await?;
         }
-        match self.sessions.remove(&channel) {
+        match self.sessions.remove(&channel).filter(|session| !self.has_sends_in(*session)) {
             Some(session) => {
                 refusal(self.transport.call(Command::CloseSession { session }).await).map(drop)
             }

@@ -1,5 +1,7 @@
 //! A client's sends: credit for them, and their outcomes.
 
+use std::collections::hash_map::Entry;
+
 use fe2o3_amqp_types::messaging::DeliveryState;
 use jms_core::backend::{Command, OperationId, Outgoing, Reply, ScheduleChange, SessionId};
 use jms_core::{Capability, Destination, Error, ErrorKind, MessageId, Result};
@@ -24,11 +26,13 @@ pub(super) struct Producer {
     target: Target,
     pending: u32,
     window: u32,
+    /// Its link has ended, and it stays only until its sends have.
+    is_detached: bool,
 }
 
 impl Producer {
     pub(super) fn new(session: SessionId, target: Target) -> Self {
-        Self { session, target, pending: 0, window: WINDOW as u32 }
+        Self { session, target, pending: 0, window: WINDOW as u32, is_detached: false }
     }
 
     pub(super) fn has_pending(&self) -> bool {
@@ -134,6 +138,9 @@ impl Connection<'_> {
         self.pending_bytes -= receipt.bytes;
         let Some(producer) = self.producers.get_mut(&receipt.link) else { return };
         producer.pending -= 1;
+        if producer.is_detached {
+            return self.forget_producer_if_done(receipt.link);
+        }
         match reply {
             Ok(Reply::Absent) => {
                 let description =
@@ -147,6 +154,34 @@ impl Connection<'_> {
             Err(error) => self.reject(receipt, &error),
         }
         self.top_up(receipt.link);
+    }
+
+    /// Lets the sends that are under way go on without their link. Gives what to tell the client of them.
+    pub(super) fn detach_producer(&mut self, link: LinkId) -> Option<Error> {
+        let producer = self.producers.get_mut(&link)?;
+        producer.is_detached = true;
+        let pending = producer.pending;
+        self.forget_producer_if_done(link);
+        let description = format!(
+            "{pending} of the link's sends still wait for the store, and may yet be refused"
+        );
+        (pending > 0).then(|| Error::new(ErrorKind::OutcomeUnknown, description))
+    }
+
+    /// The last producer of a session that has ended closes it.
+    fn forget_producer_if_done(&mut self, link: LinkId) {
+        let Entry::Occupied(producer) = self.producers.entry(link) else { return };
+        if producer.get().has_pending() {
+            return;
+        }
+        let session = producer.remove().session;
+        if !self.sessions.values().any(|open| *open == session) && !self.has_sends_in(session) {
+            self.transport.call(Command::CloseSession { session });
+        }
+    }
+
+    pub(super) fn has_sends_in(&self, session: SessionId) -> bool {
+        self.producers.values().any(|one| one.session == session && one.has_pending())
     }
 
     pub(super) fn tell(&mut self, receipt: Receipt, state: &DeliveryState) {

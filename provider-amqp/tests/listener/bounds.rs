@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use fe2o3_amqp_types::performatives::Open;
+use fe2o3_amqp_types::messaging::Accepted;
+use fe2o3_amqp_types::performatives::{End, Open, Performative};
 use jms_core::{AckMode, Destination, Message};
 use jms_provider_amqp::{AmqpProvider, Listener, ServerOptions};
 
@@ -164,4 +165,29 @@ async fn tls_is_served_and_a_closing_server_says_so() {
     assert_eq!(client.closed(), "amqp:connection:forced: the server is shutting down");
     drop(client);
     closing.await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_send_that_waits_for_room_outlives_its_link_and_holds_up_no_other() {
+    for ends_the_session in [false, true] {
+        let rig = Rig::with("mem://?max-messages=1&send-timeout=1h", ServerOptions::new()).await;
+        let mut client = rig.client();
+        let out = client.sender("q");
+        client.send(out, &text("first"));
+        client.transfer(out, &text("second"), true, None);
+        if ends_the_session {
+            client.say(&End { error: None });
+            client.wait_for(|one| matches!(one, Performative::End(_)).then_some(()));
+            client.say(&begin());
+        } else {
+            assert!(client.detach(out, true).contains("still wait"));
+        }
+        let receiver = client.receiver("q");
+        for expected in ["first", "second"] {
+            client.grant(receiver, 1, false);
+            let got = client.next();
+            assert_eq!(got.text(), expected);
+            client.settle(got.id, Accepted {});
+        }
+    }
 }

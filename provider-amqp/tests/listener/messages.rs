@@ -173,3 +173,24 @@ async fn annotations_delay_replace_and_cancel() {
         assert!(refusal(client.try_send(out, &cancel(key))).starts_with("amqp:not-found"));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_time_can_be_a_float_and_an_annotation_of_another_type_is_refused() {
+    let rig = Rig::new().await;
+    let mut client = rig.client();
+    let (out, receiver) = (client.sender("q"), client.receiver("q"));
+    let with = |name, value| [annotated(name, value), section(0x77, &"early")].concat();
+    for (name, millis) in [("x-opt-delivery-time", 9e12 + 0.5), ("x-opt-delivery-delay", 3.6e6)] {
+        client.send(out, &with(name, Value::Double(millis.into())));
+    }
+    for (name, value) in [
+        ("x-opt-delivery-time", "tomorrow".into()),
+        ("x-opt-delivery-delay", Value::Bool(true)),
+        ("x-opt-delay-key", Value::Int(17)),
+        ("x-opt-delay-cancel", Value::Int(17)),
+    ] {
+        let said = refusal(client.try_send(out, &with(name, value)));
+        assert!(said.starts_with("amqp:invalid-field") && said.contains(name), "{said}");
+    }
+    assert!(client.texts(receiver).is_empty());
+}

@@ -26,7 +26,7 @@ receive = ["queue:orders.*", "topic:news.*"]
 view = ["queue:orders.eu"]
 
 [operator]
-send = ["queue:orders.eu"]
+send = ["queue:orders.eu", "queue:*.in.>", "queue:DLQ.temporary"]
 manage = ["queue:DLQ.>"]
 "#;
 
@@ -233,6 +233,54 @@ async fn a_user_with_no_rights_has_its_temporary_queue_and_others_can_reply_to_i
     let reply =
         own.create_consumer(replies.into()).await.unwrap().receive().await.unwrap().unwrap();
     assert_eq!(reply.property::<String>("JMSXUserID").unwrap().as_deref(), Some("billing"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reply_to_means_to_every_client_what_its_sender_was_allowed() {
+    let (rig, _, _home) = guarded().await;
+    let [mut shop, mut billing] = ["shop", "billing"].map(|user| Client::log_in(rig.address, user));
+    let (out, orders) = (shop.sender("orders.eu"), billing.receiver("orders.eu"));
+    for (kind, address, meant) in
+        [(2, "payments", "temp-queue:payments"), (1, "news.eu", "topic://news.eu")]
+    {
+        let kind = map([(Value::Symbol("x-opt-jms-reply-to".into()), Value::Byte(kind))]);
+        shop.send(out, &[section(0x72, &kind), with_fields(&[(4, address.into())])].concat());
+        assert!(billing.drain(orders, 1)[0].has(meant), "{meant}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_temporary_queue_is_no_way_into_its_dead_letter_queue() {
+    let (rig, _, _home) = guarded().await;
+    for user in ["nobody", "operator"] {
+        let connection = rig.connect_as(user).await.unwrap();
+        let session = connection.create_session(AckMode::Individual).await.unwrap();
+        let own = session.create_temporary_queue().await.unwrap();
+        session.create_producer(&own).await.unwrap().send(Message::text(user)).await.unwrap();
+        let mut consumer = session.create_consumer(own.into()).await.unwrap();
+        consumer.receive().await.unwrap().unwrap().dead_letter("any text").await.unwrap();
+    }
+    let (admin, letters) = (rig.connection.admin(), queue("DLQ.temporary"));
+    let page = admin.browse(&letters, Default::default(), 0, 9).await.unwrap();
+    assert_eq!(Vec::from_iter(page.messages.iter().map(|one| one.text().unwrap())), ["operator"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redrive_heeds_a_name_between_wildcards() {
+    let (rig, _, _home) = guarded().await;
+    let (operator, session) = (
+        rig.connect_as("operator").await.unwrap(),
+        rig.connection.create_session(AckMode::Individual).await.unwrap(),
+    );
+    for (name, count) in [("eu.in.a", 1), ("eu.in.a.b.c", 1), ("eu.x.in.a", 0), ("eu.in", 0)] {
+        let origin = queue(name);
+        session.create_producer(&origin).await.unwrap().send(Message::empty()).await.unwrap();
+        let mut consumer = session.create_consumer((&origin).into()).await.unwrap();
+        consumer.receive().await.unwrap().unwrap().dead_letter("no use").await.unwrap();
+        let redriven =
+            operator.admin().redrive(&origin.dead_letter_queue(), Selection::new()).await;
+        assert_eq!(redriven.unwrap().messages, count, "{name}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 
 use clap::Args;
-use jms_api::{AckMode, Connection, Destination};
+use jms_api::{AckMode, BrowseOptions, Connection, Destination, ErrorKind};
 
 use self::outbox::{Outbox, Settings};
 use self::source::Source;
@@ -113,9 +113,16 @@ async fn warn_if_unheard(destination: &Destination, connection: &dyn Connection)
         && !all.iter().any(|one| {
             one.is_outbound || one.subscription.is_some() && one.destination.matches(destination)
         })
+        && may_view(destination, connection).await
     {
         diagnostics::say(format_args!(
             "warning: {destination} has no subscription, and nobody gets what is sent to it meanwhile"
         ));
     }
+}
+
+/// A server leaves out the statistics of what its user may not view.
+async fn may_view(topic: &Destination, connection: &dyn Connection) -> bool {
+    let page = connection.admin().browse(topic, BrowseOptions::new().retained(), 0, 1).await;
+    !page.is_err_and(|error| error.kind() == ErrorKind::Security)
 }

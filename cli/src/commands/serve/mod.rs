@@ -120,9 +120,7 @@ pub(super) async fn run(
     }
     // Each callback under way and each client takes a descriptor, and the usual limit is 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    if arguments.users.is_some() {
-        reloading::on_hang_up(admission)?;
-    }
+    reloading::on_hang_up(admission)?;
 
     let state = match &arguments.state_dir {
         Some(directory) => {

@@ -14,6 +14,9 @@ pub(super) fn on_hang_up(admission: Admission) -> Result<()> {
     tokio::spawn(async move {
         while hang_ups.recv().await.is_some() {
             match admission.reload().await {
+                Ok(()) if !admission.has_users() => {
+                    diagnostics::say("there are no users to reload")
+                }
                 Ok(()) => diagnostics::say("the users and permissions are reloaded"),
                 Err(error) => diagnostics::say(format_args!(
                     "the users and permissions stay as they were: {error}"

@@ -1,6 +1,6 @@
 // One message: where it stands, its headers and properties, and its body.
 
-import { offerToCancel, sweepButtons } from "../actions.js";
+import { exactly, offerToCancel, sweepButtons } from "../actions.js";
 import { get, request, withQuery } from "../api.js";
 import { button, card, facts, fill, h, live, state } from "../dom.js";
 import { hex, indented, moment, number, size } from "../format.js";
@@ -58,7 +58,7 @@ export function messagePage(route, place, destination, id) {
     const [leave, key] = [() => location.replace(back), message.delay_key];
     fill(tools,
       message.state === "delayed" && key && page.may.send && button("Cancel", () => offerToCancel(place, key, leave), { class: "danger" }),
-      ...(page.may.manage && !("retained" in place.scope) ? sweepButtons(place, page.takes_dead_letters, () => ({ ids: [id] }), "", leave) : []));
+      ...(page.may.manage && !("retained" in place.scope) ? sweepButtons(place, page.takes_dead_letters, () => exactly([message]), "", leave) : []));
     const { headers, properties } = message.message;
     const attempts = /** @type {{ value?: number } | undefined} */ (properties.JMS_DeadLetterDeliveries)?.value;
     const delivery = facts([

@@ -1,6 +1,6 @@
 // The list of a destination's messages, and its dead letters by reason.
 
-import { offer, offerToCancel, sweepButtons } from "../actions.js";
+import { exactly, offer, offerToCancel, sweepButtons } from "../actions.js";
 import { announce, get, withQuery } from "../api.js";
 import { button, card, fill, form, h, here, live, state, table } from "../dom.js";
 import { moment, number, words } from "../format.js";
@@ -25,23 +25,25 @@ export function messageList(route, place, page) {
   const [selector, contains] = [selectorOf(query.get("selector") ?? ""), query.get("contains") ?? ""];
   const isWholeTopic = "retained" in place.scope;
   const mayAct = page.may.manage && !isWholeTopic;
-  /** @type {Set<string>} */
+  /** @type {Set<Summary>} */
   const chosen = new Set();
+  /** @type {Summary[]} */
+  let found = [];
   const [tools, list] = [h("div", { class: "bar" }), h("div")];
 
   const showTools = () => {
     if (!mayAct) return;
-    const [which, suffix] = chosen.size ? [() => ({ ids: [...chosen] }), ` ${number(chosen.size)} selected`] : [() => (selector ? { selector } : {}), selector ? " all that match" : " all"];
+    const [which, suffix] = chosen.size ? [() => exactly([...chosen]), ` ${number(chosen.size)} selected`] : [() => (selector ? { selector } : {}), selector ? " all that match" : " all"];
     // No action can search bodies, so "all" would mean more than is shown.
     const buttons = contains && !chosen.size ? [] : sweepButtons(place, page.takes_dead_letters, which, suffix);
     tools.replaceChildren(...buttons);
   };
-  /** @param {string} label @param {string[]} ids */
-  const checkbox = (label, ids) => {
-    const box = h("input", { type: "checkbox", "aria-label": label, value: ids.length === 1 && ids[0] });
+  /** @param {string} label @param {Summary[]} rows */
+  const checkbox = (label, rows) => {
+    const box = h("input", { type: "checkbox", "aria-label": label });
     box.addEventListener("change", () => {
-      ids.forEach((id) => (box.checked ? chosen.add(id) : chosen.delete(id)));
-      list.querySelectorAll("tbody input").forEach((one) => one instanceof HTMLInputElement && (one.checked = chosen.has(one.value)));
+      rows.forEach((row) => (box.checked ? chosen.add(row) : chosen.delete(row)));
+      list.querySelectorAll("tbody input").forEach((one, at) => one instanceof HTMLInputElement && (one.checked = chosen.has(found[at])));
       showTools();
     });
     return box;
@@ -56,20 +58,21 @@ export function messageList(route, place, page) {
 
   live(list, route.signal, async (signal) => {
     /** @type {Summary[]} */
-    const found = [];
+    const all = [];
     let from = query.get("from");
     chosen.clear();
     showTools();
     do {
       /** @type {{ messages: Summary[], next: string | null }} */
       const more = await get(`${place.path}/messages`, { ...place.scope, selector, contains, from, limit: PAGE }, signal);
-      found.push(...more.messages);
+      all.push(...more.messages);
       from = more.next;
-      if (from && !found.length) fill(list, state("Searching…"));
-    } while (from && !found.length);
+      if (from && !all.length) fill(list, state("Searching…"));
+    } while (from && !all.length);
+    found = all;
     list.replaceChildren();
     const rows = table([
-      ...(mayAct ? [{ title: checkbox("Select all on this page", found.map((one) => one.id)), class: "tight", cell: (/** @type {Summary} */ one) => checkbox(`Select ${one.id}`, [one.id]) }] : []),
+      ...(mayAct ? [{ title: checkbox("Select all on this page", found), class: "tight", cell: (/** @type {Summary} */ one) => checkbox(`Select ${one.id}`, [one]) }] : []),
       { title: "Message", class: "name", cell: (one) => [body(one), note(one)] },
       { title: "State", class: place.scope.retained ? "hidden" : "tight", cell: (one) => [standing(one), cancel(one)] },
       { title: "Attempt", class: page.takes_dead_letters || isWholeTopic ? "hidden" : "number tight wide", cell: (one) => number(one.delivery_count) },
