@@ -295,6 +295,17 @@ impl Request {
         self.send_as(Send::default(), envelope, route, sender, None).map(drop)
     }
 
+    /// For a message that is moved, and keeps its delay key.
+    pub(crate) fn insert_under(
+        &mut self,
+        key: Option<&str>,
+        envelope: &Envelope,
+        route: &Route,
+    ) -> Result<()> {
+        let replaces = key.map(|key| (home_of(&envelope.headers().destination), key_of(&[key])));
+        self.send_as(Send { replaces, ..Send::default() }, envelope, route, None, None).map(drop)
+    }
+
     /// Puts a retained message in a subscription, ahead of its live ones.
     pub(crate) fn replay(&mut self, envelope: &Envelope, route: &Route, id: i64) -> Result<()> {
         self.send_as(Send::default(), envelope, route, None, Some(id)).map(drop)

@@ -49,3 +49,17 @@ fn a_store_that_is_absent_or_open_is_refused() {
     let _holder = shell.start("receive q").when_ready();
     shell.run("repair").exits(2, &["locked"]);
 }
+
+#[test]
+fn a_repair_keeps_a_backoff() {
+    let shell = Shell::new();
+    shell.run("send q x --url file:jms-data?backoff=1h&max-backoff=1h").ok();
+    for _ in 0..2 {
+        shell.run("receive q --count 1 --exec false");
+    }
+    std::fs::remove_file(shell.path("jms-data/store")).unwrap();
+    shell.run("repair").ok();
+    assert_eq!(shell.drain("q"), "");
+    shell.run("retry q").ok();
+    assert_eq!(shell.drain("q"), "x\n");
+}

@@ -76,3 +76,22 @@ fn a_bad_rate_is_named() {
         shell.run(&format!("send q a --url file:jms-data?rate={rate}")).exits(2, &["rate", part]);
     }
 }
+
+#[test]
+fn a_later_policy_takes_nothing_from_a_replay_and_does_not_reorder_it() {
+    for policy in ["retain=1ms", "max-deliveries=3"] {
+        let (shell, _) = with_a_past();
+        shell.run("subscribe topic:t --durable d --from start").ok();
+        shell.run(&format!("send topic:t c1 --url file:jms-data?{policy}")).ok();
+        assert_eq!(shell.drain("topic:t --durable d"), "a1\nb1\na2\nc1\n", "{policy}");
+    }
+}
+
+#[test]
+fn a_past_that_a_pattern_has_yet_to_read_is_not_deleted() {
+    let (shell, _) = with_a_past();
+    shell.run("subscribe topic:* --durable d --from start").ok();
+    shell.run("delete topic:t").exits(1, &["still replaying"]);
+    assert_eq!(shell.drain("topic:* --durable d"), "a1\nb1\na2\n");
+    shell.run("delete topic:t").ok();
+}

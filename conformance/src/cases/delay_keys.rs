@@ -9,6 +9,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(a_key_belongs_to_its_destination, "KEY-1"),
         case!(a_send_can_name_its_time, "KEY-1 DLY-2"),
         case!(a_copy_of_a_received_message_has_no_key, "KEY-1"),
+        case!(a_move_keeps_a_key_and_leaves_a_message_whose_key_is_taken, "KEY-1", Administration),
         case!(a_race_with_the_clock_has_one_winner, "KEY-2"),
         case!(a_topic_gives_it_to_those_who_subscribe_until_it_is_due, "KEY-1"),
         case!(a_rollback_leaves_what_waits, "KEY-3", Transactions),
@@ -217,5 +218,21 @@ async fn keys_outlive_the_provider(env: Env, (holder, ending): (Holder, Ending))
     let (_session, mut consumer) = env.subscriber(Auto, &source).await?;
     env.expect_only(&mut consumer, "new?").await?;
     ensure_eq!(cancel_all(&env, to).await?, "a");
+    Ok(())
+}
+
+async fn a_move_keeps_a_key_and_leaves_a_message_whose_key_is_taken(env: Env) -> Checked {
+    let (from, to, session) = (env.queue("from")?, env.queue("to")?, env.session(Auto).await?);
+    let producer = session.create_producer_with(SendOptions::new()).await?;
+    let [taken, free] = ["taken", "free"].map(|key| env.delay_key(&to, key));
+    for (queue, key) in [(&from, &taken), (&from, &free), (&to, &taken)] {
+        let options = SendOptions::new().to(queue).delay_key(key).delivery_delay(AN_HOUR);
+        producer.send_with(Message::empty(), options).await?;
+    }
+    let moved = env.connect().await?.admin().move_messages(&from, &to, Selection::new()).await?;
+    ensure_eq!((moved.messages, moved.stranded), (1, 1));
+    for (queue, key) in [(&from, &taken), (&to, &free), (&to, &taken)] {
+        ensure!(session.cancel_delayed(queue, key).await?, "nothing waits under {key} in {queue}");
+    }
     Ok(())
 }

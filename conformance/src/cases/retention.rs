@@ -16,6 +16,14 @@ pub(super) fn cases() -> Vec<Case> {
         case!(a_pattern_gets_the_past_of_each_topic, "RET-2", Wildcards),
         case!(a_start_needs_a_retained_topic, "RET-2"),
         case!(the_past_keeps_its_order_across_priorities, "RET-2", Capability::Priority),
+        case!(a_pause_does_not_reorder_the_past, "RET-2", Capability::Priority, Administration),
+        case!(
+            a_subscription_that_replays_is_not_purged_in_part,
+            "RET-2 ADM-6",
+            Inspection,
+            Administration,
+            DurableSubscriptions
+        ),
         case!(what_is_too_old_is_gone, "RET-1"),
         case!(a_size_keeps_the_newest, "RET-1"),
         case!(what_has_expired_is_not_replayed, "RET-1 TTL-2", TimeToLive),
@@ -28,7 +36,8 @@ pub(super) fn cases() -> Vec<Case> {
     cases.extend(each!(the_past_passes_into_the_present, "RET-1 RET-2", places));
     let endings = Ending::OF_THE_PROVIDER;
     cases.extend(each!(the_past_outlives_the_provider, "RET-1 REL-1", endings));
-    cases.extend(each!(a_replay_goes_on_where_it_was, "RET-2", endings, DurableSubscriptions));
+    let ways = pairs(&endings, &DELIVERY_MODES);
+    cases.extend(each!(a_replay_goes_on_where_it_was, "RET-2", ways, DurableSubscriptions));
     cases.into_iter().map(|case| case.needing(Retention).needing(SetPolicies)).collect()
 }
 
@@ -141,12 +150,39 @@ async fn a_start_needs_a_retained_topic(env: Env) -> Checked {
     Ok(())
 }
 
-async fn the_past_keeps_its_order_across_priorities(env: Env) -> Checked {
-    let topic = retained(&env, for_an_hour(), "").await?;
+/// A topic whose past is `a b c`, with other priorities than would give that order.
+async fn of_mixed_priorities(env: &Env) -> Result<Destination> {
+    let topic = retained(env, for_an_hour(), "").await?;
     for (text, level) in [("a", 1), ("b", 9), ("c", 4)] {
         env.send_with(SendOptions::new().to(&topic).priority(Priority::new(level)?), text).await?;
     }
-    env.expect_left(from(&topic, Start::Beginning), "a b c").await
+    Ok(topic)
+}
+
+async fn the_past_keeps_its_order_across_priorities(env: Env) -> Checked {
+    env.expect_left(from(&of_mixed_priorities(&env).await?, Start::Beginning), "a b c").await
+}
+
+async fn a_pause_does_not_reorder_the_past(env: Env) -> Checked {
+    let (topic, admin) = (of_mixed_priorities(&env).await?, env.connect().await?.admin());
+    admin.pause(&topic).await?;
+    let (_session, mut consumer) = env.consumer(Auto, from(&topic, Start::Beginning)).await?;
+    env.expect_only(&mut consumer, "").await?;
+    env.expect_only(&mut consumer, "").await?;
+    admin.resume(&topic).await?;
+    env.expect_only(&mut consumer, "a b c").await.map(drop)
+}
+
+async fn a_subscription_that_replays_is_not_purged_in_part(env: Env) -> Checked {
+    let (topic, admin) =
+        (retained(&env, for_an_hour(), "a b").await?, env.connect().await?.admin());
+    let source = Holder::Durable.source(&env)?.start(Start::Beginning);
+    let (_session, mut consumer) = env.subscriber(Auto, &source).await?;
+    let own = admin.stats().await?.into_iter().filter(|one| one.destination == topic);
+    let id = own.filter_map(|one| one.subscription_id).next().present("the subscription")?;
+    let refusal = admin.purge(&topic, Selection::new().subscription(id)).await.err();
+    ensure_eq!(refusal.map(|error| error.kind()), Some(ErrorKind::IllegalState));
+    env.expect_only(&mut consumer, "a b").await.map(drop)
 }
 
 async fn what_is_too_old_is_gone(env: Env) -> Checked {
@@ -230,8 +266,12 @@ async fn the_past_outlives_the_provider(env: Env, ending: Ending) -> Checked {
     env.expect_left(from(&topic, Start::Beginning), "a? b? c?").await
 }
 
-async fn a_replay_goes_on_where_it_was(env: Env, ending: Ending) -> Checked {
-    retained(&env, for_an_hour(), &numbers(0..5000)).await?;
+async fn a_replay_goes_on_where_it_was(
+    env: Env,
+    (ending, mode): (Ending, DeliveryMode),
+) -> Checked {
+    let topic = retained(&env, for_an_hour(), "").await?;
+    env.send_with(SendOptions::new().to(&topic).delivery_mode(mode), &numbers(0..5000)).await?;
     let source = Holder::Durable.source(&env)?.start(Start::Beginning);
     let (mut session, mut consumer) = env.subscriber(Client, &source).await?;
     env.expect(&mut consumer, &numbers(0..10)).await?;

@@ -295,7 +295,8 @@ impl Engine {
         freed: &[Target],
     ) -> Option<Obstacle> {
         if route.is_retained
-            && let Some(obstacle) = self.obstacle_to_retaining(&envelope.headers().destination)
+            && let Some(obstacle) = (self.obstacle_from_replayers(&envelope.headers().destination))
+                .or_else(|| self.obstacle_to_retaining(&envelope.headers().destination))
             && (freed.is_empty() || matches!(obstacle, Obstacle::Retention { .. }))
         {
             return Some(obstacle);

@@ -64,6 +64,7 @@ impl Engine {
                         Some(Ok(position)) => Some(position),
                         None => found,
                     };
+                    let position = position.map(|one| self.fix_horizon(&destination, one));
                     self.subscribe(wanted, &attach, existing, position)
                 }
             };

@@ -200,7 +200,8 @@ impl Engine {
         let Some(queue) = self.queues.get(&queue_id) else { return Ok(ending) };
         let (is_paced, is_fed) =
             (queue.pace.is_some(), queue.is_replaying || queue.fed_in > self.log.safe);
-        let is_starved = transfers.is_empty() && matches!(ending, Search::Empty);
+        let is_starved =
+            transfers.is_empty() && matches!(ending, Search::Empty) && !queue.is_paused;
         if is_paced {
             match ending {
                 Search::Throttled if transfers.is_empty() && fetch.waits() => {

@@ -1,24 +1,47 @@
 //! Keeping a topic's messages, dropping them when they are old, and moving them to the archive.
 
-use jms_core::{DeliveryMode, Destination, DestinationKind, Envelope};
+use jms_core::{DeliveryMode, Destination, DestinationKind, Envelope, Overflow};
 
 use super::Engine;
 use crate::format::{Arrival, Chunk, Record, write_message};
 use crate::journal::{ChunkLocation, Location};
 use crate::state::backlog::charge_for;
 use crate::state::history::{Draft, Item};
+use crate::state::ids::QueueId;
 use crate::state::log::Effect;
 use crate::state::operation::Obstacle;
+use crate::state::readers::Replayer;
 
 /// Each may drop many messages.
 const TRIMS_PER_STEP: usize = 16;
 
 impl Engine {
+    /// A topic that has lost its policy goes on while it is replayed, or new messages would pass old ones.
     #[inline]
     pub(super) fn retains(&self, topic: &Destination) -> bool {
-        self.histories.is_enabled
-            && topic.kind() == DestinationKind::Topic
-            && self.settings.policies.for_destination(topic).retains()
+        let has_policy =
+            || self.histories.is_enabled && self.settings.policies.for_destination(topic).retains();
+        let is_replayed = || {
+            self.histories.get(topic).is_some() && self.readers.replayers_of(topic).next().is_some()
+        };
+        topic.kind() == DestinationKind::Topic && (has_policy() || is_replayed())
+    }
+
+    /// A non-durable subscription may fall as far behind in the past as among live messages.
+    pub(super) fn obstacle_from_replayers(&mut self, topic: &Destination) -> Option<Obstacle> {
+        let too_slow = |(id, replayer): (QueueId, &Replayer)| {
+            let queue = self.queues.get(&id).filter(|queue| !queue.is_lasting())?;
+            (replayer.arrears >= queue.policy.max_memory_bytes)
+                .then_some((id, queue.policy.overflow))
+        };
+        let is_pinned = self.histories.pinned.contains(topic);
+        let (id, overflow) =
+            self.readers.replayers_of(topic).filter(|_| is_pinned).find_map(too_slow)?;
+        if overflow == Overflow::Block {
+            return Some(Obstacle::Retention { of: topic.clone(), name: "max-memory-size" });
+        }
+        self.end_queue(id);
+        None
     }
 
     /// A topic's bounds count what it retains beyond its `retain-size`.
@@ -62,6 +85,9 @@ impl Engine {
             if envelope.headers().delivery_mode == DeliveryMode::Persistent {
                 self.log.rely_on_earlier_record();
             }
+        }
+        if self.histories.pinned.contains(topic) {
+            self.readers.fall_behind(topic, arrival.footprint.into());
         }
         let mut item = Item::new(arrival);
         item.entry.in_memory = Some(envelope.clone());

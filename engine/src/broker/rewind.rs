@@ -13,11 +13,11 @@ use super::Engine;
 use super::delays::PAUSE;
 use super::dispatch::Search;
 use crate::format::{Position, Record};
-use crate::state::backlog::SCAN_LIMIT;
+use crate::state::backlog::{SCAN_LIMIT, charge_for};
 use crate::state::delay_keys::KeyHash;
 use crate::state::history::History;
 use crate::state::ids::{ConnectionId, ConsumerRef, Place, QueueId};
-use crate::state::operation::{Route, Targets};
+use crate::state::operation::{Route, Target, Targets};
 use crate::state::readers::{Reader, Reading, Replayer, Retained, Seek};
 use crate::state::timers::Timer;
 
@@ -100,6 +100,12 @@ impl Engine {
             since: 0,
             is_last_only: false,
         }
+    }
+
+    /// Fixes what is too old for a new subscription, so that a later policy takes nothing from it.
+    pub(super) fn fix_horizon(&self, pattern: &Destination, position: Position) -> Position {
+        let horizons = self.histories.matching(pattern).map(|one| one.horizon(position.began));
+        Position { since: position.since.max(horizons.min().unwrap_or(0)), began: 0, ..position }
     }
 
     pub(super) fn begin_replay(&mut self, id: QueueId, position: Position) {
@@ -193,6 +199,7 @@ impl Engine {
             };
             let Some(is_selected) = is_selected else { return Ok(Halt::OutOfTime) };
             let (seq, envelope) = (next.seq, next.envelope.clone());
+            let bytes = u64::from(charge_for(&envelope, self.log.is_enabled()));
             let rank = Place::new(envelope.headers().priority, 0).rank();
             if is_selected {
                 let usage = queue.backlog.usage;
@@ -202,8 +209,11 @@ impl Engine {
                     rank < replayer.rank && !(is_starved && queue.fed_in <= self.log.safe);
                 let is_ample = unheld >= WINDOW_MESSAGES
                     || (!is_starved && usage.memory_bytes + usage.stored_bytes >= WINDOW_BYTES);
-                let target = self.target_in(id, &envelope);
-                if (unheld > 0 && (overtakes || is_ample))
+                // The position is stored, so a copy that was not would leave a gap after a restart.
+                let target =
+                    Target { queue: id, stored: self.log.is_enabled() && queue.is_lasting() };
+                if (usage.messages > 0 && overtakes)
+                    || (unheld > 0 && is_ample)
                     || queue.reached_bound(target.stored).is_some()
                 {
                     return Ok(Halt::Full);
@@ -221,6 +231,7 @@ impl Engine {
             if let Some(replayer) = self.readers.replayers.get_mut(&id) {
                 replayer.unfed.pop_front();
                 replayer.position.next = seq + 1;
+                replayer.arrears = replayer.arrears.saturating_sub(bytes);
                 replayer.rank = if is_selected { rank } else { replayer.rank };
             }
         }
@@ -381,8 +392,8 @@ impl Engine {
 
 fn too_many_keys(topic: &Destination) -> Error {
     let description = format!(
-        "{topic} has too many keys to find the last message of each; raise max-memory-size, or start \
-         at the beginning"
+        "{topic} has too many keys to find the last message of each; raise max-memory-size, or \
+         unsubscribe and start at the beginning"
     );
     Error::new(ErrorKind::ResourceAllocation, description).with_retryable(false)
 }

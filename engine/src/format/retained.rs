@@ -91,7 +91,7 @@ pub(crate) struct Position {
     pub(crate) next: u64,
     /// Messages above this number came after it began, and it wants all of those.
     pub(crate) newest: u64,
-    /// When it began. What had passed its topic's `retain` by then is left out.
+    /// What had passed its topic's `retain` by this time is left out.
     pub(crate) began: u64,
     /// It leaves out what arrived before this time.
     pub(crate) since: u64,

@@ -15,6 +15,8 @@ pub(super) struct Inventory {
     pub(super) queues: BTreeMap<u64, Queue>,
     /// By sequence number.
     pub(super) messages: BTreeMap<u64, Message>,
+    /// By sequence number and queue, the latest records of a failure and of a snooze.
+    pub(super) waits: BTreeMap<(u64, u64), [Option<Location>; 2]>,
     pub(super) keyed: BTreeMap<String, Location>,
     pub(super) notes: BTreeMap<String, Location>,
     pub(super) pauses: BTreeMap<String, Location>,
@@ -62,6 +64,7 @@ impl Inventory {
                 self.add_message(location, &MessageRecord::read_rest(placement, rest)?)?;
             }
             (Record::Consumed { queue, priority, seq }, _) => {
+                self.waits.remove(&(seq, queue));
                 if let Some(holders) = self.holders(priority, seq) {
                     holders.retain(|holder| holder.queue != queue);
                     if holders.is_empty() {
@@ -94,8 +97,12 @@ impl Inventory {
                 self.define(&record, name, location);
             }
             (Record::Settings { .. }, _) => self.settings = Some(location),
-            // A repair ends every backoff.
-            (Record::Failed { .. } | Record::Snoozed { .. }, _) => {}
+            (Record::Failed { queue, seq, .. }, _) => {
+                self.waits.entry((seq, queue)).or_default()[0] = Some(location);
+            }
+            (Record::Snoozed { queue, seq, .. }, _) => {
+                self.waits.entry((seq, queue)).or_default()[1] = Some(location);
+            }
             (Record::Topic { queue, name }, _) => {
                 self.queue(queue).definition = Some((QueueName::Topic(name.to_owned()), location));
             }

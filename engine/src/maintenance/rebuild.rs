@@ -120,7 +120,16 @@ fn copy_live_records(
         )
         .chain(&inventory.settings)
         .chain(&inventory.seen_ranges);
-    let mut unchanged: BTreeSet<Location> = definitions.chain(state).copied().collect();
+    let is_kept = |(seq, queue): &(u64, u64)| {
+        plan.heir_of.get(queue) == Some(queue) && inventory.messages.contains_key(seq)
+    };
+    let waits = inventory
+        .waits
+        .iter()
+        .filter(|(of, _)| is_kept(of))
+        .flat_map(|(_, all)| all.iter().flatten());
+    let mut unchanged: BTreeSet<Location> =
+        definitions.chain(state).chain(waits).copied().collect();
     let mut messages_left = inventory.messages.len();
     journal::salvage(originals, &mut |location, payload| {
         if unchanged.remove(&location) {

@@ -39,7 +39,7 @@ pub(crate) struct DelayKeys {
 }
 
 impl DelayKeys {
-    /// Of two messages with one key, as a move can leave, the key is the later one's.
+    /// Of two messages with one key, the key is the later one's.
     pub(crate) fn insert(&mut self, key: &str, place: Place) {
         let known = self.places.entry(KeyHash::of(&[key])).or_insert(place);
         *known = std::cmp::max_by_key(*known, place, |place| place.seq());

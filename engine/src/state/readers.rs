@@ -45,13 +45,16 @@ pub(crate) struct Replayer {
     pub(crate) last_values: BTreeSet<u64>,
     /// The rank of the message that it was fed last.
     pub(crate) rank: usize,
+    /// The bytes by which it has fallen further behind while a topic kept old messages for it.
+    pub(crate) arrears: u64,
 }
 
 impl Replayer {
     pub(crate) fn new(pattern: Destination, position: Position) -> Self {
         let (unfed, last_values) = Default::default();
         let survey = position.is_last_only.then(BTreeMap::new);
-        Self { pattern, position, unfed, unread: position.next, survey, last_values, rank: 0 }
+        let unread = position.next;
+        Self { pattern, position, unfed, unread, survey, last_values, rank: 0, arrears: 0 }
     }
 
     pub(crate) fn wants(&self, Retained { seq, at, .. }: &Retained) -> bool {
@@ -171,6 +174,22 @@ impl Readers {
             .map(|(_, next)| next)
             .min()
             .unwrap_or(u64::MAX)
+    }
+
+    /// The subscriptions that are still in the past of this topic.
+    pub(crate) fn replayers_of(
+        &self,
+        topic: &Destination,
+    ) -> impl Iterator<Item = (QueueId, &Replayer)> {
+        let all = self.replayers.iter().filter(|(_, one)| one.pattern.matches(topic));
+        all.map(|(id, one)| (*id, one))
+    }
+
+    /// Counts a new message against those for whom its topic keeps old ones.
+    pub(crate) fn fall_behind(&mut self, topic: &Destination, bytes: u64) {
+        let pin = self.pin_on(topic);
+        let pins = |one: &&mut Replayer| one.position.next == pin && one.pattern.matches(topic);
+        self.replayers.values_mut().filter(pins).for_each(|one| one.arrears += bytes);
     }
 
     /// The reader's next reading, which goes no further than `last_seq`. `None` if the reader is gone,

@@ -1,10 +1,15 @@
 //! A handler whose SQL commits together with its message.
 
+use std::time::Duration;
+
 use jms_core::internal::Backoff;
 use jms_core::{AckMode, Error, ErrorKind, ReceivedMessage, Result, SendOptions};
 use jms_provider_postgres::{SqlPool, enlistment};
 
-use super::{Container, ContainerBuilder, Context, HandlerResult};
+use super::{Container, ContainerBuilder, Context, HandlerResult, snooze};
+
+/// Between two tries to begin a transaction. A shutdown can have to wait this long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl ContainerBuilder {
     /// Starts the container with a handler that is given an SQL transaction from `pool`, and gives it
@@ -12,7 +17,8 @@ impl ContainerBuilder {
     /// so its effects on the database happen exactly once.
     ///
     /// The pool has to be of the factory's database, and needs a connection for each worker. A
-    /// worker waits for as long as the pool gives none, so its message spends no attempt on that.
+    /// worker waits for as long as the pool gives none, or until a shutdown. Its message spends no attempt on
+    /// that, unless it has a processing deadline which runs out.
     ///
     /// It fails with `Unsupported` unless the factory is a `postgres://` one, and with
     /// `InvalidConfiguration` in any mode but `Transacted`.
@@ -28,13 +34,16 @@ impl ContainerBuilder {
             return Err(Error::new(ErrorKind::InvalidConfiguration, description));
         }
         self.check_database(&pool).await?;
-        let longest = self.max_backoff;
+        let longest = self.max_backoff.min(LONGEST_PAUSE);
         self.start(move |message, context| async move {
             let mut backoff = Backoff::up_to(longest);
             let transaction = loop {
                 match pool.begin_transaction().await {
                     Ok(transaction) => break transaction,
                     Err(error) => tracing::warn!(%error, "no SQL transaction can be begun yet"),
+                }
+                if context.session_for_effect()?.is_closing() {
+                    return Err(snooze(Duration::ZERO));
                 }
                 backoff.wait().await;
             };

@@ -10,6 +10,7 @@ mod directory;
 mod paused_clock;
 mod receiving;
 mod reconnection;
+mod replay;
 mod request;
 mod sharing;
 mod telemetry;

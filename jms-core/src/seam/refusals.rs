@@ -54,6 +54,15 @@ pub fn has_consumers(destination: &Destination) -> Error {
     in_use(format!("{destination} has consumers, which `jms stats` names; close them first"))
 }
 
+pub fn still_replaying(topic: &Destination) -> Error {
+    in_use(format!(
+        "a subscription is still replaying the past of {topic}; let it catch up, or unsubscribe it"
+    ))
+}
+
+/// The [code](Error::code) of a refusal that concerns only one message's reply-to.
+pub const REPLY_TO: &str = "reply-to";
+
 pub fn no_such_subscription(name: &str, client_id: Option<&str>) -> Error {
     let owner = client_id.map_or("no client id".into(), |id| format!("client id {id:?}"));
     Error::new(

@@ -26,8 +26,8 @@ pub struct Swept {
     pub messages: u64,
     /// Those that were left because a consumer holds them.
     pub in_flight: u64,
-    /// Those that were left because nothing would take them: no subscription matches, or a dead
-    /// letter names no queue or subscription to return to.
+    /// Those that were left because nothing would take them: no subscription matches, another
+    /// message waits under the same delay key, or a dead letter names nowhere to return to.
     pub stranded: u64,
 }
 

@@ -13,8 +13,8 @@ use super::reading::{addressed, entries, number_of};
 use super::set_paused;
 use crate::database::{Columns, given, is_outdated};
 use crate::process::{Process, Settings, decide};
-use crate::request::{Request, Route};
-use crate::stored::{Entry, Place, state};
+use crate::request::{Request, Route, is_delayed};
+use crate::stored::{Entry, Place, home_of, key_of, state};
 
 pub(super) async fn step(process: &Process, bulk: &BulkOperation) -> Result<Reply> {
     let (source, database) =
@@ -31,6 +31,13 @@ pub(super) async fn step(process: &Process, bulk: &BulkOperation) -> Result<Repl
             && !database.query(statement, given![source]).await?.is_empty()
         {
             return Err(refusals::has_consumers(&bulk.source));
+        }
+        let statement = "SELECT FROM jms.subscriptions WHERE queue = $1 AND replay_to IS NOT NULL";
+        if bulk.subscription.is_some()
+            && bulk.action != BulkAction::Retry
+            && !database.query(statement, given![source]).await?.is_empty()
+        {
+            return Err(refusals::still_replaying(&bulk.source));
         }
         match step_through(process, bulk, source, &mut step).await {
             Err(error) if is_outdated(&error) => return Ok(Reply::AskAgain),
@@ -95,7 +102,10 @@ async fn step_through(
                         match obstacle(process, &envelope, &route, &settings, &mut counted).await? {
                             Some(full) if step.examined == 0 => return Err(full),
                             Some(_) => break,
-                            None => request.insert(&envelope, &route, None)?,
+                            None => {
+                                let key = key_to_keep(process, &envelope);
+                                request.insert_under(key, &envelope, &route)?;
+                            }
                         }
                     }
                     removed.push(place);
@@ -150,8 +160,25 @@ async fn onward(
         },
         _ => return Ok(Onward::Nowhere),
     };
-    let route = process.route(&moved, false, None, settings).await?;
+    let key = key_to_keep(process, &moved);
+    if let Some(key) = key {
+        let statement =
+            "SELECT FROM jms.entries WHERE queue = $1 AND delay_key = $2 AND due > jms.clock()";
+        let (queue, key) = (home_of(&moved.headers().destination), key_of(&[key]));
+        if !process.database.query(statement, given![queue, key]).await?.is_empty() {
+            return Ok(Onward::Stranded);
+        }
+    }
+    let route = process.route(&moved, key.is_some(), None, settings).await?;
     Ok(Onward::To(moved, route))
+}
+
+fn key_to_keep<'a>(process: &Process, envelope: &'a Envelope) -> Option<&'a str> {
+    let headers = envelope.headers();
+    envelope
+        .message()
+        .delay_key()
+        .filter(|_| is_delayed(headers) && headers.delivery_time > process.now())
 }
 
 /// A topic's dead letter skips the other subscriptions, which have had it.

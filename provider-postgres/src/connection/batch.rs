@@ -30,6 +30,7 @@ const ROOM_POLL: Duration = Duration::from_millis(10);
 
 /// How long a job waits for a key at least, whatever its destination's `send-timeout`.
 const PATIENCE_FOR_A_KEY: Duration = Duration::from_secs(10);
+const LONGEST_KEY_POLL: Duration = Duration::from_secs(2);
 
 /// What one command changes. It commits whole.
 #[derive(Default)]
@@ -70,12 +71,22 @@ impl Job {
 
     /// The destination of the first key that it names.
     fn keyed_destination(&self) -> Option<&Destination> {
-        let cancelled = self.rescheduled.iter().find_map(|change| match change {
-            ScheduleChange::Cancel { destination, .. } => Some(destination),
+        let sent = self.sends.iter().find(|one| has_key(one));
+        let sent = sent.map(|one| &one.envelope.headers().destination);
+        sent.or_else(|| self.delay_keys().next().map(|(destination, _)| destination))
+    }
+
+    /// The delay keys that it replaces or cancels.
+    fn delay_keys(&self) -> impl Iterator<Item = (&Destination, &str)> {
+        let cancelled = self.rescheduled.iter().filter_map(|change| match change {
+            ScheduleChange::Cancel { destination, key } => Some((destination, key.as_str())),
             _ => None,
         });
-        let sent = self.sends.iter().find(|one| has_key(one));
-        cancelled.or(sent.map(|one| &one.envelope.headers().destination))
+        let replacing = self.sends.iter().filter(|one| one.replaces).map(|one| &one.envelope);
+        cancelled.chain(
+            replacing
+                .filter_map(|one| Some((&one.headers().destination, one.message().delay_key()?))),
+        )
     }
 
     /// What it waits for, if `later` has to wait behind it to send to `to`.
@@ -107,7 +118,7 @@ enum Admission {
     /// Its queue has to be counted once the batch is in it.
     AfterBatch,
     Full(Destination, Error),
-    /// An earlier send of its session waits for a key.
+    /// An earlier job with the same delay key waits, or an earlier send of its session waits for a key.
     BehindAKey(Destination),
 }
 
@@ -303,12 +314,22 @@ impl Connection {
         {
             return self.jobs.push_front(job.into_rollback(error));
         }
-        job.waiting = Some(waiting);
+        let (now, rest) = (Instant::now(), began.elapsed() * COUNTING_SHARE);
+        // Each key takes a try of its own, and together those must leave time for other work.
+        let next = match self.retry_parked {
+            Some(next) if waiting.is_for_key => (next.max(now) + rest).min(now + LONGEST_KEY_POLL),
+            next => next.unwrap_or(began + ROOM_POLL.max(rest)),
+        };
+        (job.waiting, self.retry_parked) = (Some(waiting), Some(next));
         self.parked.push(job);
-        self.retry_parked.get_or_insert(began + ROOM_POLL.max(began.elapsed() * COUNTING_SHARE));
     }
 
     async fn admit(&self, job: &Job, batch: &mut Batch, settings: &Settings) -> Result<Admission> {
+        let is_in_use =
+            |key: &_| self.parked.iter().flat_map(Job::delay_keys).any(|other| other == *key);
+        if let Some((destination, _)) = job.delay_keys().find(is_in_use) {
+            return Ok(Admission::BehindAKey(destination.clone()));
+        }
         let mut routes: Vec<Route> = Vec::with_capacity(job.sends.len());
         // A transaction passes a bound that its own acknowledgements relieve.
         let mut admitted: BTreeSet<_> =

@@ -114,7 +114,7 @@ BEGIN
                 PERFORM set_config('idle_in_transaction_session_timeout', '10s', true), jms.commit_durably();
             END IF;
         WHEN 'hurry' THEN
-            PERFORM set_config('lock_timeout', '20ms', true) WHERE _process IS NOT NULL;
+            PERFORM set_config('lock_timeout', '1ms', true) WHERE _process IS NOT NULL;
         WHEN 'wake' THEN
             PERFORM jms.wake((_step->>'queue')::uuid);
         END CASE;

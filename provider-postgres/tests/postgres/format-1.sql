@@ -411,7 +411,7 @@ BEGIN
                 PERFORM set_config('idle_in_transaction_session_timeout', '10s', true), "jms".commit_durably();
             END IF;
         WHEN 'hurry' THEN
-            PERFORM set_config('lock_timeout', '20ms', true) WHERE _process IS NOT NULL;
+            PERFORM set_config('lock_timeout', '1ms', true) WHERE _process IS NOT NULL;
         WHEN 'wake' THEN
             PERFORM "jms".wake((_step->>'queue')::uuid);
         END CASE;
@@ -1264,24 +1264,24 @@ CREATE TABLE jms.temporaries (
     key uuid NOT NULL,
     connection bigint NOT NULL
 );
-INSERT INTO jms.entries VALUES ('fdf5232e-7e7a-401e-b8dc-4b3a4327d088', 2, 5, 112, 1, 0, 1798779099876, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"first","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-1","JMSTimestamp":1798779099876}}');
-INSERT INTO jms.entries VALUES ('fdf5232e-7e7a-401e-b8dc-4b3a4327d088', 2, 5, 113, 2, 0, 1798779099876, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"second","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-2","JMSTimestamp":1798779099876}}');
-INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 2, 5, 112, 7, 0, 1798779099889, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"fresh","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-5","JMSTimestamp":1798779099889}}');
-INSERT INTO jms.entries VALUES ('5841e49d-a96d-8d7a-0fc0-3283164799df', 2, 5, 251, 8, 0, 1798779099888, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:DLQ.work', NULL, '{"text":"refused","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-3","JMSTimestamp":1798779099888},"properties":{"JMS_DeadLetterDeliveries":{"type":"int","value":1},"JMS_DeadLetterOrigin":"queue:work","JMS_DeadLetterReason":"no stock"}}');
-INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 4, 5, 114, 6, 0, 1798779099889, 17566779099924, NULL, 1, 0, 1, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"snoozed","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-4","JMSTimestamp":1798779099889}}');
-INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 2, 5, 199, 9, 0, 1798779099931, NULL, NULL, 0, 0, 0, 1292544389, false, false, NULL, NULL, 'queue:held', NULL, '{"bytes":"AP8=","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-6","JMSTimestamp":1798779099931,"JMSCorrelationID":"c"},"properties":{"JMSXGroupID":"g","n":{"type":"short","value":3}}}');
-INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 5, 5, 167, 10, 0, 17566779099940, 17566779099940, NULL, 0, 0, 0, NULL, false, false, '1c42ddc0-285b-9c25-135b-e3bf345e6a04', NULL, 'queue:held', NULL, '{"headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-7","JMSTimestamp":1798779099940,"JMSDeliveryTime":17566779099940},"properties":{"JMS_DelayKey":"cart"}}');
+INSERT INTO jms.entries VALUES ('8b6dce6a-8211-4371-a188-1cfe533bc7d7', 2, 5, 112, 1, 0, 1798781162515, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"first","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-1","JMSTimestamp":1798781162515}}');
+INSERT INTO jms.entries VALUES ('8b6dce6a-8211-4371-a188-1cfe533bc7d7', 2, 5, 113, 2, 0, 1798781162515, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'topic:news.eu', NULL, '{"text":"second","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-2","JMSTimestamp":1798781162515}}');
+INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 2, 5, 112, 7, 0, 1798781162530, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"fresh","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-5","JMSTimestamp":1798781162530}}');
+INSERT INTO jms.entries VALUES ('5841e49d-a96d-8d7a-0fc0-3283164799df', 2, 5, 251, 8, 0, 1798781162526, NULL, NULL, 0, 0, 0, NULL, false, false, NULL, NULL, 'queue:DLQ.work', NULL, '{"text":"refused","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-3","JMSTimestamp":1798781162526},"properties":{"JMS_DeadLetterDeliveries":{"type":"int","value":1},"JMS_DeadLetterOrigin":"queue:work","JMS_DeadLetterReason":"no stock"}}');
+INSERT INTO jms.entries VALUES ('cac45b06-ef33-8342-ba30-4334b8550d28', 4, 5, 114, 6, 0, 1798781162530, 17566781162576, NULL, 1, 0, 1, NULL, false, false, NULL, NULL, 'queue:work', NULL, '{"text":"snoozed","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-4","JMSTimestamp":1798781162530}}');
+INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 2, 5, 199, 9, 0, 1798781162578, NULL, NULL, 0, 0, 0, 1292544389, false, false, NULL, NULL, 'queue:held', NULL, '{"bytes":"AP8=","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-6","JMSTimestamp":1798781162578,"JMSCorrelationID":"c"},"properties":{"JMSXGroupID":"g","n":{"type":"short","value":3}}}');
+INSERT INTO jms.entries VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 5, 5, 167, 10, 0, 17566781162587, 17566781162587, NULL, 0, 0, 0, NULL, false, false, '1c42ddc0-285b-9c25-135b-e3bf345e6a04', NULL, 'queue:held', NULL, '{"headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-7","JMSTimestamp":1798781162587,"JMSDeliveryTime":17566781162587},"properties":{"JMS_DelayKey":"cart"}}');
 INSERT INTO jms.pauses VALUES ('ff2716d7-a91e-bac6-3f71-b6af1ab56af4', 'queue:held');
 INSERT INTO jms.records VALUES ('\x61', '\x31');
-INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 3, 1798779099886, 112, '00000000-0000-0000-0000-000000000000', 'd610f063-1fab-5731-906b-0c77f855ee9f', '024a25a2-fd47-b76f-08ca-a703833126e7', 'topic:news.eu', '{"text":"first","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-1","JMSTimestamp":1798779099876}}');
-INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 4, 1798779099887, 113, '00000000-0000-0000-0000-000000000000', 'cc45a188-7c45-1fe1-59df-d013ae1724c4', '024a25a2-fd47-b76f-08ca-a703833126e7', 'topic:news.eu', '{"text":"second","headers":{"JMSMessageID":"ID:08264dc07c28466ecb31b1caf17cf24f-2","JMSTimestamp":1798779099876}}');
-INSERT INTO jms.schedules VALUES ('rare', NULL, '0 2 29 2 *', 'Europe/Berlin', 'once', 0, 'fd532cfa-d74e-fb1b-4e28-16dfe78e152a', 1835398800000, 'queue:reports', '{"text":"sales","headers":{"JMSMessageID":"ID:00000000000000000000000000000000-0","JMSTimestamp":0}}');
-INSERT INTO jms.seen VALUES ('9e6af8ed-d0fe-cd27-05ab-d2d2673f7e2b', 1, 2, 1798779699880);
-INSERT INTO jms.seen VALUES ('4b1d87eb-aac8-c67f-5bb3-0fb147e06142', 1, 3, 1798779699891);
-INSERT INTO jms.seen VALUES ('eb6a514b-dc51-9c82-fae1-c9739f9f04de', 0, 0, 17566779099936);
-INSERT INTO jms.seen VALUES ('15916dc8-2986-756a-d770-569033c4d07c', 1, 1, 1798779699941);
-INSERT INTO jms.store VALUES ('2fa8959a-593f-4a89-b38a-4a20989232b1', 1, 'max-total-memory-size=512MiB&cache-size=32MiB&max-memory-size=64MiB&overflow=block&send-timeout=30s&max-deliveries=10&backoff=100ms&max-backoff=10s&keep-order=true&retain-size=1MiB', 1);
-INSERT INTO jms.subscriptions VALUES ('fdf5232e-7e7a-401e-b8dc-4b3a4327d088', 2, 'c9e48c4b-8856-a1fa-2c77-4c71558e3fa1', 'topic:news.>', true, true, true, '03246e71-2dc8-e973-afae-ab45a0a83516', 'audit', NULL, '\x4a4d535072696f72697479203d2034', NULL, NULL, NULL, false, NULL);
+INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 3, 1798781162524, 112, '00000000-0000-0000-0000-000000000000', '28826e34-e8bb-cb6c-1b64-1a17c849b8dd', '23695aa8-2f04-e1f9-7153-2b20e3c0a99c', 'topic:news.eu', '{"text":"first","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-1","JMSTimestamp":1798781162515}}');
+INSERT INTO jms.retained VALUES ('f24fc3d2-7222-71de-3f8f-4d2ca34a5e99', 4, 1798781162524, 113, '00000000-0000-0000-0000-000000000000', '7ad5e785-5bfa-854c-0bb7-f74fa64e2e5e', '23695aa8-2f04-e1f9-7153-2b20e3c0a99c', 'topic:news.eu', '{"text":"second","headers":{"JMSMessageID":"ID:25513b978569fa14ef8a546fe1f6b481-2","JMSTimestamp":1798781162515}}');
+INSERT INTO jms.schedules VALUES ('rare', NULL, '0 2 29 2 *', 'Europe/Berlin', 'once', 0, 'a59e0a9a-e74b-8e9d-463a-3ed5fd596a19', 1835398800000, 'queue:reports', '{"text":"sales","headers":{"JMSMessageID":"ID:00000000000000000000000000000000-0","JMSTimestamp":0}}');
+INSERT INTO jms.seen VALUES ('440b933e-b1cd-78f1-54cb-a3cc41990e63', 1, 2, 1798781762520);
+INSERT INTO jms.seen VALUES ('3fcf8a2a-7b43-a096-c1f5-27c8ba7ce549', 1, 3, 1798781762535);
+INSERT INTO jms.seen VALUES ('eb6a514b-dc51-9c82-fae1-c9739f9f04de', 0, 0, 17566781162580);
+INSERT INTO jms.seen VALUES ('d12b5b1b-7f2c-d2b9-61a6-28ccd386d763', 1, 1, 1798781762588);
+INSERT INTO jms.store VALUES ('0d42a742-0299-4034-a4bf-7e1830391e39', 1, 'max-total-memory-size=512MiB&cache-size=32MiB&max-memory-size=64MiB&overflow=block&send-timeout=30s&max-deliveries=10&backoff=100ms&max-backoff=10s&keep-order=true&retain-size=1MiB', 1);
+INSERT INTO jms.subscriptions VALUES ('8b6dce6a-8211-4371-a188-1cfe533bc7d7', 2, 'c9e48c4b-8856-a1fa-2c77-4c71558e3fa1', 'topic:news.>', true, true, true, '03246e71-2dc8-e973-afae-ab45a0a83516', 'audit', NULL, '\x4a4d535072696f72697479203d2034', NULL, NULL, NULL, false, NULL);
 SELECT pg_catalog.setval('jms.ids', 10, true);
 SELECT pg_catalog.setval('jms.numbers', 4, true);
 SELECT pg_catalog.setval('jms.processes_id_seq', 1, true);

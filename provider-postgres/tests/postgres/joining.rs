@@ -118,6 +118,35 @@ with_a_server! {
         assert!(cancelled? && repeat.await?.is_duplicate() && !behind.await?.is_duplicate());
     }
 
+    async fn a_later_send_does_not_overtake_a_cancellation_that_waits_for_its_key(server) {
+        let (app, mut client) = (App::at(&server.url(), AckMode::Auto).await?, connect(&server.url()).await);
+        let later = SendOptions::new().delay_key("k").delivery_delay(Duration::from_secs(3600));
+        let (producer, queue) = (app.producer("reminders").await?, "reminders".parse()?);
+        producer.send_with(Message::text("old"), later.clone()).await?;
+        let mut open = client.transaction().await?;
+        producer.send_with_in(&mut open, Message::text("joined"), later.clone()).await?;
+        let meanwhile = async {
+            app.send("elsewhere", "behind-the-first-try").await?;
+            open.commit().await?;
+            HandlerResult::Ok(producer.send_with(Message::text("new"), later).await?)
+        };
+        let (cancelled, sent) = tokio::join!(biased; app.session.cancel_delayed(&queue, "k"), meanwhile);
+        assert!(cancelled? && !sent?.has_replaced());
+        assert_eq!(count(&client, "jms.entries WHERE message LIKE '%\"new\"%'").await?, 1);
+    }
+
+    async fn a_container_whose_pool_has_closed_shuts_down_and_spends_no_attempt(server) {
+        let (app, pool) = (App::at(&server.url(), AckMode::Auto).await?, deadpool(&server.url())?);
+        let builder = Container::builder(jms_api::factory(&server.url()).await?, Source::queue("orders")?);
+        let container = builder.start_in_transaction(pool.clone(), |_, _, transaction| async { Ok(transaction) }).await?;
+        pool.close();
+        app.send("orders", "a").await?;
+        let client = connect(&server.url()).await;
+        crate::until_there_are(&client, 1, "jms.entries WHERE state = 3").await?;
+        tokio::time::timeout(crate::PATIENCE, container.shutdown()).await??;
+        assert_eq!(count(&client, "jms.entries WHERE failures = 0 AND state = 0").await?, 1);
+    }
+
     async fn a_transaction_that_commits_late_is_never_skipped(server) {
         let (app, mut client) = (App::at(&server.url(), AckMode::Auto).await?, connect(&server.url()).await);
         let mut consumers = [app.consumer("plain").await?, app.session.consumer(Source::queue("picky")?.selector("JMSPriority = 4")).await?];

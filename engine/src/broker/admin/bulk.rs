@@ -1,7 +1,7 @@
 //! Purging, moving, redriving, retrying and deleting. A step's records share a batch, so a message is never
 //! in both places or in neither.
 
-use jms_core::backend::refusals::has_consumers;
+use jms_core::backend::refusals::{has_consumers, still_replaying};
 use jms_core::backend::{
     Answer, BulkAction, BulkCursor, BulkOperation, BulkStep, DeadLetter, MessageState, Reply,
 };
@@ -11,6 +11,7 @@ use super::unknown_request;
 use crate::broker::Engine;
 use crate::state::backlog::SCAN_LIMIT;
 use crate::state::clients::ask_again_later;
+use crate::state::history::History;
 use crate::state::ids::{Place, QueueId};
 use crate::state::operation::{Obstacle, Route, Targets};
 use crate::state::selector_work::Subject;
@@ -32,6 +33,7 @@ impl Engine {
             }
             _ => return Err(unknown_request()),
         }
+        self.check_not_replayed(bulk)?;
         if bulk.source.is_topic() && bulk.subscription.is_none() {
             self.delete_subscriptions(&bulk.source, &mut step)?;
         } else if let Some(id) = self.queues.addressed(&bulk.source, bulk.subscription)?
@@ -44,6 +46,22 @@ impl Engine {
             drop(self.set_paused(&bulk.source, false)?);
         }
         Ok(self.log.answer_when_safe(Ok(Reply::Swept(step))))
+    }
+
+    /// Most of what such a subscription is owed is not in its queue, but in its topics' past.
+    fn check_not_replayed(&self, bulk: &BulkOperation) -> Result<()> {
+        let topic = &bulk.source;
+        let is_replayed = match bulk.action {
+            _ if topic.is_queue() => false,
+            BulkAction::Retry => false,
+            BulkAction::Delete => self.readers.replayers_of(topic).any(|(_, one)| {
+                let last = self.histories.get(topic).and_then(History::last_seq);
+                one.pattern != *topic && last >= Some(one.position.next)
+            }),
+            _ => (self.queues.addressed(topic, bulk.subscription)?)
+                .is_some_and(|id| self.readers.replayers.contains_key(&id)),
+        };
+        if is_replayed { Err(still_replaying(topic)) } else { Ok(()) }
     }
 
     fn check_unused(&self, destination: &Destination) -> Result<()> {
@@ -170,7 +188,10 @@ impl Engine {
         if let Some((envelope, route)) = onward {
             let targets = &route.targets;
             self.unused_queues.extend(targets.iter().map(|target| target.queue));
+            let (headers, key) = (envelope.headers(), envelope.message().delay_key());
+            let key = key.filter(|_| self.is_delayed(headers));
             if targets.is_empty() && !route.is_retained
+                || key.is_some_and(|key| self.delayed_under(&headers.destination, key).is_some())
                 || targets.iter().any(|target| target.queue == id)
             {
                 return Ok(false);

@@ -54,6 +54,11 @@ impl ListenerContext {
 
     /// Has the session's transaction commit together with an SQL transaction of its provider's.
     #[doc(hidden)]
+    pub fn is_closing(&self) -> bool {
+        self.session().phase() != Phase::Open
+    }
+
+    #[doc(hidden)]
     pub fn enlist(&self, sql: Opaque) -> Result<()> {
         self.session().enlist(sql)
     }
