@@ -83,6 +83,19 @@ fn a_remote_operator_is_logged_and_a_sender_is_not_warned_of_what_it_cannot_see(
 }
 
 #[test]
+fn a_bridge_sets_aside_a_message_whose_reply_to_the_target_refuses() {
+    let shell = with_users();
+    let (_server, address) = serve(&shell, "--users users --permissions permissions");
+    let refused = r#"{"text": "refused", "headers": {"JMSReplyTo": "queue:elsewhere"}}"#;
+    shell.feed("send out --jsonl --url file:near", refused).ok();
+    shell.run("send out plain --url file:near").ok();
+    let target = format!("soap://ann:ann-word@{address}");
+    shell.run(&format!("bridge out orders --url file:near --to {target} --idle 1s"));
+    assert_eq!(shell.drain("DLQ.out --url file:near"), "refused\n");
+    assert_eq!(shell.drain("orders"), "plain\n");
+}
+
+#[test]
 fn a_server_with_no_users_outlives_a_reload() {
     let shell = Shell::new();
     let (mut server, address) = serve(&shell, "");
@@ -135,6 +148,12 @@ fn permissions_hold_for_ws_notification_and_metrics() {
         assert!(status >= 400 && text.contains("may not"), "{text}");
     }
     assert_eq!(post("bob", subscribe(&news)).0, 200);
+
+    let topics = r#"<GetResourceProperty xmlns="http://docs.oasis-open.org/wsrf/rp-2" xmlns:n="http://docs.oasis-open.org/wsn/b-2">n:TopicExpression</GetResourceProperty>"#;
+    for (user, sees_it) in [("bob", true), ("ann", false)] {
+        let (status, text) = post(user, topics.into());
+        assert_eq!((status, text.contains("news")), (200, sees_it), "{text}");
+    }
 
     shell.run("send orders 1").ok();
     shell.run("send payments 1").ok();

@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 
+use jms_core::backend::refusals;
 use jms_core::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ impl Side {
         use ErrorKind::*;
 
         let is_a_setting = matches!(
-            kind_of_cause(&error),
+            cause_of(&error).kind(),
             InvalidConfiguration | InvalidDestination | InvalidSelector | Security | StoreDamaged
         );
         if (is_a_setting && !error.is_retryable()) || is_about_the_message(&error) {
@@ -58,19 +59,18 @@ impl Side {
 pub(super) fn is_about_the_message(error: &Error) -> bool {
     use ErrorKind::*;
 
+    let cause = cause_of(error);
     !error.is_retryable()
-        && matches!(
-            kind_of_cause(error),
-            InvalidArgument | LimitExceeded | MessageFormat | Unsupported
-        )
+        && (matches!(cause.kind(), InvalidArgument | LimitExceeded | MessageFormat | Unsupported)
+            || cause.code() == Some(refusals::REPLY_TO))
 }
 
 pub(super) fn lacks_room(outcome: &Result<()>) -> bool {
-    outcome.as_ref().is_err_and(|error| kind_of_cause(error) == ErrorKind::ResourceAllocation)
+    outcome.as_ref().is_err_and(|error| cause_of(error).kind() == ErrorKind::ResourceAllocation)
 }
 
-/// For a transaction that was rolled back, the kind of what made it so.
-fn kind_of_cause(error: &Error) -> ErrorKind {
+/// For a transaction that was rolled back, what made it so.
+fn cause_of(error: &Error) -> &Error {
     let cause = error.source().filter(|_| error.kind() == ErrorKind::TransactionRolledBack);
-    cause.and_then(|cause| cause.downcast_ref()).unwrap_or(error).kind()
+    cause.and_then(|cause| cause.downcast_ref()).unwrap_or(error)
 }

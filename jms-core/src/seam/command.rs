@@ -275,7 +275,7 @@ pub struct Attach {
     /// backlog of a durable subscription that this replaces, or refuse with `IllegalState`.
     pub discard_backlog: bool,
     /// For a temporary destination: delete what would be dead-lettered. A server asks this for a user
-    /// who may not send to the dead-letter queue.
+    /// who may not send to every queue.
     pub discard_dead_letters: bool,
     /// Where in a retained topic the subscription begins, if it is a new one.
     pub start: Option<Start>,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use jms_core::backend::{
     Action, Administer, Answer, Backend, BulkAction, BulkOperation, Command, ConsumerId, Dedup,
     Guard, Hello, Outgoing, Reply, Responder, ScheduleChange, SessionId, Transport, guarded,
+    refusals,
 };
 use jms_core::property_names::{DEAD_LETTER_ORIGIN, USER_ID};
 use jms_core::{
@@ -131,7 +132,12 @@ impl Account {
     fn permit_message(&self, message: &Message, destination: &Destination) -> Result<()> {
         self.permit(Right::Send, destination)?;
         match message.reply_to() {
-            Some(to) if !self.may(Right::Receive, to) => self.permit(Right::Send, to),
+            Some(to) if !self.may(Right::Receive, to) => {
+                self.permit(Right::Send, to).map_err(|error| {
+                    let description = format!("the message's reply-to is refused: {error}");
+                    Error::new(error.kind(), description).with_code(refusals::REPLY_TO)
+                })
+            }
             _ => Ok(()),
         }
     }
@@ -218,9 +224,9 @@ impl Account {
             Command::Reschedule { change, .. } => self.claim_change(change),
             Command::Attach(attach) => {
                 attach.subscription.iter_mut().filter_map(name_in).for_each(|name| self.own(name));
-                // Anyone has temporary destinations, so those must not be a way into that queue.
+                // Anyone has temporary destinations, and a policy can name any queue for their dead letters.
                 attach.discard_dead_letters = attach.destination.is_temporary()
-                    && !self.may(Right::Send, &attach.destination.dead_letter_queue());
+                    && !self.may(Right::Send, &"queue:>".parse()?);
                 let read = (attach.session, attach.destination.clone());
                 if open().consumers.contains_key(&attach.consumer) {
                     return Err(Error::new(ErrorKind::IllegalState, "the consumer's id is in use"));

@@ -19,14 +19,14 @@ impl Account {
         tracing::info!(target: AUDIT_TARGET, ?user, ?action, ?outcome);
     }
 
-    /// Logs an operator's request once it is answered.
+    /// Logs an operator's request once it is answered. Long work has a line for each of its steps.
     pub(super) fn audit_answer(&self, action: String, answer: Answer) -> Answer {
         let own = self.clone();
         answer.inspect(move |reply| match reply {
             Ok(Reply::AskAgain) => {}
+            Ok(Reply::Swept(step)) if step.swept.messages == 0 && step.next.is_some() => {}
             Ok(Reply::Swept(step)) => {
-                let more = if step.next.is_some() { " in its first step" } else { "" };
-                own.audit(&action, Ok(format!("messages: {}{more}", step.swept.messages)));
+                own.audit(&action, Ok(format!("messages: {}", step.swept.messages)))
             }
             Ok(Reply::Absent) => own.audit(&action, Ok("not found")),
             reply => own.audit(&action, reply.as_ref().map(|_| "done")),
@@ -34,14 +34,14 @@ impl Account {
     }
 }
 
-/// The words for a request that changes something, unless it only goes on with an earlier one.
+/// The words for a request that changes something.
 pub(super) fn action_of(request: &Administer) -> Option<String> {
     Some(match request {
         Administer::SetPaused { destination, is_paused } => {
             format!("{} {destination}", if *is_paused { "pause" } else { "resume" })
         }
         Administer::CloseConnection { id } => format!("close the connection {id}"),
-        Administer::BulkOperation(bulk) if !bulk.dry_run && bulk.from.is_none() => {
+        Administer::BulkOperation(bulk) if !bulk.dry_run => {
             let source = &bulk.source;
             let mut action = match &bulk.action {
                 BulkAction::MoveTo(to) => format!("move from {source} to {to}"),
@@ -49,6 +49,8 @@ pub(super) fn action_of(request: &Administer) -> Option<String> {
             };
             action.extend(bulk.subscription.map(|id| format!(", subscription {id}")));
             action.extend(bulk.selector.as_ref().map(|one| format!(", where {}", one.as_str())));
+            action.extend(bulk.places.as_ref().map(|places| format!(", at {places:?}")));
+            action.extend((bulk.limit < u64::MAX / 2).then(|| format!(", at most {}", bulk.limit)));
             action
         }
         _ => return None,

@@ -225,11 +225,11 @@ impl Endpoint {
         self.sessions[usize::from(channel)].handles.values().copied().collect()
     }
 
-    pub(crate) fn confirm_end(&mut self, channel: u16) {
+    pub(crate) fn confirm_end(&mut self, channel: u16, error: Option<&Error>) {
         self.links_on(channel).into_iter().for_each(|link| self.forget(link));
         self.sessions[usize::from(channel)] = Session::default();
         self.channels.retain(|_, own| *own != channel);
-        self.write(channel, &End { error: None });
+        self.write(channel, &End { error: error.map(|error| self.condition(error)) });
     }
 
     pub(crate) fn write_close(&mut self, error: Option<&Error>) {

@@ -56,8 +56,8 @@ impl Connection<'_> {
             }
             Request::End { channel } => {
                 self.await_sends(&self.endpoint.links_on(channel)).await?;
-                self.end_session(channel).await?;
-                self.endpoint.confirm_end(channel);
+                let error = self.end_session(channel).await?;
+                self.endpoint.confirm_end(channel, error.as_ref());
             }
             Request::Close => {
                 // A send that waits for room would otherwise be withdrawn.
@@ -228,15 +228,17 @@ impl Connection<'_> {
         Ok(error)
     }
 
-    async fn end_session(&mut self, channel: u16) -> Result<()> {
+    /// Gives what to tell the client of sends that still wait.
+    async fn end_session(&mut self, channel: u16) -> Result<Option<Error>> {
+        let mut unfinished = None;
         for link in self.endpoint.links_on(channel) {
-            self.end_link(link, false).await?;
+            let error = self.end_link(link, false).await?;
+            unfinished = unfinished.or(error.filter(|one| one.kind() == ErrorKind::OutcomeUnknown));
         }
-        match self.sessions.remove(&channel).filter(|session| !self.has_sends_in(*session)) {
-            Some(session) => {
-                refusal(self.transport.call(Command::CloseSession { session }).await).map(drop)
-            }
-            None => Ok(()),
+        if let Some(session) = self.sessions.remove(&channel).filter(|one| !self.has_sends_in(*one))
+        {
+            refusal(self.transport.call(Command::CloseSession { session }).await)?;
         }
+        Ok(unfinished)
     }
 }

@@ -139,6 +139,9 @@ impl Connection<'_> {
         let Some(producer) = self.producers.get_mut(&receipt.link) else { return };
         producer.pending -= 1;
         if producer.is_detached {
+            if let Err(error) = reply {
+                tracing::warn!(%error, "a send is refused after its link has ended");
+            }
             return self.forget_producer_if_done(receipt.link);
         }
         match reply {
@@ -162,9 +165,8 @@ impl Connection<'_> {
         producer.is_detached = true;
         let pending = producer.pending;
         self.forget_producer_if_done(link);
-        let description = format!(
-            "{pending} of the link's sends still wait for the store, and may yet be refused"
-        );
+        let description =
+            format!("{pending} of a link's sends still wait for the store, and may yet be refused");
         (pending > 0).then(|| Error::new(ErrorKind::OutcomeUnknown, description))
     }
 

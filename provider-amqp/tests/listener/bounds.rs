@@ -177,7 +177,9 @@ async fn a_send_that_waits_for_room_outlives_its_link_and_holds_up_no_other() {
         client.transfer(out, &text("second"), true, None);
         if ends_the_session {
             client.say(&End { error: None });
-            client.wait_for(|one| matches!(one, Performative::End(_)).then_some(()));
+            let end = client
+                .wait_for(|one| if let Performative::End(end) = one { Some(end) } else { None });
+            assert!(told(end.error).contains("still wait"));
             client.say(&begin());
         } else {
             assert!(client.detach(out, true).contains("still wait"));

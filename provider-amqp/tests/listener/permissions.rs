@@ -25,16 +25,22 @@ receive = ["topic:news.*"]
 receive = ["queue:orders.*", "topic:news.*"]
 view = ["queue:orders.eu"]
 
+[anywhere]
+send = ["queue:>"]
+
 [operator]
-send = ["queue:orders.eu", "queue:*.in.>", "queue:DLQ.temporary"]
+send = ["queue:orders.eu", "queue:*.in.>"]
 manage = ["queue:DLQ.>"]
 "#;
 
 async fn guarded() -> (Rig, Admission, TempDir) {
     let home = TempDir::new().unwrap();
     let (users, permissions) = (home.path().join("users"), home.path().join("permissions"));
-    fs::write(&users, "billing:billing-word\noperator:operator-word\nnobody:nobody-word\n")
-        .unwrap();
+    fs::write(
+        &users,
+        "billing:billing-word\noperator:operator-word\nnobody:nobody-word\nanywhere:anywhere-word",
+    )
+    .unwrap();
     set_user(&NamedFile::new("users", &users), "shop", Some("shop-word")).unwrap();
     fs::write(&permissions, PERMISSIONS).unwrap();
     let admission = Admission::from_files(users, Some(&permissions)).await.unwrap();
@@ -252,7 +258,7 @@ async fn a_reply_to_means_to_every_client_what_its_sender_was_allowed() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_temporary_queue_is_no_way_into_its_dead_letter_queue() {
     let (rig, _, _home) = guarded().await;
-    for user in ["nobody", "operator"] {
+    for user in ["nobody", "operator", "anywhere"] {
         let connection = rig.connect_as(user).await.unwrap();
         let session = connection.create_session(AckMode::Individual).await.unwrap();
         let own = session.create_temporary_queue().await.unwrap();
@@ -262,7 +268,7 @@ async fn a_temporary_queue_is_no_way_into_its_dead_letter_queue() {
     }
     let (admin, letters) = (rig.connection.admin(), queue("DLQ.temporary"));
     let page = admin.browse(&letters, Default::default(), 0, 9).await.unwrap();
-    assert_eq!(Vec::from_iter(page.messages.iter().map(|one| one.text().unwrap())), ["operator"]);
+    assert_eq!(Vec::from_iter(page.messages.iter().map(|one| one.text().unwrap())), ["anywhere"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

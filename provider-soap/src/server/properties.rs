@@ -101,11 +101,17 @@ impl Core {
         self.current.topics().into_iter().chain(registered).collect()
     }
 
-    pub(super) fn broker_property(&self, name: &QName) -> Option<Vec<Xml>> {
+    pub(super) fn broker_property(
+        &self,
+        name: &QName,
+        is_visible: impl Fn(&Topic) -> bool,
+    ) -> Option<Vec<Xml>> {
         if edition_of(name, Family::Broker).is_some() && name.local() == "RequiresRegistration" {
             return Some(vec![leaf(name, false)]);
         }
-        producer_property(name, false, || self.broker_topics())
+        producer_property(name, false, || {
+            self.broker_topics().into_iter().filter(is_visible).collect()
+        })
     }
 
     pub(super) fn factory_property(&self, name: &QName) -> Option<Vec<Xml>> {
@@ -182,7 +188,7 @@ impl Core {
         let names = names
             .into_iter()
             .chain(more.map(|(family, local)| QName::known(edition.namespace(family), local)));
-        document(names.flat_map(|name| self.broker_property(&name).unwrap_or_default()))
+        document(names.flat_map(|name| self.broker_property(&name, |_| true).unwrap_or_default()))
     }
 }
 

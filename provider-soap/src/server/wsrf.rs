@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jms_net::admission::Right;
+
 use super::address::{Address, Collection};
 use super::dispatch::{Exchange, Failure};
 use super::request::Asked;
@@ -65,7 +67,11 @@ fn unknown_property(edition: Edition, name: Result<QName, String>) -> Fault {
 impl Exchange {
     fn property(&self, name: &QName) -> Result<Option<Vec<Xml>>, Gone> {
         Ok(match self.address {
-            Address::Broker => self.core.broker_property(name),
+            Address::Broker => self.core.broker_property(name, |topic| {
+                let has =
+                    |right| topic.destination().is_ok_and(|one| self.permit(right, &one).is_ok());
+                has(Right::View) || has(Right::Receive)
+            }),
             Address::Factory => self.core.factory_property(name),
             _ => self.core.resource_property(&*self.lasting_entry()?.stored()?, name),
         })
