@@ -222,6 +222,14 @@ impl Connection<'_> {
         }
     }
 
+    /// For a consumer that has waited for the message which has come, and must not lose it to a later one.
+    pub(super) fn make_due_first(&mut self, link: LinkId) {
+        if !self.is_due.insert(link) {
+            self.due.retain(|other| *other != link);
+        }
+        self.due.push_front(link);
+    }
+
     /// Gives whether any of them can go on at once.
     fn serve_due_links(&mut self, wire: &Wire) -> Result<bool> {
         let has_room = |this: &Self| wire.unwritten(&this.endpoint) < MOST_UNWRITTEN_BYTES;
@@ -262,7 +270,11 @@ impl Connection<'_> {
     }
 
     pub(super) fn call(&mut self, command: Command, call: Call) -> Result<()> {
-        match self.transport.call(command) {
+        self.follow(self.transport.call(command), call)
+    }
+
+    pub(super) fn follow(&mut self, answer: Answer, call: Call) -> Result<()> {
+        match answer {
             Answer::Now(reply) => self.on_reply(call, reply),
             Answer::Later(pending) => {
                 let replies = self.replies.0.clone();

@@ -31,6 +31,8 @@ pub(super) struct Consumer {
     /// The lowest tag that the client cannot have been sent.
     next_tag: Tag,
     fetch: Option<Wait>,
+    /// Whether that fetch had no answer at once.
+    is_waiting: bool,
     /// Counts its fetches, to tell the reply of one that was stopped.
     round: u64,
     /// Whether it gets no more until it has settled some.
@@ -49,6 +51,7 @@ impl Consumer {
             held_bytes: 0,
             next_tag: Tag(0),
             fetch: None,
+            is_waiting: false,
             round: 0,
             is_blocked: false,
         }
@@ -89,8 +92,10 @@ impl Connection<'_> {
             (true, _) => LastAttempts::Withheld,
         };
         (consumer.fetch, consumer.round) = (Some(fetch.wait), consumer.round + 1);
+        let answer = self.transport.call(Command::Fetch(fetch));
+        consumer.is_waiting = matches!(answer, Answer::Later(_));
         let round = consumer.round;
-        self.call(Command::Fetch(fetch), Call::Fetch { link, round })
+        self.follow(answer, Call::Fetch { link, round })
     }
 
     pub(super) fn on_fetched(
@@ -103,6 +108,7 @@ impl Connection<'_> {
             return Ok(());
         };
         let has_waited = consumer.fetch.take() != Some(Wait::No);
+        let was_woken = std::mem::take(&mut consumer.is_waiting);
         let served = match reply {
             Ok(Reply::Fetched(transfers)) if !transfers.is_empty() => {
                 self.deliver(link, &transfers)?
@@ -117,6 +123,10 @@ impl Connection<'_> {
             }
             Ok(Reply::Fetched(_)) if !has_waited => {
                 self.endpoint.finish_drain(link);
+                Ok(())
+            }
+            Ok(Reply::AskAgain) if was_woken => {
+                self.make_due_first(link);
                 Ok(())
             }
             reply => reply.map(drop),

@@ -27,6 +27,8 @@ pub(crate) struct Client {
     counts: Vec<u32>,
     arrived: VecDeque<Got>,
     partial: Vec<u8>,
+    /// What is kept back for one write.
+    gathered: Option<Vec<u8>>,
 }
 
 #[derive(Debug)]
@@ -119,6 +121,7 @@ impl Client {
             counts: Vec::new(),
             arrived: VecDeque::new(),
             partial: Vec::new(),
+            gathered: None,
         }
     }
 
@@ -160,7 +163,18 @@ impl Client {
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) {
-        self.socket.write_all(bytes).unwrap();
+        match &mut self.gathered {
+            Some(gathered) => gathered.extend(bytes),
+            None => self.socket.write_all(bytes).unwrap(),
+        }
+    }
+
+    /// Writes all that `say` says at once.
+    pub(crate) fn in_one_write(&mut self, say: impl FnOnce(&mut Self)) {
+        self.gathered = Some(Vec::new());
+        say(self);
+        let gathered = self.gathered.take().unwrap();
+        self.write(&gathered);
     }
 
     pub(crate) fn say(&mut self, performative: &impl Serialize) {

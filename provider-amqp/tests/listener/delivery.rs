@@ -245,3 +245,25 @@ async fn transfers_wait_for_the_clients_window_and_a_drains_answer_waits_for_the
         Performative::Flow(Flow { drain: true, delivery_count: Some(5), .. })
     ));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_that_waits_comes_before_one_whose_credit_arrives_with_the_message() {
+    let rig = Rig::new().await;
+    let mut client = rig.client();
+    let (out, first) = (client.sender("q"), client.receiver("q"));
+    let second = client.try_receiver("second", source("q")).unwrap();
+    client.grant(first, 10, false);
+    // The credit has become a fetch by the time that a later frame is answered.
+    client.sender("other");
+    client.in_one_write(|client| {
+        client.grant(second, 10, false);
+        client.transfer(out, &text("a"), true, None);
+    });
+    let handle = client.wait_for(|one| match one {
+        fe2o3_amqp_types::performatives::Performative::Transfer(transfer) => {
+            Some(transfer.handle.0)
+        }
+        _ => None,
+    });
+    assert_eq!(handle, first);
+}
