@@ -10,6 +10,7 @@ mod database;
 mod joining;
 mod process;
 mod request;
+mod retention;
 mod schema;
 mod stored;
 mod target;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jms_core::backend::DeadLetter;
-use jms_core::{Destination, Error, Result};
+use jms_core::{Error, Result};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -15,8 +15,9 @@ use crate::admin::schedule_of;
 use crate::database::{Columns, given, is_lost, is_outdated};
 use crate::process::bounds::COUNTING_SHARE;
 use crate::process::{Process, Subscriber};
-use crate::request::{Request, Route, whole_millis};
-use crate::stored::{Entry, home_of, millis};
+use crate::request::{Request, Route};
+use crate::retention::{forget, retaining};
+use crate::stored::{Entry, millis};
 
 /// How often a busy queue's floor is raised, and all are polled by a process that cannot listen.
 const QUICK: Duration = Duration::from_millis(100);
@@ -213,28 +214,6 @@ pub(crate) async fn dead_letter_replaced(process: &Process) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub(crate) async fn retaining(process: &Process) -> Result<Vec<Destination>> {
-    let rows = process.database.query("SELECT destination FROM jms.retaining()", &[]).await?;
-    rows.iter().map(|row| row.read::<&str>("destination")?.parse()).collect()
-}
-
-/// Deletes what a topic has outlived, and gives the last id of that. With no policy, that is nothing.
-pub(crate) async fn forget(process: &Process, topic: &Destination) -> Result<i64> {
-    with_retention(process, topic, "SELECT jms.forget($1, $2, $3)").await
-}
-
-/// The same id, with nothing deleted.
-pub(crate) async fn outlived(process: &Process, topic: &Destination) -> Result<i64> {
-    with_retention(process, topic, "SELECT jms.outlived($1, $2, $3)").await
-}
-
-async fn with_retention(process: &Process, topic: &Destination, statement: &str) -> Result<i64> {
-    let settings = process.settings();
-    let policy = settings.policy(topic);
-    let (time, size) = (policy.retain.map(whole_millis), policy.retain_bytes.map(millis));
-    process.database.value(statement, given![home_of(topic), time, size]).await
 }
 
 /// Only the oldest process does this. It vacuums too, since the server's workers can all be busy with

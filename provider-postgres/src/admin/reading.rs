@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use crate::database::{Columns, given};
 use crate::process::{Process, decide};
+use crate::retention::outlived;
 use crate::stored::{Entry, Place, decode, decode_or_wrap, home_of, key_of, state};
-use crate::upkeep::outlived;
 
 const ID_BITS: u32 = 56;
 

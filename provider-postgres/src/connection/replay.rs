@@ -10,8 +10,8 @@ use uuid::Uuid;
 use crate::database::{Columns, given};
 use crate::process::{Process, Subscriber, decide};
 use crate::request::{Request, Route};
+use crate::retention::{forget, retaining};
 use crate::stored::{decode_or_wrap, home_of, key_of, millis};
-use crate::upkeep::{forget, retaining};
 
 async fn topics_of(process: &Process, pattern: &Destination) -> Result<Vec<Destination>> {
     if !pattern.is_wildcard() {
