@@ -69,3 +69,12 @@ fn a_time_is_local_unless_it_has_an_offset() {
     shell.run("send q a --at 2100-01-05 --delay 1h").exits(2, &["--delay"]);
     shell.run("send q a --at 2100-01-05 --ttl 1h").exits(2, &["expire before"]);
 }
+
+#[test]
+fn a_move_says_when_a_key_is_taken() {
+    let shell = Shell::new();
+    for queue in ["a", "b"] {
+        shell.run(&format!("send {queue} x --delay 1h --key k")).ok();
+    }
+    shell.run("move a b").exits(1, &["left 1 message that would double a delay key of queue:b"]);
+}

@@ -120,7 +120,10 @@ pub(super) async fn run(
             return Err(Failure::interrupted());
         }
         let stranded_as = match &action {
-            Action::Move(to, _) => format!("no subscription to {to} takes"),
+            Action::Move(to, _) if to.is_queue() => format!("would double a delay key of {to}"),
+            Action::Move(to, _) => {
+                format!("no subscription to {to} takes, or that would double a delay key of it")
+            }
             _ => "name no queue or subscription to return to; `jms move` can send those elsewhere"
                 .to_owned(),
         };
